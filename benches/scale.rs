@@ -17,12 +17,9 @@ use harness::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use slicekeeper::{
-    extender::Offer,
-    index::Indexed,
-    inventory::Change,
-    placement::{Planner, Policy, TICK},
-    time::Time,
-    wire,
+    model::{Change, Time},
+    planner::{Planner, Policy, TICK},
+    translate::{extender::Offer, index::Indexed, wire},
 };
 use support::{Node, Shape, Workload, nodes, tools};
 

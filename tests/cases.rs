@@ -42,8 +42,12 @@ fn every_documented_shape_is_admitted_with_its_type() {
 
         let machines = &rules.catalog.accelerator(accelerator).unwrap().machines;
         let machine = machines.iter().find(|known| known.name == machine).expect(row);
-        let topology: slicekeeper::topology::Topology = topology.parse().unwrap();
-        assert_eq!(machine.support(topology), slicekeeper::catalog::Support::Documented, "{row}");
+        let topology: slicekeeper::model::Topology = topology.parse().unwrap();
+        assert_eq!(
+            machine.support(topology),
+            slicekeeper::model::catalog::Support::Documented,
+            "{row}"
+        );
         assert_eq!(topology.hosts(machine.chips), hosts.parse().ok(), "{row}");
     }
 }

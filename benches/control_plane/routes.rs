@@ -145,7 +145,7 @@ impl Connection {
         let authority = CertificateDer::from_pem_slice(cluster.plane.authority.pem().as_bytes());
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authority);
-        let config = ClientConfig::builder_with_provider(slicekeeper::tls::provider())
+        let config = ClientConfig::builder_with_provider(slicekeeper::server::tls::provider())
             .with_safe_default_protocol_versions()
             .expect("cipher suites")
             .with_root_certificates(roots)

@@ -1,7 +1,10 @@
 //! Objects as a watch would show them, for the benchmarks that run without an API server.
 
 use serde_json::{Value, json};
-use slicekeeper::{index::Indexed, inventory::Change, time::Time, wire};
+use slicekeeper::{
+    model::{Change, Time},
+    translate::{index::Indexed, wire},
+};
 
 use crate::support::{Workload, shape::TPU};
 

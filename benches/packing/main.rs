@@ -19,7 +19,7 @@ use harness::{
     report::{Table, Targets},
     setting,
 };
-use slicekeeper::{placement::Policy, time::Time};
+use slicekeeper::{model::Time, planner::Policy};
 use support::Shape;
 use trace::{Job, MIX};
 use world::{CUBES, HOSTS_PER_CUBE};

@@ -3,7 +3,7 @@
 use std::{f64::consts::TAU, time::Duration};
 
 use fastrand::Rng;
-use slicekeeper::time::Time;
+use slicekeeper::model::Time;
 
 use crate::{harness::objects::EPOCH, support::Shape};
 

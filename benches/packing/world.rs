@@ -4,12 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    inventory::{Change, Name},
-    names::ours,
-    placement::{Action, Planner, PodAction, Policy},
-    time::Time,
-    topology::Topology,
-    wire,
+    model::{Change, Name, Time, Topology, names::ours},
+    planner::{Action, Planner, PodAction, Policy},
+    translate::wire,
 };
 
 use crate::{

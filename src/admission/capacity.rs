@@ -7,10 +7,14 @@ use super::{
     fault::{annotation_field, selector_field},
 };
 use crate::{
-    names::{gke, ours},
-    time::parse_duration,
-    wire::{Pod, PodSpec},
-    workload::request::selected,
+    model::{
+        names::{gke, ours},
+        parse_duration,
+    },
+    translate::{
+        wire::{Pod, PodSpec},
+        workload::request::selected,
+    },
 };
 
 const PROVISIONING: &str = "cloud.google.com/gke-provisioning";

@@ -2,8 +2,8 @@
 
 use super::{Fault, Finding};
 use crate::{
-    names::TPU,
-    wire::{Amount, Container, EnvVar, PodSpec},
+    model::names::TPU,
+    translate::wire::{Amount, Container, EnvVar, PodSpec},
 };
 
 /// The variable that tells libtpu what slice it runs on.

@@ -7,10 +7,11 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::{
-    names::{TPU, gke},
-    time::DurationError,
-    topology::Topology,
-    wire::PodSpec,
+    model::{
+        DurationError, Topology,
+        names::{TPU, gke},
+    },
+    translate::wire::PodSpec,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

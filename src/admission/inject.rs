@@ -12,10 +12,14 @@ use super::{
     shape::Shape,
 };
 use crate::{
-    names::{DEFAULT_SCHEDULER, TPU, gke, ours},
-    taint::Taint,
-    wire::{Pod, PodSpec},
-    workload::request,
+    model::{
+        Taint,
+        names::{DEFAULT_SCHEDULER, TPU, gke, ours},
+    },
+    translate::{
+        wire::{Pod, PodSpec},
+        workload::request,
+    },
 };
 
 const NO_SCHEDULE: &str = "NoSchedule";

@@ -20,10 +20,11 @@ pub use self::{
     templates::{Template, UnreadableField, templates},
 };
 use crate::{
-    catalog::Catalog,
-    names::{gke, ours},
-    wire::Pod,
-    workload::request,
+    model::{
+        catalog::Catalog,
+        names::{gke, ours},
+    },
+    translate::{wire::Pod, workload::request},
 };
 
 /// How an admitted pod is handed to placement.

@@ -10,10 +10,14 @@ use super::{
     Fault, Finding, Rules, Template, containers, fault::annotation_field, patch, templates,
 };
 use crate::{
-    labels::Labels,
-    names::{gke, ours},
-    wire::{self, Pod, or_default},
-    workload::request,
+    model::{
+        Labels,
+        names::{gke, ours},
+    },
+    translate::{
+        wire::{self, Pod, or_default},
+        workload::request,
+    },
 };
 
 /// A body that is not an AdmissionReview, and so can't be answered with one.

@@ -1,7 +1,7 @@
 //! Warnings about how a workload uses its template, which no single pod shows.
 
 use super::{Fault, Finding, Template, fault::annotation_field, shape::Shape};
-use crate::{catalog::Catalog, names::ours};
+use crate::model::{catalog::Catalog, names::ours};
 
 /// Kinds that replace a failed pod however often it fails.
 const PERSISTENT: [&str; 7] = [

@@ -7,11 +7,12 @@ use super::{
     fault::{annotation_field, selector_field, topology_field},
 };
 use crate::{
-    catalog::{Accelerator, Catalog, Machine, Support},
-    names::gke,
-    topology::Topology,
-    wire::Pod,
-    workload::request,
+    model::{
+        Topology,
+        catalog::{Accelerator, Catalog, Machine, Support},
+        names::gke,
+    },
+    translate::{wire::Pod, workload::request},
 };
 
 /// A shape that the pod states in full, and that exists.

@@ -6,7 +6,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::containers;
-use crate::wire::{Metadata, Pod};
+use crate::translate::wire::{Metadata, Pod};
 
 /// A pod template, or a pod itself.
 #[derive(Clone, Debug, Default)]

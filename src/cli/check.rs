@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::output::{Output, escape};
 use crate::{
     admission::{self, Finding, Mode, Rules, Severity, Template},
-    manifest::{self, Document, ReadError},
+    cli::manifest::{self, Document, ReadError},
 };
 
 const EXAMPLES: &str = "\

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap_complete::Shell;
 
 use super::output;
-use crate::names::ours;
+use crate::model::names::ours;
 
 const EXAMPLES: &str = "\
 Examples:

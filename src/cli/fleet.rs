@@ -11,9 +11,11 @@ use clap::{ArgGroup, builder::RangedI64ValueParser};
 
 use super::output::{self, Format, Output};
 use crate::{
-    fleet::{Fleet, Needs, Tasks, Worker},
-    manifest,
-    wire::Amount,
+    cli::{
+        manifest,
+        task_fleet::{Fleet, Needs, Tasks, Worker},
+    },
+    translate::wire::Amount,
 };
 
 const EXAMPLES: &str = "\

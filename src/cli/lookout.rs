@@ -12,12 +12,11 @@ use crate::{
         Hidden, Survey, SurveyError,
         lookup::{self, Event},
     },
-    inventory::Change,
-    placement::{
+    model::{Change, Time},
+    planner::{
         Reason, Wait,
         report::{Forecast, GangReport, GangState},
     },
-    time::Time,
 };
 
 /// The most workloads whose events are read, since each costs a request.

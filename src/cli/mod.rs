@@ -8,6 +8,7 @@ pub mod connection;
 mod explain;
 mod fleet;
 mod lookout;
+pub mod manifest;
 pub mod output;
 mod page;
 mod policy;
@@ -15,6 +16,7 @@ mod scheduler_config;
 mod serve;
 mod settings;
 mod status;
+mod task_fleet;
 mod ungate;
 
 use std::{
@@ -26,7 +28,7 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::names::ours;
+use crate::model::names::ours;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,7 +5,7 @@ use std::{env, fmt::Write, io, iter, time::Duration};
 pub(super) use clap::builder::styling::{AnsiColor, Style};
 
 use super::output::{escape, use_colour};
-use crate::time::format_roughly;
+use crate::model::format_roughly;
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();

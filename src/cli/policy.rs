@@ -3,9 +3,8 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use crate::{
-    names::ours,
-    placement::Policy,
-    time::{DurationError, format_duration, parse_duration},
+    model::{DurationError, format_duration, names::ours, parse_duration},
+    planner::Policy,
 };
 
 /// A duration as a flag, such as `90s` or `1h30m`.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::output;
 use crate::{
-    lease::LeaseName,
-    names::{TPU, ours},
+    cluster::lease::LeaseName,
+    model::names::{TPU, ours},
 };
 
 const EXAMPLES: &str = "\

@@ -24,12 +24,16 @@ use super::{
 };
 use crate::{
     admission::{Mode, Rules},
+    cli::manifest,
     cluster,
-    controller::Controller,
-    lease::{self, Election, LeaseName, Role},
-    manifest,
-    server::{self, App, Server},
-    tls::{self, Tls},
+    cluster::{
+        controller::Controller,
+        lease::{self, Election, LeaseName, Role},
+    },
+    server::{
+        self, App, Server,
+        tls::{self, Tls},
+    },
 };
 
 const EXAMPLES: &str = "\
@@ -150,7 +154,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tokio::spawn(learn_own_user(client.clone(), app.clone()));
     let controller = tokio::spawn({
         let app = app.clone();
-        async move { app.controller.run(client, announced).await }
+        async move { app.controller.run(client, announced, |it| app.metrics.count(it)).await }
     });
 
     let shutdown = async {

@@ -5,8 +5,8 @@ use clap::{CommandFactory, Parser};
 use super::policy::PolicyArgs;
 use crate::{
     admission::{Mode, Rules},
-    catalog::Catalog,
-    placement::Policy,
+    model::catalog::Catalog,
+    planner::Policy,
 };
 
 #[derive(Clone, Debug, Parser)]

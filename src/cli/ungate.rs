@@ -15,7 +15,7 @@ use super::{
     connection::{Cluster, Connection, block_on},
     output::{Output, escape},
 };
-use crate::names::{DEFAULT_SCHEDULER, ours};
+use crate::model::names::{DEFAULT_SCHEDULER, ours};
 
 const PAGE: u32 = 500;
 const PATCHES_AT_ONCE: usize = 16;

@@ -8,7 +8,10 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::survey::{PATIENCE, SurveyError};
-use crate::{names::ours, time::Time, wire::parse_time};
+use crate::{
+    model::{Time, names::ours},
+    translate::wire::parse_time,
+};
 
 type Result<T> = std::result::Result<Option<T>, SurveyError>;
 

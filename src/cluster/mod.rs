@@ -1,5 +1,7 @@
 //! Reading from and writing to the API server.
 
+pub mod controller;
+pub mod lease;
 pub mod lookup;
 mod survey;
 mod watch;

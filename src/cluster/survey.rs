@@ -11,7 +11,7 @@ use kube::{Client, runtime::watcher};
 use tokio::time::timeout;
 
 use super::{KINDS, Kind, Update};
-use crate::inventory::{Change, Name};
+use crate::model::{Change, Name};
 
 /// How long the API server may take over one page of a list.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);

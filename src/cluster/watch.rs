@@ -16,9 +16,11 @@ use serde::{Deserialize, Deserializer};
 use tokio::time::sleep;
 
 use crate::{
-    index::{self, Indexed, Known},
-    inventory::Change,
-    wire,
+    model::Change,
+    translate::{
+        index::{self, Indexed, Known},
+        wire,
+    },
 };
 
 /// A page is held whole while it is parsed, and a Node can take 20 KiB.

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::watch::{RESERVATIONS, SLICES};
 use crate::{
-    labels::{NodeTerm, Requirement},
-    names::{DELETION_COST, ours},
-    placement::{Action, Notice, Overrun, PodAction, PodRef},
-    reservation::TpuReservationStatus,
-    time::Time,
-    wire::format_time,
+    model::{
+        NodeTerm, Requirement, Time,
+        names::{DELETION_COST, ours},
+    },
+    planner::{Action, Notice, Overrun, PodAction, PodRef},
+    translate::{reservation::TpuReservationStatus, wire::format_time},
 };
 
 const JSON: &str = "application/json";

@@ -25,7 +25,7 @@ use tokio_util::io::InspectReader;
 use tracing::debug;
 
 use super::{Peer, Phase, STALL, activity::Activity, close_connection};
-use crate::tls::Tls;
+use crate::server::tls::Tls;
 
 pub(super) async fn serve(
     tcp: TcpStream,

@@ -11,9 +11,11 @@
 mod activity;
 mod body;
 mod connection;
+pub mod metrics;
 mod peer;
 mod reply;
 mod routes;
+pub mod tls;
 
 use std::{io, net::SocketAddr, time::Duration};
 
@@ -32,7 +34,7 @@ pub use self::{
     reply::{Error, close_connection, json},
     routes::App,
 };
-use crate::tls::Tls;
+use crate::server::tls::Tls;
 
 /// How long a handshake, a request's head or its body may take.
 const STALL: Duration = Duration::from_secs(10);

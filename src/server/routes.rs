@@ -24,16 +24,19 @@ use super::{
 };
 use crate::{
     admission::Rules,
-    controller::{Controller, Unavailable},
-    extender::{FilterReply, Offer, Preemption},
-    metrics::{self, Route},
-    tls::Tls,
+    cluster::controller::{Controller, Unavailable},
+    server::{
+        metrics::{self, Metrics, Route},
+        tls::Tls,
+    },
+    translate::extender::{FilterReply, Offer, Preemption},
 };
 
 /// What the routes share.
 pub struct App {
     pub rules: Rules,
     pub controller: Controller,
+    pub metrics: Metrics,
     /// The one user who may change the annotations that placement trusts.
     pub own_user: OnceLock<Option<String>>,
     pub draining: AtomicBool,
@@ -44,7 +47,14 @@ type Shared = State<Arc<App>>;
 
 impl App {
     pub fn new(rules: Rules, controller: Controller, tls: Tls) -> Self {
-        Self { rules, controller, own_user: OnceLock::new(), draining: AtomicBool::new(false), tls }
+        Self {
+            rules,
+            controller,
+            metrics: Metrics::default(),
+            own_user: OnceLock::new(),
+            draining: AtomicBool::new(false),
+            tls,
+        }
     }
 
     pub fn router(self: Arc<Self>) -> Router {
@@ -92,7 +102,7 @@ async fn mutate(State(app): Shared, body: Body) -> Response {
         let reply = app.rules.mutate(review)?;
         encode(reply.verdict(), &reply)
     };
-    measure(&app.controller.metrics.mutate, body, ADMISSION_LIMIT, answer).await
+    measure(&app.metrics.mutate, body, ADMISSION_LIMIT, answer).await
 }
 
 async fn validate(State(app): Shared, body: Body) -> Response {
@@ -100,7 +110,7 @@ async fn validate(State(app): Shared, body: Body) -> Response {
         let reply = app.rules.validate(review, app.own_user.get().and_then(Option::as_deref))?;
         encode(reply.verdict(), &reply)
     };
-    measure(&app.controller.metrics.validate, body, ADMISSION_LIMIT, answer).await
+    measure(&app.metrics.validate, body, ADMISSION_LIMIT, answer).await
 }
 
 async fn filter(State(app): Shared, body: Body) -> Response {
@@ -122,7 +132,7 @@ async fn filter(State(app): Shared, body: Body) -> Response {
             }
         }
     };
-    measure(&app.controller.metrics.filter, body, EXTENDER_LIMIT, answer).await
+    measure(&app.metrics.filter, body, EXTENDER_LIMIT, answer).await
 }
 
 async fn prioritize(State(app): Shared, body: Body) -> Response {
@@ -134,7 +144,7 @@ async fn prioritize(State(app): Shared, body: Body) -> Response {
         });
         encode("allowed", &offer.scores(scores.unwrap_or_else(|| vec![0; names.len()])))
     };
-    measure(&app.controller.metrics.prioritize, body, EXTENDER_LIMIT, answer).await
+    measure(&app.metrics.prioritize, body, EXTENDER_LIMIT, answer).await
 }
 
 async fn preempt(State(app): Shared, body: Body) -> Response {
@@ -153,11 +163,11 @@ async fn preempt(State(app): Shared, body: Body) -> Response {
         call.retain(allowed);
         encode(verdict, &call)
     };
-    measure(&app.controller.metrics.preempt, body, EXTENDER_LIMIT, answer).await
+    measure(&app.metrics.preempt, body, EXTENDER_LIMIT, answer).await
 }
 
 async fn scrape(State(app): Shared) -> impl IntoResponse {
-    let text = app.controller.metrics.render(app.controller.readings().as_ref(), app.tls.expiry());
+    let text = app.metrics.render(app.controller.readings().as_ref(), app.tls.expiry());
     ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)
 }
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::json;
 use slicekeeper::{
     cli::connection,
-    lease::{self, Election, Role},
-    names::ours::DECIDER,
+    cluster::lease::{self, Election, Role},
+    model::names::ours::DECIDER,
 };
 use tokio::sync::{oneshot, watch};
 

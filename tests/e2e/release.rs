@@ -1,7 +1,7 @@
 //! The chart as a Helm release, with no replica running.
 
 use serde_json::{Value, json};
-use slicekeeper::names::ours;
+use slicekeeper::model::names::ours;
 
 use crate::support::{Cluster, Kind, Shape, Workload, process::Port, tools, wait_until};
 

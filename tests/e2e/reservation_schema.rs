@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    catalog::{Catalog, Support},
-    index::{self, Indexed},
-    inventory::Change,
+    model::{
+        Change,
+        catalog::{Catalog, Support},
+    },
+    translate::index::{self, Indexed},
 };
 
 use crate::support::{

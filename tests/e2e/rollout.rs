@@ -4,8 +4,8 @@ use std::{fs, net::SocketAddr, time::Duration};
 
 use axum::{Router, body::Body, response::Response, routing::post};
 use serde_json::{Value, json};
-use slicekeeper::{
-    server::{self, Server},
+use slicekeeper::server::{
+    self, Server,
     tls::{Files, Tls},
 };
 use tokio::{

@@ -1,7 +1,7 @@
 //! `slicekeeper ungate`.
 
 use serde_json::{Value, json};
-use slicekeeper::names::ours::GATE;
+use slicekeeper::model::names::ours::GATE;
 
 use crate::support::{Cluster, Kind, Workload};
 

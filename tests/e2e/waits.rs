@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    inventory::Outage,
-    placement::{Flaw, Wait},
+    model::Outage,
+    planner::{Flaw, Wait},
 };
 
 use crate::support::{

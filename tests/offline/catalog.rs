@@ -2,7 +2,7 @@
 
 use slicekeeper::{
     admission::Rules,
-    catalog::{Catalog, Support},
+    model::catalog::{Catalog, Support},
 };
 
 use crate::review::{V6E, accelerator_types, mutated, pod, validated};

@@ -159,7 +159,7 @@ fn every_mode_elects_on_one_lease_and_only_the_sidecar_gets_a_schedulers_rights(
 fn your_own_scheduler_gets_a_service_that_selects_the_decider() {
     let values = own_scheduler();
     let chart = Rendered::new(&values);
-    let label = slicekeeper::names::ours::DECIDER;
+    let label = slicekeeper::model::names::ours::DECIDER;
     assert_eq!(chart.get("Service", "slicekeeper-extender")["spec"]["selector"][label], "true");
     assert_eq!(chart.get("Service", "slicekeeper")["spec"]["selector"][label], Value::Null);
     assert!(chart.args().contains(&"--label-decider"));

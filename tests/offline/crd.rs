@@ -5,9 +5,11 @@ use std::{env, fs};
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 use slicekeeper::{
-    index::{self, Indexed},
-    inventory::{Change, Reservation},
-    reservation::TpuReservation,
+    model::{Change, Reservation},
+    translate::{
+        index::{self, Indexed},
+        reservation::TpuReservation,
+    },
 };
 
 use crate::support::tools;
@@ -18,7 +20,7 @@ const REGENERATE: &str = "SLICEKEEPER_REGENERATE=1 cargo test --test offline crd
 fn the_chart_has_the_crd_of_the_rust_type() {
     let path = tools::checkout().join("charts/slicekeeper/crds/tpureservations.yaml");
     let yaml = serde_saphyr::to_string(&TpuReservation::crd()).unwrap();
-    let generated = format!("# Generated from src/reservation by: {REGENERATE}\n{yaml}");
+    let generated = format!("# Generated from src/translate/reservation by: {REGENERATE}\n{yaml}");
     if env::var_os("SLICEKEEPER_REGENERATE").is_some() {
         fs::write(&path, &generated).unwrap();
     }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use slicekeeper::{
     admission::{Mode, Rules},
-    names::{gke, ours},
+    model::names::{gke, ours},
 };
 
 use crate::review::{

@@ -8,12 +8,12 @@ use std::{
 use clap::{Arg, Command};
 use slicekeeper::{
     cli,
-    metrics::Metrics,
-    placement::{
-        Wait,
-        report::{Charge, Chips, Readings},
+    model::Time,
+    planner::{
+        Charge, Wait,
+        report::{Chips, Readings},
     },
-    time::Time,
+    server::metrics::Metrics,
 };
 
 use crate::support::tools;
@@ -66,14 +66,14 @@ fn the_metrics_are_those_that_are_served() {
 
 #[test]
 fn the_labels_and_annotations_are_those_in_the_code() {
-    let source = read("src/names.rs");
+    let source = read("src/model/names.rs");
     let ours = source.split('"').filter(|text| text.starts_with("slicekeeper.io/"));
     assert_eq!(first_cells(REFERENCE, "Labels"), ours.map(str::to_owned).collect());
 }
 
 #[test]
 fn the_events_are_those_in_the_code() {
-    let source = read("src/placement/outbox.rs");
+    let source = read("src/planner/outbox.rs");
     let variants =
         source.split("pub enum Reason {").nth(1).unwrap().lines().take_while(|it| *it != "}");
     let variants = variants.filter_map(|line| line.trim().strip_suffix(','));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slicekeeper::{
     admission::Rules,
-    names::{gke, ours},
+    model::names::{gke, ours},
 };
 
 use crate::review::{

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slicekeeper::{
     admission::{Rules, templates},
-    names::{gke, ours},
+    model::names::{gke, ours},
 };
 
 use crate::review::{V6E, annotated, pod, updated, validated, with};

@@ -4,9 +4,11 @@ use std::{fs, time::Duration};
 
 use axum::{Extension, Router, routing::get};
 use slicekeeper::{
-    server::{Peer, Server},
-    time::Time,
-    tls::{Files, Tls},
+    model::Time,
+    server::{
+        Peer, Server,
+        tls::{Files, Tls},
+    },
 };
 
 use crate::{

@@ -15,9 +15,8 @@ use futures_util::stream;
 use serde_json::{Value, json};
 use slicekeeper::{
     admission::Rules,
-    controller::Controller,
-    lease::Role,
-    placement::Policy,
+    cluster::{controller::Controller, lease::Role},
+    planner::Policy,
     server::{App, EXTENDER_LIMIT, Peer},
 };
 use tokio::{sync::watch, time::sleep};
@@ -81,7 +80,7 @@ impl Extender {
         let tls = issue_tls(&Authority::new(), &Folder::new());
         let app = Arc::new(App::new(Rules::default(), Controller::new(Policy::default()), tls));
         let (router, client) = (app.clone().router(), api_server(pods));
-        tokio::spawn(async move { app.controller.run(client, watch::channel(role).1).await });
+        tokio::spawn(async move { app.controller.run(client, watch::channel(role).1, drop).await });
         Self(router)
     }
 

@@ -15,8 +15,8 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use slicekeeper::{
-    server::{self, Error, Peer, Server},
+use slicekeeper::server::{
+    self, Error, Peer, Server,
     tls::{self, Tls},
 };
 use tokio::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use slicekeeper::time::Time;
+use slicekeeper::model::Time;
 
 use crate::{
     fleet::{Fleet, Hosts, Shape},

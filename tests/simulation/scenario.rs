@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use slicekeeper::placement::Policy;
+use slicekeeper::planner::Policy;
 
 use crate::fleet::{Fleet, Shape};
 

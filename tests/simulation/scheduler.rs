@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fastrand::Rng;
-use slicekeeper::workload;
+use slicekeeper::translate::workload;
 
 use crate::{
     cluster::{Cluster, Phase, Pod, time},

@@ -3,10 +3,9 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use slicekeeper::{
-    inventory::Change,
-    names::ours,
-    placement::{Action, Overrun, Planner, PodAction},
-    wire::format_time,
+    model::{Change, names::ours},
+    planner::{Action, Overrun, Planner, PodAction},
+    translate::wire::format_time,
 };
 
 use crate::{

@@ -2,10 +2,14 @@
 
 use serde_json::{from_value, json};
 use slicekeeper::{
-    index::{Indexed, TpuReservation},
-    inventory::Change,
-    names::{gke, ours},
-    wire::{self, Amount, Condition, Metadata, ResourceList},
+    model::{
+        Change,
+        names::{gke, ours},
+    },
+    translate::{
+        index::{Indexed, TpuReservation},
+        wire::{self, Amount, Condition, Metadata, ResourceList},
+    },
 };
 
 use crate::{

@@ -18,7 +18,7 @@ use super::{api::RUNTIME, pki::Identity, process::Port};
 pub(super) fn serve(port: &Port, identity: &Identity, routes: Router) -> JoinHandle<()> {
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes());
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("a key");
-    let config = ServerConfig::builder_with_provider(slicekeeper::tls::provider())
+    let config = ServerConfig::builder_with_provider(slicekeeper::server::tls::provider())
         .with_safe_default_protocol_versions()
         .expect("cipher suites")
         .with_no_client_auth()

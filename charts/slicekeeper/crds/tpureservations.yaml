@@ -1,4 +1,4 @@
-# Generated from src/reservation by: SLICEKEEPER_REGENERATE=1 cargo test --test offline crd
+# Generated from src/translate/reservation by: SLICEKEEPER_REGENERATE=1 cargo test --test offline crd
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

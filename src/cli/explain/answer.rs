@@ -7,12 +7,11 @@ use serde::Serialize;
 use crate::{
     cli::page::{BOLD, DIM, Page, Span, listing, roughly},
     cluster::lookup::Event,
-    inventory::Name,
-    placement::{
+    model::{Name, Time},
+    planner::{
         Flaw, Wait, need,
         report::{Forecast, GangReport, GangState, Miss, Title},
     },
-    time::Time,
 };
 
 /// The most near misses and events that are printed. JSON has them all.

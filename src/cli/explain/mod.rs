@@ -21,11 +21,10 @@ use super::{
     page::Page,
 };
 use crate::{
+    cli::manifest,
     cluster::lookup,
-    inventory::Worker,
-    manifest,
-    placement::report::{Forecast, GangReport, GangState, Title},
-    time::Time,
+    model::{Time, Worker},
+    planner::report::{Forecast, GangReport, GangState, Title},
 };
 
 const EXAMPLES: &str = "\

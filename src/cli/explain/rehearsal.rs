@@ -7,13 +7,16 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::{self, Injection, Rules, Severity, Template},
-    inventory::{Change, Worker},
-    manifest::{self, Document, ReadError},
-    names::{TPU, ours},
-    placement::report::Title,
-    time::Time,
-    wire::{self, Named, OwnerReference},
-    workload,
+    cli::manifest::{self, Document, ReadError},
+    model::{
+        Change, Time, Worker,
+        names::{TPU, ours},
+    },
+    planner::report::Title,
+    translate::{
+        wire::{self, Named, OwnerReference},
+        workload,
+    },
 };
 
 /// Several times the hosts of the largest fleets.

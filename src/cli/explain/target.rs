@@ -9,9 +9,8 @@ use super::answer::Answer;
 use crate::{
     cli::lookout::Lookout,
     cluster::lookup,
-    inventory::Worker,
-    placement::report::{GangReport, Title},
-    time::Time,
+    model::{Time, Worker},
+    planner::report::{GangReport, Title},
 };
 
 /// Each kind's name, kubectl's short name for it, and where the API serves it.

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
     cli::page::{AnsiColor, BAD, BOLD, DIM, DOUBTFUL, GOOD, Page, Span, Style},
-    placement::report::{HostReport, HostState, Pool, ShapeReport, Title},
+    planner::report::{HostReport, HostState, Pool, ShapeReport, Title},
 };
 
 /// The hosts in a cube. Larger pools are drawn in runs of as many.

@@ -20,8 +20,8 @@ use super::{
     page::{Page, Span},
 };
 use crate::{
-    placement::report::{GangReport, ReservationReport, ShapeReport},
-    time::Time,
+    model::Time,
+    planner::report::{GangReport, ReservationReport, ShapeReport},
 };
 
 const REFRESH: Duration = Duration::from_secs(2);

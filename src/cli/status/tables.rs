@@ -3,7 +3,7 @@
 use super::map::{Keys, shape_name};
 use crate::{
     cli::page::{BAD, DIM, DOUBTFUL, GOOD, Page, Span, Style, listing, roughly},
-    placement::report::{GangReport, GangState, ReservationReport, ShapeReport},
+    planner::report::{GangReport, GangState, ReservationReport, ShapeReport},
 };
 
 pub(super) fn shapes(page: &mut Page, shapes: &[ShapeReport]) {

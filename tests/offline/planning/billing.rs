@@ -1,7 +1,7 @@
 //! The used and unused parts of a reservation, stage by stage.
 
 use serde_json::json;
-use slicekeeper::{inventory::Stage, wire::parse_time};
+use slicekeeper::{model::Stage, translate::wire::parse_time};
 
 use super::{Scene, at, member};
 use crate::support::{Shape, nodes};

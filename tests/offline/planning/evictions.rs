@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use slicekeeper::{
-    inventory::Change,
-    placement::{Policy, Reason, Wait},
-    wire,
+    model::Change,
+    planner::{Policy, Reason, Wait},
+    translate::wire,
 };
 
 use super::{Scene, at, outsider, urgent};

@@ -1,7 +1,7 @@
 //! One host that doesn't suit a pod rules out its whole slice.
 
 use serde_json::{Value, json};
-use slicekeeper::wire;
+use slicekeeper::translate::wire;
 
 use super::{Scene, outsider};
 use crate::support::{

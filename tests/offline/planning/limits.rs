@@ -1,7 +1,7 @@
 //! When `max-wait` and `max-run` run out.
 
 use serde_json::json;
-use slicekeeper::placement::Reason;
+use slicekeeper::planner::Reason;
 
 use super::{Scene, at, outsider, urgent};
 use crate::support::{Shape, Workload, nodes};

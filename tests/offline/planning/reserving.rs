@@ -1,7 +1,7 @@
 //! What a reservation keeps from others, and when.
 
 use serde_json::json;
-use slicekeeper::inventory::Stage;
+use slicekeeper::model::Stage;
 
 use super::{Scene, at, member, outsider, urgent};
 use crate::support::{Shape, Workload, nodes};

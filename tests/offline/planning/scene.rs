@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, ops::Range, time::Duration};
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    index::{self, Indexed},
-    inventory::{Change, Name, Usage},
-    placement::{Action, Notice, Planner, PodAction, Policy, Reason},
-    time::Time,
-    wire,
+    model::{Change, Name, Time, Usage},
+    planner::{Action, Notice, Planner, PodAction, Policy, Reason},
+    translate::{
+        index::{self, Indexed},
+        wire,
+    },
 };
 
 use super::at;

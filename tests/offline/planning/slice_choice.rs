@@ -1,6 +1,6 @@
 //! Which partitions a gang gets.
 
-use slicekeeper::placement::Reason;
+use slicekeeper::planner::Reason;
 
 use super::{Scene, outsider, urgent};
 use crate::support::{Shape, Workload, nodes};

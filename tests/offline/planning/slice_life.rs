@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use slicekeeper::placement::{Policy, Reason};
+use slicekeeper::planner::{Policy, Reason};
 
 use super::{Scene, outsider};
 use crate::support::{

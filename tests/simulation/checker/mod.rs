@@ -14,7 +14,7 @@ mod waiting;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use slicekeeper::names::ours;
+use slicekeeper::model::names::ours;
 
 use crate::{
     cluster::{Cluster, Gang, Pod},

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slicekeeper::{names::ours, placement::Overrun};
+use slicekeeper::{model::names::ours, planner::Overrun};
 
 use super::{Checker, PATIENCE, holds, others_slices};
 use crate::{

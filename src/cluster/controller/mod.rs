@@ -1,0 +1,267 @@
+//! Feeds the planner from the watches, and carries out what it decides.
+//!
+//! Each term as decider starts from a new planner and fresh lists. The lock on the planner is
+//! never held across a request, so a slow API server slows no filter reply.
+
+mod events;
+mod schedule;
+mod writer;
+
+use std::{collections::BTreeSet, convert::Infallible, future::pending, time::Duration};
+
+use futures_util::{StreamExt, stream::select_all};
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, MissedTickBehavior, interval, sleep},
+};
+use tracing::{info, warn};
+
+use self::{events::Events, writer::Writer};
+use crate::{
+    cluster::{KINDS, Update, lease::Role},
+    model::Time,
+    planner::{Milestone, Outbox, Planner, Policy, TICK, report::Readings},
+};
+
+/// How long a new decider lets its predecessor's last bindings and pins arrive.
+const HANDOVER: Duration = Duration::from_secs(1);
+/// How long the decision loop may be silent before the process counts as hung.
+const HUNG: Duration = Duration::from_secs(30);
+
+/// Why placement can't answer now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("this slicekeeper replica is not the one that decides")]
+    Standby,
+    #[error("slicekeeper's view of the cluster is not synced yet")]
+    Syncing,
+}
+
+pub struct Controller {
+    policy: Policy,
+    state: Mutex<State>,
+    /// Apart from the state, so that probes are answered while a decision hangs.
+    vitals: Mutex<Vitals>,
+    stirred: Notify,
+}
+
+struct State {
+    planner: Planner,
+    /// The kinds whose picture is incomplete or out of date.
+    unsynced: BTreeSet<&'static str>,
+    phase: Phase,
+    /// The time up to which reservations have been charged.
+    charged: Time,
+    /// Kept until the next tick, so that no flood of scrapes can hold up decisions.
+    readings: Option<Readings>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Standby,
+    /// It is to decide, and has not been able to since then.
+    Blind(Instant),
+    Deciding,
+}
+
+struct Vitals {
+    heartbeat: Instant,
+    has_synced: bool,
+}
+
+impl State {
+    fn new(policy: &Policy, phase: Phase) -> Self {
+        let unsynced = KINDS.iter().map(|kind| kind.plural).collect();
+        let planner = Planner::new(policy.clone());
+        Self { planner, unsynced, phase, charged: Time::now(), readings: None }
+    }
+}
+
+impl Controller {
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            state: Mutex::new(State::new(&policy, Phase::Blind(Instant::now()))),
+            vitals: Mutex::new(Vitals { heartbeat: Instant::now(), has_synced: false }),
+            stirred: Notify::new(),
+            policy,
+        }
+    }
+
+    /// Whether the decision loop is turning.
+    pub fn is_alive(&self) -> bool {
+        self.vitals.lock().heartbeat.elapsed() < HUNG
+    }
+
+    /// Whether the caches have ever been synced. Admission needs none, so an outage of the API
+    /// server doesn't take a replica out of its Service.
+    pub fn has_synced(&self) -> bool {
+        self.vitals.lock().has_synced
+    }
+
+    /// Puts a question to the planner, if this replica decides and its view is current.
+    pub fn consult<T>(
+        &self,
+        question: impl FnOnce(&mut Planner, Time) -> T,
+    ) -> Result<T, Unavailable> {
+        let mut state = self.state.lock();
+        match state.phase {
+            Phase::Standby => return Err(Unavailable::Standby),
+            Phase::Blind(_) => return Err(Unavailable::Syncing),
+            Phase::Deciding => {}
+        }
+        let answer = question(&mut state.planner, Time::now());
+        if state.planner.has_output() {
+            self.stirred.notify_one();
+        }
+        Ok(answer)
+    }
+
+    /// The fleet's figures, if this replica decides and its view is current.
+    pub fn readings(&self) -> Option<Readings> {
+        let State { planner, phase, readings, .. } = &mut *self.state.lock();
+        (*phase == Phase::Deciding)
+            .then(|| readings.get_or_insert_with(|| planner.readings()).clone())
+    }
+
+    /// Follows this replica's role for ever, and has `count` count what happens.
+    pub async fn run(
+        &self,
+        client: Client,
+        mut roles: watch::Receiver<Role>,
+        count: impl Fn(Milestone),
+    ) -> Infallible {
+        loop {
+            let role = *roles.borrow_and_update();
+            let changed = async {
+                if roles.changed().await.is_err() {
+                    pending::<()>().await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = changed => {}
+                never = self.term(&client, role, &count) => match never {},
+            }
+        }
+    }
+
+    async fn term(&self, client: &Client, role: Role, count: &impl Fn(Milestone)) -> Infallible {
+        if role == Role::Standby {
+            *self.state.lock() = State::new(&self.policy, Phase::Standby);
+            return self.stand_by(client).await;
+        }
+        *self.state.lock() = State::new(&self.policy, Phase::Blind(Instant::now()));
+        let (writer, events) = (Writer::default(), Events::default());
+        tokio::select! {
+            never = self.follow(client) => never,
+            never = self.decide(&writer, &events, count) => never,
+            never = writer.run(client) => never,
+            never = events.run(client) => never,
+        }
+    }
+
+    /// A standby syncs once, to prove that it could take over, and then keeps nothing.
+    async fn stand_by(&self, client: &Client) -> Infallible {
+        let prove = async {
+            let synced = async {
+                while !self.has_synced() && !self.state.lock().unsynced.is_empty() {
+                    self.stirred.notified().await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = synced => self.vitals.lock().has_synced = true,
+                never = self.follow(client) => match never {},
+            }
+            *self.state.lock() = State::new(&self.policy, Phase::Standby);
+            pending().await
+        };
+        let beat = async {
+            loop {
+                self.vitals.lock().heartbeat = Instant::now();
+                sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            never = prove => never,
+            never = beat => never,
+        }
+    }
+
+    async fn follow(&self, client: &Client) -> Infallible {
+        let streams = KINDS
+            .iter()
+            .map(|kind| kind.follow(client.clone(), None).map(|update| (kind.plural, update)));
+        let mut updates = select_all(streams);
+        while let Some((kind, update)) = updates.next().await {
+            let mut state = self.state.lock();
+            match update {
+                Update::Changed(change) => state.planner.apply(change),
+                Update::Synced => drop(state.unsynced.remove(kind)),
+                Update::Lost(error) => {
+                    warn!(kind, %error, "cannot follow the cluster; deciding nothing until it is listed again");
+                    state.unsynced.insert(kind);
+                    if state.phase == Phase::Deciding {
+                        state.phase = Phase::Blind(Instant::now());
+                    }
+                }
+            }
+            self.stirred.notify_one();
+        }
+        pending().await
+    }
+
+    async fn decide(
+        &self,
+        writer: &Writer,
+        events: &Events,
+        count: &impl Fn(Milestone),
+    ) -> Infallible {
+        sleep(HANDOVER).await;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let is_tick = tokio::select! {
+                biased;
+                _ = ticks.tick() => true,
+                () = self.stirred.notified() => false,
+            };
+            let outbox = self.step(is_tick);
+            writer.submit(outbox.actions);
+            events.submit(outbox.notices);
+            outbox.milestones.into_iter().for_each(count);
+        }
+    }
+
+    fn step(&self, is_tick: bool) -> Outbox {
+        let State { planner, unsynced, phase, charged, readings } = &mut *self.state.lock();
+        let mut vitals = self.vitals.lock();
+        vitals.heartbeat = Instant::now();
+        if !unsynced.is_empty() {
+            return Outbox::default();
+        }
+        vitals.has_synced = true;
+        drop(vitals);
+
+        let blind = std::mem::replace(phase, Phase::Deciding);
+        if let Phase::Blind(since) = blind {
+            info!(nodes = planner.inventory().hosts().len(), "synced; deciding");
+            planner.excuse(since.elapsed());
+            // Nobody knows how reservations were used meanwhile.
+            *charged = Time::now();
+        }
+        let now = Time::now();
+        if !is_tick && blind == Phase::Deciding {
+            planner.settle(now);
+            return planner.take_outbox();
+        }
+        let charges = planner.charges(std::mem::replace(charged, now), now);
+        planner.tick(now);
+        *readings = None;
+        let mut outbox = planner.take_outbox();
+        outbox.milestones.push(Milestone::Charged(charges));
+        outbox
+    }
+}

@@ -1,0 +1,132 @@
+//! Nodes, and how the TPU hosts among them are wired.
+
+use std::{fmt, ops::Add};
+
+use super::{Labels, Name, Shape, SliceId, Taint, Time, Topology};
+
+/// A node. Those without TPUs are kept only because pod affinity can refer to them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Host {
+    pub name: Name,
+    pub labels: Labels,
+    /// The taints that keep pods away.
+    pub taints: Vec<Taint>,
+    pub chips: u32,
+    pub allocatable: Resources,
+    pub outage: Option<Outage>,
+    /// When the cloud takes the host away.
+    pub ends: Option<Time>,
+    /// Absent on a node without TPUs, and on one whose labels make no sense.
+    pub wiring: Option<Wiring>,
+}
+
+/// Why a host can take no pod at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outage {
+    NotReady,
+    Cordoned,
+    ChipsDown,
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotReady => "is not Ready",
+            Self::Cordoned => "is cordoned",
+            Self::ChipsDown => "has chips that are not allocatable",
+        })
+    }
+}
+
+/// What a host's labels say about its interconnect.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wiring {
+    pub accelerator: Name,
+    /// The slice that the host is wired into. An idle dynamic host has none.
+    pub slice: Option<(Topology, SliceId)>,
+    /// The labelled groups that the host belongs to, smallest first.
+    pub partitions: Vec<Partition>,
+    /// Whether the host has no interconnect until a Slice object joins it to others.
+    pub dynamic: bool,
+    /// The reservation and block, on a dynamic host that has all that GKE needs to join it.
+    pub block: Option<Name>,
+}
+
+/// A labelled group of hosts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Partition {
+    pub topology: Topology,
+    /// A [`SliceId::SubSlice`] in a static pool, a [`SliceId::Partition`] on dynamic hosts.
+    pub id: SliceId,
+    pub health: Health,
+}
+
+/// The state of an interconnect, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Healthy,
+    Degraded,
+    Unusable,
+}
+
+impl Host {
+    /// The labelled groups that the host belongs to, smallest first.
+    pub fn partitions(&self) -> &[Partition] {
+        self.wiring.as_ref().map_or(&[], |wiring| &wiring.partitions)
+    }
+
+    /// The partition that a slice of this topology would use the host in.
+    pub fn partition(&self, topology: Topology) -> Option<&Partition> {
+        self.partitions().iter().find(|partition| partition.topology == topology.unit())
+    }
+
+    /// The shape of a slice of this topology that is made of hosts like this one.
+    pub fn shape(&self, topology: Topology) -> Option<Shape> {
+        Shape::new(self.wiring.as_ref()?.accelerator.clone(), topology, self.chips)
+    }
+
+    /// Every slice and partition that the host is part of.
+    pub fn memberships(&self) -> impl Iterator<Item = (Shape, &SliceId)> {
+        let whole = self.wiring.iter().flat_map(|wiring| &wiring.slice);
+        let whole = whole.map(|(topology, id)| (*topology, id));
+        let parts = self.partitions().iter().map(|partition| (partition.topology, &partition.id));
+        whole.chain(parts).filter_map(|(topology, id)| Some((self.shape(topology)?, id)))
+    }
+}
+
+/// Amounts of the ordinary resources, in thousandths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resources {
+    pub cpu: u64,
+    pub memory: u64,
+    pub storage: u64,
+    pub pods: u64,
+}
+
+impl Resources {
+    /// The first resource of this request that doesn't fit in `allocatable` beside `used`.
+    pub fn shortage(self, used: Self, allocatable: Self) -> Option<&'static str> {
+        let total = self + used;
+        [
+            ("CPU", self.cpu, total.cpu > allocatable.cpu),
+            ("memory", self.memory, total.memory > allocatable.memory),
+            ("ephemeral storage", self.storage, total.storage > allocatable.storage),
+            ("room for pods", self.pods, total.pods > allocatable.pods),
+        ]
+        .into_iter()
+        .find_map(|(name, requested, over)| (requested > 0 && over).then_some(name))
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpu: self.cpu.saturating_add(other.cpu),
+            memory: self.memory.saturating_add(other.memory),
+            storage: self.storage.saturating_add(other.storage),
+            pods: self.pods.saturating_add(other.pods),
+        }
+    }
+}

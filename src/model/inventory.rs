@@ -1,0 +1,263 @@
+//! What the cluster holds, reduced to what placement needs.
+//!
+//! The inventory records facts and decides nothing. A change costs time in proportion to the
+//! object that changed, never to the fleet. Hash maps serve look-ups only; whatever is iterated
+//! towards a decision is ordered.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ahash::HashMap;
+
+use super::{
+    Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Owner, Pod,
+    Reservation, Shape, SliceId, Topology, Worker,
+};
+
+/// One object's new state under its key, or `None` if it is gone or of no interest.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Host(Name, Option<Box<Host>>),
+    /// By UID.
+    Pod(Name, Option<AnyPod>),
+    /// By UID.
+    Owner(Name, Option<Owner>),
+    Slice(Name, Option<DynamicSlice>),
+    /// Whether the cluster serves the Slice resource.
+    SliceApi(bool),
+    /// By `namespace/name`.
+    Budget(Name, Option<Budget>),
+    Reservation(Name, Option<Reservation>),
+    Namespace(Name, Option<Labels>),
+    /// A claim, by `namespace/name`, and the volume that it is bound to; empty until it is.
+    VolumeClaim(Name, Option<Name>),
+    /// A volume, and the nodes that can reach it.
+    Volume(Name, Option<Vec<NodeTerm>>),
+}
+
+#[derive(Clone, Debug)]
+pub enum AnyPod {
+    Plain(Arc<Pod>),
+    Worker(Arc<Worker>),
+}
+
+impl AnyPod {
+    pub fn pod(&self) -> &Arc<Pod> {
+        match self {
+            Self::Plain(pod) => pod,
+            Self::Worker(worker) => &worker.pod,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    hosts: HashMap<Name, Host>,
+    wired: Directory,
+    /// The same without the hosts that have an occupant, so that a search can pass over full slices.
+    unoccupied: Directory,
+    pods: HashMap<Name, AnyPod>,
+    residents: HashMap<Name, Vec<Arc<Pod>>>,
+    repellers: BTreeMap<Name, Arc<Pod>>,
+    /// How many workers have each priority.
+    priorities: BTreeMap<i32, usize>,
+    dynamic: BTreeMap<Name, DynamicSlice>,
+    /// The Slice objects that list each partition id.
+    listed: HashMap<Name, BTreeSet<Name>>,
+    pub slice_api: bool,
+    pub owners: HashMap<Name, Owner>,
+    pub budgets: BTreeMap<Name, Budget>,
+    pub reservations: BTreeMap<Name, Reservation>,
+    pub namespaces: BTreeMap<Name, Labels>,
+    pub volume_claims: BTreeMap<Name, Name>,
+    pub volumes: BTreeMap<Name, Vec<NodeTerm>>,
+}
+
+impl Inventory {
+    /// Records one change.
+    pub fn apply(&mut self, change: Change) {
+        fn set<T>(map: &mut BTreeMap<Name, T>, key: Name, value: Option<T>) {
+            match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
+        }
+        match change {
+            Change::Host(name, host) => self.set_host(&name, host.map(|host| *host)),
+            Change::Pod(uid, pod) => self.set_pod(uid, pod),
+            Change::Slice(name, slice) => self.set_slice(name, slice),
+            Change::SliceApi(served) => self.slice_api = served,
+            Change::Owner(uid, Some(owner)) => drop(self.owners.insert(uid, owner)),
+            Change::Owner(uid, None) => drop(self.owners.remove(&uid)),
+            Change::Budget(key, budget) => set(&mut self.budgets, key, budget),
+            Change::Reservation(name, booked) => set(&mut self.reservations, name, booked),
+            Change::Namespace(name, labels) => set(&mut self.namespaces, name, labels),
+            Change::VolumeClaim(key, volume) => set(&mut self.volume_claims, key, volume),
+            Change::Volume(name, terms) => set(&mut self.volumes, name, terms),
+        }
+    }
+
+    fn set_host(&mut self, name: &Name, host: Option<Host>) {
+        if let Some(old) = self.hosts.remove(name) {
+            self.wired.remove(&old);
+            self.unoccupied.remove(&old);
+        }
+        let Some(host) = host else { return };
+        self.wired.add(&host);
+        self.hosts.insert(name.clone(), host);
+        self.note_occupancy(name);
+    }
+
+    fn note_occupancy(&mut self, name: &str) {
+        let Some(host) = self.hosts.get(name) else { return };
+        if self.occupants(name).next().is_some() {
+            self.unoccupied.remove(host);
+        } else {
+            self.unoccupied.add(host);
+        }
+    }
+
+    fn set_pod(&mut self, uid: Name, pod: Option<AnyPod>) {
+        self.repellers.remove(&uid);
+        if let Some(priority) = self.worker(&uid).map(|old| old.priority) {
+            self.priorities.entry(priority).and_modify(|workers| *workers -= 1);
+            self.priorities.retain(|_, workers| *workers > 0);
+        }
+        if let Some(AnyPod::Worker(new)) = &pod {
+            *self.priorities.entry(new.priority).or_default() += 1;
+        }
+        if let Some(old) = self.pods.remove(&uid)
+            && let Some(host) = old.pod().host()
+            && let Some(residents) = self.residents.get_mut(host)
+        {
+            residents.retain(|resident| resident.uid != uid);
+            if residents.is_empty() {
+                self.residents.remove(host);
+            }
+            self.note_occupancy(host);
+        }
+        let Some(any) = pod else { return };
+        let pod = any.pod();
+        if let Some(host) = pod.host() {
+            self.residents.entry(host.clone()).or_default().push(pod.clone());
+            self.note_occupancy(host);
+        }
+        if !pod.repels.is_empty() && !pod.is_finished() {
+            self.repellers.insert(uid.clone(), pod.clone());
+        }
+        self.pods.insert(uid, any);
+    }
+
+    fn set_slice(&mut self, name: Name, slice: Option<DynamicSlice>) {
+        for id in self.dynamic.remove(&name).iter().flat_map(|old| &old.partitions) {
+            if self.listed.get_mut(id).is_some_and(|names| names.remove(&name) && names.is_empty())
+            {
+                self.listed.remove(id);
+            }
+        }
+        let Some(slice) = slice else { return };
+        for id in &slice.partitions {
+            self.listed.entry(id.clone()).or_default().insert(name.clone());
+        }
+        self.dynamic.insert(name, slice);
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Host> {
+        self.hosts.get(name)
+    }
+
+    /// Every node, in no order.
+    pub fn hosts(&self) -> impl ExactSizeIterator<Item = &Host> {
+        self.hosts.values()
+    }
+
+    /// The slices and partitions that hosts' labels name, by shape.
+    pub fn wired(&self) -> &Directory {
+        &self.wired
+    }
+
+    /// The slices and partitions of a shape that have a host without an occupant.
+    pub fn open_slices(&self, shape: &Shape) -> impl Iterator<Item = Listing<'_>> + use<'_> {
+        let all = self.wired.slices(shape);
+        self.unoccupied.slices(shape).keys().filter_map(|id| all.get_key_value(id))
+    }
+
+    /// Those that have an occupant on every host.
+    pub fn full_slices(&self, shape: &Shape) -> impl Iterator<Item = Listing<'_>> + use<'_> {
+        let open = self.unoccupied.slices(shape);
+        self.wired.slices(shape).iter().filter(|(id, _)| !open.contains_key(id))
+    }
+
+    /// The hosts whose labels put them in this slice or partition.
+    pub fn members(&self, shape: &Shape, id: &SliceId) -> impl Iterator<Item = &Name> + use<'_> {
+        self.wired.slices(shape).get(id).into_iter().flatten()
+    }
+
+    pub fn pod(&self, uid: &str) -> Option<&Arc<Pod>> {
+        self.pods.get(uid).map(AnyPod::pod)
+    }
+
+    pub fn worker(&self, uid: &str) -> Option<&Arc<Worker>> {
+        match self.pods.get(uid)? {
+            AnyPod::Worker(worker) => Some(worker),
+            AnyPod::Plain(_) => None,
+        }
+    }
+
+    /// Every worker and every other pod that has a node, in no order.
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.values().map(AnyPod::pod)
+    }
+
+    /// Whether any worker has less than this priority.
+    pub fn has_worker_below(&self, priority: i32) -> bool {
+        self.priorities.range(..priority).next().is_some()
+    }
+
+    /// The unfinished pods that have a required anti-affinity.
+    pub fn repellers(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.repellers.values()
+    }
+
+    /// The pods that are bound or pinned to a host.
+    pub fn residents(&self, host: &str) -> &[Arc<Pod>] {
+        self.residents.get(host).map_or(&[], Vec::as_slice)
+    }
+
+    /// The residents of a host that take its chips.
+    pub fn occupants(&self, host: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.residents(host).iter().filter(|pod| pod.chips > 0)
+    }
+
+    /// The Slice objects, by name.
+    pub fn dynamic(&self) -> &BTreeMap<Name, DynamicSlice> {
+        &self.dynamic
+    }
+
+    /// The Slice objects that include a host. Partitions nest, so any of its ids may be listed.
+    pub fn covering<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a DynamicSlice> {
+        host.partitions().iter().flat_map(|partition| {
+            let names = self.listed.get(partition.id.name()).into_iter().flatten();
+            names
+                .filter_map(|name| self.dynamic.get(name))
+                .filter(|slice| slice.topology.unit() == partition.topology)
+        })
+    }
+
+    /// The hosts in these partitions of a dynamic slice of this topology, in order.
+    pub fn footprint(&self, topology: Topology, partitions: &[Name]) -> Vec<Name> {
+        let shapes = self.wired.shapes().filter(|shape| shape.topology == topology.unit());
+        let hosts = shapes.flat_map(|shape| {
+            partitions.iter().flat_map(|id| self.members(shape, &SliceId::Partition(id.clone())))
+        });
+        let hosts: BTreeSet<_> = hosts.cloned().collect();
+        hosts.into_iter().collect()
+    }
+
+    /// The alternatives of the node affinity of the volume behind a claim, if it has any.
+    pub fn volume_terms(&self, claim: &str) -> Option<&[NodeTerm]> {
+        self.volumes.get(self.volume_claims.get(claim)?).map(Vec::as_slice)
+    }
+}

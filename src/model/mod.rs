@@ -1,0 +1,23 @@
+//! Hosts, pods and slices as plain values. No Kubernetes type, no I/O and no decision.
+
+pub mod catalog;
+mod directory;
+mod host;
+mod inventory;
+mod labels;
+pub mod names;
+mod pod;
+mod quantity;
+mod rules;
+mod slice;
+mod taint;
+mod time;
+mod topology;
+
+pub use self::{
+    directory::*, host::*, inventory::*, labels::*, pod::*, quantity::*, rules::*, slice::*,
+    taint::*, time::*, topology::*,
+};
+
+/// A name or UID that is cheap to copy.
+pub type Name = std::sync::Arc<str>;

@@ -1,0 +1,212 @@
+//! Pods: what every pod takes from its host, and what a TPU pod asks for besides.
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use super::{LabelSelector, Labels, Name, NodeTerm, Resources, StatedShape, Time, Toleration};
+
+/// Any pod, as far as it can be in a gang's way.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub uid: Name,
+    pub namespace: Name,
+    pub name: Name,
+    pub labels: Labels,
+    pub priority: i32,
+    pub chips: u32,
+    pub resources: Resources,
+    pub place: Place,
+    pub phase: Phase,
+    /// When the grace period of a terminating pod ends.
+    pub gone_by: Option<Time>,
+    /// Required pod anti-affinity.
+    pub repels: Vec<PodTerm>,
+}
+
+/// Where a pod is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Open,
+    /// Not bound yet, but able to run on this host only.
+    Pinned(Name),
+    Bound(Name),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl Pod {
+    /// The host that the pod takes up.
+    pub fn host(&self) -> Option<&Name> {
+        match &self.place {
+            Place::Pinned(host) if self.is_live() => Some(host),
+            Place::Bound(host) if !self.is_finished() => Some(host),
+            _ => None,
+        }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        matches!(self.place, Place::Bound(_))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Neither finished nor terminating.
+    pub fn is_live(&self) -> bool {
+        !self.is_finished() && self.gone_by.is_none()
+    }
+
+    /// Live, and still without a host.
+    pub fn is_waiting(&self) -> bool {
+        self.is_live() && self.place == Place::Open
+    }
+}
+
+/// One term of a required pod affinity or anti-affinity.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodTerm {
+    pub selector: LabelSelector,
+    pub namespaces: Vec<Name>,
+    pub namespace_selector: Option<LabelSelector>,
+    pub topology_key: String,
+}
+
+/// A pod that asks for TPU chips.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
+pub struct Worker {
+    pub pod: Arc<Pod>,
+    pub created: Time,
+    pub bound_at: Option<Time>,
+    pub demand: Demand,
+    /// Required pod affinity.
+    pub attracts: Vec<PodTerm>,
+    pub kin: Kin,
+    pub route: Route,
+    /// Whether it opted out, by label.
+    pub ignored: bool,
+    /// Whether something else chose its host.
+    pub pinned_by_others: bool,
+    /// Whether another controller's scheduling gate holds it.
+    pub gated_by_others: bool,
+    /// Whether a scheduler has tried it and failed.
+    pub unschedulable: bool,
+    pub max_wait: Option<Duration>,
+    pub active_deadline: Option<Duration>,
+    pub marks: Marks,
+}
+
+impl Deref for Worker {
+    type Target = Pod;
+
+    fn deref(&self) -> &Pod {
+        &self.pod
+    }
+}
+
+/// What a worker needs of a host. Workers with equal demands fit the same hosts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Demand {
+    pub shape: StatedShape,
+    pub resources: Resources,
+    pub node_selector: Labels,
+    pub node_terms: Vec<NodeTerm>,
+    pub tolerations: Vec<Toleration>,
+    /// Its volume claims, as `namespace/name`.
+    pub volumes: Vec<Name>,
+    pub allows_degraded: bool,
+    pub may_preempt: bool,
+    pub max_run: Option<Duration>,
+}
+
+impl Demand {
+    /// Whether the selector and required affinity accept a node, whose labels `label` looks up.
+    pub fn selects<V: Deref<Target = str>>(
+        &self,
+        node: &str,
+        label: impl Fn(&str) -> Option<V>,
+    ) -> bool {
+        self.node_selector.iter().all(|(key, value)| label(key).as_deref() == Some(value))
+            && (self.node_terms.is_empty()
+                || self.node_terms.iter().any(|term| term.matches(node, &label)))
+    }
+}
+
+/// How a worker reaches its host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// Through the scheduler of this name, which may or may not ask us.
+    Scheduler(Name),
+    /// It waits behind our gate.
+    Gated,
+    /// We lifted the gate and named its host.
+    Pinned,
+    /// We lifted the gate and named no host, so that the autoscaler would see it.
+    Scout,
+}
+
+/// What a worker's labels and owner say about its gang.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kin {
+    /// Pods with the same key are dealt into gangs together. It includes namespace and shape.
+    pub group: Name,
+    /// What people call the workload, such as `job/train`.
+    pub workload: Name,
+    /// The UID of the pod's controller.
+    pub owner: Option<Name>,
+    pub comeback: Comeback,
+    /// The earlier pods of its index that failed.
+    pub failures: u32,
+    pub split: Split,
+    /// The pods in the group, where an annotation tells.
+    pub size: Option<usize>,
+    /// Set where the group is a whole replicated job, whose replicas may have to start together.
+    pub replica: Option<Replica>,
+}
+
+/// How a group that has more pods than a slice has hosts becomes several gangs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    Never,
+    /// By runs of indexes. Where `first` is unknown, the owner or the lowest index gives it.
+    ByIndex {
+        index: u32,
+        first: Option<u32>,
+    },
+    /// By filling one slice before opening the next.
+    ByFilling,
+}
+
+/// A pod's place in a JobSet's replicated job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Replica {
+    pub index: u32,
+    pub count: u32,
+    /// Unset where the pod states no topology; replicas of several pods then start together.
+    pub together: Option<bool>,
+}
+
+/// Whether an evicted pod is recreated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comeback {
+    Never,
+    Always,
+    /// While its Job has retries left.
+    WithRetries,
+}
+
+/// What we wrote on a worker, or have yet to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub hold: Option<Name>,
+    pub deadline: Option<Time>,
+    pub wake: Option<Time>,
+    /// Whether it is a ReplicaSet's, and nobody has given it a deletion cost.
+    pub lacks_cost: bool,
+}

@@ -1,0 +1,83 @@
+//! The objects that constrain placement: owners, disruption budgets and reservations.
+
+use super::{LabelSelector, Name, Pod, Shape, StatedShape, Time, Worker};
+
+/// An unfinished Job, StatefulSet or ReplicaSet whose pods ask for chips.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// The pods that it runs at once.
+    pub size: usize,
+    /// The pods that it runs in all, retries aside.
+    pub completions: usize,
+    pub first_index: u32,
+    /// The evictions that a Job survives.
+    pub retries: usize,
+    /// The failures that one index of a Job survives, if they are counted.
+    pub retries_per_index: Option<u32>,
+    /// Whether some pod of a Job has completed.
+    pub finishing: bool,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Budget {
+    pub namespace: Name,
+    pub name: Name,
+    pub selector: LabelSelector,
+    pub allowed: usize,
+}
+
+impl Budget {
+    /// Whether the budget selects `pod`.
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.namespace == pod.namespace && self.selector.matches(&pod.labels)
+    }
+}
+
+/// A number of slices of one shape, booked for some namespaces.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    pub name: Name,
+    pub created: Time,
+    pub shape: StatedShape,
+    pub count: usize,
+    pub namespaces: Vec<Name>,
+    pub start: Time,
+    pub end: Time,
+    /// The most CPU that one pod may request, in thousandths.
+    pub cpu: Option<u64>,
+    /// The most memory that one pod may request, in thousandths.
+    pub memory: Option<u64>,
+    /// What its status says.
+    pub reported: Option<Usage>,
+}
+
+impl Reservation {
+    /// Whether a gang with this worker, on a slice of this shape, counts against the reservation.
+    pub fn serves(&self, shape: &Shape, worker: &Worker) -> bool {
+        self.shape.admits(shape)
+            && self.namespaces.contains(&worker.namespace)
+            && self.cpu.is_none_or(|ceiling| worker.resources.cpu <= ceiling)
+            && self.memory.is_none_or(|ceiling| worker.resources.memory <= ceiling)
+    }
+}
+
+/// How a reservation stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Usage {
+    pub stage: Stage,
+    /// Slices that its gangs hold.
+    pub used: usize,
+    /// Free slices kept for it.
+    pub available: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    /// Its start has not come.
+    Waiting,
+    Active,
+    /// Fewer slices are used or available than were booked.
+    Short,
+    Expired,
+}

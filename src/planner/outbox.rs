@@ -1,0 +1,150 @@
+//! What placement wants done. Nothing here does it.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage};
+
+/// Everything that decisions have produced since the outbox was last taken.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    pub actions: Vec<Action>,
+    pub notices: Vec<Notice>,
+    pub milestones: Vec<Milestone>,
+}
+
+/// Names one incarnation of a pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodRef {
+    pub namespace: Name,
+    pub name: Name,
+    pub uid: Name,
+}
+
+impl From<&Pod> for PodRef {
+    fn from(pod: &Pod) -> Self {
+        Self { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() }
+    }
+}
+
+/// A write to the cluster.
+///
+/// An action is asked for again at every tick until the cluster shows its effect, so it must be
+/// safe to repeat, and a failure needs no report. One that is no longer asked for must be dropped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Pod(PodRef, PodAction),
+    CreateSlice { name: Name, shape: Shape, partitions: Vec<Name>, gang: Name },
+    DeleteSlice { name: Name, uid: Name },
+    ReportUsage { reservation: Name, usage: Usage },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PodAction {
+    /// Change an annotation, so that kube-scheduler tries the pod again.
+    Wake(Time),
+    /// Set or remove the record of its group's holds.
+    Record(Option<Name>),
+    /// Lift our gate, and narrow the pod's node affinity, which is `terms`, to one host.
+    Pin {
+        host: Name,
+        terms: Arc<[NodeTerm]>,
+    },
+    /// Lift our gate without a pin, and mark the pod as the autoscaler's bait.
+    Scout,
+    /// Lift our gate from a pod that we don't place.
+    Ungate,
+    Evict,
+    /// Record the gang's deadline, and end the pod this long after its start.
+    Limit {
+        deadline: Time,
+        after: Duration,
+    },
+    Fail(Overrun),
+    /// Set the deletion cost by which its ReplicaSet chooses the pods to remove.
+    Cost(u32),
+}
+
+/// A time limit that a gang has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Overrun {
+    MaxWait,
+    MaxRun,
+}
+
+impl Overrun {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::MaxWait => Reason::MaxWaitExceeded,
+            Self::MaxRun => Reason::MaxRunExceeded,
+        }
+    }
+
+    pub fn message(self) -> &'static str {
+        match self {
+            Self::MaxWait => "its gang got no slice within slicekeeper.io/max-wait",
+            Self::MaxRun => "its gang has used up slicekeeper.io/max-run",
+        }
+    }
+}
+
+/// An event for a pod. It is said once, and may be lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub pod: PodRef,
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// An event's reason. The names are public surface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    WaitingForSlice,
+    SliceClaimed,
+    Preempting,
+    Preempted,
+    GangIncomplete,
+    SliceForming,
+    SliceFailed,
+    PlacementFailed,
+    MaxWaitExceeded,
+    MaxRunExceeded,
+}
+
+impl Reason {
+    /// Whether the event reports progress and not trouble.
+    pub fn is_normal(self) -> bool {
+        matches!(self, Self::SliceClaimed | Self::Preempting | Self::SliceForming)
+    }
+}
+
+/// Something that happened and is worth counting.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Milestone {
+    /// A gang got a slice after waiting this long.
+    Claimed(Duration),
+    /// A gang was chosen as a victim.
+    Preempted,
+    /// A Slice of ours became Ready after this long.
+    SliceFormed(Duration),
+    SliceFailed,
+    /// What every reservation has come to since the last time.
+    Charged(Vec<Charge>),
+}
+
+/// What a reservation came to over some time, in chip-seconds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Charge {
+    pub reservation: Name,
+    pub used: f64,
+    pub unused: f64,
+}
+
+impl Outbox {
+    pub(super) fn act(&mut self, pod: &Pod, action: PodAction) {
+        self.actions.push(Action::Pod(pod.into(), action));
+    }
+
+    pub(super) fn tell(&mut self, pod: &Pod, reason: Reason, message: impl Into<String>) {
+        self.notices.push(Notice { pod: pod.into(), reason, message: message.into() });
+    }
+}

@@ -1,0 +1,40 @@
+//! The settings of placement.
+
+use std::time::Duration;
+
+use crate::model::{Name, Time, names::ours};
+
+/// What an administrator can choose. `docs/reference.md` describes each setting.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub scheduler_name: Name,
+    pub preemption: bool,
+    pub manage_slices: bool,
+    pub evict_incomplete: bool,
+    pub bind_timeout: Duration,
+    pub incomplete_after: Duration,
+    pub starvation_after: Duration,
+    pub slice_idle: Duration,
+    pub slice_timeout: Duration,
+    pub reservation_lead: Duration,
+    /// Ranks hosts by name in place of the tightest fit. The packing benchmark's baselines use it.
+    pub rival_packing: Option<fn(&str, Time) -> usize>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            scheduler_name: ours::NAME.into(),
+            preemption: true,
+            manage_slices: true,
+            evict_incomplete: false,
+            bind_timeout: Duration::from_mins(1),
+            incomplete_after: Duration::from_mins(10),
+            starvation_after: Duration::from_mins(1),
+            slice_idle: Duration::from_mins(1),
+            slice_timeout: Duration::from_mins(5),
+            reservation_lead: Duration::from_hours(1),
+            rival_packing: None,
+        }
+    }
+}

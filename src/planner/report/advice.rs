@@ -1,0 +1,198 @@
+//! A fixed word for each wait, and what would end it.
+
+use crate::{
+    model::{Outage, Route, Worker, names::ours},
+    planner::{Flaw, Planner, Wait},
+};
+
+impl Wait {
+    /// One wait for each reason.
+    pub fn examples() -> [Self; 21] {
+        [
+            Self::NoSlice,
+            Self::Unfit(Flaw::Selector),
+            Self::Busy,
+            Self::TooFew(2),
+            Self::Kept,
+            Self::Reserved("name".into()),
+            Self::Budget,
+            Self::Gated,
+            Self::Displaced,
+            Self::Scouting,
+            Self::BackingOff,
+            Self::Recording,
+            Self::Preempting,
+            Self::Clearing,
+            Self::Forming,
+            Self::Siblings,
+            Self::NotOffered,
+            Self::Moving,
+            Self::Damaged(Flaw::Selector),
+            Self::Predecessor,
+            Self::Full,
+        ]
+    }
+
+    /// The wait that an event's message tells of.
+    pub fn read(message: &str) -> Option<Self> {
+        let flawed =
+            Flaw::ALL.into_iter().flat_map(|flaw| [Self::Unfit(flaw), Self::Damaged(flaw)]);
+        let counted = message.split(' ').filter_map(|word| word.parse().ok()).map(Self::TooFew);
+        let named = message.split(' ').map(|word| Self::Reserved(word.into()));
+        let mut waits = Self::examples().into_iter().chain(flawed).chain(counted).chain(named);
+        waits.find(|wait| message.ends_with(&format!(": {wait}")))
+    }
+
+    /// Whether a gang can wait for this while the cluster shows room for it. Only the server
+    /// remembers what it has tried, and a claim or an eviction that has yet to take effect.
+    pub fn is_private(&self) -> bool {
+        matches!(
+            self,
+            Self::Displaced
+                | Self::BackingOff
+                | Self::Recording
+                | Self::Clearing
+                | Self::NotOffered
+                | Self::Moving
+        )
+    }
+
+    /// The word that JSON output and metrics use. The words are public surface.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NoSlice => "NoSlice",
+            Self::Unfit(_) => "Unfit",
+            Self::Busy => "Busy",
+            Self::TooFew(_) => "TooFew",
+            Self::Kept => "Kept",
+            Self::Reserved(_) => "Reserved",
+            Self::Budget => "Budget",
+            Self::Gated => "Gated",
+            Self::Displaced => "Displaced",
+            Self::Scouting => "Scouting",
+            Self::BackingOff => "BackingOff",
+            Self::Recording => "Recording",
+            Self::Preempting => "Preempting",
+            Self::Clearing => "Clearing",
+            Self::Forming => "Forming",
+            Self::Siblings => "Siblings",
+            Self::NotOffered => "NotOffered",
+            Self::Moving => "Moving",
+            Self::Damaged(_) => "Damaged",
+            Self::Predecessor => "Predecessor",
+            Self::Full => "Full",
+        }
+    }
+
+    /// What would let the gang start.
+    pub fn advice(&self) -> &'static str {
+        match self {
+            Self::NoSlice => {
+                "Add a node pool of this shape, or ask for a shape that the cluster has."
+            }
+            Self::Unfit(flaw) | Self::Damaged(flaw) => flaw.advice(),
+            Self::Busy => "Wait for a holder to end, add a slice, or outrank a holder's priority.",
+            Self::TooFew(_) => {
+                "Wait for more slices, ask for fewer replicas, or let them start one by one with \
+                 slicekeeper.io/all-or-nothing: \"false\"."
+            }
+            Self::Kept => "Wait for the gang ahead to start, or outrank its priority.",
+            Self::Reserved(_) => {
+                "Wait for the reservation to end, or have this namespace added to it. Before it \
+                 starts, a slicekeeper.io/max-run that ends in time may borrow its slices."
+            }
+            Self::Budget => "Relax the disruption budget, or wait for the holder to end.",
+            Self::Gated => "Ask the owner of the pod's spec.schedulingGates, such as Kueue.",
+            Self::Displaced => "Delete the pods that have a host, so that the gang starts afresh.",
+            Self::Scouting => "Wait for the autoscaler. If no node comes, see that pod's events.",
+            Self::Preempting => "Nothing: it starts when the preempted pods have terminated.",
+            Self::Forming | Self::Clearing | Self::BackingOff => {
+                "Wait for GKE; `kubectl get slices` shows its progress."
+            }
+            Self::Siblings => "Nothing: it starts when every replica's slice is ready.",
+            Self::Recording | Self::Moving => {
+                "This should pass within seconds. If it does not, see slicekeeper's log."
+            }
+            Self::NotOffered => "See the pod's FailedScheduling event for the check that fails.",
+            Self::Predecessor => {
+                "Wait for the old pod to terminate. If its node is gone for good, force-delete it."
+            }
+            Self::Full => "Run as many pods as the slice has hosts, or ask for a larger topology.",
+        }
+    }
+}
+
+impl Flaw {
+    const ALL: [Self; 20] = [
+        Self::Selector,
+        Self::OthersSlice,
+        Self::Unlabelled,
+        Self::SmallBlock,
+        Self::Taint,
+        Self::Volume,
+        Self::Short("CPU"),
+        Self::Short("memory"),
+        Self::Short("ephemeral storage"),
+        Self::Short("room for pods"),
+        Self::PodAffinity,
+        Self::Expiring,
+        Self::ExtraHosts,
+        Self::MissingHosts,
+        Self::Down(Outage::NotReady),
+        Self::Down(Outage::Cordoned),
+        Self::Down(Outage::ChipsDown),
+        Self::Unhealthy,
+        Self::Degraded,
+        Self::SliceNotReady,
+    ];
+
+    pub(super) fn advice(self) -> &'static str {
+        match self {
+            Self::Selector => {
+                "Loosen the pod's node selector or affinity, or add nodes that match."
+            }
+            Self::OthersSlice => "Wait for that Slice to be deleted, or select it by name.",
+            Self::Unlabelled => "Recreate the node pool, so that GKE labels its hosts in full.",
+            Self::SmallBlock => "Repair or add cubes in one block, or ask for a smaller topology.",
+            Self::Taint => "Tolerate the taint, or remove it from the host.",
+            Self::Volume => "Use a volume in the slice's zone.",
+            Self::Short(_) => "Request less, or move other pods off the host.",
+            Self::PodAffinity => "Loosen the affinity, or move the pods that it refers to.",
+            Self::Expiring => "Shorten slicekeeper.io/max-run, or wait for newer hosts.",
+            Self::ExtraHosts => "Correct the topology labels, or remove the extra hosts.",
+            Self::MissingHosts => "Wait for GKE to replace the host, or recreate the node pool.",
+            Self::Down(Outage::Cordoned) => "Bring the host back with `kubectl uncordon`.",
+            Self::Down(Outage::NotReady) => "Repair the host; start at `kubectl describe node`.",
+            Self::Down(Outage::ChipsDown) => "Check the TPU device plugin on the host.",
+            Self::Unhealthy => "Wait for GKE to repair the partition.",
+            Self::Degraded => "Wait for the repair, or remove slicekeeper.io/allow-degraded.",
+            Self::SliceNotReady => "See why with `kubectl describe slice`.",
+        }
+    }
+}
+
+pub(super) fn why_not_ours(planner: &Planner, pod: &Worker) -> String {
+    match &pod.route {
+        _ if planner.ignores(pod) => format!("it or its namespace has the label {}", ours::IGNORE),
+        Route::Scheduler(name) if !pod.pinned_by_others => {
+            format!("its scheduler is {name}, not {}", planner.policy.scheduler_name)
+        }
+        _ => "something else has chosen its host".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::StatedShape;
+
+    #[test]
+    fn a_wait_is_read_back_from_its_message() {
+        let others = [Wait::TooFew(12), Wait::Reserved("team-a".into())];
+        let flawed = Flaw::ALL.into_iter().flat_map(|it| [Wait::Unfit(it), Wait::Damaged(it)]);
+        for wait in Wait::examples().into_iter().chain(others).chain(flawed) {
+            assert_eq!(Wait::read(&wait.message(&StatedShape::default())), Some(wait));
+        }
+        assert_eq!(Wait::read("needs a slice: a reason from a later release"), None);
+    }
+}

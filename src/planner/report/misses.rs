@@ -1,0 +1,217 @@
+//! Why each slice of a waiting gang's shape is not the gang's.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use serde::Serialize;
+
+use super::{Forecast, GangReport, GangState, Title, census::natural};
+use crate::{
+    model::{Host, Name, Topology, format_roughly, names::gke},
+    planner::{
+        Flaw, GangId, Planner, fit::accommodates, packing::block_of, queue::Ticket,
+        reservations::Pass, room::Quest, search::Search, site::Piece,
+    },
+};
+
+/// A slice, partition or block that the gang can't have, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Miss {
+    /// Such as `node pool a`.
+    pub slice: String,
+    /// The rest of a sentence, such as `is held by job/train`.
+    pub cause: String,
+    /// What would mend the slice, if it has a flaw.
+    #[serde(skip)]
+    pub advice: Option<&'static str>,
+}
+
+impl Miss {
+    fn new(slice: String, cause: String) -> Self {
+        Self { slice, cause, advice: None }
+    }
+}
+
+/// Less is nearer to serving the gang: the hosts that are in its way, with unwanted slices last.
+type Distance = (bool, usize);
+
+/// Examines pieces for one ticket.
+struct Inquiry<'a, 's> {
+    forecast: &'a Forecast,
+    planner: &'a Planner,
+    ticket: &'a Ticket,
+    search: &'a Search<'s>,
+    pass: Pass,
+}
+
+impl Forecast {
+    /// For a gang that holds a slice, what is wrong with that. Otherwise every slice, nearest first.
+    pub fn misses(&self, gang: &GangReport) -> Vec<Miss> {
+        let planner = &self.planner;
+        let is_stuck = matches!(gang.state, GangState::Waiting | GangState::Incomplete);
+        let Some(ticket) = planner.ticket(vec![gang.id.clone()]).filter(|_| is_stuck) else {
+            return Vec::new();
+        };
+        let quest = Quest::new(planner, &ticket);
+        quest.with_search(&gang.id, None, &|_| false, &BTreeSet::new(), |search| {
+            let pass = planner.pass(&ticket);
+            let inquiry = Inquiry { forecast: self, planner, ticket: &ticket, search, pass };
+            match planner.gangs.get(&gang.id).and_then(|gang| gang.site()) {
+                Some(site) => inquiry.damage(&site.as_piece()).into_iter().collect(),
+                None if gang.state == GangState::Waiting => inquiry.survey(),
+                None => Vec::new(),
+            }
+        })
+    }
+}
+
+impl Inquiry<'_, '_> {
+    fn damage(&self, piece: &Piece) -> Option<Miss> {
+        let flaw = self.search.fit.judge(self.planner, piece).err()?;
+        let (_, cause) = self.describe(flaw, piece);
+        Some(Miss { slice: piece.id.to_string(), cause, advice: Some(flaw.advice()) })
+    }
+
+    fn survey(&self) -> Vec<Miss> {
+        let search = &self.search;
+        let shapes = search.shapes();
+        let mut misses: Vec<(Distance, Miss)> = Vec::new();
+        for shape in &shapes {
+            let mut blocks: BTreeMap<Name, (usize, usize)> = BTreeMap::new();
+            let mut seen: HashSet<Name> = HashSet::new();
+            for piece in search.pieces(shape, |_| true) {
+                // A partition under a Slice of the same shape would only repeat it.
+                if piece.is_unformed() && piece.hosts().all(|host| seen.contains(host)) {
+                    continue;
+                }
+                seen.extend(piece.hosts().cloned());
+                let obstacle = self.obstacle(&piece);
+                let is_part = piece.size < shape.hosts();
+                if let Some(block) = self.hosts(&piece).find_map(block_of).filter(|_| is_part) {
+                    let (free, needed) = blocks.entry(block.clone()).or_default();
+                    *free += usize::from(obstacle.is_none());
+                    *needed = shape.hosts() / piece.size;
+                }
+                let free = || ((false, 0), Miss::new(self.name(&piece), "is free".to_owned()));
+                misses.extend(obstacle.or_else(|| (!is_part).then(free)));
+            }
+            let mut blocks: Vec<_> = blocks.into_iter().collect();
+            blocks.sort_by_key(|(_, (free, _))| *free);
+            for (block, (free, needed)) in blocks {
+                let cause = format!("has {free} of the {needed} cubes free");
+                misses.insert(0, ((false, 0), Miss::new(format!("block {block}"), cause)));
+            }
+        }
+        // Blocks keep their order, which is by free cubes.
+        misses.sort_by_cached_key(|(far, miss)| (*far, (far.1 > 0).then(|| natural(&miss.slice))));
+        misses.into_iter().map(|(_, miss)| miss).collect()
+    }
+
+    /// A cube goes by its node pool, as on the map. Its partition id means nothing to a reader.
+    fn name(&self, piece: &Piece) -> String {
+        let is_cube = piece.is_unformed() && piece.shape.topology.unit() == Topology::CUBE;
+        let pool = self.hosts(piece).find_map(|host| host.labels.get(gke::NODE_POOL));
+        pool.filter(|_| is_cube).map_or_else(|| piece.id.to_string(), |pool| format!("cube {pool}"))
+    }
+
+    fn hosts<'h>(&'h self, piece: &'h Piece) -> impl Iterator<Item = &'h Host> {
+        let inventory = &self.planner.inventory;
+        piece.hosts().filter_map(|name| inventory.host(name))
+    }
+
+    /// What keeps the gang off a piece, if anything does.
+    fn obstacle(&self, piece: &Piece) -> Option<(Distance, Miss)> {
+        let flaw = self.search.fit.judge(self.planner, piece).err();
+        let causes = [flaw.map(|flaw| self.describe(flaw, piece)), self.occupation(piece)];
+        let (hosts, causes): (Vec<_>, Vec<_>) = causes.into_iter().flatten().unzip();
+        let distance = (flaw == Some(Flaw::Selector), hosts.into_iter().sum());
+        let (slice, advice) = (self.name(piece), flaw.map(Flaw::advice));
+        (!causes.is_empty())
+            .then(|| (distance, Miss { slice, cause: causes.join(" and "), advice }))
+    }
+
+    /// The number of hosts that have a flaw, and words that name the first of them.
+    fn describe(&self, flaw: Flaw, piece: &Piece) -> (usize, String) {
+        let Self { planner, search, .. } = self;
+        let is_culprit = |host: &&Host| match flaw {
+            Flaw::Down(_) => host.outage.is_some(),
+            Flaw::Expiring => search.fit.ends.zip(host.ends).is_some_and(|(run, host)| host < run),
+            _ => (search.fit.workers.iter())
+                .any(|pod| accommodates(&planner.inventory, pod, host) == Err(flaw)),
+        };
+        let culprits: Vec<_> = self.hosts(piece).filter(is_culprit).collect();
+        let (size, present) = (piece.size, self.hosts(piece).count());
+        let cause = match (flaw, culprits.first()) {
+            (Flaw::Down(outage), Some(host)) => {
+                let up = present - culprits.len();
+                format!("has {up} of {size} hosts up ({} {outage})", host.name)
+            }
+            (Flaw::MissingHosts | Flaw::ExtraHosts, _) if present != size => {
+                return (size.abs_diff(present), format!("has {present} of {size} hosts"));
+            }
+            (Flaw::Expiring, Some(Host { name, ends: Some(ends), .. })) => {
+                format!("{flaw} ({name}, in {})", format_roughly(ends.since(planner.now)))
+            }
+            (Flaw::Taint, Some(host)) => format!("{flaw} ({} on {})", self.taint(host), host.name),
+            (_, Some(host)) => format!("{flaw} ({})", host.name),
+            (_, None) => return (size, flaw.to_string()),
+        };
+        (culprits.len(), cause)
+    }
+
+    fn taint<'h>(&self, host: &'h Host) -> &'h str {
+        let mut untolerated = host.taints.iter().filter(|taint| {
+            (self.search.fit.workers.iter())
+                .any(|pod| !pod.demand.tolerations.iter().any(|t| t.tolerates(taint)))
+        });
+        untolerated.next().map_or("", |taint| &taint.key)
+    }
+
+    /// The number of hosts that others have or are promised, and who they are.
+    fn occupation(&self, piece: &Piece) -> Option<(usize, String)> {
+        let Self { planner, ticket, .. } = *self;
+        let name = |title: &Title| title.seen_from(&ticket.lead.namespace);
+        let busy: Vec<_> = piece.hosts().filter(|host| !planner.is_vacant(host)).collect();
+        if busy.is_empty() {
+            let booker = piece.hosts().find_map(|host| planner.ledger.booker(host, &self.pass));
+            if let Some(reservation) = booker {
+                return Some((0, format!("is set aside for reservation {reservation}")));
+            }
+            let kept = piece.hosts().find(|host| planner.is_kept_from(ticket, host))?;
+            let pod = planner.groups.get(planner.kept.get(kept)?)?.pods.values().next()?;
+            return Some((0, format!("is kept for {}", name(&Title::of(pod)))));
+        }
+
+        let users: BTreeSet<_> = busy.iter().filter_map(|host| planner.user_of(host)).collect();
+        let users = match users.len() {
+            0..=2 => users.iter().map(name).collect::<Vec<_>>().join(" and "),
+            count => format!("{count} workloads"),
+        };
+        let tenants: Option<BTreeSet<_>> = busy.iter().flat_map(|h| planner.tenants(h)).collect();
+        let is_fact = |id: &&GangId| {
+            self.forecast.facts.get(*id).is_some_and(|fact| {
+                fact.site.is_some() || fact.pods.iter().any(|pod| pod.host().is_some())
+            })
+        };
+        let cause = match tenants {
+            None => format!("is used by {users}, outside slicekeeper"),
+            Some(gangs) if !gangs.iter().any(is_fact) => format!("would go to {users}"),
+            Some(gangs) => format!("is held by {users}{}", self.protection(&gangs)),
+        };
+        Some((busy.len(), cause))
+    }
+
+    /// What keeps a gang of higher priority from preempting these.
+    fn protection(&self, gangs: &BTreeSet<&GangId>) -> String {
+        let Self { planner, ticket, .. } = *self;
+        let reserved = gangs.iter().find_map(|id| planner.gangs.get(id)?.reservation.as_ref());
+        let outranks = gangs.iter().all(|id| planner.may_displace(id, ticket.priority));
+        let budget = || planner.broken_budget(gangs.iter().copied(), &planner.promised_evictions());
+        if let Some(reservation) = reserved {
+            format!(" under reservation {reservation}")
+        } else if outranks && let Some(budget) = budget() {
+            format!(" under disruption budget {}/{}", budget.namespace, budget.name)
+        } else {
+            String::new()
+        }
+    }
+}

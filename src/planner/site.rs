@@ -1,0 +1,205 @@
+//! Sites: the sets of hosts that a gang could be given.
+
+use std::{borrow::Cow, iter};
+
+use crate::model::{
+    Host, Inventory, Name, Pod, Shape, SliceId, SliceState, StatedShape, Topology, names::gke,
+};
+
+/// The most chips that GKE joins into one dynamic slice.
+const LARGEST_DYNAMIC_SLICE: u32 = 9_216;
+
+/// A slice that exists, or partitions that could form one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub shape: Shape,
+    pub id: SliceId,
+    /// The hosts that are present, in order. A broken slice has fewer than its shape needs.
+    pub hosts: Vec<Name>,
+    /// The partitions of a dynamic slice.
+    pub partitions: Vec<Name>,
+}
+
+impl Site {
+    /// The site under this name, with the hosts that it has now.
+    pub(super) fn find(
+        inventory: &Inventory,
+        shape: Shape,
+        id: SliceId,
+        mut partitions: Vec<Name>,
+    ) -> Self {
+        if let SliceId::Dynamic(name) = &id
+            && let Some(slice) = inventory.dynamic().get(name)
+        {
+            partitions.clone_from(&slice.partitions);
+        }
+        let hosts = if partitions.is_empty() {
+            inventory.members(&shape, &id).cloned().collect()
+        } else {
+            inventory.footprint(shape.topology, &partitions)
+        };
+        Self { shape, id, hosts, partitions }
+    }
+
+    /// The slice that a pod which states `topology` uses when it runs on `host`.
+    pub(super) fn around(
+        inventory: &Inventory,
+        host: &Host,
+        topology: Option<Topology>,
+    ) -> Option<Self> {
+        let wiring = host.wiring.as_ref()?;
+        let sub_slice = host.partitions().iter().find(|part| Some(part.topology) == topology);
+        let (topology, id) = match (sub_slice, &wiring.slice) {
+            (Some(part), _) if !wiring.dynamic => (part.topology, part.id.clone()),
+            (_, Some(whole)) => whole.clone(),
+            // GKE removes the labels before the object.
+            (_, None) => {
+                let slice = inventory.covering(host).find(|s| s.state == SliceState::Deleting)?;
+                (slice.topology, SliceId::Dynamic(slice.name.clone()))
+            }
+        };
+        Some(Self::find(inventory, host.shape(topology)?, id, Vec::new()))
+    }
+
+    pub fn contains(&self, host: &str) -> bool {
+        self.hosts.binary_search_by(|candidate| (**candidate).cmp(host)).is_ok()
+    }
+
+    /// Whether a pod is bound or pinned to one of its hosts.
+    pub(super) fn has(&self, pod: &Pod) -> bool {
+        pod.host().is_some_and(|host| self.contains(host))
+    }
+
+    /// The name of its Slice object, if it is a dynamic slice.
+    pub fn slice_name(&self) -> Option<&Name> {
+        matches!(self.id, SliceId::Dynamic(_)).then(|| self.id.name())
+    }
+
+    pub(super) fn as_piece(&self) -> Piece<'_> {
+        Piece {
+            shape: &self.shape,
+            id: Cow::Borrowed(&self.id),
+            hosts: Hosts::Listed(Cow::Borrowed(&self.hosts)),
+            size: self.shape.hosts(),
+        }
+    }
+}
+
+/// Hosts that are judged together: a whole slice, or one cube of a slice of several.
+pub(super) struct Piece<'a> {
+    /// The shape of the slice that they would serve.
+    pub(super) shape: &'a Shape,
+    pub(super) id: Cow<'a, SliceId>,
+    hosts: Hosts<'a>,
+    /// The hosts that it should have.
+    pub(super) size: usize,
+}
+
+/// Borrowed where possible, since a search looks at every piece and keeps one.
+enum Hosts<'a> {
+    Labelled(&'a std::collections::BTreeSet<Name>),
+    Listed(Cow<'a, [Name]>),
+}
+
+impl Piece<'_> {
+    pub(super) fn hosts(&self) -> impl Iterator<Item = &Name> {
+        let (labelled, listed) = match &self.hosts {
+            Hosts::Labelled(hosts) => (Some(*hosts), &[][..]),
+            Hosts::Listed(hosts) => (None, &hosts[..]),
+        };
+        labelled.into_iter().flatten().chain(listed)
+    }
+
+    /// Whether it is a partition, which no Slice has wired yet.
+    pub(super) fn is_unformed(&self) -> bool {
+        matches!(*self.id, SliceId::Partition(_))
+    }
+
+    /// A host's label as it will be when pods arrive: GKE adds two once a Slice is Ready.
+    pub(super) fn label<'a>(&'a self, host: &'a Host, key: &str) -> Option<Cow<'a, str>> {
+        match (&*self.id, key) {
+            (SliceId::Dynamic(name) | SliceId::Partition(name), gke::SLICE) => {
+                Some((**name).into())
+            }
+            (SliceId::Dynamic(_) | SliceId::Partition(_), gke::TOPOLOGY) => {
+                Some(self.shape.topology.to_string().into())
+            }
+            _ => host.labels.get(key).map(Cow::Borrowed),
+        }
+    }
+}
+
+/// The shapes in the fleet that agree with what is stated, best first for `pods` pods.
+pub(super) fn shapes(inventory: &Inventory, stated: &StatedShape, pods: usize) -> Vec<Shape> {
+    let mut shapes: Vec<Shape> = inventory
+        .wired()
+        .shapes()
+        .filter_map(|shape| {
+            // A slice of several cubes has no label of its own until it is formed.
+            let cubes = stated.topology.filter(|topology| topology.unit() == shape.topology);
+            let topology = cubes.unwrap_or(shape.topology);
+            Shape::new(shape.accelerator.clone(), topology, shape.chips_per_host)
+        })
+        .filter(|shape| stated.admits(shape))
+        .collect();
+    shapes.sort_by_key(|shape| (shape.hosts() != pods, shape.hosts(), shape.clone()));
+    shapes.dedup();
+    shapes
+}
+
+/// The pieces that could serve `shape`.
+///
+/// Most of a loaded fleet is full, with an occupant on every host. Such pieces come after the others
+/// of their kind, and only for as long as `wants_full` accepts their size.
+///
+/// Only a pod that states its topology can use part of a pool or have a slice formed, because
+/// its runtime otherwise takes the topology from the host.
+pub(super) fn pieces<'a>(
+    inventory: &'a Inventory,
+    shape: &'a Shape,
+    topology_stated: bool,
+    may_form: bool,
+    wants_full: impl Fn(usize) -> bool + Copy,
+) -> impl Iterator<Item = Piece<'a>> {
+    let labelled = move |of: &Shape| {
+        let size = of.hosts();
+        let mut full = inventory.full_slices(of);
+        let full = iter::from_fn(move || wants_full(size).then(|| full.next())?);
+        inventory.open_slices(of).chain(full).map(move |(id, hosts)| Piece {
+            shape,
+            id: Cow::Borrowed(id),
+            hosts: Hosts::Labelled(hosts),
+            size,
+        })
+    };
+    let is_whole = move |piece: &Piece| {
+        let first = piece.hosts().next().and_then(|name| inventory.host(name)?.wiring.as_ref());
+        first.and_then(|wiring| wiring.slice.as_ref()).is_some_and(|(_, id)| *id == *piece.id)
+    };
+    let wired = labelled(shape).filter(move |piece| match *piece.id {
+        SliceId::Host(_) | SliceId::Pool(_) => true,
+        SliceId::SubSlice(_) => topology_stated || is_whole(piece),
+        // Where Slice objects can be read, they are the authority and not the labels.
+        SliceId::Dynamic(_) => !inventory.slice_api,
+        SliceId::Partition(_) => false,
+    });
+    let formed = inventory
+        .dynamic()
+        .values()
+        .filter(|slice| slice.topology == shape.topology && slice.accelerator == shape.accelerator)
+        .map(move |slice| Piece {
+            shape,
+            id: Cow::Owned(SliceId::Dynamic(slice.name.clone())),
+            hosts: Hosts::Listed(inventory.footprint(slice.topology, &slice.partitions).into()),
+            size: shape.hosts(),
+        });
+    let formable = topology_stated && may_form && can_be_formed(shape.topology);
+    let unformed = formable.then(|| labelled(&shape.unit()).filter(Piece::is_unformed));
+    wired.chain(formed).chain(unformed.into_iter().flatten())
+}
+
+/// Smaller topologies can be formed wherever partition labels name them.
+fn can_be_formed(topology: Topology) -> bool {
+    topology.cubes().is_none()
+        || (topology.dimensions().is_sorted() && topology.chips() <= LARGEST_DYNAMIC_SLICE)
+}

@@ -1,0 +1,149 @@
+//! Why a gang waits, in words.
+//!
+//! The words reach kube-scheduler, which retries a pod whenever its message changes, and events,
+//! which anyone in the pod's namespace reads. So they hold no counts that drift, no times, and
+//! nothing about other workloads.
+
+use std::fmt;
+
+use crate::model::{Name, Outage, StatedShape};
+
+/// Why a gang's waiting pods can't go to a host now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// No slice has the shape.
+    NoSlice,
+    /// No slice of the shape would do even if it were free. This is the nearest miss.
+    Unfit(Flaw),
+    Busy,
+    /// The replicas start together, and fewer than this many slices are free.
+    TooFew(usize),
+    /// The free hosts are kept for a gang that has waited longer.
+    Kept,
+    /// The free hosts are booked by this reservation.
+    Reserved(Name),
+    /// Preemption would make room, but a disruption budget forbids it.
+    Budget,
+    /// Another controller's scheduling gate holds one of its pods.
+    Gated,
+    /// Some of its pods are still on a slice that it doesn't hold.
+    Displaced,
+    /// One of its pods was released so that the autoscaler would add hosts.
+    Scouting,
+    /// Its last Slice failed to form.
+    BackingOff,
+    /// Its claim is being written to the cluster.
+    Recording,
+    Preempting,
+    /// Older Slices are being deleted from its hosts.
+    Clearing,
+    Forming,
+    /// Its slice is ready, but not those of the replicas that it starts with.
+    Siblings,
+    /// kube-scheduler's own checks refuse a host of its slice.
+    NotOffered,
+    /// It is giving up its claim.
+    Moving,
+    /// The slice that it runs on has this flaw.
+    Damaged(Flaw),
+    /// A terminating pod still has the host.
+    Predecessor,
+    /// It has more pods than its slice has hosts.
+    Full,
+}
+
+/// What rules a slice out, whoever holds it. A later variant is a nearer miss.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flaw {
+    Selector,
+    OthersSlice,
+    /// A dynamic host lacks labels that GKE needs.
+    Unlabelled,
+    /// No block has enough usable cubes.
+    SmallBlock,
+    Taint,
+    Volume,
+    Short(&'static str),
+    PodAffinity,
+    /// A host terminates before the gang's run limit would end.
+    Expiring,
+    /// More hosts carry its labels than its topology has.
+    ExtraHosts,
+    MissingHosts,
+    Down(Outage),
+    Unhealthy,
+    Degraded,
+    SliceNotReady,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Selector => "does not match the pod's node selector or affinity",
+            Self::OthersSlice => "is in a Slice that was formed for something else",
+            Self::Unlabelled => "has a host without the labels that GKE needs to form a Slice",
+            Self::SmallBlock => "is in a block with too few usable cubes",
+            Self::Taint => "has a taint that the pod does not tolerate",
+            Self::Volume => "cannot reach the pod's volumes",
+            Self::Short(resource) => return write!(f, "has a host short of {resource}"),
+            Self::PodAffinity => "does not satisfy pod affinity or anti-affinity",
+            Self::Expiring => "has a host that terminates before max-run would end",
+            Self::ExtraHosts => "has more hosts than its topology",
+            Self::MissingHosts => "is missing a host",
+            Self::Down(outage) => return write!(f, "has a host that {outage}"),
+            Self::Unhealthy => "has an unhealthy partition",
+            Self::Degraded => "is degraded, which the pod refuses",
+            Self::SliceNotReady => "has a Slice that is not Ready",
+        })
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoSlice => "the cluster has no such slice",
+            Self::Unfit(flaw) => return write!(f, "no slice is usable; the nearest {flaw}"),
+            Self::Busy => "every usable slice is in use",
+            Self::TooFew(count) => {
+                return write!(f, "its replicas start together, and {count} slices are not free");
+            }
+            Self::Kept => "the free hosts are kept for a gang that is ahead in the queue",
+            Self::Reserved(name) => return write!(f, "reservation {name} holds the free hosts"),
+            Self::Budget => "a disruption budget forbids the preemption that would make room",
+            Self::Gated => "another controller's scheduling gate holds the gang",
+            Self::Displaced => "some of its pods are still on a slice that it does not hold",
+            Self::Scouting => "one pod was released so that the autoscaler adds a slice",
+            Self::BackingOff => "its last Slice failed to form; another will be tried",
+            Self::Recording => "its claim is being recorded",
+            Self::Preempting => "it has a slice, and preempted pods are leaving it",
+            Self::Clearing => "it has hosts, and an older Slice is being deleted from them",
+            Self::Forming => "its Slice is forming",
+            Self::Siblings => "its slice is ready, but not those of the replicas it starts with",
+            Self::NotOffered => "kube-scheduler's own checks refuse a host of its slice",
+            Self::Moving => "it is giving up a slice that it could not start on",
+            Self::Damaged(flaw) => return write!(f, "the slice that its gang runs on {flaw}"),
+            Self::Predecessor => "a terminating pod still has the host in its gang's slice",
+            Self::Full => "its gang has more pods than the slice has hosts",
+        })
+    }
+}
+
+/// What a gang needs, such as "needs 16 tpu7x hosts in one 4x4x4 slice".
+pub fn need(shape: &StatedShape) -> String {
+    let [topology, kind] =
+        [shape.topology.map(String::from), shape.accelerator.as_deref().map(Into::into)]
+            .map(|word| word.map(|word| word + " ").unwrap_or_default());
+    match (shape.hosts(), shape.chips_per_host) {
+        (Some(1), _) => format!("needs one whole {topology}{kind}host"),
+        (Some(hosts), _) => format!("needs {hosts} {kind}hosts in one {topology}slice"),
+        (None, Some(chips)) => format!("needs a whole {topology}slice of {chips}-chip {kind}hosts"),
+        (None, None) => format!("needs a whole {topology}slice of {kind}hosts"),
+    }
+}
+
+impl Wait {
+    /// The whole message for a gang that asks for `shape`.
+    pub fn message(&self, shape: &StatedShape) -> String {
+        format!("{}: {self}", need(shape))
+    }
+}

@@ -1,0 +1,206 @@
+//! Prometheus metrics. Their names and labels are public surface; `docs/reference.md` lists them.
+//!
+//! A request touches only handles that were resolved at start. Figures about the fleet are read
+//! from the planner at a scrape and kept nowhere, so a replica that stops deciding drops them.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+    sync::atomic::AtomicU64,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::text,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Registry,
+};
+
+use crate::{
+    model::{Name, Time, names::ours},
+    planner::{
+        Charge, Milestone,
+        report::{HostState, Readings},
+    },
+};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const REQUEST_BUCKETS: [f64; 12] =
+    [0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 1.0, 5.0];
+const WAIT_BUCKETS: [f64; 10] =
+    [1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3_600.0, 14_400.0, 43_200.0, 86_400.0];
+const FORMATION_BUCKETS: [f64; 8] = [1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0];
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+/// The verdicts and latency of one route.
+pub struct Route {
+    verdicts: Vec<(&'static str, Counter)>,
+    latency: Histogram,
+}
+
+impl Route {
+    pub fn observe(&self, verdict: &str, since: Instant) {
+        self.latency.observe(since.elapsed().as_secs_f64());
+        let counter = self.verdicts.iter().find(|(name, _)| *name == verdict);
+        debug_assert!(counter.is_some(), "{verdict} is not a verdict of this route");
+        counter.map(|(_, counter)| counter.inc());
+    }
+}
+
+/// What one process has counted since it started.
+pub struct Metrics {
+    pub mutate: Route,
+    pub validate: Route,
+    pub filter: Route,
+    pub prioritize: Route,
+    pub preempt: Route,
+    waits: Histogram,
+    preemptions: Counter,
+    formations: Histogram,
+    slice_failures: Counter,
+    reserved: Family<Labels<2>, Counter<f64, AtomicU64>>,
+    /// The reservations that have series in `reserved`.
+    charged: Mutex<BTreeSet<Name>>,
+    registry: Registry,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let requests = Family::<[(&str, &str); 2], Counter>::default();
+        let latencies: Family<[(&str, &str); 1], Histogram> =
+            Family::new_with_constructor(|| Histogram::new(REQUEST_BUCKETS));
+        let route = |name, verdicts: &[&'static str]| Route {
+            verdicts: (verdicts.iter().chain(&["error"]))
+                .map(|&it| (it, requests.get_or_create_owned(&[("route", name), ("verdict", it)])))
+                .collect(),
+            latency: latencies.get_or_create_owned(&[("route", name)]),
+        };
+        let mut metrics = Self {
+            mutate: route("mutate", &["allowed", "patched", "warned"]),
+            validate: route("validate", &["allowed", "warned", "refused"]),
+            filter: route("filter", &["allowed", "refused", "unavailable"]),
+            prioritize: route("prioritize", &["allowed"]),
+            preempt: route("preempt", &["allowed", "refused", "unavailable"]),
+            waits: Histogram::new(WAIT_BUCKETS),
+            preemptions: Counter::default(),
+            formations: Histogram::new(FORMATION_BUCKETS),
+            slice_failures: Counter::default(),
+            reserved: Family::default(),
+            charged: Mutex::default(),
+            registry: Registry::with_prefix(ours::NAME),
+        };
+        let Self { registry, waits, preemptions, formations, slice_failures, reserved, .. } =
+            &mut metrics;
+        registry.register("requests", "Admission and extender requests", requests);
+        registry.register("request_duration_seconds", "Time to answer a request", latencies);
+        registry.register("gang_wait_seconds", "Time until a gang got a slice", waits.clone());
+        registry.register("preempted_gangs", "Gangs evicted by preemption", preemptions.clone());
+        registry.register("slice_formation_seconds", "Time to form a Slice", formations.clone());
+        registry.register("slice_failures", "Slices that failed", slice_failures.clone());
+        registry.register("reserved_chip_seconds", "Booked chip time", reserved.clone());
+        metrics
+    }
+}
+
+impl Metrics {
+    pub fn count(&self, milestone: Milestone) {
+        match milestone {
+            Milestone::Claimed(wait) => self.waits.observe(wait.as_secs_f64()),
+            Milestone::Preempted => drop(self.preemptions.inc()),
+            Milestone::SliceFormed(time) => self.formations.observe(time.as_secs_f64()),
+            Milestone::SliceFailed => drop(self.slice_failures.inc()),
+            Milestone::Charged(charges) => self.charge(&charges),
+        }
+    }
+
+    /// Adds to every reservation's totals, and forgets those that have been deleted.
+    pub fn charge(&self, charges: &[Charge]) {
+        let labels = |name: &Name, usage: &str| {
+            [("reservation", name.to_string()), ("usage", usage.to_owned())]
+        };
+        let mut known = self.charged.lock();
+        let current: BTreeSet<_> = charges.iter().map(|it| it.reservation.clone()).collect();
+        for gone in known.difference(&current) {
+            self.reserved.remove(&labels(gone, "used"));
+            self.reserved.remove(&labels(gone, "unused"));
+        }
+        *known = current;
+        for Charge { reservation, used, unused } in charges {
+            self.reserved.get_or_create(&labels(reservation, "used")).inc_by(*used);
+            self.reserved.get_or_create(&labels(reservation, "unused")).inc_by(*unused);
+        }
+    }
+
+    /// The reply to a scrape. Only a replica that decides has `readings`.
+    pub fn render(&self, readings: Option<&Readings>, certificate_expiry: Option<Time>) -> String {
+        let mut moment = Registry::with_prefix(ours::NAME);
+        let decides = gauge(readings.is_some().into());
+        moment.register("decider", "1 on the replica that decides placement", decides);
+        if let Some(expiry) = certificate_expiry {
+            let (name, help) = ("certificate_expiry_timestamp_seconds", "End of the certificate");
+            moment.register(name, help, seconds(expiry.since(Time(0))));
+        }
+        if let Some(readings) = readings {
+            register_fleet(&mut moment, readings);
+        }
+        let mut encoded = String::new();
+        for registry in [&self.registry, &moment] {
+            text::encode_registry(&mut encoded, registry).expect("a String takes any text");
+        }
+        Classic(&encoded).to_string()
+    }
+}
+
+fn gauge(value: u64) -> Gauge<u64, AtomicU64> {
+    let gauge = Gauge::<u64, AtomicU64>::default();
+    gauge.set(value);
+    gauge
+}
+
+fn seconds(duration: Duration) -> Gauge<u64, AtomicU64> {
+    gauge(duration.as_secs())
+}
+
+fn register_fleet(registry: &mut Registry, readings: &Readings) {
+    let chips = Family::<Labels<3>, Gauge<u64, AtomicU64>>::default();
+    for ((accelerator, topology), counts) in &readings.chips {
+        for state in HostState::ALL {
+            let labels = [
+                ("accelerator", accelerator.to_string()),
+                ("topology", topology.to_string()),
+                ("state", format!("{state:?}").to_lowercase()),
+            ];
+            chips.get_or_create(&labels).set(counts.get(&state).copied().unwrap_or(0));
+        }
+    }
+    let waiting = Family::<[(&str, &str); 1], Gauge<u64, AtomicU64>>::default();
+    for (reason, count) in &readings.waiting {
+        waiting.get_or_create(&[("reason", reason)]).set(*count);
+    }
+    registry.register("chips", "TPU chips", chips);
+    registry.register("waiting_gangs", "Gangs that have a waiting pod", waiting);
+    let (wait, idle) = (seconds(readings.longest_wait), seconds(readings.longest_idle_claim));
+    registry.register("longest_wait_seconds", "Age of the oldest waiting pod", wait);
+    registry.register("longest_idle_claim_seconds", "Longest hold on an unfilled slice", idle);
+}
+
+/// Turns `OpenMetrics` text into Prometheus's older format, which every scraper and promtool read.
+/// They differ here only in that the older one has `_total` in a counter's comments too.
+struct Classic<'a>(&'a str);
+
+impl fmt::Display for Classic<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counters: HashSet<_> = (self.0.lines())
+            .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+            .collect();
+        self.0.lines().try_for_each(|line| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
+            ["#", kind, name, rest] if counters.contains(name) => {
+                writeln!(f, "# {kind} {name}_total {rest}")
+            }
+            _ => writeln!(f, "{line}"),
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! Turns watched objects into changes to the inventory.
+
+mod node;
+
+use std::{collections::HashSet, error::Error};
+
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tracing::warn;
+
+use crate::{
+    model::{
+        Budget, Change, DynamicSlice, Keeper, Labels, Name, NodeTerm, Owner, QuantityError,
+        Requirement, Reservation, SliceState, StatedShape, names::ours,
+    },
+    translate::{
+        reservation::{TpuReservationSpec, TpuReservationStatus},
+        wire::{self, Metadata},
+        workload::{self, request},
+    },
+};
+
+/// An object that placement follows.
+pub trait Indexed: DeserializeOwned + Clone + std::fmt::Debug + Send + 'static {
+    fn metadata(&self) -> &Metadata;
+
+    /// What the inventory files it under.
+    fn key(&self) -> Name;
+
+    /// The change that gives `key` this state, or removes it.
+    fn change(key: Name, object: Option<Self>) -> Change;
+
+    /// The change that records this object.
+    fn applied(self) -> Change {
+        Self::change(self.key(), Some(self))
+    }
+
+    /// The change that removes this object.
+    fn deleted(&self) -> Change {
+        Self::change(self.key(), None)
+    }
+}
+
+/// The keys that a watch has reported. A relist tells what exists, and this tells what has gone.
+#[derive(Debug, Default)]
+pub struct Known {
+    keys: HashSet<Name>,
+    /// During a relist, the keys that it has not shown yet.
+    unconfirmed: HashSet<Name>,
+}
+
+impl Known {
+    pub fn begin_list(&mut self) {
+        self.unconfirmed.extend(self.keys.drain());
+    }
+
+    pub fn apply<T: Indexed>(&mut self, object: T) -> Change {
+        let key = object.key();
+        self.unconfirmed.remove(&key);
+        self.keys.insert(key.clone());
+        T::change(key, Some(object))
+    }
+
+    pub fn delete<T: Indexed>(&mut self, object: &T) -> Change {
+        self.keys.remove(&object.key());
+        object.deleted()
+    }
+
+    /// Removes what the list did not show.
+    pub fn end_list<T: Indexed>(&mut self) -> Vec<Change> {
+        let mut gone: Vec<_> = std::mem::take(&mut self.unconfirmed).into_iter().collect();
+        gone.sort();
+        gone.into_iter().map(|key| T::change(key, None)).collect()
+    }
+}
+
+macro_rules! indexed {
+    ($kind:ty, $key:expr, $change:path, $read:expr) => {
+        impl Indexed for $kind {
+            fn metadata(&self) -> &Metadata {
+                &self.metadata
+            }
+
+            fn key(&self) -> Name {
+                $key(&self.metadata)
+            }
+
+            fn change(key: Name, object: Option<Self>) -> Change {
+                $change(key, object.and_then($read))
+            }
+        }
+    };
+}
+
+/// Decoded late, because one object that a watch can't decode would stop all placement.
+pub type TpuReservation = wire::Object<Box<RawValue>, Box<RawValue>>;
+
+indexed!(wire::Node, name, Change::Host, |node| Some(Box::new(node::read(node))));
+indexed!(wire::Pod, workload::key, Change::Pod, |pod| workload::read(&pod));
+indexed!(wire::Workload, workload::key, Change::Owner, |workload| owner(&workload));
+indexed!(wire::Slice, name, Change::Slice, slice);
+indexed!(wire::Budget, path, Change::Budget, budget);
+indexed!(TpuReservation, name, Change::Reservation, reservation);
+indexed!(wire::Namespace, name, Change::Namespace, |namespace| Some(namespace.metadata.labels));
+indexed!(wire::PersistentVolumeClaim, path, Change::VolumeClaim, |claim| Some(
+    claim.spec.volume_name.unwrap_or_default().into()
+));
+indexed!(wire::PersistentVolume, name, Change::Volume, volume);
+
+fn name(metadata: &Metadata) -> Name {
+    metadata.name.as_str().into()
+}
+
+fn path(metadata: &Metadata) -> Name {
+    format!("{}/{}", metadata.namespace, metadata.name).into()
+}
+
+fn owner(wire::Workload { metadata, spec, status }: &wire::Workload) -> Option<Owner> {
+    let has_ended = ["Complete", "Failed", "FailureTarget"]
+        .iter()
+        .any(|end| wire::holds(&status.conditions, end));
+    if has_ended
+        || metadata.deletion_timestamp.is_some()
+        || request::chips(&spec.template.spec) == 0
+    {
+        return None;
+    }
+    let mut rules = spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
+    let on_eviction = rules.find(|rule| wire::holds(&rule.on_pod_conditions, "DisruptionTarget"));
+    let (retries, retries_per_index) = match on_eviction.map(|rule| rule.action.as_str()) {
+        Some("Ignore") => (usize::MAX, None),
+        Some("Count") | None => (
+            spec.backoff_limit.unwrap_or(0).saturating_sub(status.failed),
+            spec.backoff_limit_per_index,
+        ),
+        Some(_) => (0, None),
+    };
+    let size = spec.replicas.or(spec.parallelism).unwrap_or(1);
+    Some(Owner {
+        size: size.min(spec.completions.unwrap_or(size)),
+        completions: spec.completions.unwrap_or(size),
+        first_index: spec.ordinals.as_ref().map_or(0, |ordinals| ordinals.start),
+        retries,
+        retries_per_index,
+        finishing: status.succeeded > 0,
+    })
+}
+
+fn slice(wire::Slice { metadata, spec, status }: wire::Slice) -> Option<DynamicSlice> {
+    let ready = wire::condition(&status.conditions, "Ready");
+    let state = match ready.map(|ready| (ready.status.as_str(), ready.reason.as_str())) {
+        _ if metadata.deletion_timestamp.is_some() => SliceState::Deleting,
+        Some(("True", "ACTIVE_DEGRADED")) => SliceState::Degraded,
+        Some(("True", _)) => SliceState::Active,
+        // A Slice that nobody deleted deactivates only after a critical fault.
+        Some((_, "FAILED" | "SliceCreationFailed" | "DEACTIVATING")) => SliceState::Failed,
+        _ => SliceState::Unready,
+    };
+    let annotations = &metadata.annotations;
+    let controlled = ["accelerator.gke.io/owner-workload-name", "cloud.google.com/managed-by"];
+    let keeper = if metadata.labels.is_true(ours::MANAGED) {
+        Keeper::Us(annotations.get(ours::FORMED_FOR).unwrap_or_default().into())
+    } else if controlled.iter().any(|key| annotations.get(key).is_some()) {
+        Keeper::Workload
+    } else {
+        Keeper::Anyone
+    };
+    Some(DynamicSlice {
+        name: name(&metadata),
+        uid: workload::key(&metadata),
+        accelerator: spec.accelerator.into(),
+        topology: spec.topology.parse().ok()?,
+        partitions: spec.partition_ids.into_iter().map(Name::from).collect(),
+        state,
+        keeper,
+        created: metadata.creation_timestamp.unwrap_or_default(),
+    })
+}
+
+fn budget(wire::Budget { metadata, spec, status }: wire::Budget) -> Option<Budget> {
+    Some(Budget {
+        selector: spec.selector?,
+        namespace: metadata.namespace.into(),
+        name: metadata.name.into(),
+        allowed: status.disruptions_allowed,
+    })
+}
+
+fn reservation(TpuReservation { metadata, spec, status }: TpuReservation) -> Option<Reservation> {
+    let created = metadata.creation_timestamp.unwrap_or_default();
+    let time = |text: &str| wire::parse_time(text).ok_or(format!("{text:?} is not a time"));
+    let ceiling = |amount: wire::Amount| match amount.parse() {
+        Ok(quantity) => Ok(quantity.millis()),
+        Err(QuantityError::TooLarge) => Ok(u64::MAX),
+        Err(fault) => Err(format!("{:?} {fault}", amount.0)),
+    };
+    let read = || -> Result<_, Box<dyn Error>> {
+        let spec: TpuReservationSpec = serde_json::from_str(spec.get())?;
+        Ok(Reservation {
+            name: name(&metadata),
+            created,
+            shape: StatedShape {
+                accelerator: Some(spec.accelerator.into()),
+                topology: Some(spec.topology.parse()?),
+                chips_per_host: spec.chips_per_host,
+            },
+            count: spec.count,
+            namespaces: spec.namespaces.into_iter().map(Name::from).collect(),
+            start: spec.start.as_deref().map_or(Ok(created), time)?,
+            end: time(&spec.end)?,
+            cpu: spec.cpu.map(ceiling).transpose()?,
+            memory: spec.memory.map(ceiling).transpose()?,
+            reported: serde_json::from_str(status.get()).ok().and_then(TpuReservationStatus::usage),
+        })
+    };
+    read()
+        .inspect_err(|fault| warn!(reservation = metadata.name, %fault, "ignoring a reservation"))
+        .ok()
+}
+
+fn volume(volume: wire::PersistentVolume) -> Option<Vec<NodeTerm>> {
+    let required = volume.spec.node_affinity.and_then(|affinity| affinity.required);
+    required
+        .map(|selector| selector.node_selector_terms)
+        .or_else(|| zone_terms(&volume.metadata.labels))
+}
+
+/// Older volumes give their zones in a label, joined by `__`.
+fn zone_terms(labels: &Labels) -> Option<Vec<NodeTerm>> {
+    const ZONE: &str = "topology.kubernetes.io/zone";
+    let zones = labels.get(ZONE).or(labels.get("failure-domain.beta.kubernetes.io/zone"))?;
+    let values = zones.split("__").map(str::to_owned).collect();
+    let rule = Requirement { key: ZONE.to_owned(), operator: "In".to_owned(), values };
+    Some(vec![NodeTerm { match_expressions: vec![rule], ..NodeTerm::default() }])
+}

@@ -1,0 +1,132 @@
+//! Reads a node, and the wiring that GKE's labels describe.
+
+use tracing::warn;
+
+use crate::{
+    model::{
+        Health, Host, Labels, Name, Outage, Partition, Resources, SliceId, Topology, TopologyError,
+        Wiring, names::gke,
+    },
+    translate::wire::{self, Amount, Metadata},
+};
+
+/// The partitions that a dynamic host must name before GKE's slice controller knows it.
+const PARTITION_LEVELS: usize = 5;
+
+/// Why a TPU host's labels can't be used.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Garbled {
+    #[error("it has no {0} label")]
+    Missing(&'static str),
+    #[error("its topology label is wrong: {0}")]
+    Topology(#[from] TopologyError),
+    #[error("its {1} chips don't divide its topology, {0}")]
+    Indivisible(Topology, u32),
+}
+
+pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
+    let millis = |amount: &Option<Amount>| Some(amount.as_ref()?.parse().ok()?.millis());
+    let count = |amount| {
+        millis(amount).and_then(|millis| u32::try_from(millis / 1000).ok()).filter(|&n| n > 0)
+    };
+    // The label tells a host's size while its device plugin is down.
+    let labelled = || {
+        metadata.labels.get(gke::ACCELERATOR)?;
+        metadata.labels.get("cloud.google.com/gke-accelerator-count")?.parse().ok()
+    };
+    let chips = count(&status.capacity.tpu).or_else(labelled).unwrap_or(0);
+    let outage =
+        if metadata.deletion_timestamp.is_some() || !wire::holds(&status.conditions, "Ready") {
+            Some(Outage::NotReady)
+        } else if spec.unschedulable {
+            Some(Outage::Cordoned)
+        } else {
+            (count(&status.allocatable.tpu).unwrap_or(0) < chips).then_some(Outage::ChipsDown)
+        };
+    let wiring = (chips > 0).then(|| wiring(&metadata, chips)).and_then(|wiring| {
+        wiring
+            .inspect_err(|fault| warn!(node = metadata.name, %fault, "leaving a TPU host out"))
+            .ok()
+    });
+    let allocatable = &status.allocatable;
+    Host {
+        ends: metadata.annotations.get(gke::TERMINATION).and_then(wire::parse_time),
+        name: metadata.name.into(),
+        labels: metadata.labels,
+        taints: spec
+            .taints
+            .into_iter()
+            .filter(|taint| taint.effect != "PreferNoSchedule")
+            .collect(),
+        chips,
+        allocatable: Resources {
+            cpu: millis(&allocatable.cpu).unwrap_or(0),
+            memory: millis(&allocatable.memory).unwrap_or(0),
+            storage: millis(&allocatable.storage).unwrap_or(0),
+            pods: millis(&allocatable.pods).unwrap_or(u64::MAX),
+        },
+        outage,
+        wiring,
+    }
+}
+
+fn wiring(node: &Metadata, chips: u32) -> Result<Wiring, Garbled> {
+    let labels = &node.labels;
+    let required = |key| labels.get(key).ok_or(Garbled::Missing(key));
+    let accelerator = required(gke::ACCELERATOR)?.into();
+    let dynamic = labels.get(gke::TOPOLOGY_MODE) == Some("PROVISION_ONLY");
+    let partitions = partitions(labels, dynamic);
+
+    let formed = labels.get(gke::SLICE).filter(|_| labels.get(gke::TOPOLOGY).is_some());
+    let slice = if dynamic && formed.is_none() {
+        None
+    } else {
+        let topology: Topology = required(gke::TOPOLOGY)?.parse()?;
+        let hosts = topology.hosts(chips).ok_or(Garbled::Indivisible(topology, chips))?;
+        let id = match (formed, partitions.iter().find(|partition| partition.topology == topology))
+        {
+            (Some(name), _) => SliceId::Dynamic(name.into()),
+            (None, Some(partition)) => partition.id.clone(),
+            (None, None) if hosts == 1 => SliceId::Host(node.name.as_str().into()),
+            (None, None) => SliceId::Pool(required(gke::NODE_POOL)?.into()),
+        };
+        Some((topology, id))
+    };
+
+    let is_known = dynamic
+        && partitions.len() >= PARTITION_LEVELS
+        && node.annotations.get(gke::CREATED_BY_MIG).is_some();
+    let block = labels.get(gke::RESERVATION).zip(labels.get(gke::BLOCK)).filter(|_| is_known);
+    let block = block.map(|(reservation, block)| format!("{reservation}/{block}").into());
+    Ok(Wiring { accelerator, slice, partitions, dynamic, block })
+}
+
+/// TPU7x hosts say `gke-tpu-partition-2x2x2-id`, and older ones `gke-tpu-slice-2x4-id`.
+fn partitions(labels: &Labels, dynamic: bool) -> Vec<Partition> {
+    let read = |(key, id): (&str, &str)| {
+        let stem = key.strip_suffix("-id").filter(|_| !id.is_empty())?;
+        let group = stem.strip_prefix("cloud.google.com/gke-tpu-")?;
+        let topology =
+            group.strip_prefix("partition-").or(group.strip_prefix("slice-"))?.parse().ok()?;
+        let health = match labels.get(&format!("{stem}-state")) {
+            Some("HEALTHY") => Health::Healthy,
+            Some("DEGRADED") => Health::Degraded,
+            // Only the slice controller writes states, and static pools may lack one.
+            None if !dynamic => Health::Healthy,
+            _ => Health::Unusable,
+        };
+        let id = if dynamic {
+            SliceId::Partition(id.into())
+        } else {
+            SliceId::SubSlice(Name::from(format!(
+                "{}/{id}",
+                labels.get(gke::NODE_POOL).unwrap_or_default()
+            )))
+        };
+        Some(Partition { topology, id, health })
+    };
+    let mut partitions: Vec<_> = labels.iter().filter_map(read).collect();
+    partitions.sort_by_key(|partition| partition.topology);
+    partitions.dedup_by_key(|partition| partition.topology);
+    partitions
+}

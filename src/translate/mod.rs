@@ -1,0 +1,7 @@
+//! Kubernetes' formats, to and from the model. No I/O.
+
+pub mod extender;
+pub mod index;
+pub mod reservation;
+pub mod wire;
+pub mod workload;

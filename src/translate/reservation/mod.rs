@@ -1,0 +1,126 @@
+//! The `TpuReservation` resource. The chart's CRD is generated from these types.
+#![expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
+
+mod rules;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Stage, Usage},
+    translate::wire::Amount,
+};
+
+/// Books a number of TPU slices of one shape for some namespaces.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "slicekeeper.io",
+    version = "v1alpha1",
+    kind = "TpuReservation",
+    doc = "TPU slices that are kept for some namespaces.",
+    status = "TpuReservationStatus",
+    printcolumn(name = "Accelerator", type_ = "string", json_path = ".spec.accelerator"),
+    printcolumn(name = "Topology", type_ = "string", json_path = ".spec.topology"),
+    printcolumn(name = "Count", type_ = "integer", json_path = ".spec.count"),
+    printcolumn(name = "Used", type_ = "integer", json_path = ".status.used"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    // A date column shows an age, which a time in the future doesn't have.
+    printcolumn(name = "End", type_ = "string", json_path = ".spec.end"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Available", type_ = "integer", json_path = ".status.available", priority = 1),
+    printcolumn(name = "Start", type_ = "string", json_path = ".spec.start", priority = 1),
+    printcolumn(name = "Namespaces", type_ = "string", json_path = ".spec.namespaces", priority = 1)
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = rules::spec()))]
+pub struct TpuReservationSpec {
+    /// The value of the cloud.google.com/gke-tpu-accelerator label, such as tpu-v6e-slice.
+    #[schemars(length(min = 1, max = 63))]
+    pub accelerator: String,
+    /// The topology of each slice, such as 4x4.
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = rules::topology()))]
+    pub topology: String,
+    /// The chips on each host. Unset, any host size will do.
+    #[schemars(with = "Option<i32>", range(min = 1, max = 1024))]
+    pub chips_per_host: Option<u32>,
+    /// The number of slices.
+    #[schemars(with = "i32", range(min = 1, max = 10_000))]
+    pub count: usize,
+    /// The namespaces whose gangs may use the slices.
+    #[schemars(
+        length(min = 1, max = 1000),
+        inner(length(max = 63)),
+        extend("x-kubernetes-validations" = rules::namespaces())
+    )]
+    pub namespaces: Vec<String>,
+    /// When the booking starts. Unset, it starts at once.
+    #[schemars(length(max = 40), extend("x-kubernetes-validations" = rules::time()))]
+    pub start: Option<String>,
+    /// When the booking ends. Gangs that are running then keep running.
+    #[schemars(length(max = 40), extend("x-kubernetes-validations" = rules::time()))]
+    pub end: String,
+    /// The most CPU that one pod may request, such as 64 or 7500m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::quantity")]
+    pub cpu: Option<Amount>,
+    /// The most memory that one pod may request, such as 200Gi.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::quantity")]
+    pub memory: Option<Amount>,
+}
+
+/// How a reservation stands.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct TpuReservationStatus {
+    /// Waiting for its start, Active, Short of slices, or Expired.
+    pub phase: Option<Phase>,
+    /// The slices that its gangs hold.
+    #[serde(default)]
+    #[schemars(with = "i32", range(min = 0))]
+    pub used: usize,
+    /// The free slices that are kept for it.
+    #[serde(default)]
+    #[schemars(with = "i32", range(min = 0))]
+    pub available: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Waiting,
+    Active,
+    Short,
+    Expired,
+}
+
+impl From<Usage> for TpuReservationStatus {
+    fn from(Usage { stage, used, available }: Usage) -> Self {
+        let phase = match stage {
+            Stage::Waiting => Phase::Waiting,
+            Stage::Active => Phase::Active,
+            Stage::Short => Phase::Short,
+            Stage::Expired => Phase::Expired,
+        };
+        Self { phase: Some(phase), used, available }
+    }
+}
+
+impl TpuReservationStatus {
+    /// What the status says, once it has been written.
+    pub fn usage(self) -> Option<Usage> {
+        let stage = match self.phase? {
+            Phase::Waiting => Stage::Waiting,
+            Phase::Active => Stage::Active,
+            Phase::Short => Stage::Short,
+            Phase::Expired => Stage::Expired,
+        };
+        Some(Usage { stage, used: self.used, available: self.available })
+    }
+}
+
+/// `CustomResource` needs a spec that can be written.
+impl Serialize for Amount {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}

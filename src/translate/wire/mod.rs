@@ -1,0 +1,137 @@
+//! Kubernetes objects, cut down to the fields that slicekeeper reads.
+//!
+//! Everything else is skipped while parsing, which keeps lists and reviews cheap. These types are
+//! never written back: patches name their fields one by one, so newer fields survive.
+
+mod json;
+mod objects;
+mod pod;
+
+use std::fmt;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Deserializer, de};
+
+pub use self::{json::parse, objects::*, pod::*};
+use crate::model::{Labels, Quantity, QuantityError, Time};
+
+/// Reads an explicit `null` as the default, as the API server does.
+pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// Reads an RFC 3339 timestamp.
+pub fn parse_time(text: &str) -> Option<Time> {
+    text.parse().ok().map(|stamp: Timestamp| Time(stamp.as_millisecond()))
+}
+
+/// Writes an RFC 3339 timestamp, in whole seconds.
+pub fn format_time(time: Time) -> String {
+    Timestamp::from_second(time.0.div_euclid(1000)).unwrap_or(Timestamp::MAX).to_string()
+}
+
+fn optional_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.as_deref().and_then(parse_time))
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub generate_name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    #[serde(deserialize_with = "optional_time")]
+    pub creation_timestamp: Option<Time>,
+    #[serde(deserialize_with = "optional_time")]
+    pub deletion_timestamp: Option<Time>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    #[serde(deserialize_with = "or_default")]
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Metadata {
+    /// The owner that manages this object.
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct OwnerReference {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    #[serde(rename = "lastTransitionTime", deserialize_with = "optional_time")]
+    pub since: Option<Time>,
+}
+
+/// A quantity as it was written. Manifests leave numbers unquoted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Amount(pub String);
+
+impl Amount {
+    pub fn parse(&self) -> Result<Quantity, QuantityError> {
+        self.0.parse()
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = Amount;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a quantity")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Amount, E> {
+                Ok(Amount(text.to_owned()))
+            }
+
+            fn visit_u64<E>(self, number: u64) -> Result<Amount, E> {
+                Ok(Amount(number.to_string()))
+            }
+
+            fn visit_i64<E>(self, number: i64) -> Result<Amount, E> {
+                Ok(Amount(number.to_string()))
+            }
+
+            fn visit_f64<E>(self, number: f64) -> Result<Amount, E> {
+                Ok(Amount(number.to_string()))
+            }
+        }
+        deserializer.deserialize_any(Visitor)
+    }
+}
+
+/// The resources that placement accounts for.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ResourceList {
+    #[serde(rename = "google.com/tpu")]
+    pub tpu: Option<Amount>,
+    pub cpu: Option<Amount>,
+    pub memory: Option<Amount>,
+    #[serde(rename = "ephemeral-storage")]
+    pub storage: Option<Amount>,
+    pub pods: Option<Amount>,
+}

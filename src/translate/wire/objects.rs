@@ -1,0 +1,145 @@
+//! The watched objects other than pods.
+
+use serde::Deserialize;
+
+use super::{Condition, Metadata, NodeSelector, Pod, ResourceList, or_default};
+use crate::model::{LabelSelector, Taint};
+
+/// An object of the usual form.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
+pub struct Object<Spec, Status = Unread> {
+    pub metadata: Metadata,
+    #[serde(deserialize_with = "or_default")]
+    pub spec: Spec,
+    #[serde(deserialize_with = "or_default")]
+    pub status: Status,
+}
+
+/// A part of an object that is skipped.
+pub type Unread = serde::de::IgnoredAny;
+
+pub type Node = Object<NodeSpec, NodeStatus>;
+pub type Namespace = Object<Unread>;
+/// A Job, StatefulSet or ReplicaSet.
+pub type Workload = Object<WorkloadSpec, WorkloadStatus>;
+pub type Budget = Object<BudgetSpec, BudgetStatus>;
+pub type PersistentVolumeClaim = Object<VolumeClaimSpec>;
+pub type PersistentVolume = Object<VolumeSpec>;
+pub type Slice = Object<SliceSpec, Conditions>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    pub unschedulable: bool,
+    #[serde(deserialize_with = "or_default")]
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    pub capacity: ResourceList,
+    pub allocatable: ResourceList,
+    #[serde(deserialize_with = "or_default")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    pub template: Pod,
+    pub replicas: Option<usize>,
+    pub ordinals: Option<Ordinals>,
+    pub parallelism: Option<usize>,
+    pub completions: Option<usize>,
+    pub backoff_limit: Option<usize>,
+    pub backoff_limit_per_index: Option<u32>,
+    pub pod_failure_policy: Option<FailurePolicy>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Ordinals {
+    pub start: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct FailurePolicy {
+    #[serde(deserialize_with = "or_default")]
+    pub rules: Vec<FailureRule>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FailureRule {
+    pub action: String,
+    #[serde(deserialize_with = "or_default")]
+    pub on_pod_conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct WorkloadStatus {
+    pub failed: usize,
+    pub succeeded: usize,
+    #[serde(deserialize_with = "or_default")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct BudgetSpec {
+    pub selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    pub disruptions_allowed: usize,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeClaimSpec {
+    pub volume_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeSpec {
+    pub node_affinity: Option<VolumeAffinity>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct VolumeAffinity {
+    pub required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SliceSpec {
+    #[serde(rename = "type")]
+    pub accelerator: String,
+    pub topology: String,
+    #[serde(deserialize_with = "or_default")]
+    pub partition_ids: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    #[serde(deserialize_with = "or_default")]
+    pub conditions: Vec<Condition>,
+}
+
+/// The condition of this type.
+pub fn condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.kind == kind)
+}
+
+/// Whether the condition of this type is there and true.
+pub fn holds(conditions: &[Condition], kind: &str) -> bool {
+    condition(conditions, kind).is_some_and(|condition| condition.status == "True")
+}

@@ -1,0 +1,177 @@
+//! What a pod asks for and which gang it belongs to.
+
+mod kin;
+pub mod request;
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    model::{
+        AnyPod, Demand, Marks, Name, NodeTerm, Phase, Place, Pod, PodTerm, Requirement, Resources,
+        Route, StatedShape, Time, Worker,
+        names::{DEFAULT_SCHEDULER, DELETION_COST, HOSTNAME, gke, ours},
+        parse_duration,
+    },
+    translate::wire,
+};
+
+/// An object's UID, or its name if it was never stored.
+pub fn key(wire::Metadata { uid, namespace, name, .. }: &wire::Metadata) -> Name {
+    if uid.is_empty() { format!("{namespace}/{name}").into() } else { uid.as_str().into() }
+}
+
+/// Reduces a pod to what placement needs, or to nothing if it can't matter.
+pub fn read(pod: &wire::Pod) -> Option<AnyPod> {
+    match worker(pod) {
+        Some(worker) => {
+            // A finished pod tells its gang something. One that was a gang by itself has none.
+            let matters = !worker.is_finished() || !kin::stands_alone(&worker);
+            matters.then(|| AnyPod::Worker(worker.into()))
+        }
+        None => Some(common(pod, 0, None))
+            .filter(|pod| pod.host().is_some())
+            .map(|pod| AnyPod::Plain(pod.into())),
+    }
+}
+
+/// Reads a pod that asks for chips.
+pub fn worker(pod: &wire::Pod) -> Option<Worker> {
+    let wire::Pod { metadata, spec, status } = pod;
+    let chips = Some(request::chips(spec)).filter(|&chips| chips > 0)?;
+    let annotation = |key| metadata.annotations.get(key);
+    let is_gated = spec.gates().any(|gate| gate == ours::GATE);
+    let (route, pin) = match annotation(ours::PIN) {
+        _ if is_gated => (Route::Gated, pinned_host(spec)),
+        Some("") => (Route::Scout, None),
+        Some(host) => (Route::Pinned, Some(host)),
+        None => (
+            Route::Scheduler(spec.scheduler_name.as_deref().unwrap_or(DEFAULT_SCHEDULER).into()),
+            pinned_host(spec),
+        ),
+    };
+    let gated_by_others = spec.gates().any(|gate| gate != ours::GATE);
+    // A pod that Kueue has not admitted takes no host, whichever one it names.
+    let common = common(pod, chips, pin.filter(|_| !gated_by_others));
+    let demand = demand(pod, &common);
+    let scheduled = wire::condition(&status.conditions, "PodScheduled");
+    Some(Worker {
+        created: metadata.creation_timestamp.unwrap_or(Time(i64::MAX)),
+        bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.since),
+        attracts: terms(pod, spec.affinity.pod_affinity.as_ref()),
+        kin: kin::read(pod, &common.uid, &demand),
+        ignored: metadata.labels.is_true(ours::IGNORE),
+        pinned_by_others: pin.is_some() && route != Route::Pinned,
+        gated_by_others,
+        unschedulable: scheduled
+            .is_some_and(|c| c.status == "False" && c.reason != "SchedulingGated"),
+        max_wait: annotation(ours::MAX_WAIT).and_then(|text| parse_duration(text).ok()),
+        active_deadline: spec.active_deadline_seconds.map(Duration::from_secs),
+        marks: Marks {
+            hold: annotation(ours::HOLD).map(Into::into),
+            deadline: annotation(ours::DEADLINE).and_then(wire::parse_time),
+            wake: annotation(ours::WAKE).and_then(|text| text.parse().ok()).map(Time),
+            lacks_cost: metadata.controller().is_some_and(|owner| owner.kind == "ReplicaSet")
+                && annotation(DELETION_COST).is_none(),
+        },
+        pod: Arc::new(common),
+        demand,
+        route,
+    })
+}
+
+fn common(pod: &wire::Pod, chips: u32, pin: Option<&str>) -> Pod {
+    let wire::Pod { metadata, spec, status } = pod;
+    Pod {
+        uid: key(metadata),
+        namespace: metadata.namespace.as_str().into(),
+        name: metadata.name.as_str().into(),
+        labels: metadata.labels.clone(),
+        priority: spec.priority.unwrap_or(0),
+        chips,
+        resources: Resources {
+            cpu: request::effective(spec, |list| &list.cpu),
+            memory: request::effective(spec, |list| &list.memory),
+            storage: request::effective(spec, |list| &list.storage),
+            pods: 1000,
+        },
+        place: match (spec.node_name.as_deref().filter(|name| !name.is_empty()), pin) {
+            (Some(host), _) => Place::Bound(host.into()),
+            (None, Some(host)) => Place::Pinned(host.into()),
+            (None, None) => Place::Open,
+        },
+        phase: match status.phase.as_str() {
+            "Succeeded" => Phase::Succeeded,
+            "Failed" => Phase::Failed,
+            "Pending" | "" => Phase::Pending,
+            _ => Phase::Running,
+        },
+        gone_by: metadata.deletion_timestamp,
+        repels: terms(pod, spec.affinity.pod_anti_affinity.as_ref()),
+    }
+}
+
+fn demand(pod: &wire::Pod, common: &Pod) -> Demand {
+    let wire::Pod { metadata, spec, .. } = pod;
+    let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    let max_run =
+        metadata.annotations.get(ours::MAX_RUN).and_then(|text| parse_duration(text).ok());
+    Demand {
+        shape: StatedShape {
+            accelerator: request::selected(spec, gke::ACCELERATOR).map(Into::into),
+            topology: request::topology(pod).and_then(|text| text.parse().ok()),
+            chips_per_host: Some(common.chips),
+        },
+        resources: common.resources,
+        node_selector: spec.node_selector.clone(),
+        node_terms: own_terms(pod),
+        tolerations: spec.tolerations.clone().unwrap_or_default(),
+        volumes: claims
+            .map(|claim| format!("{}/{}", metadata.namespace, claim.claim_name).into())
+            .collect(),
+        allows_degraded: metadata.annotations.get(ours::ALLOW_DEGRADED) != Some("false"),
+        may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
+        max_run: max_run.filter(|limit| !limit.is_zero()),
+    }
+}
+
+/// The required node affinity without our pin, since a pinned pod stands in for pods yet to come.
+fn own_terms(pod: &wire::Pod) -> Vec<NodeTerm> {
+    let mut terms = pod.spec.node_terms().to_vec();
+    if let Some(host) = pod.metadata.annotations.get(ours::PIN) {
+        for term in &mut terms {
+            term.match_fields.pop_if(|rule| rule.only_value() == Some(host));
+        }
+        terms.retain(|term| *term != NodeTerm::default());
+    }
+    terms
+}
+
+/// The one host that the pod's selectors leave it. On GKE a node's host name is its name.
+fn pinned_host(spec: &wire::PodSpec) -> Option<&str> {
+    request::selected(spec, HOSTNAME).or_else(|| {
+        request::agreed(spec.node_terms(), |term| {
+            term.match_fields.iter().find_map(Requirement::only_value)
+        })
+    })
+}
+
+/// A term without a selector matches no pod. kube-scheduler is left to refuse such an affinity.
+fn terms(pod: &wire::Pod, affinity: Option<&wire::PodAffinity>) -> Vec<PodTerm> {
+    let required = affinity.and_then(|affinity| affinity.required.as_ref()).into_iter().flatten();
+    let read = |term: &wire::PodAffinityTerm| {
+        let is_local = term.namespaces.is_empty() && term.namespace_selector.is_none();
+        let own = is_local.then_some(&pod.metadata.namespace);
+        Some(PodTerm {
+            selector: term.label_selector.clone()?,
+            namespaces: term
+                .namespaces
+                .iter()
+                .chain(own)
+                .map(|name| name.as_str().into())
+                .collect(),
+            namespace_selector: term.namespace_selector.clone(),
+            topology_key: term.topology_key.clone(),
+        })
+    };
+    required.filter_map(read).collect()
+}
