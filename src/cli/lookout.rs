@@ -80,6 +80,7 @@ impl Lookout {
     }
 
     /// Corrects the forecast where the server knows better, by what it last told each gang's pod.
+    /// An event without data is quoted as it is.
     pub(super) async fn hear_server(&self, gangs: &mut [GangReport]) -> anyhow::Result<()> {
         let is_blind = !self.survey.shows_all_hosts();
         let is_doubtful = |gang: &GangReport| {
@@ -93,9 +94,11 @@ impl Lookout {
         let doubtful = gangs.chunk_by_mut(GangReport::is_like).filter(|run| is_doubtful(&run[0]));
         let hearings = doubtful.enumerate().map(async |(nth, run)| {
             let told = if nth < MOST_HEARD { self.last_told(&run[0]).await? } else { None };
-            if is_blind || told.as_ref().is_some_and(Wait::is_private) {
+            let (wait, words) = told.map_or((None, None), |it| (it.wait, Some(it.message)));
+            if is_blind || wait.as_ref().is_some_and(Wait::is_private) {
                 for gang in run {
-                    gang.overrule(told.clone());
+                    gang.overrule(wait.clone());
+                    gang.message = gang.message.take().or_else(|| words.clone());
                 }
             }
             anyhow::Ok(())
@@ -109,11 +112,10 @@ impl Lookout {
         Ok(())
     }
 
-    async fn last_told(&self, gang: &GangReport) -> anyhow::Result<Option<Wait>> {
+    async fn last_told(&self, gang: &GangReport) -> anyhow::Result<Option<Event>> {
         let events = self.events(&gang.lead.namespace, &gang.lead.uid).await?;
-        let reason = format!("{:?}", Reason::WaitingForSlice);
-        let last = events.iter().rfind(|event| event.reason == reason);
-        Ok(last.and_then(|event| Wait::read(&event.message)))
+        let reason = Reason::WaitingForSlice.to_string();
+        Ok(events.into_iter().rfind(|event| event.reason == reason))
     }
 
     /// Why the picture may be wrong.

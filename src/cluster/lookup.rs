@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::survey::{PATIENCE, SurveyError};
 use crate::{
     model::{Time, names::ours},
+    planner::Wait,
     translate::wire::parse_time,
 };
 
@@ -20,6 +21,8 @@ type Result<T> = std::result::Result<Option<T>, SurveyError>;
 pub struct Event {
     pub reason: String,
     pub message: String,
+    /// Absent from the events of release 0.1, and if it is one that only a later release knows.
+    pub wait: Option<Wait>,
     pub is_warning: bool,
     pub time: Time,
 }
@@ -62,6 +65,8 @@ pub async fn events(client: &Client, namespace: &str, uid: &str) -> Result<Vec<E
     let read = |event: &Value| Event {
         reason: text(event, "/reason"),
         message: text(event, "/message"),
+        wait: (event["metadata"]["annotations"][ours::WAIT].as_str())
+            .and_then(|json| serde_json::from_str(json).ok()),
         is_warning: event["type"] == "Warning",
         time: time(event),
     };

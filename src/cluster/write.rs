@@ -40,14 +40,15 @@ pub async fn carry_out(client: &Client, action: &Action) -> kube::Result<()> {
 /// Creates the event for one notice.
 pub async fn publish(
     client: &Client,
-    Notice { pod, reason, message }: &Notice,
+    Notice { pod, reason, message, wait }: &Notice,
 ) -> kube::Result<()> {
     let now = format_time(Time::now());
+    let annotations = wait.as_ref().map(|wait| json!({ours::WAIT: json!(wait).to_string()}));
     let body = json!({
-        "metadata": {"generateName": format!("{}.{}-", &*pod.name, ours::NAME)},
+        "metadata": {"generateName": format!("{}.{}-", &*pod.name, ours::NAME), "annotations": annotations},
         "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
         "type": if reason.is_normal() { "Normal" } else { "Warning" },
-        "reason": format!("{reason:?}"),
+        "reason": reason.to_string(),
         "message": message,
         "source": {"component": ours::NAME},
         "firstTimestamp": now,
@@ -148,7 +149,7 @@ fn failure(limit: Overrun, now: Time) -> Value {
         Overrun::MaxWait => ours::MAX_WAIT_EXCEEDED,
         Overrun::MaxRun => ours::MAX_RUN_EXCEEDED,
     };
-    let (reason, message) = (format!("{:?}", limit.reason()), limit.message());
+    let (reason, message) = (limit.reason().to_string(), limit.message());
     let condition = json!({"type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": format_time(now)});
     json!({"phase": "Failed", "reason": reason, "message": message, "conditions": [condition]})
 }

@@ -1,6 +1,9 @@
 //! Nodes, and how the TPU hosts among them are wired.
 
-use std::{fmt, ops::Add};
+use std::ops::Add;
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::{Labels, Name, Shape, SliceId, Taint, Time, Topology};
 
@@ -21,21 +24,14 @@ pub struct Host {
 }
 
 /// Why a host can take no pod at all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub enum Outage {
+    #[strum(to_string = "is not Ready")]
     NotReady,
+    #[strum(to_string = "is cordoned")]
     Cordoned,
+    #[strum(to_string = "has chips that are not allocatable")]
     ChipsDown,
-}
-
-impl fmt::Display for Outage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotReady => "is not Ready",
-            Self::Cordoned => "is cordoned",
-            Self::ChipsDown => "has chips that are not allocatable",
-        })
-    }
 }
 
 /// What a host's labels say about its interconnect.
@@ -103,15 +99,28 @@ pub struct Resources {
     pub pods: u64,
 }
 
+/// One of the ordinary resources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+pub enum Resource {
+    #[strum(to_string = "CPU")]
+    Cpu,
+    #[strum(to_string = "ephemeral storage")]
+    Storage,
+    #[strum(to_string = "memory")]
+    Memory,
+    #[strum(to_string = "room for pods")]
+    Pods,
+}
+
 impl Resources {
     /// The first resource of this request that doesn't fit in `allocatable` beside `used`.
-    pub fn shortage(self, used: Self, allocatable: Self) -> Option<&'static str> {
+    pub fn shortage(self, used: Self, allocatable: Self) -> Option<Resource> {
         let total = self + used;
         [
-            ("CPU", self.cpu, total.cpu > allocatable.cpu),
-            ("memory", self.memory, total.memory > allocatable.memory),
-            ("ephemeral storage", self.storage, total.storage > allocatable.storage),
-            ("room for pods", self.pods, total.pods > allocatable.pods),
+            (Resource::Cpu, self.cpu, total.cpu > allocatable.cpu),
+            (Resource::Memory, self.memory, total.memory > allocatable.memory),
+            (Resource::Storage, self.storage, total.storage > allocatable.storage),
+            (Resource::Pods, self.pods, total.pods > allocatable.pods),
         ]
         .into_iter()
         .find_map(|(name, requested, over)| (requested > 0 && over).then_some(name))

@@ -74,6 +74,9 @@ pub mod ours {
     /// Pod condition: the pod came after its gang's run limit had ended.
     pub const MAX_RUN_EXCEEDED: &str = "slicekeeper.io/MaxRunExceeded";
 
+    /// Event annotation: why the gang waits, as JSON.
+    pub const WAIT: &str = "slicekeeper.io/wait";
+
     /// Slice label: `"true"` on the Slices that we formed.
     pub const MANAGED: &str = "slicekeeper.io/managed";
     /// Slice annotation: the gang that it was formed for.

@@ -1,5 +1,7 @@
 //! The objects that constrain placement: owners, disruption budgets and reservations.
 
+use serde::{Deserialize, Serialize};
+
 use super::{LabelSelector, Name, Pod, Shape, StatedShape, Time, Worker};
 
 /// An unfinished Job, StatefulSet or ReplicaSet whose pods ask for chips.
@@ -72,7 +74,18 @@ pub struct Usage {
     pub available: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
 pub enum Stage {
     /// Its start has not come.
     Waiting,

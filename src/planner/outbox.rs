@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage};
+use strum::{Display, VariantNames};
+
+use super::Wait;
+use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage, Worker};
 
 /// Everything that decisions have produced since the outbox was last taken.
 #[derive(Debug, Default)]
@@ -93,10 +96,12 @@ pub struct Notice {
     pub pod: PodRef,
     pub reason: Reason,
     pub message: String,
+    /// What the message of a `WaitingForSlice` says, as data.
+    pub wait: Option<Wait>,
 }
 
 /// An event's reason. The names are public surface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantNames)]
 pub enum Reason {
     WaitingForSlice,
     SliceClaimed,
@@ -145,6 +150,12 @@ impl Outbox {
     }
 
     pub(super) fn tell(&mut self, pod: &Pod, reason: Reason, message: impl Into<String>) {
-        self.notices.push(Notice { pod: pod.into(), reason, message: message.into() });
+        self.notices.push(Notice { pod: pod.into(), reason, message: message.into(), wait: None });
+    }
+
+    pub(super) fn tell_wait(&mut self, pod: &Worker, wait: &Wait) {
+        let (reason, message) = (Reason::WaitingForSlice, wait.message(&pod.demand.shape));
+        let pod: &Pod = pod;
+        self.notices.push(Notice { pod: pod.into(), reason, message, wait: Some(wait.clone()) });
     }
 }

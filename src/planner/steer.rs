@@ -272,7 +272,7 @@ impl Planner {
             let member = self.members.entry(pod.uid.clone()).or_default();
             if member.seat.is_none() && member.told.as_ref() != Some(wait) {
                 member.told = Some(wait.clone());
-                self.outbox.tell(pod, Reason::WaitingForSlice, wait.message(&pod.demand.shape));
+                self.outbox.tell_wait(pod, wait);
             }
         }
     }

@@ -6,10 +6,16 @@
 
 use std::fmt;
 
-use crate::model::{Name, Outage, StatedShape};
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
+
+use crate::model::{Name, Outage, Resource, StatedShape};
 
 /// Why a gang's waiting pods can't go to a host now.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// Events store it as JSON, so the names of its variants, and of those inside, are public surface.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantNames)]
+#[serde(tag = "reason", content = "detail")]
 pub enum Wait {
     /// No slice has the shape.
     NoSlice,
@@ -53,7 +59,7 @@ pub enum Wait {
 }
 
 /// What rules a slice out, whoever holds it. A later variant is a nearer miss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Flaw {
     Selector,
     OthersSlice,
@@ -63,7 +69,7 @@ pub enum Flaw {
     SmallBlock,
     Taint,
     Volume,
-    Short(&'static str),
+    Short(Resource),
     PodAffinity,
     /// A host terminates before the gang's run limit would end.
     Expiring,
@@ -142,8 +148,34 @@ pub fn need(shape: &StatedShape) -> String {
 }
 
 impl Wait {
+    /// The word that JSON output and metrics use.
+    pub fn reason(&self) -> &'static str {
+        self.into()
+    }
+
     /// The whole message for a gang that asks for `shape`.
     pub fn message(&self, shape: &StatedShape) -> String {
         format!("{}: {self}", need(shape))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_form_that_events_store_is_fixed() {
+        for (wait, stored) in [
+            (Wait::Busy, r#"{"reason":"Busy"}"#),
+            (Wait::Reserved("a".into()), r#"{"reason":"Reserved","detail":"a"}"#),
+            (Wait::Damaged(Flaw::Taint), r#"{"reason":"Damaged","detail":"Taint"}"#),
+            (
+                Wait::Unfit(Flaw::Short(Resource::Cpu)),
+                r#"{"reason":"Unfit","detail":{"Short":"Cpu"}}"#,
+            ),
+        ] {
+            assert_eq!(serde_json::to_string(&wait).unwrap(), stored);
+            assert_eq!(serde_json::from_str::<Wait>(stored).unwrap(), wait);
+        }
     }
 }

@@ -16,6 +16,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
+use strum::IntoEnumIterator;
 
 use crate::{
     model::{Name, Time, names::ours},
@@ -167,11 +168,11 @@ fn seconds(duration: Duration) -> Gauge<u64, AtomicU64> {
 fn register_fleet(registry: &mut Registry, readings: &Readings) {
     let chips = Family::<Labels<3>, Gauge<u64, AtomicU64>>::default();
     for ((accelerator, topology), counts) in &readings.chips {
-        for state in HostState::ALL {
+        for state in HostState::iter() {
             let labels = [
                 ("accelerator", accelerator.to_string()),
                 ("topology", topology.to_string()),
-                ("state", format!("{state:?}").to_lowercase()),
+                ("state", state.to_string()),
             ];
             chips.get_or_create(&labels).set(counts.get(&state).copied().unwrap_or(0));
         }

@@ -7,6 +7,7 @@ use slicekeeper::{
     model::Outage,
     planner::{Flaw, Wait},
 };
+use strum::VariantNames;
 
 use crate::support::{
     Cluster, Kind, Mode, Shape, SliceController, Workload, in_both_modes,
@@ -47,7 +48,7 @@ fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> String {
 
 #[test]
 fn every_reason_is_brought_about_here() {
-    for reason in Wait::examples().iter().map(Wait::reason) {
+    for reason in Wait::VARIANTS {
         assert!(include_str!("waits.rs").contains(&format!("&Wait::{reason}")), "{reason}");
     }
 }

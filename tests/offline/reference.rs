@@ -10,11 +10,12 @@ use slicekeeper::{
     cli,
     model::Time,
     planner::{
-        Charge, Wait,
+        Charge, Reason, Wait,
         report::{Chips, Readings},
     },
     server::metrics::Metrics,
 };
+use strum::VariantNames;
 
 use crate::support::tools;
 
@@ -35,6 +36,10 @@ fn rows(path: &str, heading: &str) -> Vec<Vec<String>> {
 
 fn first_cells(path: &str, heading: &str) -> BTreeSet<String> {
     rows(path, heading).into_iter().map(|mut row| row.remove(0)).collect()
+}
+
+fn set_of(names: &[&str]) -> BTreeSet<String> {
+    names.iter().map(ToString::to_string).collect()
 }
 
 /// Every metric's type and labels, by name.
@@ -73,16 +78,12 @@ fn the_labels_and_annotations_are_those_in_the_code() {
 
 #[test]
 fn the_events_are_those_in_the_code() {
-    let source = read("src/planner/outbox.rs");
-    let variants =
-        source.split("pub enum Reason {").nth(1).unwrap().lines().take_while(|it| *it != "}");
-    let variants = variants.filter_map(|line| line.trim().strip_suffix(','));
-    assert_eq!(first_cells(REFERENCE, "Events"), variants.map(str::to_owned).collect());
+    assert_eq!(first_cells(REFERENCE, "Events"), set_of(Reason::VARIANTS));
 }
 
 #[test]
 fn every_reason_for_waiting_has_its_entry() {
-    let reasons = Wait::examples().iter().map(|wait| wait.reason().to_owned()).collect();
+    let reasons = set_of(Wait::VARIANTS);
     assert_eq!(first_cells("docs/troubleshooting.md", "Why a gang waits"), reasons);
 }
 

@@ -218,6 +218,9 @@ fn predicate(run: &[GangReport], tense: Tense) -> String {
     let would = tense == Tense::Would;
     match gang.state {
         GangState::Waiting if would => format!("would wait. It {need}: {cause}"),
+        GangState::Waiting if gang.wait.is_none() && gang.message.is_some() => {
+            format!("is waiting. Its last event says: {cause}")
+        }
         GangState::Waiting => format!("is waiting. It {need}: {cause}"),
         GangState::Startable | GangState::Starting if would => {
             format!("would start now on {slices}")

@@ -31,7 +31,7 @@ pub(super) struct Events {
 impl Events {
     pub(super) fn submit(&self, notices: Vec<Notice>) {
         for notice in notices {
-            let Notice { pod, reason, message } = &notice;
+            let Notice { pod, reason, message, .. } = &notice;
             let is_routine = *reason == Reason::WaitingForSlice;
             if is_routine {
                 debug!(namespace = &*pod.namespace, pod = &*pod.name, ?reason, "{message}");

@@ -1,4 +1,4 @@
-//! A fixed word for each wait, and what would end it.
+//! What would end each wait.
 
 use crate::{
     model::{Outage, Route, Worker, names::ours},
@@ -6,43 +6,6 @@ use crate::{
 };
 
 impl Wait {
-    /// One wait for each reason.
-    pub fn examples() -> [Self; 21] {
-        [
-            Self::NoSlice,
-            Self::Unfit(Flaw::Selector),
-            Self::Busy,
-            Self::TooFew(2),
-            Self::Kept,
-            Self::Reserved("name".into()),
-            Self::Budget,
-            Self::Gated,
-            Self::Displaced,
-            Self::Scouting,
-            Self::BackingOff,
-            Self::Recording,
-            Self::Preempting,
-            Self::Clearing,
-            Self::Forming,
-            Self::Siblings,
-            Self::NotOffered,
-            Self::Moving,
-            Self::Damaged(Flaw::Selector),
-            Self::Predecessor,
-            Self::Full,
-        ]
-    }
-
-    /// The wait that an event's message tells of.
-    pub fn read(message: &str) -> Option<Self> {
-        let flawed =
-            Flaw::ALL.into_iter().flat_map(|flaw| [Self::Unfit(flaw), Self::Damaged(flaw)]);
-        let counted = message.split(' ').filter_map(|word| word.parse().ok()).map(Self::TooFew);
-        let named = message.split(' ').map(|word| Self::Reserved(word.into()));
-        let mut waits = Self::examples().into_iter().chain(flawed).chain(counted).chain(named);
-        waits.find(|wait| message.ends_with(&format!(": {wait}")))
-    }
-
     /// Whether a gang can wait for this while the cluster shows room for it. Only the server
     /// remembers what it has tried, and a claim or an eviction that has yet to take effect.
     pub fn is_private(&self) -> bool {
@@ -55,33 +18,6 @@ impl Wait {
                 | Self::NotOffered
                 | Self::Moving
         )
-    }
-
-    /// The word that JSON output and metrics use. The words are public surface.
-    pub fn reason(&self) -> &'static str {
-        match self {
-            Self::NoSlice => "NoSlice",
-            Self::Unfit(_) => "Unfit",
-            Self::Busy => "Busy",
-            Self::TooFew(_) => "TooFew",
-            Self::Kept => "Kept",
-            Self::Reserved(_) => "Reserved",
-            Self::Budget => "Budget",
-            Self::Gated => "Gated",
-            Self::Displaced => "Displaced",
-            Self::Scouting => "Scouting",
-            Self::BackingOff => "BackingOff",
-            Self::Recording => "Recording",
-            Self::Preempting => "Preempting",
-            Self::Clearing => "Clearing",
-            Self::Forming => "Forming",
-            Self::Siblings => "Siblings",
-            Self::NotOffered => "NotOffered",
-            Self::Moving => "Moving",
-            Self::Damaged(_) => "Damaged",
-            Self::Predecessor => "Predecessor",
-            Self::Full => "Full",
-        }
     }
 
     /// What would let the gang start.
@@ -123,29 +59,6 @@ impl Wait {
 }
 
 impl Flaw {
-    const ALL: [Self; 20] = [
-        Self::Selector,
-        Self::OthersSlice,
-        Self::Unlabelled,
-        Self::SmallBlock,
-        Self::Taint,
-        Self::Volume,
-        Self::Short("CPU"),
-        Self::Short("memory"),
-        Self::Short("ephemeral storage"),
-        Self::Short("room for pods"),
-        Self::PodAffinity,
-        Self::Expiring,
-        Self::ExtraHosts,
-        Self::MissingHosts,
-        Self::Down(Outage::NotReady),
-        Self::Down(Outage::Cordoned),
-        Self::Down(Outage::ChipsDown),
-        Self::Unhealthy,
-        Self::Degraded,
-        Self::SliceNotReady,
-    ];
-
     pub(super) fn advice(self) -> &'static str {
         match self {
             Self::Selector => {
@@ -178,21 +91,5 @@ pub(super) fn why_not_ours(planner: &Planner, pod: &Worker) -> String {
             format!("its scheduler is {name}, not {}", planner.policy.scheduler_name)
         }
         _ => "something else has chosen its host".to_owned(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::StatedShape;
-
-    #[test]
-    fn a_wait_is_read_back_from_its_message() {
-        let others = [Wait::TooFew(12), Wait::Reserved("team-a".into())];
-        let flawed = Flaw::ALL.into_iter().flat_map(|it| [Wait::Unfit(it), Wait::Damaged(it)]);
-        for wait in Wait::examples().into_iter().chain(others).chain(flawed) {
-            assert_eq!(Wait::read(&wait.message(&StatedShape::default())), Some(wait));
-        }
-        assert_eq!(Wait::read("needs a slice: a reason from a later release"), None);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
+use strum::{Display, EnumIter};
 
 use super::Title;
 use crate::{
@@ -55,8 +56,9 @@ pub struct HostReport {
     pub holder: Option<Title>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, EnumIter)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum HostState {
     Free,
     /// Free, and set aside for a reservation.
@@ -68,11 +70,6 @@ pub enum HostState {
     /// It is up, but in no slice that is whole and healthy.
     Stranded,
     Down,
-}
-
-impl HostState {
-    pub const ALL: [Self; 6] =
-        [Self::Free, Self::Reserved, Self::Busy, Self::Idle, Self::Stranded, Self::Down];
 }
 
 impl Tally {

@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
+use strum::VariantNames;
 
 use super::{
     Chips,
     census::{Inspector, home},
 };
 use crate::{
-    model::{Name, Stage, Time, Topology},
+    model::{Name, Time, Topology},
     planner::{Charge, Gang, Planner, Wait},
 };
 
@@ -43,7 +44,7 @@ pub struct ReservationReport {
 
 impl Planner {
     pub fn readings(&self) -> Readings {
-        let waiting = Wait::examples().iter().map(|wait| (wait.reason(), 0)).collect();
+        let waiting = Wait::VARIANTS.iter().map(|&reason| (reason, 0)).collect();
         let mut readings = Readings { waiting, ..Readings::default() };
         let inspector = Inspector::new(self);
         for host in self.inventory.hosts() {
@@ -94,12 +95,7 @@ impl Planner {
                 accelerator: reservation.shape.accelerator.clone(),
                 topology: reservation.shape.topology,
                 namespaces: reservation.namespaces.clone(),
-                phase: match usage.stage {
-                    Stage::Waiting => "Waiting",
-                    Stage::Active => "Active",
-                    Stage::Short => "Short",
-                    Stage::Expired => "Expired",
-                },
+                phase: usage.stage.into(),
                 count: reservation.count,
                 used: usage.used,
                 available: usage.available,

@@ -6,6 +6,7 @@ mod rules;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::VariantNames;
 
 use crate::{
     model::{Stage, Usage},
@@ -74,7 +75,8 @@ pub struct TpuReservationSpec {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct TpuReservationStatus {
     /// Waiting for its start, Active, Short of slices, or Expired.
-    pub phase: Option<Phase>,
+    #[schemars(with = "Option<String>", extend("enum" = phases()))]
+    pub phase: Option<Stage>,
     /// The slices that its gangs hold.
     #[serde(default)]
     #[schemars(with = "i32", range(min = 0))]
@@ -85,36 +87,21 @@ pub struct TpuReservationStatus {
     pub available: usize,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-pub enum Phase {
-    Waiting,
-    Active,
-    Short,
-    Expired,
+/// A nullable field must list null among its values.
+fn phases() -> Vec<Option<&'static str>> {
+    Stage::VARIANTS.iter().copied().map(Some).chain([None]).collect()
 }
 
 impl From<Usage> for TpuReservationStatus {
     fn from(Usage { stage, used, available }: Usage) -> Self {
-        let phase = match stage {
-            Stage::Waiting => Phase::Waiting,
-            Stage::Active => Phase::Active,
-            Stage::Short => Phase::Short,
-            Stage::Expired => Phase::Expired,
-        };
-        Self { phase: Some(phase), used, available }
+        Self { phase: Some(stage), used, available }
     }
 }
 
 impl TpuReservationStatus {
     /// What the status says, once it has been written.
     pub fn usage(self) -> Option<Usage> {
-        let stage = match self.phase? {
-            Phase::Waiting => Stage::Waiting,
-            Phase::Active => Stage::Active,
-            Phase::Short => Stage::Short,
-            Phase::Expired => Stage::Expired,
-        };
-        Some(Usage { stage, used: self.used, available: self.available })
+        Some(Usage { stage: self.phase?, used: self.used, available: self.available })
     }
 }
 

@@ -2,7 +2,7 @@ use insta::assert_snapshot;
 use serde_json::{Value, json};
 
 use super::{V6E, busy_cluster, still::Still};
-use crate::support::{Shape, Workload, nodes, shape::TPU};
+use crate::support::{Shape, Workload, nodes, shape::TPU, tools};
 
 #[test]
 fn workloads_in_a_busy_cluster() {
@@ -32,7 +32,8 @@ fn workloads_in_a_busy_cluster() {
 #[test]
 fn with_the_rights_of_one_namespace() {
     let mut cluster = busy_cluster();
-    cluster.warn("eval-0", "WaitingForSlice", "needs 4 hosts: every usable slice is in use");
+    let busy = json!({ "reason": "Busy" });
+    cluster.tell_wait("eval-0", "needs 4 hosts: every usable slice is in use", &busy);
     cluster.forbidden = vec!["/api/v1/nodes", "/api/v1/pods", "/api/v1/namespaces/research/pods"];
     let cluster = cluster.serve();
     cluster.folder.write("job.json", Workload::job("new", V6E).manifest().unwrap().to_string());
@@ -43,6 +44,27 @@ fn with_the_rights_of_one_namespace() {
         "explain -f job.json",
         "status -n research",
     ]));
+}
+
+#[test]
+fn an_event_of_another_release_is_quoted_unless_its_data_is_known() {
+    let mut cluster = busy_cluster();
+    cluster.warn("eval-0", "WaitingForSlice", "old words");
+    cluster.tell_wait("odd-0", "new words", &json!({ "reason": "Eclipse", "detail": [1] }));
+    cluster.tell_wait("llm-2-0", "other words", &json!({ "reason": "Busy", "since": 1 }));
+    cluster.forbidden = vec!["/api/v1/nodes"];
+    let cluster = cluster.serve();
+    for (job, reason, message) in [
+        ("eval", None, "old words"),
+        ("odd", None, "new words"),
+        ("llm-2", Some("Busy"), "every usable slice is in use"),
+    ] {
+        let text = tools::run(&mut cluster.command(&format!("explain job/{job} -ojson"))).success();
+        let answer = &serde_json::from_str::<Value>(&text).unwrap()["answers"][0];
+        let gang = &answer["gangs"][0];
+        assert_eq!((gang["reason"].as_str(), gang["message"].as_str()), (reason, Some(message)));
+        assert!(answer["summary"].as_str().unwrap().ends_with(&format!(": {message}.")), "{text}");
+    }
 }
 
 fn object(version: &str, kind: &str, spec: &Value) -> Value {

@@ -70,6 +70,13 @@ impl Still {
         }));
     }
 
+    /// An event that says why a pod waits, in words and as data.
+    pub(super) fn tell_wait(&mut self, pod: &str, message: &str, wait: &Value) {
+        self.warn(pod, "WaitingForSlice", message);
+        let event = self.objects.last_mut().unwrap();
+        event["metadata"]["annotations"] = json!({ "slicekeeper.io/wait": wait.to_string() });
+    }
+
     pub(super) fn serve(mut self) -> Served {
         let born = json!((Timestamp::now() - AGE).to_string());
         for object in &mut self.objects {
