@@ -6,7 +6,7 @@
 use ahash::HashMap;
 
 use super::{Planner, site::Piece};
-use crate::model::{Host, Name, Shape, SliceId, Topology};
+use crate::model::{Health, Host, Name, Shape, SliceId, Topology};
 
 /// Less is tighter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,8 +79,15 @@ impl<'a> Gauge<'a> {
             let mut counts = HashMap::default();
             let Some(shape) = like.shape(Topology::CUBE) else { return counts };
             for (_, hosts) in inventory.open_slices(&shape) {
-                let block = hosts.first().and_then(|name| block_of(inventory.host(name)?));
-                if let Some(block) = block.filter(|_| hosts.iter().all(self.is_free)) {
+                let first = hosts.first().and_then(|name| inventory.host(name));
+                let is_usable = |first: &&Host| {
+                    hosts.len() == shape.hosts()
+                        && first
+                            .partition(Topology::CUBE)
+                            .is_some_and(|it| it.health != Health::Unusable)
+                        && hosts.iter().all(self.is_free)
+                };
+                if let Some(block) = first.filter(is_usable).and_then(block_of) {
                     *counts.entry(block).or_default() += 1;
                 }
             }

@@ -34,7 +34,7 @@ pub(super) struct Ticket {
 }
 
 /// All that a search's outcome depends on, pod affinity aside. Equal tickets fail alike.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Class<'a> {
     demands: Vec<&'a Demand>,
     namespace: &'a Name,
@@ -59,28 +59,41 @@ impl Planner {
         tickets.sort_by_key(|ticket| demoted.contains(&ticket.group));
 
         let mut dead_ends: HashMap<Class, Wait> = HashMap::default();
+        // Classes for which nothing more could be kept but slices that are wholly in use.
+        let mut exhausted: HashSet<Class> = HashSet::default();
         let mut scouted = None;
         for ticket in &tickets {
             let class = self.class(ticket);
-            let wait = match self.hold_up(ticket).or_else(|| dead_ends.get(&class).cloned()) {
-                Some(wait) => wait,
-                None => match self.find_room(ticket, &|_| false) {
-                    Ok(finds) => {
-                        ticket.gangs.iter().zip(finds).for_each(|(id, find)| self.award(id, find));
-                        self.rebook();
-                        continue;
-                    }
-                    Err(NoRoom { wait, is_general }) => {
-                        if ticket.since + self.policy.starvation_after <= self.now {
-                            self.keep_room(ticket);
+            let wait = if let Some(wait) = self.hold_up(ticket) {
+                wait
+            } else {
+                let known = dead_ends.get(&class).cloned();
+                let NoRoom { wait, is_general } = match known {
+                    Some(wait) => NoRoom { wait, is_general: true },
+                    None => match self.find_room(ticket, &|_| false) {
+                        Ok(finds) => {
+                            ticket
+                                .gangs
+                                .iter()
+                                .zip(finds)
+                                .for_each(|(id, find)| self.award(id, find));
+                            self.rebook();
+                            continue;
                         }
-                        if is_general {
-                            self.crowded_out.extend((wait == Wait::Busy).then(|| ticket.clone()));
-                            dead_ends.insert(class, wait.clone());
-                        }
-                        wait
-                    }
-                },
+                        Err(no_room) => no_room,
+                    },
+                };
+                let starves = ticket.since + self.policy.starvation_after <= self.now;
+                if starves && !exhausted.contains(&class) && !self.keep_room(ticket) && is_general {
+                    exhausted.insert(class.clone());
+                }
+                if is_general
+                    && dead_ends.insert(class, wait.clone()).is_none()
+                    && wait == Wait::Busy
+                {
+                    self.crowded_out.push(ticket.clone());
+                }
+                wait
             };
             let scouting = matches!(wait, Wait::NoSlice | Wait::Unfit(Flaw::Selector))
                 && ticket.lead.route == Route::Gated

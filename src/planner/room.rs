@@ -85,17 +85,21 @@ impl Planner {
         self.kept.get(host).is_some_and(|group| *group != ticket.group)
     }
 
-    /// Keeps the sites that are nearest to being free for a ticket that has waited long.
-    pub(super) fn keep_room(&mut self, ticket: &Ticket) {
+    /// Keeps the sites that are nearest to being free for a ticket that has waited long. True if
+    /// that keeps a free host.
+    pub(super) fn keep_room(&mut self, ticket: &Ticket) -> bool {
         let pass = self.pass(ticket);
         let barred =
             |host: &Name| self.kept.contains_key(host) || self.ledger.booker(host, &pass).is_some();
         let finds = Quest::new(self, ticket).survey(Reach::Eventually, &barred).finds;
         // Nothing is kept for what the fleet could never serve.
-        if finds.len() == ticket.gangs.len() {
-            let hosts = finds.into_iter().flat_map(|find| find.site.hosts);
-            self.kept.extend(hosts.map(|host| (host, ticket.group.clone())));
+        if finds.len() < ticket.gangs.len() {
+            return false;
         }
+        let keeps_free_host = finds.iter().any(|find| find.rank.busy < find.site.hosts.len());
+        let hosts = finds.into_iter().flat_map(|find| find.site.hosts);
+        self.kept.extend(hosts.map(|host| (host, ticket.group.clone())));
+        keeps_free_host
     }
 
     pub(super) fn may_preempt(&self, ticket: &Ticket) -> bool {

@@ -154,7 +154,10 @@ impl Search<'_> {
         miss: &mut Option<Flaw>,
     ) -> Vec<Candidate<'s>> {
         let planner = self.planner;
-        let is_free = |host: &Name| planner.is_vacant(host) && !(self.off_limits)(host);
+        let is_up =
+            |name: &Name| planner.inventory.host(name).is_some_and(|it| it.outage.is_none());
+        let is_free =
+            |host: &Name| planner.is_vacant(host) && is_up(host) && !(self.off_limits)(host);
         let mut gauge = Gauge::new(planner, &is_free);
         let shunned = self.gang.and_then(|id| planner.histories.get(id)).map(|h| &h.shunned);
         let is_suspect = |host: &Name| {

@@ -1,9 +1,9 @@
 //! Which partitions a gang gets.
 
-use slicekeeper::planner::Reason;
+use slicekeeper::planner::{Reason, Wait};
 
 use super::{Scene, outsider, urgent};
-use crate::support::{Shape, Workload, nodes};
+use crate::support::{Node, Shape, Workload, nodes, shape::NODE_POOL};
 
 const PAIR: Shape = Shape::tpu7x("2x2x2");
 const CUBE: Shape = Shape::tpu7x("4x4x4");
@@ -114,4 +114,44 @@ fn small_gangs_pass_a_large_one_for_a_minute_and_then_cannot_starve_it() {
     assert!(scene.runs(&large));
     scene.end(&large);
     assert!(scene.runs(&late));
+}
+
+#[test]
+fn a_cube_that_is_out_of_order_does_not_make_its_block_look_roomy() {
+    type Spoil = fn(&mut Vec<Node>);
+    let spoilers: [Spoil; 3] = [
+        |cube| _ = cube[5].ready(false),
+        |cube| _ = cube.pop(),
+        |cube| {
+            for node in cube {
+                node.label("cloud.google.com/gke-tpu-partition-4x4x4-state", "UNHEALTHY");
+                node.label("cloud.google.com/gke-tpu-partition-2x2x1-state", "UNHEALTHY");
+            }
+        },
+    ];
+    for spoil in spoilers {
+        let mut hosts = [nodes::cubes("a", 2), nodes::cube("b0", "b")].concat();
+        for name in ["b1", "b2"] {
+            let mut cube = nodes::cube(name, "b");
+            spoil(&mut cube);
+            hosts.extend(cube);
+        }
+        let mut scene = Scene::new(&hosts);
+        scene.run(&outsider("small", Shape::tpu7x("2x2x1")));
+        scene.run(&outsider("large", Shape::tpu7x("4x4x8")));
+    }
+}
+
+#[test]
+fn room_is_kept_for_each_of_several_alike_gangs() {
+    let mut scene = Scene::new(&nodes::cubes("a", 2));
+    for cube in ["a-c0", "a-c1"] {
+        scene.run(&outsider(cube, Shape::tpu7x("2x4x4")).selector(NODE_POOL, cube));
+    }
+    for name in ["first", "second"] {
+        scene.refuse(&outsider(name, Shape::tpu7x("4x4x4")));
+    }
+    scene.skip_to("00:02");
+    let reason = scene.refuse(&outsider("small", Shape::tpu7x("2x2x1")));
+    assert!(reason.ends_with(&Wait::Kept.to_string()), "{reason}");
 }
