@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Gang, GangId, Planner, PodAction};
+use super::{Gang, GangId, Planner, PodAction, hold::NO_CLAIMS};
 use crate::model::{AnyPod, Change, Labels, Name, Route, Time, Worker, names::ours};
 
 /// How long the watch may trail a scheduler's word about a pod, or the reverse.
@@ -72,8 +72,7 @@ impl Planner {
     /// Takes a scheduler's word for a pod, which can arrive ahead of the watch's.
     pub(super) fn hear_of(&mut self, worker: &Arc<Worker>) {
         // Extenders serve every profile of a scheduler, whatever its name.
-        if let Route::Scheduler(name) = &worker.route
-            && *name != self.policy.scheduler_name
+        if let Some(name) = self.other_scheduler(worker)
             && self.callers.insert(name.clone())
         {
             self.enrol_all_again();
@@ -135,11 +134,33 @@ impl Planner {
     pub(super) fn places(&self, worker: &Worker) -> bool {
         let routed = match &worker.route {
             Route::Scheduler(name) => {
-                *name == self.policy.scheduler_name || self.callers.contains(name)
+                *name == self.policy.scheduler_name
+                    || self.callers.contains(name)
+                    || self.earlier_callers.get(&worker.kin.group) == Some(name)
             }
             Route::Gated | Route::Pinned | Route::Scout => true,
         };
         routed && !worker.pinned_by_others && !self.ignores(worker)
+    }
+
+    /// The scheduler of another name that a pod goes through, if any.
+    pub(super) fn other_scheduler<'a>(&self, worker: &'a Worker) -> Option<&'a Name> {
+        match &worker.route {
+            Route::Scheduler(name) if *name != self.policy.scheduler_name => Some(name),
+            _ => None,
+        }
+    }
+
+    /// A group that carries our record was ours, whichever scheduler it names.
+    pub(super) fn recall_callers(&mut self) {
+        let pods = self.inventory.pods().filter_map(|pod| self.inventory.worker(&pod.uid));
+        let marked = pods.filter(|pod| pod.is_live() && pod.marks.hold.is_some());
+        self.earlier_callers = marked
+            .filter_map(|pod| Some((pod.kin.group.clone(), self.other_scheduler(pod)?.clone())))
+            .collect();
+        if !self.earlier_callers.is_empty() {
+            self.enrol_all_again();
+        }
     }
 
     /// Adds a pod to its group, if we place it.
@@ -192,14 +213,17 @@ impl Planner {
             claim.is_some_and(|claim| claim.site.hosts.len() == gang.pods.len())
                 && self.histories.get(id).is_none_or(|history| history.deadline.is_none())
         };
+        let is_marked = self.needs_mark(key);
+        let lacks_mark = is_marked && group.pods.values().all(|pod| pod.marks.hold.is_none());
         let just_runs = |pod: &Arc<Worker>| {
             pod.is_bound()
                 && pod.is_live()
-                && pod.marks.hold.is_none()
+                && pod.marks.hold.as_deref().is_none_or(|hold| hold == NO_CLAIMS && is_marked)
                 && !(pod.marks.lacks_cost && has_several_gangs)
                 && self.members.get(&pod.uid).is_some_and(|member| member.fate.is_none())
         };
-        let runs_whole = self.gangs_in(key).all(is_whole) && !group.assembly.is_open();
+        let runs_whole =
+            self.gangs_in(key).all(is_whole) && !group.assembly.is_open() && !lacks_mark;
         (runs_whole && group.pods.values().all(just_runs))
             || group.pods.values().all(|pod| pod.is_finished())
     }
@@ -224,6 +248,7 @@ impl Planner {
     pub(super) fn forget(&mut self) {
         let now = self.now;
         let is_old = |when: &Time| *when + WATCH_LAG <= now;
+        self.earlier_callers.retain(|group, _| self.groups.contains_key(group));
         self.departed.retain(|_, when| !is_old(when));
         let unconfirmed: Vec<_> = self.hearsay.extract_if(.., |_, when| is_old(when)).collect();
         for (uid, _) in unconfirmed {

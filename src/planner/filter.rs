@@ -59,7 +59,10 @@ impl Planner {
         };
         self.heed_offer(&id, &pod, offer);
 
-        let gang = &self.gangs[&id];
+        // Judging the offer can end the gang, as when it has no time left to wait.
+        let Some(gang) = self.waiting_gang(&pod).and_then(|id| self.gangs.get(&id)) else {
+            return Verdict::refusing("the pod is ending".to_owned());
+        };
         let opening = gang.opening;
         let verdict = if let Some(wait) = gang.reason() {
             Verdict::refusing(wait.message(&pod.demand.shape))

@@ -59,21 +59,31 @@ pub(super) struct Assembly {
     pub(super) replicas: u32,
     /// The replicas that need nothing held for them any more.
     pub(super) started: BTreeSet<u32>,
-    /// Set once the rule has done its work, after which each replica fends for itself.
-    pub(super) complete: bool,
+    /// The replicas that an earlier decider still held slices for. All others started in its time.
+    pub(super) inherited: Option<BTreeSet<u32>>,
 }
 
 impl Assembly {
+    /// The replicas that have yet to start. Their count comes from a label, so never collect them.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = u32> {
+        let all = 0..if self.inherited.is_some() { 0 } else { self.replicas };
+        let inherited = self.inherited.iter().flat_map(|held| held.range(..self.replicas)).copied();
+        all.chain(inherited).filter(|replica| !self.started.contains(replica))
+    }
+
     pub(super) fn is_open(&self) -> bool {
-        !self.complete && self.started.len() < self.replicas as usize
+        match self.inherited {
+            Some(_) => self.awaited().next().is_some(),
+            None => self.started.len() < self.replicas as usize,
+        }
     }
 
     /// Whether a slice must be held for this gang, even if it has no pods yet.
     pub(super) fn awaits(&self, gang: &GangId) -> bool {
-        self.is_open()
-            && gang.part == 0
+        gang.part == 0
             && gang.replica < self.replicas
             && !self.started.contains(&gang.replica)
+            && self.inherited.as_ref().is_none_or(|held| held.contains(&gang.replica))
     }
 }
 

@@ -16,6 +16,7 @@ use super::{GangId, Planner, PodAction, Site, gang::Claim};
 use crate::model::{Name, Shape, SliceId, Topology};
 
 const VERSION: u32 = 1;
+pub(super) const NO_CLAIMS: &str = r#"{"version":1,"claims":[]}"#;
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -44,6 +45,15 @@ impl Planner {
         assembling || ((claim.victims.is_some() || claim.recorded) && !claim.started)
     }
 
+    /// Whether a group needs a record, even an empty one, to show that its scheduler asks us.
+    pub(super) fn needs_mark(&self, key: &Name) -> bool {
+        let mut gangs = self.gangs_in(key).map(|(_, gang)| gang);
+        gangs.any(|gang| {
+            gang.pods.first().is_some_and(|pod| self.other_scheduler(pod).is_some())
+                && gang.claim.as_ref().is_some_and(|claim| claim.shown)
+        })
+    }
+
     /// Keeps the group's record current, and notes when the cluster shows it.
     pub(super) fn record_holds(&mut self, key: &Name) {
         let Some(group) = self.groups.get(key) else { return };
@@ -51,7 +61,8 @@ impl Planner {
         let claims = claims.filter(|(id, claim)| self.needs_record(id, claim));
         let (ids, claims): (Vec<_>, Vec<_>) =
             claims.map(|(id, claim)| (id.clone(), entry(id, &claim.site))).unzip();
-        let record = Some(Record { version: VERSION, claims }).filter(|_| !ids.is_empty());
+        let record = Some(Record { version: VERSION, claims })
+            .filter(|_| !ids.is_empty() || self.needs_mark(key));
         let text: Option<Name> =
             record.and_then(|r| serde_json::to_string(&r).ok()).map(Into::into);
 
@@ -89,12 +100,7 @@ impl Planner {
             let assembly = &mut group.assembly;
             if !assembly.started.is_empty() {
                 // What isn't in the record started, and may have finished, before our time.
-                let held: BTreeSet<_> =
-                    entries.iter().flatten().map(|entry| entry.replica).collect();
-                assembly.complete = held.is_subset(&assembly.started);
-                if !assembly.complete {
-                    assembly.started.extend((0..assembly.replicas).filter(|r| !held.contains(r)));
-                }
+                assembly.inherited = Some(entries.iter().flatten().map(|it| it.replica).collect());
             }
             for entry in entries.into_iter().flatten() {
                 let id = GangId { group: key.clone(), replica: entry.replica, part: entry.part };

@@ -105,6 +105,8 @@ pub struct Planner {
     bystanders: BTreeMap<Name, Arc<Worker>>,
     /// Schedulers of other names that have asked us about a pod.
     callers: BTreeSet<Name>,
+    /// By group: the scheduler of another name that asked an earlier decider about it.
+    earlier_callers: BTreeMap<Name, Name>,
     /// Pods that a scheduler has shown us and the watch has not, and when.
     hearsay: BTreeMap<Name, Time>,
     /// Waiting pods that were deleted, and when. A late filter call must not bring them back.
@@ -138,6 +140,9 @@ impl Planner {
     /// Decides what the changes since the last call make necessary.
     pub fn settle(&mut self, now: Time) {
         self.now = now;
+        if !self.restored {
+            self.recall_callers();
+        }
         let mut touched = BTreeSet::new();
         let sweep = self.pending.slices;
         for round in 1..=MOST_ROUNDS {

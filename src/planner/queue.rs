@@ -128,12 +128,12 @@ impl Planner {
         for (key, group) in self.queued.iter().filter_map(|key| self.groups.get_key_value(key)) {
             let assembly = &group.assembly;
             if assembly.is_open() && group.is_wanted() {
-                let ids = (0..assembly.replicas).map(|replica| GangId {
+                let ids = assembly.awaited().map(|replica| GangId {
                     group: key.clone(),
                     replica,
                     part: 0,
                 });
-                let missing = ids.filter(|id| assembly.awaits(id) && !self.has_claim(id));
+                let missing = ids.filter(|id| !self.has_claim(id));
                 // The count comes from a label. More than there are hosts can't be served anyway.
                 tickets
                     .extend(self.ticket(missing.take(self.inventory.hosts().len() + 2).collect()));

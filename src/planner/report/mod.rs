@@ -145,6 +145,7 @@ impl Planner {
     /// Rebuilds the claims that the cluster shows, and gives out no new ones.
     fn take_stock(&mut self, now: Time) {
         self.now = now;
+        self.recall_callers();
         let groups: BTreeSet<_> = self.groups.keys().cloned().collect();
         for group in &groups {
             self.regroup(group);

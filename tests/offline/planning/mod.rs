@@ -2,6 +2,7 @@
 
 mod billing;
 mod evictions;
+mod extremes;
 mod fitting;
 mod grouping;
 mod limits;
@@ -9,6 +10,7 @@ mod matching;
 mod properties;
 mod records;
 mod reserving;
+mod restarts;
 mod scene;
 mod slice_choice;
 mod slice_life;
@@ -34,4 +36,9 @@ fn outsider(name: &str, shape: Shape) -> Workload {
 
 fn urgent(workload: Workload) -> Workload {
     workload.pod_spec(&json!({ "priority": 1000 }))
+}
+
+/// A gang that goes through the scheduler of this name, and not through our gate.
+fn scheduled_by(scheduler: &str, workload: Workload) -> Workload {
+    workload.pod_spec(&json!({ "schedulerName": scheduler }))
 }

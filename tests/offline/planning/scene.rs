@@ -1,4 +1,6 @@
-//! A planner in gates mode, in a cluster that does at once what it is asked to.
+//! A planner in a cluster that does at once what it is asked to.
+//!
+//! Pods are gated unless they name a scheduler. Then the test plays that scheduler.
 
 use std::{collections::BTreeSet, ops::Range, time::Duration};
 
@@ -8,7 +10,7 @@ use slicekeeper::{
     planner::{Action, Notice, Planner, PodAction, Policy, Reason},
     translate::{
         index::{self, Indexed},
-        wire,
+        wire, workload,
     },
 };
 
@@ -117,7 +119,10 @@ impl Scene {
     /// Creates pods, and lets no time pass.
     pub(super) fn add_pods(&mut self, workload: &Workload, indexes: Range<usize>) {
         let gated = json!({ "schedulingGates": [{ "name": "slicekeeper.io/placement" }] });
-        let workload = workload.clone().tolerating(TPU).pod_spec(&gated);
+        let mut workload = workload.clone().tolerating(TPU);
+        if workload.pod(0)["spec"]["schedulerName"].is_null() {
+            workload = workload.pod_spec(&gated);
+        }
         let job = workload.manifest().map(|mut job| {
             job["metadata"]["uid"] = workload.name.clone().into();
             self.planner.apply(applied::<wire::Workload>(&job));
@@ -136,6 +141,19 @@ impl Scene {
             self.planner.apply(applied::<wire::Pod>(&pod));
             self.pods.push(pod);
         }
+    }
+
+    /// Offers hosts to the workload's nth pod, and returns those that pass.
+    pub(super) fn offer(&mut self, workload: &Workload, nth: usize, hosts: &[&str]) -> Vec<String> {
+        let pod = workload::worker(&read(&self.pods_of(workload)[nth])).unwrap();
+        let verdict = self.planner.filter(&pod.into(), hosts, self.now);
+        self.obey();
+        verdict.passed.into_iter().map(|at| hosts[at].to_owned()).collect()
+    }
+
+    pub(super) fn bind(&mut self, workload: &Workload, nth: usize, host: &str) {
+        let bound = json!({ "spec": { "nodeName": host }, "status": { "phase": "Running" } });
+        self.patch_pod(self.pods_of(workload)[nth].uid(), &bound);
     }
 
     /// Shows the planner an object that the scene has no other use for. A restart forgets it.
@@ -226,11 +244,15 @@ impl Scene {
     pub(super) fn pass(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.planner.tick(self.now);
-            let outbox = self.planner.take_outbox();
-            self.notices.extend(outbox.notices);
-            outbox.actions.into_iter().for_each(|action| self.carry_out(action));
+            self.obey();
             self.now = self.now + Duration::from_secs(1);
         }
+    }
+
+    fn obey(&mut self) {
+        let outbox = self.planner.take_outbox();
+        self.notices.extend(outbox.notices);
+        outbox.actions.into_iter().for_each(|action| self.carry_out(action));
     }
 
     fn carry_out(&mut self, action: Action) {
@@ -281,7 +303,10 @@ impl Scene {
                 }
                 return;
             }
-            PodAction::Wake(_) | PodAction::Cost(_) => panic!("no pod here needs {action:?}"),
+            PodAction::Wake(opening) => {
+                json!({ "metadata": annotated("slicekeeper.io/wake", opening.0.to_string().into()) })
+            }
+            PodAction::Cost(_) => panic!("no pod here needs {action:?}"),
         };
         self.patch_pod(uid, &patch);
     }
