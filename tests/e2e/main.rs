@@ -8,6 +8,7 @@ mod admission;
 mod bypasses;
 mod chart;
 mod dynamic_slices;
+mod first_release;
 mod fleet;
 mod forgery;
 mod gangs;

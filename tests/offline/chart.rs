@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{pki::Authority, process::Folder, tools};
 
-fn template(values: &Value) -> tools::Output {
+pub(crate) fn template(values: &Value) -> tools::Output {
     let folder = Folder::new();
     let mut helm = tools::command(tools::path("helm"));
     helm.args(["template", "slicekeeper", "--namespace=tpu", "--kube-version=v1.34.3-gke.1200"]);

@@ -10,6 +10,7 @@ mod chart;
 mod check;
 mod command_line;
 mod crd;
+mod first_release;
 mod fleet;
 mod mutate;
 mod planning;
