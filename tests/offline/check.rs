@@ -24,6 +24,10 @@ fn verdicts(input: impl AsRef<[u8]>) -> Value {
     report
 }
 
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
 #[test]
 fn reports_file_object_field_and_injections() {
     let outcome = run(&["check", "--show-injected", "workloads.yaml"], "");
@@ -51,9 +55,6 @@ fn the_exit_code_is_the_worst_outcome() {
 
 #[test]
 fn reads_a_manifest_however_it_was_saved() {
-    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| -> Vec<u8> {
-        text.encode_utf16().flat_map(bytes).collect()
-    };
     let objects: Vec<Value> = serde_saphyr::from_multiple(SAMPLE).unwrap();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
     let marked = format!("\u{feff}{SAMPLE}");
@@ -65,7 +66,6 @@ fn reads_a_manifest_however_it_was_saved() {
         ("CRLF", SAMPLE.replace('\n', "\r\n").into()),
         ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
         ("UTF-16BE", utf16(&marked, u16::to_be_bytes)),
-        ("UTF-16 without a mark", utf16(SAMPLE, u16::to_le_bytes)),
         (
             "empty documents",
             format!("---\n{}---\n", SAMPLE.replace("---", "---\n# no\n---")).into(),
@@ -77,6 +77,16 @@ fn reads_a_manifest_however_it_was_saved() {
         ("a YAML List", serde_saphyr::to_string(&list).unwrap().into()),
         ("a JSON List with tabs", format!("{list:#}").replace("  ", "\t").into()),
         ("a JSON array", json!(objects).to_string().into()),
+        ("a JSON array with tabs", format!("{:#}", json!(objects)).replace("  ", "\t").into()),
+        (
+            "a JSON array with escapes",
+            json!(objects).to_string().replacen('{', r#"{"a":"\ud83d\ude00\/","#, 1).into(),
+        ),
+        (
+            "JSON as YAML documents",
+            objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n").into(),
+        ),
+        ("flow style", list.to_string().replacen(r#""apiVersion":"#, "apiVersion: ", 1).into()),
         ("a JSON stream", objects.iter().map(Value::to_string).collect::<String>().into()),
     ] {
         assert_eq!(verdicts(bytes), expected, "{form}");
@@ -127,6 +137,7 @@ fn what_cannot_be_read_is_named_with_its_line() {
         (b"{\n// a note\n\"kind\": \"Pod\"}".to_vec(), Some(2), "// comments"),
         (format!("```yaml\n{SAMPLE}```").into(), Some(1), "Markdown fence"),
         (latin1, Some(22), "save it as UTF-8"),
+        (utf16(SAMPLE, u16::to_le_bytes), Some(1), "UTF-16 without a byte-order mark"),
         (bomb.into(), Some(6), "made by aliases"),
         ("[".repeat(100_000).into(), Some(1), "levels of nesting"),
         (vec![b'#'; (16 << 20) + 1], None, "larger than 16 MiB"),

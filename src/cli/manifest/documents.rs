@@ -9,6 +9,7 @@ pub(super) const MAX_NODES: usize = 4_000_000;
 pub(super) const MAX_ALIASED_NODES: usize = 250_000;
 pub(super) const MAX_EXPANDED_BYTES: usize = 64 << 20;
 pub(super) const MAX_DEPTH: usize = 64;
+const SLASHED: &str = "neither JSON nor YAML has // comments; remove this one";
 
 /// One object of a file. It may be any value but null, a list or a `List`.
 #[derive(Clone, Debug)]
@@ -20,13 +21,15 @@ pub struct Document {
 
 /// The objects in the text, with lists opened and empty documents left out.
 pub fn documents(text: &str) -> Result<Vec<Document>, ReadError> {
-    let content = text.trim_start_matches(|c: char| c.is_whitespace() || "[{".contains(c));
-    let bracketed = text.trim_start().starts_with(['[', '{']);
-    let parsed = if bracketed && text.lines().any(is_slashed) {
-        // YAML would take the comment as part of the next key, and so lose that field in silence.
-        json(text)
-    } else if bracketed && content.starts_with('"') {
-        // YAML can't read a stream of JSON values, and JSON can't read YAML's flow style.
+    let start = text.trim_start();
+    // In brackets, YAML would take such a comment as part of the next key, and lose that field.
+    if start.starts_with(['[', '{'])
+        && let Some(at) = text.lines().position(is_slashed)
+    {
+        return Err(ReadError::Syntax { line: Some(at + 1), reason: SLASHED.to_owned() });
+    }
+    // A brace may also open YAML's flow style. If it is neither, JSON's error counts.
+    let parsed = if start.starts_with('{') {
         json(text).or_else(|error| yaml(text).or(Err(error)))
     } else {
         yaml(text)
@@ -134,7 +137,7 @@ fn blame(text: &str, error: ReadError) -> ReadError {
         } else if content.starts_with('\u{a0}') || content.contains(":\u{a0}") {
             Some(syntax("this line has a no-break space, as web pages leave; use plain spaces"))
         } else if is_slashed(content) {
-            Some(syntax("neither JSON nor YAML has // comments; remove this one"))
+            Some(syntax(SLASHED))
         } else {
             content.starts_with("```").then(|| syntax("this is a Markdown fence; remove it"))
         }

@@ -30,6 +30,8 @@ pub enum ReadError {
     TooComplex { line: Option<usize> },
     #[error("is not UTF-8 or UTF-16 text; save it as UTF-8")]
     Encoding { line: usize },
+    #[error("has NUL bytes, as UTF-16 without a byte-order mark does; save it as UTF-8")]
+    Nul { line: usize },
     #[error(
         "{placeholder:?} is an unrendered template; render it first, as with helm template or envsubst"
     )]
@@ -44,7 +46,9 @@ impl ReadError {
     /// The line at fault, counted from 1.
     pub fn line(&self) -> Option<usize> {
         match self {
-            Self::Encoding { line } | Self::Unrendered { line, .. } => Some(*line),
+            Self::Encoding { line } | Self::Nul { line } | Self::Unrendered { line, .. } => {
+                Some(*line)
+            }
             Self::Syntax { line, .. } | Self::TooComplex { line } => *line,
             Self::Io(_) | Self::TooLarge | Self::Catalog(_) => None,
         }

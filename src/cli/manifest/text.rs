@@ -27,31 +27,19 @@ pub fn read_text(path: &Path) -> Result<String, ReadError> {
     decode(&bytes)
 }
 
+/// Reads UTF-8, or the UTF-16 that a byte-order mark announces, as kubectl does.
 fn decode(bytes: &[u8]) -> Result<String, ReadError> {
-    // Without a mark, UTF-16 shows in the zero byte of its first character.
-    let (text, complete) = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => {
-            let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            (valid.to_owned(), valid.len() == bytes.len())
-        }
-    };
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // Files that were joined with `cat` have a mark where each of them began.
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    let text = text.trim_start_matches('\u{feff}');
-    match text.find('\0').or((!complete).then_some(text.len())) {
-        Some(offset) => Err(ReadError::Encoding { line: line_at(text, offset) }),
-        None => Ok(text.to_owned()),
+    let line_of = |c: char| text.find(c).map(|offset| line_at(&text, offset));
+    if let Some(line) = line_of('\0') {
+        Err(ReadError::Nul { line })
+    } else if is_malformed && let Some(line) = line_of(char::REPLACEMENT_CHARACTER) {
+        Err(ReadError::Encoding { line })
+    } else {
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
-}
-
-/// The text up to the first invalid unit, and whether that is all of it.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
-    let units = bytes.as_chunks().0.iter().copied().map(unit);
-    let text: String = char::decode_utf16(units).map_while(Result::ok).collect();
-    let complete = text.encode_utf16().count() * 2 == bytes.len();
-    (text, complete)
 }
 
 pub(super) fn line_at(text: &str, offset: usize) -> usize {
