@@ -15,7 +15,7 @@ use tokio::{net::TcpListener, task::JoinHandle};
 use crate::support::{
     Node, Workload,
     api::{RUNTIME, collection_of, path_of},
-    process::{Folder, Port},
+    process::Folder,
     shape::TPU,
     tools,
 };
@@ -86,9 +86,10 @@ impl Still {
                 scheduled["lastTransitionTime"] = born.clone();
             }
         }
-        let (port, still) = (Port::reserve(), Arc::new(self));
+        let still = Arc::new(self);
         let routes = Router::new().fallback(async move |uri: Uri| still.answer(&uri).await);
-        let listener = RUNTIME.block_on(TcpListener::bind(port.to_string())).unwrap();
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
         let server = RUNTIME.spawn(async move {
             while let Ok((tcp, _)) = listener.accept().await {
                 let routes = TowerToHyperService::new(routes.clone());
@@ -98,11 +99,11 @@ impl Still {
         let config = json!({
             "current-context": "still",
             "contexts": [{ "name": "still", "context": { "cluster": "still" } }],
-            "clusters": [{ "name": "still", "cluster": { "server": format!("http://{port}") } }],
+            "clusters": [{ "name": "still", "cluster": { "server": format!("http://{address}") } }],
         });
         let folder = Folder::new();
         folder.write("kubeconfig", config.to_string());
-        Served { folder, server, _port: port }
+        Served { folder, server }
     }
 
     async fn answer(&self, uri: &Uri) -> (StatusCode, String) {
@@ -146,7 +147,6 @@ fn admitted(job: &Workload, index: usize) -> Value {
 pub(super) struct Served {
     pub(super) folder: Folder,
     server: JoinHandle<()>,
-    _port: Port,
 }
 
 impl Served {
