@@ -177,7 +177,7 @@ fn look_around(cluster: &Cluster, mode: Mode) {
         println!("$ slicekeeper {line}");
         let mut command = tools::command(tools::slicekeeper());
         command.args(line.split(' ')).env("KUBECONFIG", cluster.kubeconfig());
-        // The chart's Deployment would tell it this.
+        // A server in a pod would publish this.
         command.env("SLICEKEEPER_SERVER_FLAGS", format!("--mode={mode}"));
         command.envs(
             env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "COLUMNS"].contains(&&**name)),

@@ -13,6 +13,8 @@ mod rollout;
 mod shape;
 mod templates;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::{
     fault::{Fault, Finding, Severity},
     inject::{Injection, patch},
@@ -28,7 +30,8 @@ use crate::{
 };
 
 /// How an admitted pod is handed to placement.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Mode {
     /// Send TPU pods to a kube-scheduler that calls slicekeeper as its extender
     #[default]

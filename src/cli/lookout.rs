@@ -28,7 +28,7 @@ const MOST_HEARD: usize = 32;
 pub(super) struct Args {
     #[command(flatten)]
     connection: Connection,
-    /// The server's mode and placement flags [default: those of the chart's Deployment]
+    /// The server's mode and placement flags [default: those that the server publishes]
     #[arg(long, value_name = "FLAGS", env = "SLICEKEEPER_SERVER_FLAGS")]
     #[arg(value_parser = Settings::typed, allow_hyphen_values = true)]
     server_flags: Option<Settings>,
@@ -38,20 +38,16 @@ pub(super) struct Lookout {
     pub(super) cluster: Cluster,
     pub(super) survey: Survey,
     pub(super) settings: Settings,
-    is_assumed: bool,
+    /// Why the settings may not be the server's.
+    settings_caveat: Option<String>,
 }
 
 impl Lookout {
     pub(super) async fn climb(args: &Args) -> anyhow::Result<Self> {
         let cluster = args.connection.connect().await?;
-        let settings = async {
-            if args.server_flags.is_some() {
-                return Ok(args.server_flags.clone());
-            }
-            Ok(lookup::server_args(&cluster.client).await?.and_then(|it| Settings::picked(&it)))
-        };
+        let settings = settings(args, &cluster);
         let survey = Survey::take(&cluster.client, &cluster.namespace);
-        let (survey, settings) =
+        let (survey, (settings, settings_caveat)) =
             tokio::try_join!(survey, settings).map_err(|error| describe(&cluster, &error))?;
         ensure!(
             !survey.is_blind_to("pods"),
@@ -59,8 +55,7 @@ impl Lookout {
              admin for a role that allows it",
             cluster.namespace
         );
-        let is_assumed = settings.is_none();
-        Ok(Self { cluster, survey, settings: settings.unwrap_or_default(), is_assumed })
+        Ok(Self { cluster, survey, settings, settings_caveat })
     }
 
     /// Runs placement on the cluster, with these objects added.
@@ -134,16 +129,36 @@ impl Lookout {
         if !self.survey.shows_all_hosts() {
             caveats.push("Hosts that look free may be taken, so reasons come from events.".into());
         }
-        if self.is_assumed {
-            caveats.push(
-                "Cannot read the server's flags, so the defaults are assumed; see --server-flags."
-                    .into(),
-            );
-        }
+        caveats.extend(self.settings_caveat.clone());
         let outage = self.survey.outage().map(|error| self.describe(error));
         caveats.extend(outage.map(|error| format!("This is out of date: {error}.")));
         caveats
     }
+}
+
+/// The server's settings, and why they may be wrong.
+async fn settings(
+    args: &Args,
+    cluster: &Cluster,
+) -> Result<(Settings, Option<String>), SurveyError> {
+    const ASSUMED: &str =
+        "Cannot read the server's flags, so the defaults are assumed; see --server-flags.";
+    if let Some(typed) = &args.server_flags {
+        return Ok((typed.clone(), None));
+    }
+    let servers = lookup::server_settings(&cluster.client).await?.unwrap_or_default();
+    let found = if let Some((pod, json)) = servers.first() {
+        let caveat = servers.iter().any(|(_, other)| other != json).then(|| {
+            format!(
+                "The servers' flags differ, so those of pod {pod} are used; see --server-flags."
+            )
+        });
+        serde_json::from_str(json).ok().map(|settings| (settings, caveat))
+    } else {
+        let args = lookup::server_args(&cluster.client).await?;
+        args.and_then(|args| Settings::picked(&args)).map(|settings| (settings, None))
+    };
+    Ok(found.unwrap_or_else(|| (Settings::default(), Some(ASSUMED.to_owned()))))
 }
 
 fn describe(cluster: &Cluster, error: &SurveyError) -> anyhow::Error {

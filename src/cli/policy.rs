@@ -2,13 +2,16 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     model::{DurationError, format_duration, names::ours, parse_duration},
     planner::Policy,
 };
 
 /// A duration as a flag, such as `90s` or `1h30m`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub(super) struct Span(pub(super) Duration);
 
 impl FromStr for Span {
@@ -25,6 +28,20 @@ impl fmt::Display for Span {
     }
 }
 
+impl From<Span> for String {
+    fn from(span: Span) -> Self {
+        span.to_string()
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = DurationError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
 /// A timeout of nothing would give every claim up as it is made.
 fn timeout(text: &str) -> Result<Span, String> {
     match text.parse() {
@@ -33,8 +50,9 @@ fn timeout(text: &str) -> Result<Span, String> {
     }
 }
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Placement")]
+#[serde(default, rename_all = "kebab-case")]
 pub(super) struct PolicyArgs {
     /// The scheduler name that TPU pods are given in extender mode
     #[arg(long, value_name = "NAME", default_value = ours::NAME)]
@@ -66,6 +84,20 @@ pub(super) struct PolicyArgs {
     /// Set slices aside this long before a reservation starts
     #[arg(long, value_name = "DURATION", default_value_t = Span(Policy::default().reservation_lead))]
     reservation_lead: Span,
+}
+
+impl Default for PolicyArgs {
+    fn default() -> Self {
+        parse_flags::<Self>([]).expect("every flag has a default")
+    }
+}
+
+/// Reads a group of flags from outside the command line.
+pub(super) fn parse_flags<'a, T: clap::Args>(
+    words: impl IntoIterator<Item = &'a str>,
+) -> Result<T, clap::Error> {
+    let command = clap::Command::new("").no_binary_name(true).disable_help_flag(true);
+    T::from_arg_matches(&T::augment_args(command).try_get_matches_from(words)?)
 }
 
 impl From<&PolicyArgs> for Policy {

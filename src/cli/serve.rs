@@ -11,23 +11,16 @@ use std::{
 
 use anyhow::Context;
 use kube::Client;
-use tokio::{
-    sync::{oneshot, watch},
-    time::{sleep, timeout},
-};
-use tracing::{info, level_filters::LevelFilter, warn};
+use tokio::sync::{oneshot, watch};
+use tracing::{info, level_filters::LevelFilter};
 use tracing_subscriber::EnvFilter;
 
-use super::{
-    connection,
-    policy::{PolicyArgs, Span},
-};
+use super::{connection, policy::Span, settings::Settings};
 use crate::{
-    admission::{Mode, Rules},
     cli::manifest,
-    cluster,
     cluster::{
         controller::Controller,
+        identity,
         lease::{self, Election, LeaseName, Role},
     },
     server::{
@@ -68,12 +61,6 @@ pub(super) struct Args {
     /// Accelerators to add to the built-in catalogue
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
-    /// Turn every refusal into a warning
-    #[arg(long)]
-    audit: bool,
-    /// How admitted pods are handed to placement
-    #[arg(long, value_enum, default_value_t)]
-    mode: Mode,
     /// Keep serving this long after SIGTERM, while endpoints are updated
     #[arg(long, value_name = "DURATION", default_value_t = Span(Duration::ZERO))]
     drain_delay: Span,
@@ -81,9 +68,9 @@ pub(super) struct Args {
     #[arg(long, value_enum, default_value_t)]
     log_format: LogFormat,
     #[command(flatten)]
-    election: ElectionArgs,
+    settings: Settings,
     #[command(flatten)]
-    policy: PolicyArgs,
+    election: ElectionArgs,
 }
 
 #[derive(clap::Args)]
@@ -126,12 +113,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn serve(args: Args) -> anyhow::Result<()> {
     let terminated = server::termination()?;
-    let rules = Rules {
-        catalog: manifest::read_catalog(args.catalog.as_deref())?,
-        audit: args.audit,
-        mode: args.mode,
-        scheduler_name: args.policy.scheduler_name.clone(),
-    };
+    let rules = args.settings.rules(manifest::read_catalog(args.catalog.as_deref())?);
     let tls = Tls::load(tls::Files {
         cert: args.tls_cert,
         key: args.tls_key,
@@ -140,18 +122,18 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let mut config = connection::server_config(args.kubeconfig.as_deref()).await?;
     // Every caller retries by itself, and a late write is worse than none.
     config.default_retry = false;
-    info!(version = env!("CARGO_PKG_VERSION"), mode = ?args.mode, cluster = %config.cluster_url, "starting");
+    info!(version = env!("CARGO_PKG_VERSION"), mode = ?rules.mode, cluster = %config.cluster_url, "starting");
     let client = connection::client(config)?;
     let election = args.election.choose()?;
     let server = Server::bind(args.listen, tls.clone()).await?;
 
-    let app = Arc::new(App::new(rules, Controller::new((&args.policy).into()), tls));
+    let app = Arc::new(App::new(rules, Controller::new(args.settings.policy()), tls));
     let (announce, announced) = watch::channel(Role::Standby);
     let (resign, resigned) = oneshot::channel();
     let election = tokio::spawn(
         election.run(client.clone(), announce, async { resigned.await.unwrap_or(()) }),
     );
-    tokio::spawn(learn_own_user(client.clone(), app.clone()));
+    tokio::spawn(introduce(client.clone(), app.clone(), serde_json::to_string(&args.settings)?));
     let controller = tokio::spawn({
         let app = app.clone();
         async move { app.controller.run(client, announced, |it| app.metrics.count(it)).await }
@@ -170,19 +152,12 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     election.await.context("the election stopped")
 }
 
-async fn learn_own_user(client: Client, app: Arc<App>) {
-    const PATIENCE: Duration = Duration::from_secs(5);
-    while app.own_user.get().is_none() {
-        match timeout(PATIENCE, cluster::own_user(client.clone())).await {
-            Ok(Ok(user)) => app.own_user.set(user).unwrap_or(()),
-            // The chart exempts our account in the webhook's own rules, so this is not fatal.
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 403..=405) => {
-                warn!(status.message, "cannot learn our own user name");
-                app.own_user.set(None).unwrap_or(());
-            }
-            _ => sleep(Duration::from_secs(1)).await,
-        }
-    }
+/// Learns who the server is to the API server, and publishes its settings on its pod.
+async fn introduce(client: Client, app: Arc<App>, settings: String) {
+    let user = identity::review(&client).await;
+    // The chart exempts our account in the webhook's own rules, so it can do without a name.
+    app.own_user.set(user.username.clone()).unwrap_or(());
+    identity::publish_settings(&client, &user, &settings).await;
 }
 
 impl ElectionArgs {

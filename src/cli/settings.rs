@@ -1,44 +1,45 @@
 //! The server's flags, as far as they change what `status` and `explain` should say.
+//!
+//! The server publishes them as JSON, keyed by flag. The reader may be of another release, so an
+//! unknown key is passed over and a missing one has its default.
 
-use clap::{CommandFactory, Parser};
+use clap::{Args, Command};
+use serde::{Deserialize, Serialize};
 
-use super::policy::PolicyArgs;
+use super::policy::{PolicyArgs, parse_flags};
 use crate::{
     admission::{Mode, Rules},
     model::catalog::Catalog,
     planner::Policy,
 };
 
-#[derive(Clone, Debug, Parser)]
-#[command(no_binary_name = true, disable_help_flag = true)]
+#[derive(Clone, Debug, Default, PartialEq, Args, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Settings {
+    /// Turn every refusal into a warning
     #[arg(long)]
     audit: bool,
+    /// How admitted pods are handed to placement
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
     #[command(flatten)]
+    #[serde(flatten)]
     policy: PolicyArgs,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self::parse_from::<_, &str>([])
-    }
 }
 
 impl Settings {
     /// Reads flags that a user typed, in which a mistake must not pass unnoticed.
     pub(super) fn typed(flags: &str) -> Result<Self, String> {
-        Self::try_parse_from(flags.split_whitespace()).map_err(|error| {
+        parse_flags(flags.split_whitespace()).map_err(|error| {
             let error = error.to_string();
             let cause = error.lines().next().unwrap_or_default().trim_start_matches("error: ");
             format!("{cause}; give --mode, --audit and the placement flags of `serve --help`")
         })
     }
 
-    /// Picks the flags that matter from a server's command line, which may be another release's.
+    /// Picks the flags that matter from the command line of a server that has published nothing.
     pub(super) fn picked(args: &[String]) -> Option<Self> {
-        let command = Self::command();
+        let command = Self::augment_args(Command::new(""));
         let mut is_wanted = false;
         let wanted = args.iter().filter(|arg| {
             if let Some(flag) = arg.strip_prefix("--") {
@@ -47,7 +48,7 @@ impl Settings {
             }
             is_wanted
         });
-        Self::try_parse_from(wanted).ok()
+        parse_flags(wanted.map(String::as_str)).ok()
     }
 
     pub(super) fn policy(&self) -> Policy {
@@ -72,6 +73,17 @@ mod tests {
         let policy = settings.policy();
         assert_eq!((settings.mode, policy.preemption), (Mode::Gates, false));
         assert_eq!(&*policy.scheduler_name, "tpu");
+    }
+
+    #[test]
+    fn every_flag_is_published_under_its_name_and_read_back() {
+        let settings = Settings::typed("--mode=gates --audit --slice-idle=1h30m").unwrap();
+        let published = serde_json::to_value(&settings).unwrap();
+        let command = Settings::augment_args(Command::new(""));
+        for flag in command.get_arguments().filter_map(clap::Arg::get_long) {
+            assert!(!published[flag].is_null(), "{flag}");
+        }
+        assert_eq!(serde_json::from_value::<Settings>(published).unwrap(), settings);
     }
 
     #[test]

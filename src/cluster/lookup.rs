@@ -73,14 +73,31 @@ pub async fn events(client: &Client, namespace: &str, uid: &str) -> Result<Vec<E
     Ok(Some(events.iter().map(read).collect()))
 }
 
+/// The objects with a label, in all namespaces, oldest first.
+async fn labelled(client: &Client, path: &str, key: &str, value: &str) -> Result<Vec<Value>> {
+    let mut objects = items(client, &format!("{path}?labelSelector={key}%3D{value}")).await?;
+    let created = |it: &Value| it["metadata"]["creationTimestamp"].as_str().and_then(parse_time);
+    objects.iter_mut().for_each(|objects| objects.sort_by_key(created));
+    Ok(objects)
+}
+
+/// Each running server's pod, as `NAMESPACE/NAME`, and the settings on it. The oldest is first.
+pub async fn server_settings(client: &Client) -> Result<Vec<(String, String)>> {
+    let read = |pod: &Value| {
+        let metadata = &pod["metadata"];
+        let settings = metadata["annotations"][ours::SETTINGS].as_str()?;
+        let name = format!("{}/{}", metadata["namespace"].as_str()?, metadata["name"].as_str()?);
+        let runs = pod["status"]["phase"] == "Running" && metadata["deletionTimestamp"].is_null();
+        runs.then(|| (name, settings.to_owned()))
+    };
+    let pods = labelled(client, "/api/v1/pods", ours::SERVER, "true").await?;
+    Ok(pods.map(|pods| pods.iter().filter_map(read).collect()))
+}
+
 /// The command line of the server that the chart installed. The oldest installation counts.
 pub async fn server_args(client: &Client) -> Result<Vec<String>> {
-    let path = format!(
-        "/apis/apps/v1/deployments?labelSelector=app.kubernetes.io%2Fname%3D{}",
-        ours::NAME
-    );
-    let mut deployments = items(client, &path).await?.unwrap_or_default();
-    deployments.sort_by_key(|it| it["metadata"]["creationTimestamp"].as_str().and_then(parse_time));
+    let (path, key) = ("/apis/apps/v1/deployments", "app.kubernetes.io/name");
+    let deployments = labelled(client, path, key, ours::NAME).await?.unwrap_or_default();
     let containers =
         deployments.iter().filter_map(|it| it["spec"]["template"]["spec"]["containers"].as_array());
     let server = containers.flatten().find(|container| container["args"][0] == "serve");

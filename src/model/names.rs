@@ -81,6 +81,10 @@ pub mod ours {
     pub const MANAGED: &str = "slicekeeper.io/managed";
     /// Slice annotation: the gang that it was formed for.
     pub const FORMED_FOR: &str = "slicekeeper.io/formed-for";
+    /// Label on our own pod: `"true"` once it has [`SETTINGS`].
+    pub const SERVER: &str = "slicekeeper.io/server";
+    /// Annotation on our own pod: the server's mode and placement flags, as JSON.
+    pub const SETTINGS: &str = "slicekeeper.io/settings";
     /// Label on our own pod: `"true"` on the replica that decides.
     pub const DECIDER: &str = "slicekeeper.io/decider";
 }

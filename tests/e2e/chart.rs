@@ -123,8 +123,17 @@ fn the_installed_chart_places_jobs_and_spares_other_pods_when_down(mode: Mode) {
     cluster.submit(&jobs[1]);
     let first = cluster.wait_whole(&jobs[0]);
     assert_ne!(cluster.wait_whole(&jobs[1]), first);
+    let published: Value = wait_for("the server to publish its settings", || {
+        let pod = release.pod_with("slicekeeper");
+        pod.label("slicekeeper.io/server")?;
+        serde_json::from_str(pod["metadata"]["annotations"]["slicekeeper.io/settings"].as_str()?)
+            .ok()
+    });
+    assert_eq!(published["mode"], mode.to_string());
+    // Without its label the Deployment is not found, so only the pod can give the flags.
+    cluster.kubectl(&["-n=ops", "label", "deploy", "--all", "app.kubernetes.io/name-"]).success();
     let status = cluster.slicekeeper(&["status"]).success();
-    assert!(!status.contains("Note:"), "the chart's Deployment should give the flags: {status}");
+    assert!(!status.contains("Note:"), "the server should give its flags: {status}");
     cluster.submit(&jobs[2]);
     cluster.wait_waiting(&jobs[2]);
     cluster.finish(&jobs[0]);

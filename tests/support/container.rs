@@ -71,7 +71,8 @@ impl Container {
 fn mount_account(cluster: &Cluster, pod: &Object, root: &Folder) {
     let accounts = Kind("v1", "ServiceAccount").path(pod.namespace());
     let path = format!("{accounts}/{}/token", pod.text("/spec/serviceAccountName"));
-    let grant = cluster.must("POST", &path, &json!({ "spec": {} }));
+    let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": pod.name() });
+    let grant = cluster.must("POST", &path, &json!({ "spec": { "boundObjectRef": owner } }));
     for (file, content) in [
         ("token", grant.text("/status/token")),
         ("namespace", pod.namespace()),

@@ -143,3 +143,30 @@ fn the_servers_flags_are_read_from_its_deployment_or_said_to_be_assumed() {
     let assumed = status(None);
     assert!(!assumed.contains("job/train") && assumed.contains("assumed"), "{assumed}");
 }
+
+#[test]
+fn the_flags_that_running_servers_publish_come_before_the_deployments() {
+    let status = |servers: &[(&str, &Value)]| {
+        let mut cluster = Still::default();
+        cluster.add_nodes(nodes::pool("a", V6E));
+        cluster.queue(&Workload::job("train", V6E).pod_spec(&json!({ "schedulerName": "tpu" })));
+        let containers = json!({ "containers": [{ "args": ["serve"] }] });
+        cluster.add(Workload::deployment("server", V6E).pod_spec(&containers).manifest().unwrap());
+        for (index, (phase, settings)) in servers.iter().enumerate() {
+            let mut pod = Workload::cpu_pod("server", "1").pod(index);
+            pod["metadata"]["annotations"]["slicekeeper.io/settings"] = settings.to_string().into();
+            pod["status"]["phase"] = json!(phase);
+            cluster.add(pod);
+        }
+        let cluster = cluster.serve();
+        let text = tools::run(cluster.command("status").env_remove("SLICEKEEPER_SERVER_FLAGS"));
+        ["job/train", "differ", "assumed"].map(|word| text.stdout.contains(word))
+    };
+    let tpu = json!({ "scheduler-name": "tpu", "bind-timeout": "1m", "of-a-later-release": [1] });
+    let (plain, unknown) = (json!({}), json!({ "mode": "of-a-later-release" }));
+    assert_eq!(status(&[("Running", &tpu), ("Running", &tpu)]), [true, false, false]);
+    assert_eq!(status(&[("Failed", &plain), ("Running", &tpu)]), [true, false, false]);
+    assert_eq!(status(&[("Running", &tpu), ("Running", &plain)]), [true, true, false]);
+    assert_eq!(status(&[("Failed", &tpu)]), [false, false, false]);
+    assert_eq!(status(&[("Running", &unknown)]), [false, false, true]);
+}
