@@ -19,7 +19,7 @@ use crate::{
 
 const PROVISIONING: &str = "cloud.google.com/gke-provisioning";
 const MAX_RUN_SECONDS: &str = "cloud.google.com/gke-max-run-duration-seconds";
-const LONGEST_LOAN: Duration = Duration::from_hours(7 * 24);
+const LONGEST_FLEX_START: Duration = Duration::from_hours(7 * 24);
 
 /// Capacity other than on-demand. Its label is also the key of its taint.
 pub(super) struct Capacity {
@@ -56,7 +56,7 @@ pub(super) fn findings(pod: &Pod) -> Vec<Finding> {
         .filter_map(|(key, value)| Some(annotation_fault(key, value)?.at(annotation_field(key))))
         .collect();
     if let Some(capacity) = required(&pod.spec).find(|capacity| capacity.lent) {
-        findings.extend(beyond_a_loan(pod, capacity.name));
+        findings.extend(beyond_flex_start(pod, capacity.name));
     }
     findings
 }
@@ -74,16 +74,16 @@ fn annotation_fault(key: &str, value: &str) -> Option<Fault> {
     }
 }
 
-fn beyond_a_loan(pod: &Pod, capacity: &'static str) -> Vec<Finding> {
+fn beyond_flex_start(pod: &Pod, capacity: &'static str) -> Vec<Finding> {
     let too_long = |value: &str| Fault::RunTooLong { value: value.to_owned(), capacity };
     let mut findings = Vec::new();
     if let Some(value) = pod.metadata.annotations.get(ours::MAX_RUN)
-        && max_run(pod) > Some(LONGEST_LOAN)
+        && max_run(pod) > Some(LONGEST_FLEX_START)
     {
         findings.push(too_long(value).at(annotation_field(ours::MAX_RUN)));
     }
     if let Some(value) = selected(&pod.spec, MAX_RUN_SECONDS)
-        && value.parse().is_ok_and(|seconds| Duration::from_secs(seconds) > LONGEST_LOAN)
+        && value.parse().is_ok_and(|seconds| Duration::from_secs(seconds) > LONGEST_FLEX_START)
     {
         findings.push(too_long(value).at(selector_field(&pod.spec, MAX_RUN_SECONDS)));
     }

@@ -11,14 +11,14 @@ pub(super) const ACCELERATOR_TYPE: &str = "TPU_ACCELERATOR_TYPE";
 
 /// A container, and where it stands in its pod.
 #[derive(Clone, Copy, Debug)]
-pub struct Slot<'a> {
+pub struct TpuContainer<'a> {
     /// `containers` or `initContainers`.
     pub(super) list: &'static str,
     pub(super) index: usize,
     pub(super) container: &'a Container,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> TpuContainer<'a> {
     /// The chips asked for, if that is a whole number.
     pub(super) fn chips(self) -> Option<u64> {
         self.container.resources.request(|list| &list.tpu).map_or(Some(0), whole)
@@ -48,15 +48,19 @@ fn whole(amount: &Amount) -> Option<u64> {
     amount.parse().ok()?.whole()
 }
 
-fn all(spec: &PodSpec) -> impl Iterator<Item = Slot<'_>> {
+fn all(spec: &PodSpec) -> impl Iterator<Item = TpuContainer<'_>> {
     let lists = [("containers", &spec.containers), ("initContainers", &spec.init_containers)];
     lists.into_iter().flat_map(|(list, containers)| {
-        containers.iter().enumerate().map(move |(index, container)| Slot { list, index, container })
+        containers.iter().enumerate().map(move |(index, container)| TpuContainer {
+            list,
+            index,
+            container,
+        })
     })
 }
 
 /// The containers whose request for chips is anything but zero, main containers first.
-pub(super) fn with_chips(spec: &PodSpec) -> impl Iterator<Item = Slot<'_>> {
+pub(super) fn with_chips(spec: &PodSpec) -> impl Iterator<Item = TpuContainer<'_>> {
     all(spec).filter(|slot| slot.chips() != Some(0))
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Mode, Rules, capacity,
-    containers::{self, ACCELERATOR_TYPE, Slot},
+    containers::{self, ACCELERATOR_TYPE, TpuContainer},
     opted_out,
     shape::Shape,
 };
@@ -33,7 +33,7 @@ pub enum Injection<'a> {
     Strip(&'static str),
     TpuToleration,
     CapacityToleration(&'static str),
-    AcceleratorType(Slot<'a>, String),
+    AcceleratorType(TpuContainer<'a>, String),
     Deadline(u64),
     SchedulerName(&'a str),
     Gate,

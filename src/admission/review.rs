@@ -171,7 +171,7 @@ struct Demand<'a> {
 impl<'a> Demand<'a> {
     fn of(Template { pod, .. }: &'a Template) -> Self {
         let mut chips: Vec<_> =
-            containers::with_chips(&pod.spec).map(containers::Slot::chips).collect();
+            containers::with_chips(&pod.spec).map(containers::TpuContainer::chips).collect();
         chips.sort_unstable();
         Self {
             chips,

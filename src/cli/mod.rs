@@ -7,17 +7,16 @@ mod completions;
 pub mod connection;
 mod explain;
 mod fleet;
-mod lookout;
+mod layout;
 pub mod manifest;
 pub mod output;
-mod page;
 mod policy;
 mod scheduler_config;
 mod serve;
 mod settings;
 mod status;
-mod task_fleet;
 mod ungate;
+mod view;
 
 use std::{
     env,

@@ -12,9 +12,9 @@ use crate::{
 /// A duration as a flag, such as `90s` or `1h30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(super) struct Span(pub(super) Duration);
+pub(super) struct DurationArg(pub(super) Duration);
 
-impl FromStr for Span {
+impl FromStr for DurationArg {
     type Err = DurationError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -22,19 +22,19 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for DurationArg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format_duration(self.0))
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
-        span.to_string()
+impl From<DurationArg> for String {
+    fn from(duration: DurationArg) -> Self {
+        duration.to_string()
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for DurationArg {
     type Error = DurationError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -43,9 +43,9 @@ impl TryFrom<String> for Span {
 }
 
 /// A timeout of nothing would give every claim up as it is made.
-fn timeout(text: &str) -> Result<Span, String> {
+fn timeout(text: &str) -> Result<DurationArg, String> {
     match text.parse() {
-        Ok(Span(Duration::ZERO)) => Err("a timeout must be at least 1s".to_owned()),
+        Ok(DurationArg(Duration::ZERO)) => Err("a timeout must be at least 1s".to_owned()),
         other => other.map_err(|error| error.to_string()),
     }
 }
@@ -67,23 +67,23 @@ pub(super) struct PolicyArgs {
     #[arg(long)]
     evict_incomplete: bool,
     /// Give up a claim that binds nothing, or a pin that kube-scheduler refuses, after this long
-    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = Span(Policy::default().bind_timeout))]
-    bind_timeout: Span,
+    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = DurationArg(Policy::default().bind_timeout))]
+    bind_timeout: DurationArg,
     /// Report a gang that has been short of pods for this long
-    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = Span(Policy::default().incomplete_after))]
-    incomplete_after: Span,
+    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = DurationArg(Policy::default().incomplete_after))]
+    incomplete_after: DurationArg,
     /// Keep hosts free for a gang that has waited this long
-    #[arg(long, value_name = "DURATION", default_value_t = Span(Policy::default().starvation_after))]
-    starvation_after: Span,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Policy::default().starvation_after))]
+    starvation_after: DurationArg,
     /// Keep an idle Slice this long, for a restart or the next gang of its shape
-    #[arg(long, value_name = "DURATION", default_value_t = Span(Policy::default().slice_idle))]
-    slice_idle: Span,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Policy::default().slice_idle))]
+    slice_idle: DurationArg,
     /// Delete a Slice that is not Ready in this time, and try other partitions
-    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = Span(Policy::default().slice_timeout))]
-    slice_timeout: Span,
+    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = DurationArg(Policy::default().slice_timeout))]
+    slice_timeout: DurationArg,
     /// Set slices aside this long before a reservation starts
-    #[arg(long, value_name = "DURATION", default_value_t = Span(Policy::default().reservation_lead))]
-    reservation_lead: Span,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Policy::default().reservation_lead))]
+    reservation_lead: DurationArg,
 }
 
 impl Default for PolicyArgs {

@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 use tracing::{info, level_filters::LevelFilter};
 use tracing_subscriber::EnvFilter;
 
-use super::{connection, policy::Span, settings::Settings};
+use super::{connection, policy::DurationArg, settings::Settings};
 use crate::{
     cli::manifest,
     cluster::{
@@ -62,8 +62,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
     /// Keep serving this long after SIGTERM, while endpoints are updated
-    #[arg(long, value_name = "DURATION", default_value_t = Span(Duration::ZERO))]
-    drain_delay: Span,
+    #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Duration::ZERO))]
+    drain_delay: DurationArg,
     /// How logs are written to standard error
     #[arg(long, value_enum, default_value_t)]
     log_format: LogFormat,

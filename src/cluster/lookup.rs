@@ -1,4 +1,4 @@
-//! The few reads that `status` and `explain` make besides their survey.
+//! The few reads that `status` and `explain` make beyond the cache.
 //!
 //! Each only adds detail, so one that the caller's rights forbid gives `None` and no error.
 
@@ -7,14 +7,14 @@ use kube::Client;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::survey::{PATIENCE, SurveyError};
+use super::cache::{FetchError, TIMEOUT};
 use crate::{
     model::{Time, names::ours},
     planner::Wait,
     translate::wire::parse_time,
 };
 
-type Result<T> = std::result::Result<Option<T>, SurveyError>;
+type Result<T> = std::result::Result<Option<T>, FetchError>;
 
 /// What some component said about an object.
 #[derive(Clone, Debug)]
@@ -29,15 +29,15 @@ pub struct Event {
 
 /// The object at an API path, or null if there is none.
 pub async fn object(client: &Client, path: &str) -> Result<Value> {
-    let failed = |error| SurveyError::Request(Box::new(error));
+    let failed = |error| FetchError::Request(Box::new(error));
     let request = Request::get(path).body(Vec::new());
     let request = request.map_err(|error| failed(kube::Error::HttpError(error)))?;
-    match timeout(PATIENCE, client.request(request)).await {
+    match timeout(TIMEOUT, client.request(request)).await {
         Ok(Ok(object)) => Ok(Some(object)),
         Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(Some(Value::Null)),
         Ok(Err(kube::Error::Api(status))) if status.code == 403 => Ok(None),
         Ok(Err(error)) => Err(failed(error)),
-        Err(_) => Err(SurveyError::Timeout("objects")),
+        Err(_) => Err(FetchError::Timeout("objects")),
     }
 }
 

@@ -1,15 +1,15 @@
 //! Reading from and writing to the API server.
 
+mod cache;
 pub mod controller;
 pub mod identity;
 pub mod lease;
 pub mod lookup;
-mod survey;
 mod watch;
 mod write;
 
 pub use self::{
-    survey::{Hidden, Survey, SurveyError},
+    cache::{Cache, FetchError, Hidden},
     watch::{KINDS, Kind, Update},
     write::{carry_out, publish},
 };

@@ -120,7 +120,7 @@ async fn filter(State(app): Shared, body: Body) -> Response {
             return encode("allowed", &offer.reply(&offer.pass_all()));
         };
         let names = offer.names();
-        match app.controller.consult(|planner, now| planner.filter(worker, &names, now)) {
+        match app.controller.with_planner(|planner, now| planner.filter(worker, &names, now)) {
             Ok(verdict) => encode(allowed_if(!verdict.passed.is_empty()), &offer.reply(&verdict)),
             Err(cause) => {
                 let (verdict, reply) =
@@ -140,7 +140,7 @@ async fn prioritize(State(app): Shared, body: Body) -> Response {
         let offer = Offer::parse(body)?;
         let names = offer.names();
         let scores = offer.worker.as_ref().and_then(|worker| {
-            app.controller.consult(|planner, _| planner.prioritize(worker, &names)).ok()
+            app.controller.with_planner(|planner, _| planner.prioritize(worker, &names)).ok()
         });
         encode("allowed", &offer.scores(scores.unwrap_or_else(|| vec![0; names.len()])))
     };
@@ -153,7 +153,7 @@ async fn preempt(State(app): Shared, body: Body) -> Response {
         let Some(worker) = &call.worker else { return encode("allowed", &call) };
         let allowed = app
             .controller
-            .consult(|planner, now| planner.allow_preemption(worker, &call.plans(), now));
+            .with_planner(|planner, now| planner.allow_preemption(worker, &call.plans(), now));
         // This reply has no field for an error. One makes the scheduler try the pod again.
         let Ok(allowed) = allowed else {
             let reply = Error::Unavailable("placement is not available").into_response();

@@ -17,6 +17,6 @@ mod planning;
 mod program;
 mod reference;
 mod review;
-mod sight;
+mod status_and_explain;
 mod validate;
 mod workloads;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::{
-    cli::page::{BOLD, DIM, Page, Span, listing, roughly},
+    cli::layout::{BOLD, DIM, Layout, Span, listing, roughly},
     cluster::lookup::Event,
     model::{Name, Time},
     planner::{
@@ -84,7 +84,7 @@ impl Answer {
     }
 
     /// Adds what only someone who sees the whole cluster can know.
-    pub(super) fn investigate(&mut self, forecast: &Forecast, all: &[GangReport]) {
+    pub(super) fn add_cluster_details(&mut self, forecast: &Forecast, all: &[GangReport]) {
         let gang = &self.gangs[0];
         self.queue_length = forecast.queue_length();
         let is_rival = |other: &&GangReport| {
@@ -119,7 +119,7 @@ impl Answer {
     }
 
     /// The UID of a pod whose events would add something.
-    pub(super) fn witness(&self) -> Option<Name> {
+    pub(super) fn pod_with_events(&self) -> Option<Name> {
         let gang = self.gangs.first().filter(|gang| gang.state != GangState::Running)?;
         let is_explained = |wait: &Wait| !wait.is_private() && *wait != Wait::Scouting;
         let unbound = gang.pods.iter().find(|pod| !pod.is_bound());
@@ -144,9 +144,9 @@ impl Answer {
         self.gangs.first().is_some_and(|gang| starts(gang.state))
     }
 
-    pub(super) fn write(&self, page: &mut Page) {
-        page.section();
-        page.hanging(Vec::new(), &Span::new(&self.summary, BOLD));
+    pub(super) fn write(&self, out: &mut Layout) {
+        out.section();
+        out.hanging(Vec::new(), &Span::new(&self.summary, BOLD));
         let misses = self.near_misses.iter().map(|miss| format!("{} {}", miss.slice, miss.cause));
         let events = self.events.iter().map(|Quote { reason, message, age_seconds }| {
             format!("{reason}, {} ago: {message}", roughly(*age_seconds))
@@ -167,7 +167,7 @@ impl Answer {
                 headings.zip(lines).map(|(it, line)| vec![Span::new(it, DIM), Span::plain(line)]),
             );
         }
-        page.table(&[], &rows);
+        out.table(&[], &rows);
     }
 
     fn queue(&self) -> Option<String> {

@@ -1,7 +1,7 @@
 //! `slicekeeper explain`: why a workload waits, or whether a manifest would start.
 
 mod answer;
-mod rehearsal;
+mod dry_run;
 mod target;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -11,14 +11,14 @@ use serde::Serialize;
 
 use self::{
     answer::{Answer, Tense},
-    rehearsal::Rehearsal,
+    dry_run::DryRun,
     target::Target,
 };
 use super::{
     connection::block_on,
-    lookout::{self, Lookout},
+    layout::Layout,
     output::Output,
-    page::Page,
+    view::{self, ClusterView},
 };
 use crate::{
     cli::manifest,
@@ -49,7 +49,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE", conflicts_with = "target")]
     catalog: Option<PathBuf>,
     #[command(flatten)]
-    lookout: lookout::Args,
+    view: view::Args,
     #[command(flatten)]
     output: Output,
 }
@@ -64,74 +64,74 @@ struct Explanation {
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let explanation = match (&args.target, &args.filename) {
         (Some(target), _) => block_on(of_target(&args, target))?,
-        (None, Some(file)) => block_on(of_manifest(&args, Rehearsal::read(file)?))?,
+        (None, Some(file)) => block_on(of_manifest(&args, DryRun::read(file)?))?,
         (None, None) => bail!("name a workload, such as job/train, or pass -f FILE"),
     };
     args.output.print(&explanation, |Explanation { answers, notes }| {
-        let mut page = Page::for_stdout();
+        let mut out = Layout::for_stdout();
         for answer in answers {
-            answer.write(&mut page);
+            answer.write(&mut out);
         }
-        page.caveats(notes);
-        page.finish()
+        out.caveats(notes);
+        out.finish()
     })?;
     let is_no = args.target.is_none() && !explanation.answers.iter().all(Answer::would_start);
     Ok(ExitCode::from(u8::from(is_no)))
 }
 
 async fn of_target(args: &Args, target: &Target) -> anyhow::Result<Explanation> {
-    let lookout = Lookout::climb(&args.lookout).await?;
-    let forecast = lookout.forecast(Vec::new(), Time::now());
-    let namespace = lookout.cluster.namespace.as_str();
+    let view = ClusterView::load(&args.view).await?;
+    let forecast = view.forecast(Vec::new(), Time::now());
+    let namespace = view.cluster.namespace.as_str();
     let title = Title { namespace: namespace.into(), workload: target.to_string().into() };
     let is_member = |pod: &Worker| *pod.namespace == *namespace && target.includes(pod);
 
     let all = forecast.gangs();
     let mut gangs = gangs_of(&all, &is_member);
-    lookout.hear_server(&mut gangs).await?;
-    let sight = Sight { forecast: &forecast, all: &all, lookout: &lookout, tense: Tense::Is };
-    let mut answers = sight.answers(&title, &gangs, &is_member);
+    view.correct_from_events(&mut gangs).await?;
+    let explainer = Explainer { forecast: &forecast, all: &all, view: &view, tense: Tense::Is };
+    let mut answers = explainer.answers(&title, &gangs, &is_member);
     for answer in &mut answers {
-        if let Some(pod) = answer.witness() {
-            answer.quote(&lookout.events(namespace, &pod).await?, forecast.now());
+        if let Some(pod) = answer.pod_with_events() {
+            answer.quote(&view.events(namespace, &pod).await?, forecast.now());
         }
     }
     if answers.is_empty() {
-        answers.push(target.account_for(title, &lookout, &all).await?);
+        answers.push(target.explain_absence(title, &view, &all).await?);
     }
-    Ok(Explanation { answers, notes: lookout.caveats() })
+    Ok(Explanation { answers, notes: view.caveats() })
 }
 
-async fn of_manifest(args: &Args, rehearsal: Rehearsal) -> anyhow::Result<Explanation> {
+async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation> {
     let catalog = manifest::read_catalog(args.catalog.as_deref())?;
-    let lookout = Lookout::climb(&args.lookout).await?;
+    let view = ClusterView::load(&args.view).await?;
     ensure!(
-        lookout.survey.shows_all_hosts(),
+        view.cache.shows_all_hosts(),
         "only someone who may list all nodes and pods can tell what is free; ask a cluster admin \
          for a role that allows it, or use `slicekeeper check`"
     );
-    let classes = lookup::priority_classes(&lookout.cluster.client).await;
-    let classes = classes.map_err(|error| lookout.describe(&error))?;
-    let (rules, now) = (lookout.settings.rules(catalog), Time::now());
-    let (entrants, pods) =
-        rehearsal.stage(&rules, classes.as_deref(), &lookout.cluster.namespace, now);
+    let classes = lookup::priority_classes(&view.cluster.client).await;
+    let classes = classes.map_err(|error| view.describe(&error))?;
+    let (rules, now) = (view.settings.rules(catalog), Time::now());
+    let (submissions, pods) =
+        dry_run.submit(&rules, classes.as_deref(), &view.cluster.namespace, now);
 
-    let forecast = lookout.forecast(pods, now);
+    let forecast = view.forecast(pods, now);
     let all = forecast.gangs();
-    let sight = Sight { forecast: &forecast, all: &all, lookout: &lookout, tense: Tense::Would };
+    let explainer = Explainer { forecast: &forecast, all: &all, view: &view, tense: Tense::Would };
     let mut answers = Vec::new();
-    for entrant in entrants {
-        let is_member = |pod: &Worker| entrant.includes(pod);
-        let mut own = sight.answers(&entrant.title, &gangs_of(&all, &is_member), &is_member);
+    for submission in submissions {
+        let is_member = |pod: &Worker| submission.includes(pod);
+        let mut own = explainer.answers(&submission.title, &gangs_of(&all, &is_member), &is_member);
         if own.is_empty() {
             let outcome =
-                if entrant.is_refused { "would be refused" } else { "would create no TPU pod" };
-            own.push(Answer::plain(entrant.title.clone(), outcome));
+                if submission.is_refused { "would be refused" } else { "would create no TPU pod" };
+            own.push(Answer::plain(submission.title.clone(), outcome));
         }
-        own[0].findings = entrant.findings;
+        own[0].findings = submission.findings;
         answers.extend(own);
     }
-    let mut notes = lookout.caveats();
+    let mut notes = view.caveats();
     if classes.is_none() {
         notes.push("You may not list priorityclasses, so priority 0 is assumed.".to_owned());
     }
@@ -148,14 +148,14 @@ fn gangs_of(all: &[GangReport], is_member: &dyn Fn(&Worker) -> bool) -> Vec<Gang
 }
 
 /// All that an answer draws on.
-struct Sight<'a> {
+struct Explainer<'a> {
     forecast: &'a Forecast,
     all: &'a [GangReport],
-    lookout: &'a Lookout,
+    view: &'a ClusterView,
     tense: Tense,
 }
 
-impl Sight<'_> {
+impl Explainer<'_> {
     /// One answer for each way in which a workload's gangs stand, or one if it has only pods that
     /// others place.
     fn answers(
@@ -171,8 +171,8 @@ impl Sight<'_> {
         let answer = |run: &[GangReport]| {
             let mut answer = Answer::new(title.clone(), run, total, self.tense);
             let is_stuck = matches!(run[0].state, GangState::Waiting | GangState::Incomplete);
-            if is_stuck && self.lookout.survey.shows_all_hosts() {
-                answer.investigate(self.forecast, self.all);
+            if is_stuck && self.view.cache.shows_all_hosts() {
+                answer.add_cluster_details(self.forecast, self.all);
             }
             answer
         };

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::answer::Answer;
 use crate::{
-    cli::lookout::Lookout,
+    cli::view::ClusterView,
     cluster::lookup,
     model::{Time, Worker},
     planner::report::{GangReport, Title},
@@ -78,20 +78,20 @@ impl Target {
     }
 
     /// Says why a workload has no TPU pod, which its object and that object's events may tell.
-    pub(super) async fn account_for(
+    pub(super) async fn explain_absence(
         &self,
         title: Title,
-        lookout: &Lookout,
+        view: &ClusterView,
         gangs: &[GangReport],
     ) -> anyhow::Result<Answer> {
         const NO_PODS: &str = "has no TPU pod that waits or runs";
         let Self { kind, name, api } = self;
-        let namespace = &lookout.cluster.namespace;
+        let namespace = &view.cluster.namespace;
         let object = match api {
             Some(api) => {
                 let path = format!("/{api}/namespaces/{namespace}/{kind}s/{name}");
-                let object = lookup::object(&lookout.cluster.client, &path).await;
-                object.map_err(|error| lookout.describe(&error))?
+                let object = lookup::object(&view.cluster.client, &path).await;
+                object.map_err(|error| view.describe(&error))?
             }
             None => Some(Value::Null),
         };
@@ -107,7 +107,7 @@ impl Target {
         };
         let state = standing(&object).map(|state| format!(": it is {state}")).unwrap_or_default();
         let mut answer = Answer::plain(title, &format!("{NO_PODS}{state}"));
-        answer.quote(&lookout.events(namespace, uid).await?, Time::now());
+        answer.quote(&view.events(namespace, uid).await?, Time::now());
         Ok(answer)
     }
 }

@@ -35,7 +35,7 @@ pub fn documents(text: &str) -> Result<Vec<Document>, ReadError> {
         yaml(text)
     };
     let mut objects = Vec::new();
-    for Document { line, object } in parsed.map_err(|error| blame(text, error))? {
+    for Document { line, object } in parsed.map_err(|error| find_cause(text, error))? {
         flatten(line, object, &mut objects);
     }
     Ok(objects)
@@ -125,7 +125,7 @@ fn flatten(line: usize, mut object: Value, objects: &mut Vec<Document>) {
 }
 
 /// Looks around a syntax error for a cause that the parser's own words would not reveal.
-fn blame(text: &str, error: ReadError) -> ReadError {
+fn find_cause(text: &str, error: ReadError) -> ReadError {
     let ReadError::Syntax { line: Some(at), .. } = error else { return error };
     let nearby = (1..=at + 1).zip(text.lines()).skip(at.saturating_sub(3));
     let mut code = nearby.filter(|(_, content)| !content.trim_start().starts_with('#'));

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::{
-    cli::page::{AnsiColor, BAD, BOLD, DIM, DOUBTFUL, GOOD, Page, Span, Style},
+    cli::layout::{AnsiColor, BAD, BOLD, DIM, DOUBTFUL, GOOD, Layout, Span, Style},
     planner::report::{HostReport, HostState, Pool, ShapeReport, Title},
 };
 
@@ -84,20 +84,20 @@ pub(super) fn shape_name(shape: &ShapeReport) -> String {
     }
 }
 
-pub(super) fn draw(page: &mut Page, shapes: &[ShapeReport], keys: &Keys) {
-    let width = page.width.unwrap_or(WIDTH_IN_A_PIPE).saturating_sub(INDENT);
-    page.section();
+pub(super) fn draw(out: &mut Layout, shapes: &[ShapeReport], keys: &Keys) {
+    let width = out.width.unwrap_or(WIDTH_IN_A_PIPE).saturating_sub(INDENT);
+    out.section();
     for shape in shapes {
         for pools in shape.pools.chunk_by(|a, b| a.block == b.block) {
             let block = pools[0].block.as_ref().map(|block| format!(", block {block}"));
-            page.line(&[Span::new(shape_name(shape) + &block.unwrap_or_default(), BOLD)]);
+            out.line(&[Span::new(shape_name(shape) + &block.unwrap_or_default(), BOLD)]);
             let pools: Vec<_> = pools.iter().map(|pool| Drawing::new(pool, keys)).collect();
             for line in every_name(&pools, width).unwrap_or_else(|| first_names(&pools, width)) {
-                page.line(&[vec![Span::blank(INDENT)], line].concat());
+                out.line(&[vec![Span::blank(INDENT)], line].concat());
             }
         }
     }
-    legend(page, shapes, keys);
+    legend(out, shapes, keys);
 }
 
 struct Drawing<'a> {
@@ -167,7 +167,7 @@ fn first_names(pools: &[Drawing], width: usize) -> Vec<Vec<Span>> {
 }
 
 /// Explains the symbols that the map has.
-fn legend(page: &mut Page, shapes: &[ShapeReport], keys: &Keys) {
+fn legend(out: &mut Layout, shapes: &[ShapeReport], keys: &Keys) {
     let drawn: Vec<_> = hosts(shapes).map(|host| keys.draw(host)).collect();
     let has_letter = |case: fn(&char) -> bool| drawn.iter().flatten().any(|(key, _)| case(key));
     let is_short = shapes.iter().flat_map(|shape| &shape.pools).any(|pool| pool.missing_hosts > 0);
@@ -179,16 +179,16 @@ fn legend(page: &mut Page, shapes: &[ShapeReport], keys: &Keys) {
     ];
     let entries = letters.into_iter().chain(marks).chain([(MISSING, is_short)]);
 
-    let width = page.width.unwrap_or(WIDTH_IN_A_PIPE);
+    let width = out.width.unwrap_or(WIDTH_IN_A_PIPE);
     let mut line: Vec<Span> = Vec::new();
     for (mark, _) in entries.filter(|(_, is_drawn)| *is_drawn) {
         let entry = [mark.into(), Span::new(format!(" {}", mark.2), DIM)];
         if line.iter().chain(&entry).map(Span::width).sum::<usize>() > width {
-            page.line(&std::mem::take(&mut line));
+            out.line(&std::mem::take(&mut line));
         }
         line.extend(entry.into_iter().chain([Span::blank(3)]));
     }
     if !line.is_empty() {
-        page.line(&line);
+        out.line(&line);
     }
 }

@@ -15,9 +15,9 @@ use tokio::time::timeout;
 use self::map::Keys;
 use super::{
     connection::block_on,
-    lookout::{self, Lookout},
+    layout::{Layout, Span},
     output::{self, Format, Output, Pipe},
-    page::{Page, Span},
+    view::{self, ClusterView},
 };
 use crate::{
     model::Time,
@@ -42,7 +42,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     #[command(flatten)]
-    lookout: lookout::Args,
+    view: view::Args,
     /// List the gangs of all namespaces
     #[arg(short = 'A', long)]
     all_namespaces: bool,
@@ -72,21 +72,21 @@ struct Status {
 #[expect(clippy::needless_pass_by_value, reason = "every command takes its arguments by value")]
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     block_on(async {
-        let mut lookout = Lookout::climb(&args.lookout).await?;
+        let mut view = ClusterView::load(&args.view).await?;
         if args.watch {
-            watch(&mut lookout, &args).await?;
+            watch(&mut view, &args).await?;
         } else {
-            args.output.print(&Status::take(&lookout, &args).await, Status::text)?;
+            args.output.print(&Status::take(&view, &args).await, Status::text)?;
         }
         Ok(ExitCode::SUCCESS)
     })
 }
 
 /// Redraws a terminal, and appends to anything else.
-async fn watch(lookout: &mut Lookout, args: &Args) -> anyhow::Result<()> {
+async fn watch(view: &mut ClusterView, args: &Args) -> anyhow::Result<()> {
     let mut shown = String::new();
     loop {
-        let status = Status::take(lookout, args).await;
+        let status = Status::take(view, args).await;
         let frame = match args.output.format {
             Format::Json => output::json(&status)?,
             Format::Text if io::stdout().is_terminal() => screenful(&status.text()),
@@ -96,8 +96,8 @@ async fn watch(lookout: &mut Lookout, args: &Args) -> anyhow::Result<()> {
             return Ok(());
         }
         shown = frame;
-        if let Ok(error) = timeout(REFRESH, lookout.survey.follow()).await {
-            return Err(lookout.describe(&error));
+        if let Ok(error) = timeout(REFRESH, view.cache.follow()).await {
+            return Err(view.describe(&error));
         }
     }
 }
@@ -114,18 +114,18 @@ fn screenful(text: &str) -> String {
 }
 
 impl Status {
-    async fn take(lookout: &Lookout, args: &Args) -> Self {
-        let forecast = lookout.forecast(Vec::new(), Time::now());
-        let namespace = (!args.all_namespaces).then(|| lookout.cluster.namespace.clone());
+    async fn take(view: &ClusterView, args: &Args) -> Self {
+        let forecast = view.forecast(Vec::new(), Time::now());
+        let namespace = (!args.all_namespaces).then(|| view.cluster.namespace.clone());
         let (mut gangs, unlisted): (Vec<_>, Vec<_>) = (forecast.gangs().into_iter())
             .partition(|gang| namespace.as_deref().is_none_or(|it| *it == *gang.title.namespace));
-        let mut notes = lookout.caveats();
-        if lookout.survey.outage().is_none()
-            && let Err(error) = lookout.hear_server(&mut gangs).await
+        let mut notes = view.caveats();
+        if view.cache.outage().is_none()
+            && let Err(error) = view.correct_from_events(&mut gangs).await
         {
             notes.push(format!("Cannot read events: {error}."));
         }
-        let reservations = lookout.survey.shows_all_hosts().then(|| forecast.reservations());
+        let reservations = view.cache.shows_all_hosts().then(|| forecast.reservations());
         Self {
             shapes: forecast.shapes(),
             reservations: reservations.unwrap_or_default().to_vec(),
@@ -133,23 +133,23 @@ impl Status {
             notes,
             namespace,
             unlisted: unlisted.len(),
-            sees_nodes: !lookout.survey.is_blind_to("nodes"),
+            sees_nodes: !view.cache.cannot_list("nodes"),
         }
     }
 
     fn text(&self) -> String {
-        let mut page = Page::for_stdout();
+        let mut out = Layout::for_stdout();
         let keys = Keys::new(&self.shapes, self.namespace.as_deref());
         // First, because `--watch` shows only what fits the screen.
-        page.caveats(&self.notes);
+        out.caveats(&self.notes);
         if self.shapes.is_empty() && self.sees_nodes {
-            page.section();
-            page.line(&[Span::plain("The cluster has no TPU hosts.")]);
+            out.section();
+            out.line(&[Span::plain("The cluster has no TPU hosts.")]);
         }
-        tables::shapes(&mut page, &self.shapes);
-        map::draw(&mut page, &self.shapes, &keys);
-        tables::reservations(&mut page, &self.reservations);
-        tables::gangs(&mut page, &self.gangs, &keys, self.namespace.is_none());
+        tables::shapes(&mut out, &self.shapes);
+        map::draw(&mut out, &self.shapes, &keys);
+        tables::reservations(&mut out, &self.reservations);
+        tables::gangs(&mut out, &self.gangs, &keys, self.namespace.is_none());
 
         let absence = match (&self.namespace, self.gangs.is_empty(), self.unlisted) {
             (None, true, _) => Some("No gang runs or waits.".to_owned()),
@@ -159,9 +159,9 @@ impl Status {
             (_, _, count) => Some(format!("-A also lists {count} gangs in other namespaces.")),
         };
         if let Some(absence) = absence {
-            page.section();
-            page.line(&[Span::plain(absence)]);
+            out.section();
+            out.line(&[Span::plain(absence)]);
         }
-        page.finish()
+        out.finish()
     }
 }

@@ -2,11 +2,11 @@
 
 use super::map::{Keys, shape_name};
 use crate::{
-    cli::page::{BAD, DIM, DOUBTFUL, GOOD, Page, Span, Style, listing, roughly},
+    cli::layout::{BAD, DIM, DOUBTFUL, GOOD, Layout, Span, Style, listing, roughly},
     planner::report::{GangReport, GangState, ReservationReport, ShapeReport},
 };
 
-pub(super) fn shapes(page: &mut Page, shapes: &[ShapeReport]) {
+pub(super) fn shapes(out: &mut Layout, shapes: &[ShapeReport]) {
     let any_reserved = shapes.iter().any(|shape| shape.chips.reserved > 0);
     let row = |shape: &ShapeReport| {
         let cell = |slices: u64, chips: u64, style| match chips {
@@ -25,10 +25,10 @@ pub(super) fn shapes(page: &mut Page, shapes: &[ShapeReport]) {
         ]
     };
     let headings = ["SLICES (CHIPS)", "FREE", "RESERVED", "CLAIMED", "BROKEN", "COULD START"];
-    page.table(&headings, &shapes.iter().map(row).collect::<Vec<_>>());
+    out.table(&headings, &shapes.iter().map(row).collect::<Vec<_>>());
 }
 
-pub(super) fn reservations(page: &mut Page, reservations: &[ReservationReport]) {
+pub(super) fn reservations(out: &mut Layout, reservations: &[ReservationReport]) {
     let row = |it: &ReservationReport| {
         let topology = it.topology.map(String::from).unwrap_or_default();
         let time = match (it.starts_in_seconds, it.ends_in_seconds) {
@@ -49,11 +49,11 @@ pub(super) fn reservations(page: &mut Page, reservations: &[ReservationReport]) 
         ]
     };
     let headings = ["RESERVATION", "STATE", "SHAPE", "USED", "TERMS"];
-    page.table(&headings, &reservations.iter().map(row).collect::<Vec<_>>());
+    out.table(&headings, &reservations.iter().map(row).collect::<Vec<_>>());
 }
 
 /// Those that hold a slice, then the queue. Gangs of one workload that stand alike share a row.
-pub(super) fn gangs(page: &mut Page, gangs: &[GangReport], keys: &Keys, with_namespace: bool) {
+pub(super) fn gangs(out: &mut Layout, gangs: &[GangReport], keys: &Keys, with_namespace: bool) {
     let (mut holders, mut queue) = (Vec::new(), Vec::new());
     for run in gangs.chunk_by(GangReport::is_like) {
         let gang = &run[0];
@@ -75,8 +75,8 @@ pub(super) fn gangs(page: &mut Page, gangs: &[GangReport], keys: &Keys, with_nam
             holders.push([keys.of(&gang.title)].into_iter().chain(names).chain(rest).collect());
         }
     }
-    page.table(&["", "NAMESPACE", "HOLDER", "SHAPE", "STATE", "PODS", "AGE", "SLICE"], &holders);
-    page.table(&["#", "NAMESPACE", "WAITING", "SHAPE", "PRIORITY", "AGE", "WHY"], &queue);
+    out.table(&["", "NAMESPACE", "HOLDER", "SHAPE", "STATE", "PODS", "AGE", "SLICE"], &holders);
+    out.table(&["#", "NAMESPACE", "WAITING", "SHAPE", "PRIORITY", "AGE", "WHY"], &queue);
 }
 
 fn state(state: GangState) -> Span {

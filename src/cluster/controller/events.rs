@@ -10,7 +10,7 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::writer::PATIENCE;
+use super::writer::TIMEOUT;
 use crate::{
     cluster,
     planner::{Notice, Reason},
@@ -25,7 +25,7 @@ const BACKLOG: usize = 5_000;
 pub(super) struct Events {
     /// News first; then the reasons for waiting, of which a large gang has one for every pod.
     queues: Mutex<[VecDeque<Notice>; 2]>,
-    stirred: Notify,
+    wakeup: Notify,
 }
 
 impl Events {
@@ -43,7 +43,7 @@ impl Events {
                 queue.pop_front();
             }
             queue.push_back(notice);
-            self.stirred.notify_one();
+            self.wakeup.notify_one();
         }
     }
 
@@ -51,10 +51,10 @@ impl Events {
         loop {
             let next = self.queues.lock().iter_mut().find_map(VecDeque::pop_front);
             let Some(notice) = next else {
-                self.stirred.notified().await;
+                self.wakeup.notified().await;
                 continue;
             };
-            match timeout(PATIENCE, cluster::publish(client, &notice)).await {
+            match timeout(TIMEOUT, cluster::publish(client, &notice)).await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => warn!(%error, "an event was lost"),
                 Err(_) => warn!("an event timed out"),

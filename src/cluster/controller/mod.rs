@@ -4,7 +4,7 @@
 //! never held across a request, so a slow API server slows no filter reply.
 
 mod events;
-mod schedule;
+mod work_queue;
 mod writer;
 
 use std::{collections::BTreeSet, convert::Infallible, future::pending, time::Duration};
@@ -43,8 +43,8 @@ pub struct Controller {
     policy: Policy,
     state: Mutex<State>,
     /// Apart from the state, so that probes are answered while a decision hangs.
-    vitals: Mutex<Vitals>,
-    stirred: Notify,
+    health: Mutex<Health>,
+    wakeup: Notify,
 }
 
 struct State {
@@ -62,11 +62,11 @@ struct State {
 enum Phase {
     Standby,
     /// It is to decide, and has not been able to since then.
-    Blind(Instant),
+    Syncing(Instant),
     Deciding,
 }
 
-struct Vitals {
+struct Health {
     heartbeat: Instant,
     has_synced: bool,
 }
@@ -82,38 +82,38 @@ impl State {
 impl Controller {
     pub fn new(policy: Policy) -> Self {
         Self {
-            state: Mutex::new(State::new(&policy, Phase::Blind(Instant::now()))),
-            vitals: Mutex::new(Vitals { heartbeat: Instant::now(), has_synced: false }),
-            stirred: Notify::new(),
+            state: Mutex::new(State::new(&policy, Phase::Syncing(Instant::now()))),
+            health: Mutex::new(Health { heartbeat: Instant::now(), has_synced: false }),
+            wakeup: Notify::new(),
             policy,
         }
     }
 
     /// Whether the decision loop is turning.
     pub fn is_alive(&self) -> bool {
-        self.vitals.lock().heartbeat.elapsed() < HUNG
+        self.health.lock().heartbeat.elapsed() < HUNG
     }
 
     /// Whether the caches have ever been synced. Admission needs none, so an outage of the API
     /// server doesn't take a replica out of its Service.
     pub fn has_synced(&self) -> bool {
-        self.vitals.lock().has_synced
+        self.health.lock().has_synced
     }
 
     /// Puts a question to the planner, if this replica decides and its view is current.
-    pub fn consult<T>(
+    pub fn with_planner<T>(
         &self,
         question: impl FnOnce(&mut Planner, Time) -> T,
     ) -> Result<T, Unavailable> {
         let mut state = self.state.lock();
         match state.phase {
             Phase::Standby => return Err(Unavailable::Standby),
-            Phase::Blind(_) => return Err(Unavailable::Syncing),
+            Phase::Syncing(_) => return Err(Unavailable::Syncing),
             Phase::Deciding => {}
         }
         let answer = question(&mut state.planner, Time::now());
         if state.planner.has_output() {
-            self.stirred.notify_one();
+            self.wakeup.notify_one();
         }
         Ok(answer)
     }
@@ -152,7 +152,7 @@ impl Controller {
             *self.state.lock() = State::new(&self.policy, Phase::Standby);
             return self.stand_by(client).await;
         }
-        *self.state.lock() = State::new(&self.policy, Phase::Blind(Instant::now()));
+        *self.state.lock() = State::new(&self.policy, Phase::Syncing(Instant::now()));
         let (writer, events) = (Writer::default(), Events::default());
         tokio::select! {
             never = self.follow(client) => never,
@@ -167,12 +167,12 @@ impl Controller {
         let prove = async {
             let synced = async {
                 while !self.has_synced() && !self.state.lock().unsynced.is_empty() {
-                    self.stirred.notified().await;
+                    self.wakeup.notified().await;
                 }
             };
             tokio::select! {
                 biased;
-                () = synced => self.vitals.lock().has_synced = true,
+                () = synced => self.health.lock().has_synced = true,
                 never = self.follow(client) => match never {},
             }
             *self.state.lock() = State::new(&self.policy, Phase::Standby);
@@ -180,7 +180,7 @@ impl Controller {
         };
         let beat = async {
             loop {
-                self.vitals.lock().heartbeat = Instant::now();
+                self.health.lock().heartbeat = Instant::now();
                 sleep(TICK).await;
             }
         };
@@ -204,11 +204,11 @@ impl Controller {
                     warn!(kind, %error, "cannot follow the cluster; deciding nothing until it is listed again");
                     state.unsynced.insert(kind);
                     if state.phase == Phase::Deciding {
-                        state.phase = Phase::Blind(Instant::now());
+                        state.phase = Phase::Syncing(Instant::now());
                     }
                 }
             }
-            self.stirred.notify_one();
+            self.wakeup.notify_one();
         }
         pending().await
     }
@@ -226,7 +226,7 @@ impl Controller {
             let is_tick = tokio::select! {
                 biased;
                 _ = ticks.tick() => true,
-                () = self.stirred.notified() => false,
+                () = self.wakeup.notified() => false,
             };
             let outbox = self.step(is_tick);
             writer.submit(outbox.actions);
@@ -237,23 +237,23 @@ impl Controller {
 
     fn step(&self, is_tick: bool) -> Outbox {
         let State { planner, unsynced, phase, charged, readings } = &mut *self.state.lock();
-        let mut vitals = self.vitals.lock();
-        vitals.heartbeat = Instant::now();
+        let mut health = self.health.lock();
+        health.heartbeat = Instant::now();
         if !unsynced.is_empty() {
             return Outbox::default();
         }
-        vitals.has_synced = true;
-        drop(vitals);
+        health.has_synced = true;
+        drop(health);
 
-        let blind = std::mem::replace(phase, Phase::Deciding);
-        if let Phase::Blind(since) = blind {
+        let previous = std::mem::replace(phase, Phase::Deciding);
+        if let Phase::Syncing(since) = previous {
             info!(nodes = planner.inventory().hosts().len(), "synced; deciding");
             planner.excuse(since.elapsed());
             // Nobody knows how reservations were used meanwhile.
             *charged = Time::now();
         }
         let now = Time::now();
-        if !is_tick && blind == Phase::Deciding {
+        if !is_tick && previous == Phase::Deciding {
             planner.settle(now);
             return planner.take_outbox();
         }

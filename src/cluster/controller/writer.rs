@@ -11,49 +11,49 @@ use tokio::{
 };
 use tracing::{debug, warn};
 
-use super::schedule::Schedule;
+use super::work_queue::WorkQueue;
 use crate::{cluster, planner::Action};
 
 const IN_FLIGHT: usize = 16;
 /// With the time that an action may sit in the queue, this stays within the time for which the
 /// planner expects a pin to land.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Writer {
-    schedule: Mutex<Schedule>,
-    stirred: Notify,
+    queue: Mutex<WorkQueue>,
+    wakeup: Notify,
 }
 
 impl Writer {
     pub(super) fn submit(&self, actions: Vec<Action>) {
         if !actions.is_empty() {
-            let (mut schedule, now) = (self.schedule.lock(), Instant::now());
+            let (mut queue, now) = (self.queue.lock(), Instant::now());
             for action in actions {
-                schedule.ask(action, now);
+                queue.ask(action, now);
             }
-            self.stirred.notify_one();
+            self.wakeup.notify_one();
         }
     }
 
     pub(super) async fn run(&self, client: &Client) -> Infallible {
         let mut sending = FuturesUnordered::new();
         loop {
-            let next = || self.schedule.lock().start(Instant::now());
+            let next = || self.queue.lock().start(Instant::now());
             let room = IN_FLIGHT - sending.len();
             sending.extend(std::iter::from_fn(next).take(room).map(|action| send(client, action)));
             tokio::select! {
                 Some((action, succeeded)) = sending.next() => {
-                    self.schedule.lock().finish(&action, succeeded, Instant::now());
+                    self.queue.lock().finish(&action, succeeded, Instant::now());
                 }
-                () = self.stirred.notified() => {}
+                () = self.wakeup.notified() => {}
             }
         }
     }
 }
 
 async fn send(client: &Client, action: Action) -> (Action, bool) {
-    let outcome = timeout(PATIENCE, cluster::carry_out(client, &action)).await;
+    let outcome = timeout(TIMEOUT, cluster::carry_out(client, &action)).await;
     match &outcome {
         Ok(Ok(())) => debug!(?action, "wrote"),
         // The object has gone or moved on, and the watch is about to say so.

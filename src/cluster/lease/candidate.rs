@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 use tokio::time::Instant;
 
-use super::tenure::{Grant, Holding};
+use super::term::{Grant, Holding};
 
 pub(super) const POLL: Duration = Duration::from_secs(1);
 /// How long rivals wait for a renewal.

@@ -12,7 +12,7 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use tokio::time::Instant;
 
-use super::tenure::{Grant, Holding};
+use super::term::{Grant, Holding};
 
 pub(super) const POLL: Duration = Duration::from_millis(500);
 const FRESH: Duration = Duration::from_secs(4);

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
-use super::{Role, patiently};
+use super::{Role, with_timeout};
 use crate::model::names::ours::DECIDER;
 
 /// How soon a failed patch, or someone else's edit, is put right.
@@ -37,7 +37,7 @@ impl DeciderLabel {
     }
 
     pub(super) async fn apply(&self, role: Role) {
-        if let Err(error) = patiently(self.relabel(role != Role::Standby)).await {
+        if let Err(error) = with_timeout(self.relabel(role != Role::Standby)).await {
             warn!(pod = self.own_pod, error, "cannot update the decider's label");
         }
     }

@@ -1,6 +1,6 @@
 //! Which replica decides.
 //!
-//! `follower` and `candidate` turn reads of a Lease into a grant with a deadline, and `tenure`
+//! `follower` and `candidate` turn reads of a Lease into a grant with a deadline, and `term`
 //! turns grants into roles. All three take the time as an argument; this file does the I/O.
 //! Deadlines are on this process's monotonic clock, so clock skew between nodes is harmless.
 //!
@@ -10,7 +10,7 @@ mod candidate;
 mod follower;
 mod label;
 mod name;
-mod tenure;
+mod term;
 
 use std::{convert::Infallible, future::pending, io, pin::pin, process, time::Duration};
 
@@ -26,12 +26,12 @@ use self::{
     candidate::Candidate,
     follower::Follower,
     label::DeciderLabel,
-    tenure::{Grant, Tenure},
+    term::{Grant, Terms},
 };
-pub use self::{name::LeaseName, tenure::Role};
+pub use self::{name::LeaseName, term::Role};
 
 /// The longest wait for one round of requests, so that a lost one is tried again in time.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// How the replica that decides is chosen.
 #[derive(Clone, Debug)]
@@ -67,8 +67,8 @@ impl Election {
                 publish(&role, Role::Standby);
             }
             Self::Follow { lease, identity } => {
-                let seat = Seat::Follower(Follower::new(identity));
-                let mut poller = Poller { api: leases(&lease), lease, seat };
+                let participant = Participant::Follower(Follower::new(identity));
+                let mut poller = Poller { api: leases(&lease), lease, participant };
                 tokio::select! {
                     () = shutdown => publish(&role, Role::Standby),
                     never = poller.run(&role) => match never {},
@@ -80,8 +80,9 @@ impl Election {
                     format!("{identity}_{}-{}", process::id(), Timestamp::now().as_nanosecond());
                 let label = label_decider
                     .then(|| DeciderLabel::new(client.clone(), &lease.namespace, identity));
-                let seat = Seat::Candidate(Candidate::new(holder));
-                hold(Poller { api: leases(&lease), lease, seat }, label, &role, shutdown).await;
+                let participant = Participant::Candidate(Candidate::new(holder));
+                hold(Poller { api: leases(&lease), lease, participant }, label, &role, shutdown)
+                    .await;
             }
         }
     }
@@ -107,12 +108,12 @@ async fn hold(
     if let Some(label) = label {
         label.apply(Role::Standby).await;
     }
-    if let Err(error) = patiently(poller.release()).await {
+    if let Err(error) = with_timeout(poller.release()).await {
         warn!(lease = %poller.lease, error, "cannot release the Lease, so it will expire");
     }
 }
 
-enum Seat {
+enum Participant {
     Follower(Follower),
     Candidate(Candidate),
 }
@@ -120,22 +121,22 @@ enum Seat {
 struct Poller {
     api: Api<Lease>,
     lease: LeaseName,
-    seat: Seat,
+    participant: Participant,
 }
 
 impl Poller {
     async fn run(&mut self, role: &watch::Sender<Role>) -> Infallible {
-        let mut tenure = Tenure::default();
+        let mut terms = Terms::default();
         let mut last_error = None;
         let mut pause = Duration::ZERO;
         loop {
             let round = async {
                 sleep(pause).await;
-                patiently(self.poll()).await
+                with_timeout(self.poll()).await
             };
-            match step_down_if_late(round, &tenure, role).await {
+            match step_down_if_late(round, &terms, role).await {
                 Ok(grant) => {
-                    tenure.update(grant, Instant::now());
+                    terms.update(grant, Instant::now());
                     last_error = None;
                 }
                 Err(error) if last_error.as_ref() == Some(&error) => {}
@@ -144,10 +145,10 @@ impl Poller {
                     last_error = Some(error);
                 }
             }
-            publish(role, tenure.role(Instant::now()));
-            pause = match self.seat {
-                Seat::Follower(_) => follower::POLL,
-                Seat::Candidate(_) => candidate::POLL,
+            publish(role, terms.role(Instant::now()));
+            pause = match self.participant {
+                Participant::Follower(_) => follower::POLL,
+                Participant::Candidate(_) => candidate::POLL,
             };
         }
     }
@@ -155,9 +156,11 @@ impl Poller {
     async fn poll(&mut self) -> kube::Result<Option<Grant>> {
         let asked = Instant::now();
         let found = self.api.get_opt(&self.lease.name).await?;
-        let candidate = match &mut self.seat {
-            Seat::Follower(follower) => return Ok(follower.see(found, asked, Instant::now())),
-            Seat::Candidate(candidate) => candidate,
+        let candidate = match &mut self.participant {
+            Participant::Follower(follower) => {
+                return Ok(follower.see(found, asked, Instant::now()));
+            }
+            Participant::Candidate(candidate) => candidate,
         };
         let exists = found.is_some();
         let Some(mut bid) = candidate.bid(found, Instant::now(), Timestamp::now()) else {
@@ -174,7 +177,7 @@ impl Poller {
     }
 
     async fn release(&self) -> kube::Result<()> {
-        let Seat::Candidate(candidate) = &self.seat else { return Ok(()) };
+        let Participant::Candidate(candidate) = &self.participant else { return Ok(()) };
         loop {
             let found = self.api.get_opt(&self.lease.name).await?;
             let Some(freed) = found.and_then(|lease| candidate.release(lease)) else {
@@ -192,11 +195,11 @@ impl Poller {
 /// Awaits `work`, and steps down on time even if the API server keeps it waiting.
 async fn step_down_if_late<T>(
     work: impl Future<Output = T>,
-    tenure: &Tenure,
+    terms: &Terms,
     role: &watch::Sender<Role>,
 ) -> T {
     let mut work = pin!(work);
-    if let Some(deadline) = tenure.deadline() {
+    if let Some(deadline) = terms.deadline() {
         tokio::select! {
             biased;
             () = sleep_until(deadline) => publish(role, Role::Standby),
@@ -206,12 +209,12 @@ async fn step_down_if_late<T>(
     work.await
 }
 
-async fn patiently<T>(requests: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-    match timeout(PATIENCE, requests).await {
+async fn with_timeout<T>(requests: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    match timeout(TIMEOUT, requests).await {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(kube::Error::Api(status))) => Err(status.message),
         Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("the API server did not answer in {} s", PATIENCE.as_secs())),
+        Err(_) => Err(format!("the API server did not answer in {} s", TIMEOUT.as_secs())),
     }
 }
 

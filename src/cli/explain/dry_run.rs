@@ -23,10 +23,10 @@ use crate::{
 const MOST_PODS: u64 = 20_000;
 
 /// The objects of a file that ask for TPUs.
-pub(super) struct Rehearsal(Vec<(Value, Vec<Template>)>);
+pub(super) struct DryRun(Vec<(Value, Vec<Template>)>);
 
 /// One of those objects, once admission has seen it.
-pub(super) struct Entrant {
+pub(super) struct Submission {
     pub(super) title: Title,
     pub(super) findings: Vec<String>,
     pub(super) is_refused: bool,
@@ -34,13 +34,13 @@ pub(super) struct Entrant {
     prefix: String,
 }
 
-impl Entrant {
+impl Submission {
     pub(super) fn includes(&self, pod: &Worker) -> bool {
         pod.uid.starts_with(&self.prefix)
     }
 }
 
-impl Rehearsal {
+impl DryRun {
     pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
         let file = manifest::display_name(path);
         let objects = manifest::read_text(path).and_then(|text| {
@@ -61,46 +61,48 @@ impl Rehearsal {
     }
 
     /// Admits each object, and makes the pods of those that pass. They queue in the file's order.
-    pub(super) fn stage(
+    pub(super) fn submit(
         self,
         rules: &Rules,
         priority_classes: Option<&[Value]>,
         default_namespace: &str,
         now: Time,
-    ) -> (Vec<Entrant>, Vec<Change>) {
-        let (mut entrants, mut changes) = (Vec::new(), Vec::new());
+    ) -> (Vec<Submission>, Vec<Change>) {
+        let (mut submissions, mut changes) = (Vec::new(), Vec::new());
         for ((object, mut templates), nth) in self.0.into_iter().zip(0..) {
-            let maker = Maker {
+            let maker = PodMaker {
                 object: &object,
                 kind: object["kind"].as_str().unwrap_or_default(),
                 name: name(&object).unwrap_or_default().to_owned(),
                 namespace: metadata(&object, "namespace").unwrap_or(default_namespace).to_owned(),
-                prefix: format!("rehearsal/{nth}/"),
+                prefix: format!("dry-run/{nth}/"),
                 created: Time(now.0 + nth),
             };
-            let mut entrant = maker.entrant();
+            let mut submission = maker.submission();
             for template in &mut templates {
                 for finding in rules.findings(template) {
                     let refuses = finding.severity == Severity::Refusal;
-                    entrant.is_refused |= refuses;
+                    submission.is_refused |= refuses;
                     let label = if refuses { "" } else { "warning: " };
-                    entrant.findings.push(format!("{label}{finding}"));
+                    submission.findings.push(format!("{label}{finding}"));
                 }
-                if let Some(Err(fault)) = priority_classes.map(|it| rank(&mut template.pod, it)) {
-                    entrant.is_refused = true;
-                    entrant.findings.push(fault);
+                if let Some(Err(fault)) =
+                    priority_classes.map(|it| set_priority(&mut template.pod, it))
+                {
+                    submission.is_refused = true;
+                    submission.findings.push(fault);
                 }
                 admit(&mut template.pod, rules);
             }
-            if !entrant.is_refused {
+            if !submission.is_refused {
                 let pods = maker.pods(&templates).into_iter();
                 changes.extend(
                     pods.map(|it| Change::Pod(workload::key(&it.metadata), workload::read(&it))),
                 );
             }
-            entrants.push(entrant);
+            submissions.push(submission);
         }
-        (entrants, changes)
+        (submissions, changes)
     }
 }
 
@@ -137,7 +139,7 @@ fn templates(text: &str, document: &Document) -> Result<Vec<Template>, ReadError
 }
 
 /// Gives a pod its priority, as the API server would.
-fn rank(pod: &mut wire::Pod, classes: &[Value]) -> Result<(), String> {
+fn set_priority(pod: &mut wire::Pod, classes: &[Value]) -> Result<(), String> {
     let class = match pod.spec.priority_class_name.as_deref().filter(|name| !name.is_empty()) {
         Some(name) => Some(
             (classes.iter().find(|class| class["metadata"]["name"] == name))
@@ -181,7 +183,7 @@ fn admit(pod: &mut wire::Pod, rules: &Rules) {
 }
 
 /// Stands in for an object's controller.
-struct Maker<'a> {
+struct PodMaker<'a> {
     object: &'a Value,
     kind: &'a str,
     name: String,
@@ -190,14 +192,14 @@ struct Maker<'a> {
     created: Time,
 }
 
-impl Maker<'_> {
-    fn entrant(&self) -> Entrant {
+impl PodMaker<'_> {
+    fn submission(&self) -> Submission {
         let workload = format!("{}/{}", self.kind.to_lowercase(), self.name).into();
         let title = Title { namespace: self.namespace.as_str().into(), workload };
         let suspended = (self.object["spec"]["suspend"] == true)
             .then(|| "spec.suspend: no pod is made until it is resumed".to_owned());
         let findings = suspended.into_iter().collect();
-        Entrant { title, findings, is_refused: false, prefix: self.prefix.clone() }
+        Submission { title, findings, is_refused: false, prefix: self.prefix.clone() }
     }
 
     fn pods(&self, templates: &[Template]) -> Vec<wire::Pod> {

@@ -54,14 +54,14 @@ impl Span {
     }
 }
 
-pub(super) struct Page {
+pub(super) struct Layout {
     text: String,
     /// Absent in a pipe, where a line that is never wrapped is easier to search.
     pub(super) width: Option<usize>,
     colour: bool,
 }
 
-impl Page {
+impl Layout {
     pub(super) fn for_stdout() -> Self {
         let stated = env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
         let measured = || terminal_size::terminal_size_of(io::stdout()).map(|(it, _)| it.0.into());

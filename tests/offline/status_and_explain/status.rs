@@ -3,7 +3,7 @@ use std::io;
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use super::{V6E, busy_cluster, still::Still};
+use super::{V6E, busy_cluster, fake_api::FakeApi};
 use crate::support::{
     Shape, Workload, nodes,
     shape::{SLICE, TOPOLOGY},
@@ -17,12 +17,12 @@ fn a_busy_cluster() {
 
 #[test]
 fn an_empty_cluster() {
-    assert_snapshot!(Still::default().serve().transcript(&["status"]));
+    assert_snapshot!(FakeApi::default().serve().transcript(&["status"]));
 }
 
 #[test]
 fn json() {
-    let mut cluster = Still::default();
+    let mut cluster = FakeApi::default();
     let shape = Shape::v6e("2x4");
     cluster.add_nodes(nodes::pool("a", shape));
     cluster.run(&Workload::job("train", shape), &["a-0".into(), "a-1".into()]);
@@ -40,7 +40,7 @@ fn json() {
 
 #[test]
 fn a_block_of_144_cubes_fits_the_terminal() {
-    let mut cluster = Still::default();
+    let mut cluster = FakeApi::default();
     let mut hosts = nodes::cubes("b", 144);
     for (name, topology, first) in
         [("pretrain", "8x16x16", 0), ("distil", "4x4x8", 650), ("eval", "2x2x4", 1_504)]
@@ -91,7 +91,7 @@ fn colour_adds_nothing_but_colour() {
 #[test]
 fn text_from_the_cluster_cannot_steer_the_terminal() {
     const HOSTILE: &str = "x\x1b[2J\u{9b}\r\u{202e}y";
-    let mut cluster = Still::default();
+    let mut cluster = FakeApi::default();
     let mut pool = nodes::pool(HOSTILE, V6E);
     pool[0].taint(HOSTILE, "");
     cluster.add_nodes(pool);
@@ -126,7 +126,7 @@ fn a_closed_pipe_ends_even_a_watch() {
 #[test]
 fn the_servers_flags_are_read_from_its_deployment_or_said_to_be_assumed() {
     let status = |args: Option<Value>| {
-        let mut cluster = Still::default();
+        let mut cluster = FakeApi::default();
         cluster.add_nodes(nodes::pool("a", V6E));
         cluster.queue(&Workload::job("train", V6E).pod_spec(&json!({ "schedulerName": "tpu" })));
         if let Some(args) = args {
@@ -147,7 +147,7 @@ fn the_servers_flags_are_read_from_its_deployment_or_said_to_be_assumed() {
 #[test]
 fn the_flags_that_running_servers_publish_come_before_the_deployments() {
     let status = |servers: &[(&str, &Value)]| {
-        let mut cluster = Still::default();
+        let mut cluster = FakeApi::default();
         cluster.add_nodes(nodes::pool("a", V6E));
         cluster.queue(&Workload::job("train", V6E).pod_spec(&json!({ "schedulerName": "tpu" })));
         let containers = json!({ "containers": [{ "args": ["serve"] }] });

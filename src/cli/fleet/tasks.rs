@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 /// The work of a fleet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Tasks {
+pub(super) enum Tasks {
     /// Tasks that differ only in their index.
     Counted(u32),
     Listed {
@@ -19,7 +19,7 @@ pub(crate) enum Tasks {
 
 /// Why a task file can't be used.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum TaskFileError {
+pub(super) enum TaskFileError {
     #[error("lists no tasks")]
     Empty,
     #[error(r#"line {0}: write each task as an array such as ["--rate", "0.1"], or each as one plain argument"#)]
@@ -33,7 +33,7 @@ pub(crate) enum TaskFileError {
 }
 
 impl Tasks {
-    pub(crate) fn count(&self) -> u32 {
+    pub(super) fn count(&self) -> u32 {
         match self {
             Self::Counted(count) => *count,
             Self::Listed { arguments, .. } => arguments.len().try_into().unwrap_or(u32::MAX),
@@ -41,7 +41,7 @@ impl Tasks {
     }
 
     /// Reads a task file. Blank lines and lines that start with `#` are skipped.
-    pub(crate) fn parse(text: &str) -> Result<Self, TaskFileError> {
+    pub(super) fn parse(text: &str) -> Result<Self, TaskFileError> {
         let lines = text.lines().map(str::trim);
         let lines: Vec<_> =
             lines.map(|line| if line.starts_with('#') { "" } else { line }).collect();

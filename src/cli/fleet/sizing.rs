@@ -1,6 +1,6 @@
 //! Chooses the machine type that a fleet's tasks run on.
 
-use super::FleetError;
+use super::error::FleetError;
 use crate::{
     model::{
         Topology,
@@ -18,15 +18,15 @@ const EVICTION_BYTES: u64 = 100 << 20;
 
 /// What one task needs.
 #[derive(Clone, Debug)]
-pub(crate) struct Needs {
-    pub(crate) chips: u32,
-    pub(crate) cpu: Option<Amount>,
-    pub(crate) memory: Option<Amount>,
+pub(super) struct Needs {
+    pub(super) chips: u32,
+    pub(super) cpu: Option<Amount>,
+    pub(super) memory: Option<Amount>,
 }
 
 /// A machine type that is a whole slice by itself.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Worker<'a> {
+pub(super) struct Worker<'a> {
     pub(super) accelerator: &'a Accelerator,
     pub(super) machine: &'a Machine,
     pub(super) topology: Topology,
@@ -36,7 +36,7 @@ pub(crate) struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     /// The accelerator's machine type with the fewest chips that a task fits.
-    pub(crate) fn smallest(
+    pub(super) fn smallest(
         catalog: &'a Catalog,
         name: &str,
         needs: &Needs,
@@ -52,7 +52,7 @@ impl<'a> Worker<'a> {
     }
 
     /// The machine type called `name`, if a task fits it.
-    pub(crate) fn named(
+    pub(super) fn named(
         catalog: &'a Catalog,
         name: &str,
         needs: &Needs,
@@ -101,7 +101,7 @@ impl<'a> Worker<'a> {
     }
 
     fn too_small(self) -> FleetError {
-        let mut room = vec![super::counted(self.machine.chips, "chip")];
+        let mut room = vec![counted(self.machine.chips, "chip")];
         room.extend(self.millicores().map(|millis| format!("{} CPUs", millis / 1000)));
         room.extend(self.bytes().map(|bytes| format!("{}Gi of memory", bytes / GIB)));
         FleetError::TooLarge { largest: self.machine.name.clone(), room: room.join(", ") }
@@ -117,4 +117,8 @@ fn allocatable(capacity: u32, scale: u64, tiers: &[(u64, u64)]) -> u64 {
         units * scale - (units * scale).saturating_mul(share) / 10_000
     });
     left.sum()
+}
+
+pub(super) fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -14,7 +14,7 @@ use super::{KINDS, Kind, Update};
 use crate::model::{Change, Name};
 
 /// How long the API server may take over one page of a list.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 const CLUSTER_SCOPED: [&str; 5] =
     ["nodes", "namespaces", "persistentvolumes", "slices", "tpureservations"];
 
@@ -27,16 +27,16 @@ pub struct Hidden {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum SurveyError {
+pub enum FetchError {
     #[error(transparent)]
     Request(Box<kube::Error>),
-    #[error("the API server did not list {0} within {PATIENCE:?}; check `kubectl cluster-info`")]
+    #[error("the API server did not list {0} within {TIMEOUT:?}; check `kubectl cluster-info`")]
     Timeout(&'static str),
     #[error(transparent)]
     Watch(Box<watcher::Error>),
 }
 
-impl From<Box<watcher::Error>> for SurveyError {
+impl From<Box<watcher::Error>> for FetchError {
     fn from(error: Box<watcher::Error>) -> Self {
         match *error {
             watcher::Error::InitialListFailed(error)
@@ -47,7 +47,7 @@ impl From<Box<watcher::Error>> for SurveyError {
     }
 }
 
-impl SurveyError {
+impl FetchError {
     fn is_forbidden(&self) -> bool {
         let Self::Request(error) = self else { return false };
         matches!(&**error, kube::Error::Api(status) if status.code == 403)
@@ -58,22 +58,22 @@ type Updates = BoxStream<'static, (&'static str, Update)>;
 
 /// The latest state of every object that the caller can see.
 #[derive(Default)]
-pub struct Survey {
+pub struct Cache {
     objects: HashMap<(&'static str, Option<Name>), Change>,
     pub hidden: Vec<Hidden>,
     /// They watch only once they are polled again.
     streams: SelectAll<Updates>,
     /// The kinds whose watch has broken, and why.
-    lost: HashMap<&'static str, SurveyError>,
+    lost: HashMap<&'static str, FetchError>,
 }
 
-impl Survey {
+impl Cache {
     /// Lists every kind: everywhere, or else in `namespace`, or else not at all.
-    pub async fn take(client: &Client, namespace: &str) -> Result<Self, SurveyError> {
+    pub async fn load(client: &Client, namespace: &str) -> Result<Self, FetchError> {
         let lists = KINDS.iter().map(async |kind| {
             let hidden = |visible_in| Some(Hidden { resource: kind.plural, visible_in });
             if let Some(list) = list(kind, client, None).await? {
-                return Ok::<_, SurveyError>((Some(list), None));
+                return Ok::<_, FetchError>((Some(list), None));
             }
             if CLUSTER_SCOPED.contains(&kind.plural) {
                 return Ok((None, hidden(None)));
@@ -82,17 +82,17 @@ impl Survey {
             let visible_in = list.as_ref().map(|_| namespace.to_owned());
             Ok((list, hidden(visible_in)))
         });
-        let mut survey = Self::default();
+        let mut cache = Self::default();
         for (kind, (list, hidden)) in KINDS.iter().zip(try_join_all(lists).await?) {
-            survey.hidden.extend(hidden);
+            cache.hidden.extend(hidden);
             if let Some((changes, stream)) = list {
                 for change in changes {
-                    survey.record(kind.plural, change);
+                    cache.record(kind.plural, change);
                 }
-                survey.streams.push(stream);
+                cache.streams.push(stream);
             }
         }
-        Ok(survey)
+        Ok(cache)
     }
 
     /// Changes that bring an empty planner to this state.
@@ -104,7 +104,7 @@ impl Survey {
     }
 
     /// Whether nothing at all can be seen of a kind.
-    pub fn is_blind_to(&self, resource: &str) -> bool {
+    pub fn cannot_list(&self, resource: &str) -> bool {
         self.hidden.iter().any(|hidden| hidden.resource == resource && hidden.visible_in.is_none())
     }
 
@@ -114,17 +114,17 @@ impl Survey {
     }
 
     /// Why the picture is out of date, while it is.
-    pub fn outage(&self) -> Option<&SurveyError> {
+    pub fn outage(&self) -> Option<&FetchError> {
         self.lost.iter().min_by_key(|(kind, _)| **kind).map(|(_, error)| error)
     }
 
     /// Keeps up with the cluster until it is cancelled, or the caller may not watch.
-    pub async fn follow(&mut self) -> SurveyError {
+    pub async fn follow(&mut self) -> FetchError {
         while let Some((kind, update)) = self.streams.next().await {
             match update {
                 Update::Changed(change) => self.record(kind, change),
                 Update::Synced => drop(self.lost.remove(kind)),
-                Update::Lost(error) => match SurveyError::from(error) {
+                Update::Lost(error) => match FetchError::from(error) {
                     error if error.is_forbidden() => return error,
                     error => drop(self.lost.insert(kind, error)),
                 },
@@ -160,15 +160,15 @@ async fn list(
     kind: &'static Kind,
     client: &Client,
     namespace: Option<&str>,
-) -> Result<Option<(Vec<Change>, Updates)>, SurveyError> {
+) -> Result<Option<(Vec<Change>, Updates)>, FetchError> {
     let mut stream = kind.follow(client.clone(), namespace.map(str::to_owned));
     let mut changes = Vec::new();
     loop {
-        let update = timeout(PATIENCE, stream.next()).await;
-        match update.map_err(|_| SurveyError::Timeout(kind.plural))? {
+        let update = timeout(TIMEOUT, stream.next()).await;
+        match update.map_err(|_| FetchError::Timeout(kind.plural))? {
             Some(Update::Changed(change)) => changes.push(change),
             Some(Update::Lost(error)) => {
-                let error = SurveyError::from(error);
+                let error = FetchError::from(error);
                 return if error.is_forbidden() { Ok(None) } else { Err(error) };
             }
             Some(Update::Synced) | None => {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        Hidden, Survey, SurveyError,
+        Cache, FetchError, Hidden,
         lookup::{self, Event},
     },
     model::{Change, Time},
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The most workloads whose events are read, since each costs a request.
-const MOST_HEARD: usize = 32;
+const MOST_EVENT_READS: usize = 32;
 
 /// The options that the two commands share.
 #[derive(clap::Args)]
@@ -34,37 +34,37 @@ pub(super) struct Args {
     server_flags: Option<Settings>,
 }
 
-pub(super) struct Lookout {
+pub(super) struct ClusterView {
     pub(super) cluster: Cluster,
-    pub(super) survey: Survey,
+    pub(super) cache: Cache,
     pub(super) settings: Settings,
     /// Why the settings may not be the server's.
     settings_caveat: Option<String>,
 }
 
-impl Lookout {
-    pub(super) async fn climb(args: &Args) -> anyhow::Result<Self> {
+impl ClusterView {
+    pub(super) async fn load(args: &Args) -> anyhow::Result<Self> {
         let cluster = args.connection.connect().await?;
         let settings = settings(args, &cluster);
-        let survey = Survey::take(&cluster.client, &cluster.namespace);
-        let (survey, (settings, settings_caveat)) =
-            tokio::try_join!(survey, settings).map_err(|error| describe(&cluster, &error))?;
+        let cache = Cache::load(&cluster.client, &cluster.namespace);
+        let (cache, (settings, settings_caveat)) =
+            tokio::try_join!(cache, settings).map_err(|error| describe(&cluster, &error))?;
         ensure!(
-            !survey.is_blind_to("pods"),
+            !cache.cannot_list("pods"),
             "you may not list pods in namespace {}; choose another with -n, or ask a cluster \
              admin for a role that allows it",
             cluster.namespace
         );
-        Ok(Self { cluster, survey, settings, settings_caveat })
+        Ok(Self { cluster, cache, settings, settings_caveat })
     }
 
     /// Runs placement on the cluster, with these objects added.
     pub(super) fn forecast(&self, added: Vec<Change>, now: Time) -> Forecast {
-        Forecast::new(self.settings.policy(), self.survey.changes().chain(added), now)
+        Forecast::new(self.settings.policy(), self.cache.changes().chain(added), now)
     }
 
     /// One line that ends with the fix.
-    pub(super) fn describe(&self, error: &SurveyError) -> anyhow::Error {
+    pub(super) fn describe(&self, error: &FetchError) -> anyhow::Error {
         describe(&self.cluster, error)
     }
 
@@ -76,21 +76,22 @@ impl Lookout {
 
     /// Corrects the forecast where the server knows better, by what it last told each gang's pod.
     /// An event without data is quoted as it is.
-    pub(super) async fn hear_server(&self, gangs: &mut [GangReport]) -> anyhow::Result<()> {
-        let is_blind = !self.survey.shows_all_hosts();
+    pub(super) async fn correct_from_events(&self, gangs: &mut [GangReport]) -> anyhow::Result<()> {
+        let is_partial_view = !self.cache.shows_all_hosts();
         let is_doubtful = |gang: &GangReport| {
             gang.lead.is_waiting()
                 && match gang.state {
                     GangState::Startable | GangState::Starting => true,
-                    GangState::Waiting => is_blind && !gang.lead.gated_by_others,
+                    GangState::Waiting => is_partial_view && !gang.lead.gated_by_others,
                     _ => false,
                 }
         };
         let doubtful = gangs.chunk_by_mut(GangReport::is_like).filter(|run| is_doubtful(&run[0]));
-        let hearings = doubtful.enumerate().map(async |(nth, run)| {
-            let told = if nth < MOST_HEARD { self.last_told(&run[0]).await? } else { None };
+        let reads = doubtful.enumerate().map(async |(nth, run)| {
+            let told =
+                if nth < MOST_EVENT_READS { self.last_wait_event(&run[0]).await? } else { None };
             let (wait, words) = told.map_or((None, None), |it| (it.wait, Some(it.message)));
-            if is_blind || wait.as_ref().is_some_and(Wait::is_private) {
+            if is_partial_view || wait.as_ref().is_some_and(Wait::is_private) {
                 for gang in run {
                     gang.overrule(wait.clone());
                     gang.message = gang.message.take().or_else(|| words.clone());
@@ -98,8 +99,8 @@ impl Lookout {
             }
             anyhow::Ok(())
         });
-        try_join_all(hearings).await?;
-        if is_blind {
+        try_join_all(reads).await?;
+        if is_partial_view {
             for gang in gangs {
                 gang.position = None;
             }
@@ -107,7 +108,7 @@ impl Lookout {
         Ok(())
     }
 
-    async fn last_told(&self, gang: &GangReport) -> anyhow::Result<Option<Event>> {
+    async fn last_wait_event(&self, gang: &GangReport) -> anyhow::Result<Option<Event>> {
         let events = self.events(&gang.lead.namespace, &gang.lead.uid).await?;
         let reason = Reason::WaitingForSlice.to_string();
         Ok(events.into_iter().rfind(|event| event.reason == reason))
@@ -116,7 +117,7 @@ impl Lookout {
     /// Why the picture may be wrong.
     pub(super) fn caveats(&self) -> Vec<String> {
         let hidden = |is_partial: bool| {
-            let kinds = self.survey.hidden.iter();
+            let kinds = self.cache.hidden.iter();
             let kinds = kinds.filter(|hidden| hidden.visible_in.is_some() == is_partial);
             let kinds: Vec<_> = kinds.map(|Hidden { resource, .. }| *resource).collect();
             (!kinds.is_empty()).then(|| kinds.join(", "))
@@ -126,11 +127,11 @@ impl Lookout {
         caveats.extend(hidden(false).map(|kinds| format!("You may not list {kinds}.")));
         caveats
             .extend(hidden(true).map(|kinds| format!("You may list {kinds} only in {namespace}.")));
-        if !self.survey.shows_all_hosts() {
+        if !self.cache.shows_all_hosts() {
             caveats.push("Hosts that look free may be taken, so reasons come from events.".into());
         }
         caveats.extend(self.settings_caveat.clone());
-        let outage = self.survey.outage().map(|error| self.describe(error));
+        let outage = self.cache.outage().map(|error| self.describe(error));
         caveats.extend(outage.map(|error| format!("This is out of date: {error}.")));
         caveats
     }
@@ -140,7 +141,7 @@ impl Lookout {
 async fn settings(
     args: &Args,
     cluster: &Cluster,
-) -> Result<(Settings, Option<String>), SurveyError> {
+) -> Result<(Settings, Option<String>), FetchError> {
     const ASSUMED: &str =
         "Cannot read the server's flags, so the defaults are assumed; see --server-flags.";
     if let Some(typed) = &args.server_flags {
@@ -161,9 +162,9 @@ async fn settings(
     Ok(found.unwrap_or_else(|| (Settings::default(), Some(ASSUMED.to_owned()))))
 }
 
-fn describe(cluster: &Cluster, error: &SurveyError) -> anyhow::Error {
+fn describe(cluster: &Cluster, error: &FetchError) -> anyhow::Error {
     match error {
-        SurveyError::Request(error) => cluster.explain(error),
+        FetchError::Request(error) => cluster.explain(error),
         other => anyhow!("{other}"),
     }
 }

@@ -37,12 +37,12 @@ impl Holding {
 }
 
 #[derive(Default)]
-pub(super) struct Tenure {
+pub(super) struct Terms {
     term: u64,
     grant: Option<Grant>,
 }
 
-impl Tenure {
+impl Terms {
     /// Takes the outcome of a successful look at the Lease.
     pub(super) fn update(&mut self, grant: Option<Grant>, now: Instant) {
         let grant = grant.filter(|grant| now < grant.until);
@@ -76,7 +76,7 @@ mod tests {
     fn any_break_starts_a_new_term() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut tenure = Tenure::default();
+        let mut terms = Terms::default();
         for (why, now, grant, term) in [
             ("acquired", 0, Some(("a", 0, 10)), Some(1)),
             ("renewed in time", 9, Some(("a", 0, 19)), Some(1)),
@@ -91,10 +91,10 @@ mod tests {
                 holding: Holding { holder: holder.to_owned(), transitions },
                 until: at(until),
             });
-            tenure.update(grant, at(now));
+            terms.update(grant, at(now));
             let expected = term.map_or(Role::Standby, |term| Role::Decider { term });
-            assert_eq!(tenure.role(at(now)), expected, "{why}");
-            assert_eq!(tenure.role(at(now + 10)), Role::Standby, "{why}, then silence");
+            assert_eq!(terms.role(at(now)), expected, "{why}");
+            assert_eq!(terms.role(at(now + 10)), Role::Standby, "{why}, then silence");
         }
     }
 }

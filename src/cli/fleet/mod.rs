@@ -1,5 +1,11 @@
 //! `slicekeeper fleet`: prints the Job for a fleet of tasks, and its plan on standard error.
 
+mod command;
+mod error;
+mod job;
+mod sizing;
+mod tasks;
+
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
@@ -9,14 +15,13 @@ use std::{
 use anyhow::Context;
 use clap::{ArgGroup, builder::RangedI64ValueParser};
 
-use super::output::{self, Format, Output};
-use crate::{
-    cli::{
-        manifest,
-        task_fleet::{Fleet, Needs, Tasks, Worker},
-    },
-    translate::wire::Amount,
+use self::{
+    job::Fleet,
+    sizing::{Needs, Worker},
+    tasks::Tasks,
 };
+use super::output::{self, Format, Output};
+use crate::{cli::manifest, translate::wire::Amount};
 
 const EXAMPLES: &str = "\
 Examples:

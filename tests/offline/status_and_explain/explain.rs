@@ -1,7 +1,7 @@
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use super::{V6E, busy_cluster, still::Still};
+use super::{V6E, busy_cluster, fake_api::FakeApi};
 use crate::support::{Shape, Workload, nodes, shape::TPU, tools};
 
 #[test]
@@ -73,7 +73,7 @@ fn object(version: &str, kind: &str, spec: &Value) -> Value {
 
 #[test]
 fn manifests_before_they_are_applied() {
-    let mut cluster = Still::default();
+    let mut cluster = FakeApi::default();
     cluster.add_nodes(nodes::pools("pool-", 3, V6E));
     cluster.run(&Workload::job("low", V6E), &[0, 1, 2, 3].map(|host| format!("pool-0-{host}")));
     let class = json!({ "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass" });

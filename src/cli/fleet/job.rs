@@ -2,87 +2,44 @@
 //!
 //! A pod takes a whole host, so a worker is one single-host slice that runs one task at a time.
 
-mod command;
-mod sizing;
-mod tasks;
-
 use serde_json::{Value, json};
 
-pub(crate) use self::{
-    sizing::{Needs, Worker},
+use super::{
+    command,
+    error::{FleetError, HUGE_JOB_LIMIT, MAX_JOB_BYTES, MAX_ORDINARY_TASKS},
+    sizing::{Needs, Worker, counted},
     tasks::Tasks,
 };
 use crate::model::names::{TPU, gke};
 
-/// Past this many tasks, a Job with retries per task is held to [`HUGE_JOB_LIMIT`].
-const MAX_ORDINARY_TASKS: u32 = 100_000;
-/// The most that a huge Job may run at once, and the most failed tasks that it may allow.
-const HUGE_JOB_LIMIT: u32 = 10_000;
 const MAX_LABEL: usize = 63;
-/// `kubectl apply` copies the object into an annotation, and adds a little of its own.
-const MAX_JOB_BYTES: usize = 255 << 10;
 /// A total size of pods that is a noticeable part of a cluster's database.
 const HEAVY_BYTES: u64 = 100 << 20;
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
-/// Why a fleet can't be planned.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum FleetError {
-    #[error("accelerator {name:?} is not in the catalogue; did you mean {nearest}?")]
-    UnknownAccelerator { name: String, nearest: String },
-    #[error("{name:?} is not a single-host machine type; choose one of {known}")]
-    UnknownMachine { name: String, known: String },
-    #[error("{0} has no single-host machine type, and each task of a fleet runs on one host")]
-    NoSingleHost(String),
-    #[error("a task doesn't fit; {largest} leaves a pod {room}")]
-    TooLarge { largest: String, room: String },
-    #[error(
-        "{what} {name:?} must be at most {limit} lower-case letters, digits and hyphens, \
-         with no hyphen first or last"
-    )]
-    Name { what: &'static str, name: String, limit: usize },
-    #[error(
-        "Kubernetes runs at most {HUGE_JOB_LIMIT} tasks at once in a Job of more than \
-         {MAX_ORDINARY_TASKS}; lower the concurrency or split the fleet"
-    )]
-    Concurrency,
-    #[error("a task file needs a command to give its arguments to; add one after --")]
-    NoCommand,
-    #[error(
-        "the Job would take {} KiB, and kubectl apply takes {} KiB; split the task file, or use \
-         --tasks and let each task look its work up by JOB_COMPLETION_INDEX",
-        .0.div_ceil(1024), MAX_JOB_BYTES >> 10
-    )]
-    JobSize(usize),
-    #[error(
-        "the arguments of task {0} take more than the 128 KiB that Linux allows; pass a path instead"
-    )]
-    TaskSize(usize),
-}
-
 /// What to run, and on what.
 #[derive(Debug)]
-pub(crate) struct Fleet<'a> {
-    pub(crate) name: String,
-    pub(crate) namespace: Option<String>,
-    pub(crate) image: String,
+pub(super) struct Fleet<'a> {
+    pub(super) name: String,
+    pub(super) namespace: Option<String>,
+    pub(super) image: String,
     /// Empty for the image's own entrypoint.
-    pub(crate) command: Vec<String>,
-    pub(crate) tasks: Tasks,
-    pub(crate) needs: Needs,
-    pub(crate) worker: Worker<'a>,
-    pub(crate) concurrency: u32,
-    pub(crate) retries: u32,
+    pub(super) command: Vec<String>,
+    pub(super) tasks: Tasks,
+    pub(super) needs: Needs,
+    pub(super) worker: Worker<'a>,
+    pub(super) concurrency: u32,
+    pub(super) retries: u32,
 }
 
 impl Fleet<'_> {
     /// The hosts that the fleet keeps busy.
-    pub(crate) fn workers(&self) -> u32 {
+    pub(super) fn workers(&self) -> u32 {
         self.concurrency.min(self.tasks.count())
     }
 
     /// The Job, checked against the limits that the API server and kubectl would refuse it for.
-    pub(crate) fn job(&self) -> Result<Value, FleetError> {
+    pub(super) fn job(&self) -> Result<Value, FleetError> {
         let count = self.tasks.count();
         // Each pod's host name is the Job's name, a hyphen and the index.
         let suffix = count.saturating_sub(1).to_string().len() + 1;
@@ -145,7 +102,7 @@ impl Fleet<'_> {
     }
 
     /// The plan in a sentence, then what its user should know about `job`.
-    pub(crate) fn describe(&self, job: &Value) -> Vec<String> {
+    pub(super) fn describe(&self, job: &Value) -> Vec<String> {
         let (count, workers) = (self.tasks.count(), self.workers());
         let Worker { machine, topology, .. } = self.worker;
         let mut lines = vec![format!(
@@ -188,10 +145,6 @@ impl Fleet<'_> {
         }
         lines
     }
-}
-
-fn counted(count: u32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn verify_label(what: &'static str, name: &str, limit: usize) -> Result<(), FleetError> {

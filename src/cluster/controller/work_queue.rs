@@ -20,7 +20,7 @@ use crate::{
 /// An action that has not been asked for in this long is no longer wanted.
 const WANTED_FOR: Duration = Duration::from_secs(3);
 /// The time that the watch gets to show a write.
-const ECHO: Duration = Duration::from_secs(5);
+const WATCH_DELAY: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
@@ -54,13 +54,13 @@ enum Stage {
 }
 
 #[derive(Default)]
-pub(super) struct Schedule {
+pub(super) struct WorkQueue {
     jobs: HashMap<Key, Job>,
     queue: VecDeque<Key>,
     swept: Option<Instant>,
 }
 
-impl Schedule {
+impl WorkQueue {
     pub(super) fn ask(&mut self, action: Action, now: Instant) {
         self.sweep(now);
         let key = Key::from(&action);
@@ -101,7 +101,7 @@ impl Schedule {
             job.stage = Stage::Queued;
             self.queue.push_back(key);
         } else if succeeded {
-            (job.stage, job.retry) = (Stage::RestingUntil(now + ECHO), FIRST_RETRY);
+            (job.stage, job.retry) = (Stage::RestingUntil(now + WATCH_DELAY), FIRST_RETRY);
         } else {
             (job.stage, job.retry) =
                 (Stage::RestingUntil(now + job.retry), LONGEST_RETRY.min(job.retry * 2));
@@ -128,11 +128,11 @@ mod tests {
 
     /// The seconds at which an action that is asked for every second gets sent.
     fn sendings(succeeds: bool) -> Vec<u64> {
-        let (mut schedule, start) = (Schedule::default(), Instant::now());
+        let (mut queue, start) = (WorkQueue::default(), Instant::now());
         let sent = |&second: &u64| {
             let now = start + Duration::from_secs(second);
-            schedule.ask(record("a"), now);
-            schedule.start(now).map(|action| schedule.finish(&action, succeeds, now)).is_some()
+            queue.ask(record("a"), now);
+            queue.start(now).map(|action| queue.finish(&action, succeeds, now)).is_some()
         };
         (0..20).filter(sent).collect()
     }
@@ -145,19 +145,19 @@ mod tests {
 
     #[test]
     fn a_newer_value_waits_for_the_older_to_arrive() {
-        let (mut schedule, now) = (Schedule::default(), Instant::now());
-        schedule.ask(record("a"), now);
-        assert_eq!(schedule.start(now), Some(record("a")));
-        schedule.ask(record("b"), now);
-        assert_eq!(schedule.start(now), None);
-        schedule.finish(&record("a"), true, now);
-        assert_eq!(schedule.start(now), Some(record("b")));
+        let (mut queue, now) = (WorkQueue::default(), Instant::now());
+        queue.ask(record("a"), now);
+        assert_eq!(queue.start(now), Some(record("a")));
+        queue.ask(record("b"), now);
+        assert_eq!(queue.start(now), None);
+        queue.finish(&record("a"), true, now);
+        assert_eq!(queue.start(now), Some(record("b")));
     }
 
     #[test]
     fn an_action_that_is_no_longer_asked_for_is_not_sent() {
-        let (mut schedule, now) = (Schedule::default(), Instant::now());
-        schedule.ask(record("a"), now);
-        assert_eq!(schedule.start(now + WANTED_FOR), None);
+        let (mut queue, now) = (WorkQueue::default(), Instant::now());
+        queue.ask(record("a"), now);
+        assert_eq!(queue.start(now + WANTED_FOR), None);
     }
 }

@@ -3,7 +3,7 @@
 //! Two things would change the words on their way: kubelet, which expands `$(NAME)` and `$$`, and
 //! the shell that picks a task from the list. Each gets its own layer of quoting.
 
-use super::{FleetError, Tasks};
+use super::{error::FleetError, tasks::Tasks};
 
 /// Run with the quoted command as `$0`, and one quoted argument list for each task after it.
 const PICK_TASK: &str = r#"shift "${JOB_COMPLETION_INDEX:?}" && eval "exec $0 $1""#;

@@ -24,13 +24,13 @@ use crate::support::{
 const AGE: Duration = Duration::from_secs(2 * 86_400 + 3 * 3_600 + 1);
 
 #[derive(Default)]
-pub(super) struct Still {
+pub(super) struct FakeApi {
     objects: Vec<Value>,
     /// Paths that are answered with 403.
     pub(super) forbidden: Vec<&'static str>,
 }
 
-impl Still {
+impl FakeApi {
     pub(super) fn add(&mut self, mut object: Value) {
         let metadata = &mut object["metadata"];
         metadata["uid"] = format!("uid-{}", metadata["name"].as_str().unwrap()).into();
@@ -86,8 +86,8 @@ impl Still {
                 scheduled["lastTransitionTime"] = born.clone();
             }
         }
-        let still = Arc::new(self);
-        let routes = Router::new().fallback(async move |uri: Uri| still.answer(&uri).await);
+        let api = Arc::new(self);
+        let routes = Router::new().fallback(async move |uri: Uri| api.answer(&uri).await);
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
         let server = RUNTIME.spawn(async move {
@@ -97,9 +97,9 @@ impl Still {
             }
         });
         let config = json!({
-            "current-context": "still",
-            "contexts": [{ "name": "still", "context": { "cluster": "still" } }],
-            "clusters": [{ "name": "still", "cluster": { "server": format!("http://{address}") } }],
+            "current-context": "fake",
+            "contexts": [{ "name": "fake", "context": { "cluster": "fake" } }],
+            "clusters": [{ "name": "fake", "cluster": { "server": format!("http://{address}") } }],
         });
         let folder = Folder::new();
         folder.write("kubeconfig", config.to_string());

@@ -1,12 +1,12 @@
-//! The output of `status` and `explain`, on clusters that stand still.
+//! The output of `status` and `explain`, on clusters that never change.
 
 mod explain;
+mod fake_api;
 mod status;
-mod still;
 
 use serde_json::json;
 
-use self::still::Still;
+use self::fake_api::FakeApi;
 use crate::support::{
     Shape, Workload, nodes, reservations,
     shape::{SLICE, SLICE_TOPOLOGY, TOPOLOGY},
@@ -16,8 +16,8 @@ use crate::support::{
 const V6E: Shape = Shape::v6e("4x4");
 
 /// Two teams on pools, single hosts and cubes, with a little of everything wrong.
-fn busy_cluster() -> Still {
-    let mut cluster = Still::default();
+fn busy_cluster() -> FakeApi {
+    let mut cluster = FakeApi::default();
     let mut pools = nodes::pools("pool-", 6, V6E);
     pools[14].ready(false);
     pools.remove(19);
