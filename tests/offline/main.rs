@@ -12,6 +12,7 @@ mod command_line;
 mod crd;
 mod first_release;
 mod fleet;
+mod layers;
 mod mutate;
 mod planning;
 mod program;
