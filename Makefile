@@ -5,7 +5,7 @@ SCRIPTS = .ci/run $(wildcard certs/*.sh tests/*.sh)
 # End-to-end tests mostly wait, so more of them run at once than a small machine has cores.
 export RUST_TEST_THREADS ?= 6
 
-.PHONY: help bench bench-packing bench-scale demo test simulate test-install soak lint
+.PHONY: help bench bench-packing bench-scale demo test test-quick simulate test-install soak lint
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -16,6 +16,11 @@ demo: ## Show slicekeeper on a local control plane; ARGS=--keep leaves it runnin
 
 test: ## Run every test; ARGS='--test e2e gangs' runs some
 	$(WITH_TOOLS) cargo test --locked --no-fail-fast $(ARGS)
+
+# The chart, alerts and fleet tests run helm, promtool and kubectl.
+test-quick: ## Run the tests that need no control plane and no fetched program
+	SEEDS=$${SEEDS:-200} cargo test --locked --no-fail-fast --lib --test offline --test server \
+		--test simulation -- --skip alerts:: --skip chart:: --skip fleet::
 
 # Not a release build, which would drop the planner's debug assertions.
 simulate: ## Run 100,000 seeds of the simulator; SEEDS=n runs as many, SEED=n replays one
