@@ -153,6 +153,19 @@ fn what_cannot_be_read_is_named_with_its_line() {
 }
 
 #[test]
+fn what_spoils_a_catalogue_is_named() {
+    let catalog = include_str!("samples/catalog.yaml");
+    for (input, cause) in [
+        (format!("```yaml\n{catalog}```"), "<stdin>:1: this is a Markdown fence"),
+        (catalog.replacen("name: ", "name:\u{a0}", 1), "<stdin>:2: this line has a no-break space"),
+        (String::new(), "<stdin>: lists no accelerators"),
+    ] {
+        let outcome = run(&["check", "workloads.yaml", "--catalog", "-"], input);
+        assert!(outcome.code == 2 && outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn a_folder_is_searched_for_manifests_only() {
     let folder = tempfile::tempdir().unwrap();
     let wrong = pod(V6E, "4x4", 2).to_string();

@@ -82,7 +82,11 @@ pub fn read(path: &Path) -> Result<Vec<Document>, FileError> {
 pub fn read_catalog(path: Option<&Path>) -> Result<Catalog, FileError> {
     let mut catalog = Catalog::embedded();
     if let Some(path) = path {
-        let extended = read_text(path).and_then(|text| Ok(catalog.extend(&text)?));
+        // Read as a manifest first, a pasted fence or no-break space is named.
+        let extended = read_text(path).and_then(|text| match documents(&text)?[..] {
+            [] => Err(ReadError::Syntax { line: None, reason: "lists no accelerators".into() }),
+            _ => Ok(catalog.extend(&text)?),
+        });
         extended.map_err(|error| error.in_file(path))?;
     }
     Ok(catalog)
