@@ -2,8 +2,6 @@
 //!
 //! Users' values are quoted with `{:?}`, which keeps control characters out of replies.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use crate::{
@@ -113,7 +111,8 @@ impl Fault {
 }
 
 /// A fault, and where it is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {fault}")]
 pub struct Finding {
     pub field: String,
     pub fault: Fault,
@@ -127,12 +126,6 @@ impl Finding {
 
     pub(super) fn waive(&mut self) {
         self.severity = Severity::Warning;
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.fault)
     }
 }
 

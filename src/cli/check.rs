@@ -10,11 +10,11 @@ use anyhow::ensure;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::output::{Output, escape};
-use crate::{
-    admission::{self, Finding, Mode, Rules, Severity, Template},
-    cli::manifest::{self, Document, ReadError},
+use super::{
+    manifest::{self, Document, ReadError},
+    output::{Output, escape},
 };
+use crate::admission::{self, Finding, Mode, Rules, Severity, Template};
 
 const EXAMPLES: &str = "\
 Examples:

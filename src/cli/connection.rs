@@ -14,6 +14,8 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
+use crate::cluster::FetchError;
+
 /// kubectl's connection options, to flatten into a command's `Args`.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Connection {
@@ -66,9 +68,39 @@ impl Connection {
 }
 
 impl Cluster {
+    /// The same as [`Self::explain`], for a read that may also time out.
+    pub fn describe(&self, error: &FetchError) -> anyhow::Error {
+        match error {
+            FetchError::Request(error) => self.explain(error),
+            other => anyhow!("{other}"),
+        }
+    }
+
     /// Turns a failed request into one line that ends with the fix.
     pub fn explain(&self, error: &kube::Error) -> anyhow::Error {
-        anyhow!(explain(error, &self.server))
+        let server = &self.server;
+        let causes = || iter::successors(Some(error as &dyn Error), |&error| error.source());
+        let root = causes().last().unwrap_or(error);
+        let refused = causes()
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
+        match error {
+            kube::Error::Api(status) => match status.code {
+                401 => anyhow!("{server} refused your credentials; log in to the cluster again"),
+                403 => anyhow!("{}; ask a cluster admin for a role that allows it", status.message),
+                code => anyhow!("{server} answered {code}: {}", status.message),
+            },
+            kube::Error::Auth(cause) => {
+                anyhow!("cannot get credentials for {server}: {cause}; log in to the cluster again")
+            }
+            _ if refused => anyhow!(
+                "{server} refused the connection; start the cluster, or choose another with --context"
+            ),
+            kube::Error::Service(_) | kube::Error::HyperError(_) => {
+                anyhow!("cannot reach {server}: {root}; check with `kubectl cluster-info`")
+            }
+            _ => anyhow!("a request to {server} failed: {error}"),
+        }
     }
 }
 
@@ -133,32 +165,6 @@ fn in_cluster() -> anyhow::Result<Config> {
     Config::incluster().map_err(|error| {
         anyhow!("found no pod ServiceAccount ({error}); outside a pod, pass --kubeconfig FILE")
     })
-}
-
-/// Says what went wrong with a request to `server`, and what to do about it.
-pub fn explain(error: &kube::Error, server: &str) -> String {
-    let causes = || iter::successors(Some(error as &dyn Error), |&error| error.source());
-    let root = causes().last().unwrap_or(error);
-    let refused = causes()
-        .filter_map(|cause| cause.downcast_ref::<io::Error>())
-        .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
-    match error {
-        kube::Error::Api(status) => match status.code {
-            401 => format!("{server} refused your credentials; log in to the cluster again"),
-            403 => format!("{}; ask a cluster admin for a role that allows it", status.message),
-            code => format!("{server} answered {code}: {}", status.message),
-        },
-        kube::Error::Auth(cause) => {
-            format!("cannot get credentials for {server}: {cause}; log in to the cluster again")
-        }
-        _ if refused => format!(
-            "{server} refused the connection; start the cluster, or choose another with --context"
-        ),
-        kube::Error::Service(_) | kube::Error::HyperError(_) => {
-            format!("cannot reach {server}: {root}; check with `kubectl cluster-info`")
-        }
-        _ => format!("a request to {server} failed: {error}"),
-    }
 }
 
 /// A namespace becomes part of a URL, so only a real name may pass.

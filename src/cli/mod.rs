@@ -50,7 +50,6 @@ struct Cli {
 enum Command {
     Serve(Box<serve::Args>),
     SchedulerConfig(scheduler_config::Args),
-
     Status(status::Args),
     Explain(explain::Args),
     Check(check::Args),
@@ -64,12 +63,11 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(*args),
             Self::SchedulerConfig(args) => scheduler_config::run(args),
-
-            Self::Status(args) => status::run(args),
-            Self::Explain(args) => explain::run(args),
+            Self::Status(args) => status::run(&args),
+            Self::Explain(args) => explain::run(&args),
             Self::Check(args) => check::run(args),
             Self::Fleet(args) => fleet::run(args),
-            Self::Ungate(args) => ungate::run(args),
+            Self::Ungate(args) => ungate::run(&args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -15,9 +15,8 @@ use tokio::sync::{oneshot, watch};
 use tracing::{info, level_filters::LevelFilter};
 use tracing_subscriber::EnvFilter;
 
-use super::{connection, policy::DurationArg, settings::Settings};
+use super::{connection, manifest, policy::DurationArg, settings::Settings};
 use crate::{
-    cli::manifest,
     cluster::{
         controller::Controller,
         identity,

@@ -67,9 +67,8 @@ struct Failure {
     error: String,
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "every command takes its arguments by value")]
-pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let report = block_on(ungate(&args))?;
+pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let report = block_on(ungate(args))?;
     args.output.print(&report, render)?;
     Ok(if report.failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

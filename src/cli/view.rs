@@ -1,7 +1,8 @@
 //! What `status` and `explain` see of a cluster, and what they must admit that they can't.
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use futures_util::future::try_join_all;
+use kube::Client;
 
 use super::{
     connection::{Cluster, Connection},
@@ -45,10 +46,10 @@ pub(super) struct ClusterView {
 impl ClusterView {
     pub(super) async fn load(args: &Args) -> anyhow::Result<Self> {
         let cluster = args.connection.connect().await?;
-        let settings = settings(args, &cluster);
+        let settings = settings(args, &cluster.client);
         let cache = Cache::load(&cluster.client, &cluster.namespace);
         let (cache, (settings, settings_caveat)) =
-            tokio::try_join!(cache, settings).map_err(|error| describe(&cluster, &error))?;
+            tokio::try_join!(cache, settings).map_err(|error| cluster.describe(&error))?;
         ensure!(
             !cache.cannot_list("pods"),
             "you may not list pods in namespace {}; choose another with -n, or ask a cluster \
@@ -63,15 +64,10 @@ impl ClusterView {
         Forecast::new(self.settings.policy(), self.cache.changes().chain(added), now)
     }
 
-    /// One line that ends with the fix.
-    pub(super) fn describe(&self, error: &FetchError) -> anyhow::Error {
-        describe(&self.cluster, error)
-    }
-
     /// An object's events, oldest first. A caller who may not read them gets none.
     pub(super) async fn events(&self, namespace: &str, uid: &str) -> anyhow::Result<Vec<Event>> {
         let events = lookup::events(&self.cluster.client, namespace, uid).await;
-        Ok(events.map_err(|error| self.describe(&error))?.unwrap_or_default())
+        Ok(events.map_err(|error| self.cluster.describe(&error))?.unwrap_or_default())
     }
 
     /// Corrects the forecast where the server knows better, by what it last told each gang's pod.
@@ -131,40 +127,28 @@ impl ClusterView {
             caveats.push("Hosts that look free may be taken, so reasons come from events.".into());
         }
         caveats.extend(self.settings_caveat.clone());
-        let outage = self.cache.outage().map(|error| self.describe(error));
+        let outage = self.cache.outage().map(|error| self.cluster.describe(error));
         caveats.extend(outage.map(|error| format!("This is out of date: {error}.")));
         caveats
     }
 }
 
 /// The server's settings, and why they may be wrong.
-async fn settings(
-    args: &Args,
-    cluster: &Cluster,
-) -> Result<(Settings, Option<String>), FetchError> {
-    const ASSUMED: &str =
-        "Cannot read the server's flags, so the defaults are assumed; see --server-flags.";
+async fn settings(args: &Args, client: &Client) -> Result<(Settings, Option<String>), FetchError> {
     if let Some(typed) = &args.server_flags {
         return Ok((typed.clone(), None));
     }
-    let servers = lookup::server_settings(&cluster.client).await?.unwrap_or_default();
-    let found = if let Some((pod, json)) = servers.first() {
-        let caveat = servers.iter().any(|(_, other)| other != json).then(|| {
-            format!(
-                "The servers' flags differ, so those of pod {pod} are used; see --server-flags."
-            )
-        });
-        serde_json::from_str(json).ok().map(|settings| (settings, caveat))
-    } else {
-        let args = lookup::server_args(&cluster.client).await?;
-        args.and_then(|args| Settings::picked(&args)).map(|settings| (settings, None))
+    let servers = lookup::server_settings(client).await?.unwrap_or_default();
+    let found = match servers.first() {
+        Some((_, json)) => serde_json::from_str(json).ok(),
+        None => lookup::server_args(client).await?.and_then(|args| Settings::picked(&args)),
     };
-    Ok(found.unwrap_or_else(|| (Settings::default(), Some(ASSUMED.to_owned()))))
-}
-
-fn describe(cluster: &Cluster, error: &FetchError) -> anyhow::Error {
-    match error {
-        FetchError::Request(error) => cluster.explain(error),
-        other => anyhow!("{other}"),
-    }
+    let doubt = match &servers[..] {
+        _ if found.is_none() => "Cannot read the server's flags, so the defaults are assumed",
+        [(pod, json), others @ ..] if others.iter().any(|(_, other)| other != json) => {
+            &format!("The servers' flags differ, so those of pod {pod} are used")
+        }
+        _ => return Ok((found.unwrap_or_default(), None)),
+    };
+    Ok((found.unwrap_or_default(), Some(format!("{doubt}; see --server-flags."))))
 }

@@ -75,10 +75,10 @@ pub async fn events(client: &Client, namespace: &str, uid: &str) -> Result<Vec<E
 
 /// The objects with a label, in all namespaces, oldest first.
 async fn labelled(client: &Client, path: &str, key: &str, value: &str) -> Result<Vec<Value>> {
-    let mut objects = items(client, &format!("{path}?labelSelector={key}%3D{value}")).await?;
-    let created = |it: &Value| it["metadata"]["creationTimestamp"].as_str().and_then(parse_time);
-    objects.iter_mut().for_each(|objects| objects.sort_by_key(created));
-    Ok(objects)
+    let path = format!("{path}?labelSelector={key}%3D{value}");
+    let Some(mut objects) = items(client, &path).await? else { return Ok(None) };
+    objects.sort_by_key(|it| it["metadata"]["creationTimestamp"].as_str().and_then(parse_time));
+    Ok(Some(objects))
 }
 
 /// Each running server's pod, as `NAMESPACE/NAME`, and the settings on it. The oldest is first.

@@ -24,8 +24,7 @@ use tokio::{
 use tokio_util::io::InspectReader;
 use tracing::debug;
 
-use super::{Peer, Phase, STALL, activity::Activity, close_connection};
-use crate::server::tls::Tls;
+use super::{Peer, Phase, STALL, activity::Activity, close_connection, tls::Tls};
 
 pub(super) async fn serve(
     tcp: TcpStream,

@@ -5,7 +5,6 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
-    fmt,
     sync::atomic::AtomicU64,
     time::{Duration, Instant},
 };
@@ -151,7 +150,7 @@ impl Metrics {
         for registry in [&self.registry, &moment] {
             text::encode_registry(&mut encoded, registry).expect("a String takes any text");
         }
-        Classic(&encoded).to_string()
+        to_prometheus_format(&encoded)
     }
 }
 
@@ -190,18 +189,15 @@ fn register_fleet(registry: &mut Registry, readings: &Readings) {
 
 /// Turns `OpenMetrics` text into Prometheus's older format, which every scraper and promtool read.
 /// They differ here only in that the older one has `_total` in a counter's comments too.
-struct Classic<'a>(&'a str);
-
-impl fmt::Display for Classic<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let counters: HashSet<_> = (self.0.lines())
-            .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
-            .collect();
-        self.0.lines().try_for_each(|line| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
-            ["#", kind, name, rest] if counters.contains(name) => {
-                writeln!(f, "# {kind} {name}_total {rest}")
-            }
-            _ => writeln!(f, "{line}"),
-        })
-    }
+fn to_prometheus_format(text: &str) -> String {
+    let counters =
+        text.lines().filter_map(|it| it.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    let counters: HashSet<_> = counters.collect();
+    let convert = |line: &str| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
+        ["#", kind, name, rest] if counters.contains(name) => {
+            format!("# {kind} {name}_total {rest}\n")
+        }
+        _ => format!("{line}\n"),
+    };
+    text.lines().map(convert).collect()
 }

@@ -28,13 +28,13 @@ use tokio::{
 };
 use tracing::{info, warn};
 
+use self::tls::Tls;
 pub use self::{
     body::{ADMISSION_LIMIT, EXTENDER_LIMIT, read_body},
     peer::{Peer, require_trusted_peer},
     reply::{Error, close_connection, json},
     routes::App,
 };
-use crate::server::tls::Tls;
 
 /// How long a handshake, a request's head or its body may take.
 const STALL: Duration = Duration::from_secs(10);

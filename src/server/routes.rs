@@ -20,15 +20,14 @@ use axum::{
 use serde::Serialize;
 
 use super::{
-    ADMISSION_LIMIT, EXTENDER_LIMIT, Error, close_connection, json, read_body, require_trusted_peer,
+    ADMISSION_LIMIT, EXTENDER_LIMIT, Error, close_connection, json,
+    metrics::{self, Metrics, Route},
+    read_body, require_trusted_peer,
+    tls::Tls,
 };
 use crate::{
     admission::Rules,
     cluster::controller::{Controller, Unavailable},
-    server::{
-        metrics::{self, Metrics, Route},
-        tls::Tls,
-    },
     translate::extender::{FilterReply, Offer, Preemption},
 };
 

@@ -8,11 +8,8 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{
-    model::Worker,
-    planner::Verdict,
-    translate::{wire, workload},
-};
+use super::{wire, workload};
+use crate::{model::Worker, planner::Verdict};
 
 /// The most refused nodes that a reply gives a reason for. The reason is the same for all, and
 /// writing it thousands of times would cost more than the rest of the call.

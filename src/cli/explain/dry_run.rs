@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use crate::{
@@ -44,12 +44,11 @@ impl DryRun {
     pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
         let file = manifest::display_name(path);
         let objects = manifest::read_text(path).and_then(|text| {
-            let read = |document: Document| Ok((templates(&text, &document)?, document.object));
+            let read = |it: Document| templates(&text, &it).map(|found| (it.object, found));
             manifest::documents(&text)?.into_iter().map(read).collect::<Result<Vec<_>, _>>()
         });
-        let objects = objects.map_err(|error| anyhow!("{}", error.in_file(path)))?.into_iter();
-        let objects: Vec<_> =
-            objects.filter(|(it, _)| !it.is_empty()).map(|(t, o)| (o, t)).collect();
+        let mut objects = objects.map_err(|error| error.in_file(path))?;
+        objects.retain(|(_, templates)| !templates.is_empty());
         ensure!(!objects.is_empty(), "nothing in {file} asks for {TPU}");
         let sizes = objects.iter().flat_map(|(_, templates)| templates);
         let sizes = sizes.map(|it| u64::from(it.workers.max(1)) * u64::from(it.replicas));

@@ -17,11 +17,11 @@ use self::{
 use super::{
     connection::block_on,
     layout::Layout,
+    manifest,
     output::Output,
     view::{self, ClusterView},
 };
 use crate::{
-    cli::manifest,
     cluster::lookup,
     model::{Time, Worker},
     planner::report::{Forecast, GangReport, GangState, Title},
@@ -60,11 +60,10 @@ struct Explanation {
     notes: Vec<String>,
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "every command takes its arguments by value")]
-pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let explanation = match (&args.target, &args.filename) {
-        (Some(target), _) => block_on(of_target(&args, target))?,
-        (None, Some(file)) => block_on(of_manifest(&args, DryRun::read(file)?))?,
+        (Some(target), _) => block_on(of_target(args, target))?,
+        (None, Some(file)) => block_on(of_manifest(args, DryRun::read(file)?))?,
         (None, None) => bail!("name a workload, such as job/train, or pass -f FILE"),
     };
     args.output.print(&explanation, |Explanation { answers, notes }| {
@@ -111,7 +110,7 @@ async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation
          for a role that allows it, or use `slicekeeper check`"
     );
     let classes = lookup::priority_classes(&view.cluster.client).await;
-    let classes = classes.map_err(|error| view.describe(&error))?;
+    let classes = classes.map_err(|error| view.cluster.describe(&error))?;
     let (rules, now) = (view.settings.rules(catalog), Time::now());
     let (submissions, pods) =
         dry_run.submit(&rules, classes.as_deref(), &view.cluster.namespace, now);

@@ -91,7 +91,7 @@ impl Target {
             Some(api) => {
                 let path = format!("/{api}/namespaces/{namespace}/{kind}s/{name}");
                 let object = lookup::object(&view.cluster.client, &path).await;
-                object.map_err(|error| view.describe(&error))?
+                object.map_err(|error| view.cluster.describe(&error))?
             }
             None => Some(Value::Null),
         };

@@ -20,8 +20,11 @@ use self::{
     sizing::{Needs, Worker},
     tasks::Tasks,
 };
-use super::output::{self, Format, Output};
-use crate::{cli::manifest, translate::wire::Amount};
+use super::{
+    manifest,
+    output::{self, Format, Output},
+};
+use crate::translate::wire::Amount;
 
 const EXAMPLES: &str = "\
 Examples:

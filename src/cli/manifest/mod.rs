@@ -28,10 +28,6 @@ pub enum ReadError {
         documents::MAX_EXPANDED_BYTES >> 20
     )]
     TooComplex { line: Option<usize> },
-    #[error("is not UTF-8 or UTF-16 text; save it as UTF-8")]
-    Encoding { line: usize },
-    #[error("has NUL bytes, as UTF-16 without a byte-order mark does; save it as UTF-8")]
-    Nul { line: usize },
     #[error(
         "{placeholder:?} is an unrendered template; render it first, as with helm template or envsubst"
     )]
@@ -46,26 +42,16 @@ impl ReadError {
     /// The line at fault, counted from 1.
     pub fn line(&self) -> Option<usize> {
         match self {
-            Self::Encoding { line } | Self::Nul { line } | Self::Unrendered { line, .. } => {
-                Some(*line)
-            }
+            Self::Unrendered { line, .. } => Some(*line),
             Self::Syntax { line, .. } | Self::TooComplex { line } => *line,
             Self::Io(_) | Self::TooLarge | Self::Catalog(_) => None,
         }
     }
 
     /// Adds the file's name.
-    pub fn in_file(self, path: &Path) -> FileError {
-        FileError { place: place(&display_name(path), self.line()), error: self }
+    pub fn in_file(self, path: &Path) -> anyhow::Error {
+        anyhow::anyhow!("{}: {self}", place(&display_name(path), self.line()))
     }
-}
-
-/// A [`ReadError`] with its file and line.
-#[derive(Debug, thiserror::Error)]
-#[error("{place}: {error}")]
-pub struct FileError {
-    place: String,
-    error: ReadError,
 }
 
 /// `file:line`, as editors and compilers write it.
@@ -73,13 +59,8 @@ pub fn place(file: &str, line: Option<usize>) -> String {
     line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
 }
 
-/// The documents of a file, or of standard input for `-`.
-pub fn read(path: &Path) -> Result<Vec<Document>, FileError> {
-    read_text(path).and_then(|text| documents(&text)).map_err(|error| error.in_file(path))
-}
-
 /// The embedded catalogue, extended by a `--catalog` file if there is one.
-pub fn read_catalog(path: Option<&Path>) -> Result<Catalog, FileError> {
+pub fn read_catalog(path: Option<&Path>) -> anyhow::Result<Catalog> {
     let mut catalog = Catalog::embedded();
     if let Some(path) = path {
         // Read as a manifest first, a pasted fence or no-break space is named.

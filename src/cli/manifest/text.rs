@@ -32,14 +32,13 @@ fn decode(bytes: &[u8]) -> Result<String, ReadError> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // Files that were joined with `cat` have a mark where each of them began.
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    let line_of = |c: char| text.find(c).map(|offset| line_at(&text, offset));
-    if let Some(line) = line_of('\0') {
-        Err(ReadError::Nul { line })
-    } else if is_malformed && let Some(line) = line_of(char::REPLACEMENT_CHARACTER) {
-        Err(ReadError::Encoding { line })
-    } else {
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
-    }
+    let (at, fault) = match (text.find('\0'), text.find(char::REPLACEMENT_CHARACTER)) {
+        (Some(at), _) => (at, "has NUL bytes, as UTF-16 without a byte-order mark does"),
+        (_, Some(at)) if is_malformed => (at, "is not UTF-8 or UTF-16 text"),
+        _ => return Ok(text.trim_start_matches('\u{feff}').to_owned()),
+    };
+    let reason = format!("{fault}; save it as UTF-8");
+    Err(ReadError::Syntax { line: Some(line_at(&text, at)), reason })
 }
 
 pub(super) fn line_at(text: &str, offset: usize) -> usize {

@@ -69,14 +69,13 @@ struct Status {
     sees_nodes: bool,
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "every command takes its arguments by value")]
-pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     block_on(async {
         let mut view = ClusterView::load(&args.view).await?;
         if args.watch {
-            watch(&mut view, &args).await?;
+            watch(&mut view, args).await?;
         } else {
-            args.output.print(&Status::take(&view, &args).await, Status::text)?;
+            args.output.print(&Status::take(&view, args).await, Status::text)?;
         }
         Ok(ExitCode::SUCCESS)
     })
@@ -97,7 +96,7 @@ async fn watch(view: &mut ClusterView, args: &Args) -> anyhow::Result<()> {
         }
         shown = frame;
         if let Ok(error) = timeout(REFRESH, view.cache.follow()).await {
-            return Err(view.describe(&error));
+            return Err(view.cluster.describe(&error));
         }
     }
 }

@@ -8,10 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
-use crate::{
-    model::{Stage, Usage},
-    translate::wire::Amount,
-};
+use super::wire::Amount;
+use crate::model::{Stage, Usage};
 
 /// Books a number of TPU slices of one shape for some namespaces.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -102,12 +100,5 @@ impl TpuReservationStatus {
     /// What the status says, once it has been written.
     pub fn usage(self) -> Option<Usage> {
         Some(Usage { stage: self.phase?, used: self.used, available: self.available })
-    }
-}
-
-/// `CustomResource` needs a spec that can be written.
-impl Serialize for Amount {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
     }
 }

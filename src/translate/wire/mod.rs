@@ -7,10 +7,9 @@ mod json;
 mod objects;
 mod pod;
 
-use std::fmt;
-
 use k8s_openapi::jiff::Timestamp;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 pub use self::{json::parse, objects::*, pod::*};
 use crate::model::{Labels, Quantity, QuantityError, Time};
@@ -84,7 +83,7 @@ pub struct Condition {
 }
 
 /// A quantity as it was written. Manifests leave numbers unquoted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Amount(pub String);
 
 impl Amount {
@@ -95,31 +94,11 @@ impl Amount {
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl de::Visitor<'_> for Visitor {
-            type Value = Amount;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a quantity")
-            }
-
-            fn visit_str<E>(self, text: &str) -> Result<Amount, E> {
-                Ok(Amount(text.to_owned()))
-            }
-
-            fn visit_u64<E>(self, number: u64) -> Result<Amount, E> {
-                Ok(Amount(number.to_string()))
-            }
-
-            fn visit_i64<E>(self, number: i64) -> Result<Amount, E> {
-                Ok(Amount(number.to_string()))
-            }
-
-            fn visit_f64<E>(self, number: f64) -> Result<Amount, E> {
-                Ok(Amount(number.to_string()))
-            }
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text)),
+            Value::Number(number) => Ok(Self(number.to_string())),
+            _ => Err(de::Error::custom("invalid type, expected a quantity")),
         }
-        deserializer.deserialize_any(Visitor)
     }
 }
 
