@@ -88,7 +88,7 @@ pub(super) struct PolicyArgs {
 
 impl Default for PolicyArgs {
     fn default() -> Self {
-        parse_flags::<Self>([]).expect("every flag has a default")
+        parse_flags([]).expect("every flag has a default")
     }
 }
 

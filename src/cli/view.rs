@@ -121,8 +121,7 @@ impl ClusterView {
         let namespace = &self.cluster.namespace;
         let mut caveats = Vec::new();
         caveats.extend(hidden(false).map(|kinds| format!("You may not list {kinds}.")));
-        caveats
-            .extend(hidden(true).map(|kinds| format!("You may list {kinds} only in {namespace}.")));
+        caveats.extend(hidden(true).map(|it| format!("You may list {it} only in {namespace}.")));
         if !self.cache.shows_all_hosts() {
             caveats.push("Hosts that look free may be taken, so reasons come from events.".into());
         }

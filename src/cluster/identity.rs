@@ -32,8 +32,8 @@ pub async fn review(client: &Client) -> UserInfo {
 /// Puts the settings on the pod that the user's token is bound to. Outside a pod it does nothing.
 pub async fn publish_settings(client: &Client, user: &UserInfo, settings: &str) {
     let Some((namespace, name)) = pod_of(user) else { return };
-    let (pods, options) =
-        (Api::<Pod>::namespaced(client.clone(), namespace), PatchParams::default());
+    let pods: Api<Pod> = Api::namespaced(client.clone(), namespace);
+    let options = PatchParams::default();
     let patch = Patch::Merge(json!({
         "metadata": {"labels": {ours::SERVER: "true"}, "annotations": {ours::SETTINGS: settings}},
     }));

@@ -21,7 +21,7 @@ type Result<T> = std::result::Result<Option<T>, FetchError>;
 pub struct Event {
     pub reason: String,
     pub message: String,
-    /// Absent from the events of release 0.1, and if it is one that only a later release knows.
+    /// Absent if the server is release 0.1, or gives a reason that only a later release knows.
     pub wait: Option<Wait>,
     pub is_warning: bool,
     pub time: Time,

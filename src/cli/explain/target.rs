@@ -105,7 +105,8 @@ impl Target {
                 None => bail!("found no {self} in {namespace}; `slicekeeper status -A` lists all"),
             }
         };
-        let state = standing(&object).map(|state| format!(": it is {state}")).unwrap_or_default();
+        let state =
+            stop_reason(&object).map(|state| format!(": it is {state}")).unwrap_or_default();
         let mut answer = Answer::plain(title, &format!("{NO_PODS}{state}"));
         answer.quote(&view.events(namespace, uid).await?, Time::now());
         Ok(answer)
@@ -113,7 +114,7 @@ impl Target {
 }
 
 /// How an object's status says that it has stopped, if it does.
-fn standing(object: &Value) -> Option<String> {
+fn stop_reason(object: &Value) -> Option<String> {
     const STOPS: [&str; 5] = ["Complete", "Completed", "Succeeded", "Failed", "Suspended"];
     let status = &object["status"];
     let conditions = status["conditions"].as_array().into_iter().flatten();

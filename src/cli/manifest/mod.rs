@@ -12,7 +12,7 @@ pub use self::{
     documents::{Document, documents, unrendered},
     text::{display_name, read_text},
 };
-use crate::model::catalog::{Catalog, CatalogError};
+use crate::model::catalog::Catalog;
 
 /// Why a file can't be used. The text leaves the file and the line to the caller.
 #[derive(Debug, thiserror::Error)]
@@ -34,8 +34,6 @@ pub enum ReadError {
     Unrendered { line: usize, placeholder: String },
     #[error("{reason}")]
     Syntax { line: Option<usize>, reason: String },
-    #[error(transparent)]
-    Catalog(#[from] CatalogError),
 }
 
 impl ReadError {
@@ -44,7 +42,7 @@ impl ReadError {
         match self {
             Self::Unrendered { line, .. } => Some(*line),
             Self::Syntax { line, .. } | Self::TooComplex { line } => *line,
-            Self::Io(_) | Self::TooLarge | Self::Catalog(_) => None,
+            Self::Io(_) | Self::TooLarge => None,
         }
     }
 
@@ -63,10 +61,11 @@ pub fn place(file: &str, line: Option<usize>) -> String {
 pub fn read_catalog(path: Option<&Path>) -> anyhow::Result<Catalog> {
     let mut catalog = Catalog::embedded();
     if let Some(path) = path {
-        // Read as a manifest first, a pasted fence or no-break space is named.
+        let invalid = |reason| ReadError::Syntax { line: None, reason };
+        // The reader of manifests goes first, as it can name a pasted fence or no-break space.
         let extended = read_text(path).and_then(|text| match documents(&text)?[..] {
-            [] => Err(ReadError::Syntax { line: None, reason: "lists no accelerators".into() }),
-            _ => Ok(catalog.extend(&text)?),
+            [] => Err(invalid("lists no accelerators".to_owned())),
+            _ => catalog.extend(&text).map_err(|error| invalid(error.to_string())),
         });
         extended.map_err(|error| error.in_file(path))?;
     }
