@@ -126,8 +126,8 @@ impl<'a> Offer<'a> {
     }
 
     pub fn scores(&self, scores: impl IntoIterator<Item = u8>) -> Vec<HostScore<'_>> {
-        let scored = self.names.iter().zip(scores);
-        scored.map(|(name, score)| HostScore { host: &name.0, score }).collect()
+        let pairs = self.names.iter().zip(scores);
+        pairs.map(|(name, score)| HostScore { host: &name.0, score }).collect()
     }
 }
 
