@@ -6,8 +6,9 @@ use fastrand::Rng;
 use slicekeeper::model::Time;
 
 use crate::{
+    fillers::Filler,
     fleet::{Fleet, Hosts, Shape},
-    scenario::{Job, Mode, Reservation, Second},
+    scenario::{Job, Mode, Reservation, Second, Settings},
 };
 
 /// A job, and one of its gangs.
@@ -29,13 +30,20 @@ pub(crate) struct Pod {
     pub(crate) created: Second,
     pub(crate) phase: Phase,
     pub(crate) gated: bool,
-    pub(crate) pin: Option<usize>,
+    /// Whether its gate was lifted without a pin.
+    pub(crate) is_scout: bool,
+    /// The host that it is pinned to, and since when.
+    pub(crate) pin: Option<(usize, Second)>,
+    /// The host that it is being bound to, and since when. Only kube-scheduler knows.
+    pub(crate) assumed: Option<(usize, Second)>,
     /// Its host, and since when.
     pub(crate) bound: Option<(usize, Second)>,
     pub(crate) gone_by: Option<Second>,
     pub(crate) unschedulable: bool,
     pub(crate) active_deadline: Option<Second>,
     pub(crate) annotations: BTreeMap<&'static str, String>,
+    /// What the record among its annotations says.
+    pub(crate) holds: Vec<(Gang, Hosts)>,
 }
 
 impl Pod {
@@ -49,7 +57,7 @@ impl Pod {
 
     /// The host that it is bound or pinned to, until it finishes.
     pub(crate) fn host(&self) -> Option<usize> {
-        self.bound.map(|(host, _)| host).or(self.pin).filter(|_| !self.is_finished())
+        self.bound.or(self.pin).map(|(host, _)| host).filter(|_| !self.is_finished())
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -70,6 +78,13 @@ pub(crate) struct Slice {
     pub(crate) deleting: bool,
 }
 
+/// A volume that has been asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Volume {
+    ReadyAt(Second),
+    Bound,
+}
+
 /// Names an object that has changed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Object {
@@ -78,20 +93,35 @@ pub(crate) enum Object {
     Job(usize),
     Slice(String),
     Budget(usize),
+    Filler(usize),
+    VolumeClaim(usize),
+}
+
+impl Object {
+    /// What comes and goes with a job.
+    pub(crate) fn of_job(job: usize) -> [Self; 3] {
+        [Self::Job(job), Self::Budget(job), Self::VolumeClaim(job)]
+    }
 }
 
 pub(crate) struct Cluster {
     pub(crate) mode: Mode,
+    pub(crate) settings: Settings,
     pub(crate) now: Second,
     pub(crate) fleet: Fleet,
     pub(crate) jobs: Vec<Job>,
     /// The jobs that have arrived and not ended, with the evictions that each budget still allows.
     pub(crate) active: BTreeMap<usize, Option<usize>>,
     pub(crate) pods: BTreeMap<usize, Pod>,
+    pub(crate) fillers: BTreeMap<usize, Filler>,
+    /// By job.
+    pub(crate) volumes: BTreeMap<usize, Volume>,
     pub(crate) slices: BTreeMap<String, Slice>,
     pub(crate) reservation: Option<Reservation>,
     /// What has changed since the watches last looked.
     pub(crate) changed: Vec<Object>,
+    /// The pods whose eviction the planner has asked for since the checker last looked.
+    pub(crate) condemned: Vec<usize>,
     pub(crate) journal: Vec<String>,
     pub(crate) tally: BTreeMap<&'static str, usize>,
     verbose: bool,
@@ -108,21 +138,26 @@ impl Cluster {
         let fleet = Fleet::random(rng);
         let jobs: Vec<_> = (0..rng.usize(3..=9)).map(|_| Job::random(rng, &fleet)).collect();
         let reservation = Reservation::random(rng, &fleet);
+        let settings = Settings::random(rng, &fleet);
         if verbose {
             let pools: Vec<_> = fleet.hosts.iter().map(|host| (host.pool, host.block)).collect();
-            println!("each host's pool and block: {pools:?}\n{reservation:?}");
+            println!("each host's pool and block: {pools:?}\n{reservation:?}\n{settings:?}");
             jobs.iter().enumerate().for_each(|(number, job)| println!("job{number}: {job:?}"));
         }
         Self {
             mode,
+            settings,
             now: 0,
             fleet,
             jobs,
             active: BTreeMap::new(),
             pods: BTreeMap::new(),
+            fillers: BTreeMap::new(),
+            volumes: BTreeMap::new(),
             slices: BTreeMap::new(),
             reservation,
             changed: Vec::new(),
+            condemned: Vec::new(),
             journal: Vec::new(),
             tally: BTreeMap::new(),
             verbose,
@@ -167,6 +202,12 @@ impl Cluster {
         self.changed.push(Object::Pod(uid));
     }
 
+    pub(crate) fn set_budget(&mut self, job: usize, allowed: usize) {
+        self.log(format!("job{job}'s budget allows {allowed}"));
+        self.active.insert(job, Some(allowed));
+        self.changed.push(Object::Budget(job));
+    }
+
     pub(crate) fn uids(&self, test: impl Fn(&Pod) -> bool) -> Vec<usize> {
         self.pods.iter().filter(|(_, pod)| test(pod)).map(|(uid, _)| *uid).collect()
     }
@@ -174,6 +215,40 @@ impl Cluster {
     /// The hosts that pods are bound or pinned to.
     pub(crate) fn occupied(&self) -> Hosts {
         self.pods.values().filter_map(Pod::host).fold(0, |hosts, host| hosts | 1 << host)
+    }
+
+    /// The hosts that kube-scheduler sees as down, or as having no chips left.
+    pub(crate) fn unavailable(&self) -> Hosts {
+        let pods = self.pods.values().filter(|pod| !pod.is_finished());
+        let taken = pods.filter_map(|pod| pod.bound.or(pod.assumed));
+        taken.fold(self.fleet.broken(), |hosts, (host, _)| hosts | 1 << host)
+    }
+
+    /// The hosts that have such a filler.
+    pub(crate) fn filled(&self, test: impl Fn(&Filler) -> bool) -> Hosts {
+        self.fillers.values().filter(|filler| test(filler)).map(|filler| 1 << filler.host).sum()
+    }
+
+    pub(crate) fn awaits_volume(&self, job: usize) -> bool {
+        self.jobs[job].provisioning.is_some() && self.volumes.get(&job) != Some(&Volume::Bound)
+    }
+
+    /// The host that a pod has, or will be bound to once its volume is ready.
+    pub(crate) fn destination(&self, pod: &Pod) -> Option<usize> {
+        let slow = pod.assumed.filter(|_| self.jobs[pod.gang.0].provisioning.is_some());
+        pod.host().or(slow.map(|(host, _)| host))
+    }
+
+    /// The slice around a pod's destination.
+    pub(crate) fn slice_of(&self, pod: &Pod) -> Option<Hosts> {
+        self.slice_at(self.destination(pod)?, self.jobs[pod.gang.0].shape)
+    }
+
+    /// Whether this is a scout whose gang has no other pod on a host.
+    pub(crate) fn is_lone_scout(&self, pod: &Pod) -> bool {
+        let follows =
+            |other: &Pod| other.gang == pod.gang && other.is_live() && other.pin.is_some();
+        pod.is_scout && !self.pods.values().any(follows)
     }
 
     /// The slice that a pod of this shape would be part of on a host, if it is wired for one.

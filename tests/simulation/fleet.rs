@@ -1,6 +1,10 @@
 //! The model's hardware, and every way that it can be cut into slices.
 
+use std::iter;
+
 use fastrand::Rng;
+
+use crate::scenario::Second;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
@@ -9,6 +13,13 @@ pub(crate) struct Shape {
     pub(crate) hosts: usize,
     /// Whether a pod asks for it as part of a 4x4 pool.
     pub(crate) sub_slice: bool,
+}
+
+impl Shape {
+    /// The shape that a pod of this one selects hosts by.
+    pub(crate) fn pool(self) -> Self {
+        if self.sub_slice { STATIC[2] } else { self }
+    }
 }
 
 const fn v6e(topology: &'static str, hosts: usize, sub_slice: bool) -> Shape {
@@ -36,7 +47,8 @@ pub(crate) const CUBE: usize = 16;
 pub(crate) type Hosts = u64;
 
 pub(crate) fn each(hosts: Hosts) -> impl Iterator<Item = usize> {
-    (0..64).filter(move |host| hosts >> host & 1 == 1)
+    let rests = iter::successors(Some(hosts), |rest| Some(rest & rest.checked_sub(1)?));
+    rests.take_while(|rest| *rest != 0).map(|rest| rest.trailing_zeros() as usize)
 }
 
 pub(crate) fn span(first: usize, count: usize) -> Hosts {
@@ -50,6 +62,8 @@ pub(crate) struct Host {
     /// The shape of its pool; none on a dynamic host.
     pub(crate) wired: Option<Shape>,
     pub(crate) block: usize,
+    /// When its Node appeared. Until then it is not ready either.
+    pub(crate) registered: Option<Second>,
     pub(crate) ready: bool,
     /// The Slice that GKE has labelled it with.
     pub(crate) slice: Option<(String, Shape)>,
@@ -76,7 +90,9 @@ impl Fleet {
 
     fn add(&mut self, count: usize, wired: Option<Shape>, block: usize) -> usize {
         let pool = self.hosts.len();
-        self.hosts.resize(pool + count, Host { pool, wired, block, ready: true, slice: None });
+        let host =
+            Host { pool, wired, block, registered: Some(Second::MIN), ready: true, slice: None };
+        self.hosts.resize(pool + count, host);
         pool
     }
 
@@ -85,6 +101,14 @@ impl Fleet {
         self.sites.push((shape, span(first, shape.hosts)));
         if shape.hosts == 4 {
             self.sites.extend([0, 2].map(|half| (STATIC[3], span(first + half, 2))));
+        }
+    }
+
+    /// Adds a pool whose hosts have yet to register.
+    pub(crate) fn order_pool(&mut self, shape: Shape) {
+        self.add_pool(shape);
+        for host in self.hosts.iter_mut().rev().take(shape.hosts) {
+            (host.registered, host.ready) = (None, false);
         }
     }
 
@@ -121,7 +145,23 @@ impl Fleet {
     }
 
     pub(crate) fn broken(&self) -> Hosts {
-        (0..self.hosts.len()).filter(|&host| !self.hosts[host].ready).map(|host| 1 << host).sum()
+        self.those(|host| !host.ready)
+    }
+
+    pub(crate) fn unregistered(&self) -> Hosts {
+        self.those(|host| host.registered.is_none())
+    }
+
+    /// The hosts whose labels match the selector of a pod of this shape.
+    pub(crate) fn selected(&self, shape: Shape) -> Hosts {
+        self.those(|host| {
+            let labelled = host.wired.or(host.slice.as_ref().map(|(_, shape)| *shape));
+            labelled.is_some_and(|it| it.topology == shape.pool().topology)
+        })
+    }
+
+    pub(crate) fn those(&self, test: impl Fn(&Host) -> bool) -> Hosts {
+        self.hosts.iter().enumerate().map(|(at, host)| Hosts::from(test(host)) << at).sum()
     }
 }
 

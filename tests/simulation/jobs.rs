@@ -27,7 +27,7 @@ impl Jobs {
         {
             cluster.log(format!("job{job} arrives"));
             cluster.active.insert(job, cluster.jobs[job].budget);
-            cluster.changed.extend([Object::Job(job), Object::Budget(job)]);
+            cluster.changed.extend(Object::of_job(job));
         }
         for uid in cluster.uids(|pod| pod.gone_by.is_some_and(|gone| gone <= now)) {
             cluster.remove_pod(uid);
@@ -92,12 +92,15 @@ pub(crate) fn create(cluster: &mut Cluster, (gang, rank): (Gang, usize)) {
         created: cluster.now,
         phase: Phase::Pending,
         gated: cluster.mode == Mode::Gates,
+        is_scout: false,
         pin: None,
+        assumed: None,
         bound: None,
         gone_by: None,
         unschedulable: false,
         active_deadline: cluster.jobs[gang.0].max_run,
         annotations: BTreeMap::new(),
+        holds: Vec::new(),
     };
     cluster.log(format!("pod {uid} is created for {gang:?}/{rank}"));
     cluster.pods.insert(uid, pod);
@@ -108,7 +111,7 @@ pub(crate) fn create(cluster: &mut Cluster, (gang, rank): (Gang, usize)) {
 pub(crate) fn end(cluster: &mut Cluster, job: usize, how: &str) {
     if cluster.active.remove(&job).is_some() {
         cluster.log(format!("job{job} {how}"));
-        cluster.changed.extend([Object::Job(job), Object::Budget(job)]);
+        cluster.changed.extend(Object::of_job(job));
         cluster.uids(|pod| pod.gang.0 == job).into_iter().for_each(|uid| cluster.delete_pod(uid));
     }
 }

@@ -6,11 +6,14 @@
 //!
 //! `SEEDS=100000` runs more seeds. `SEED=n` replays one, and prints what happened.
 
+mod autoscaler;
 mod checker;
 mod cluster;
+mod fillers;
 mod fleet;
 mod gke;
 mod jobs;
+mod record;
 mod run;
 mod scenario;
 mod scheduler;
@@ -25,7 +28,7 @@ use self::{run::Run, scenario::Mode};
 type Tally = BTreeMap<(&'static str, Mode), usize>;
 
 /// What the seeds must bring about between them, so that the checks aren't met by idleness.
-const MUST_HAPPEN: [&str; 13] = [
+const MUST_HAPPEN: &[&str] = &[
     "gang started",
     "multislice started",
     "gang preempted",
@@ -39,6 +42,23 @@ const MUST_HAPPEN: [&str; 13] = [
     "room held by a reservation",
     "max-wait passed",
     "max-run passed",
+    "evicted from a failed Slice",
+    "evicted as incomplete",
+    "eviction refused",
+    "budget shrank",
+    "pool added",
+    "host filled",
+    "filler preempted",
+    "volume provisioned",
+    "binding took minutes",
+];
+/// The same, of what only gates mode has.
+const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[
+    "evicted for a pin to a broken host",
+    "evicted for an overdue pin",
+    "scout landed",
+    "scout followed",
+    "scout evicted",
 ];
 
 fn number(variable: &str) -> Option<u64> {
@@ -79,11 +99,12 @@ fn the_promises_hold() {
     let failures = failures.concat();
     assert!(failures.is_empty(), "these seeds failed; set SEED to replay one: {failures:?}");
 
-    for what in MUST_HAPPEN {
+    for &what in MUST_HAPPEN.iter().chain(MUST_HAPPEN_BEHIND_GATES) {
         let [extender, gates] = [Mode::Extender, Mode::Gates]
             .map(|mode| tallies.iter().filter_map(|tally| tally.get(&(what, mode))).sum::<usize>());
         println!("{what}: {extender} times in extender mode, {gates} in gates mode");
-        assert!(extender > 0 && gates > 0, "the seeds are too tame");
+        let needs_gates = MUST_HAPPEN_BEHIND_GATES.contains(&what);
+        assert!((extender > 0 || needs_gates) && gates > 0, "the seeds are too tame");
     }
 }
 

@@ -3,18 +3,19 @@
 use fastrand::Rng;
 
 use crate::{
+    autoscaler,
     checker::Checker,
     cluster::{Cluster, Object, Phase},
-    gke,
+    fillers, gke,
     jobs::{self, Jobs},
     scenario::{LAG, Mode, SLICE_IDLE, STORM, Second},
-    scheduler::Scheduler,
+    scheduler::{self, Scheduler},
     server::{Server, WATCHES},
     wire,
 };
 
 /// Far longer than every job takes, one after another.
-const END: Second = 2_000;
+const END: Second = 4_000;
 
 pub(crate) struct Run {
     cluster: Cluster,
@@ -69,7 +70,14 @@ impl Run {
             let failed = gke::advance(&mut run.cluster, &mut run.rng);
             run.checker.fault(&run.cluster, failed);
         });
+        self.step(|run| {
+            let filled = fillers::advance(&mut run.cluster, &mut run.rng);
+            run.checker.fault(&run.cluster, filled);
+        });
+        self.step(|run| autoscaler::advance(&mut run.cluster, &mut run.rng));
+        self.step(|run| scheduler::provision(&mut run.cluster));
         self.step(Self::mend);
+        self.step(Self::vary_budgets);
         for _ in 0..self.rng.usize(..24) {
             if self.cluster.now < STORM && self.rng.usize(..60) == 0 {
                 self.step(Self::fault);
@@ -87,6 +95,7 @@ impl Run {
             self.server.observe(&mut self.cluster);
             self.checker.each_step(&mut self.cluster);
         }
+        self.checker.judge_evictions(&mut self.cluster);
     }
 
     /// Lets one actor do one thing.
@@ -108,13 +117,13 @@ impl Run {
                 }
             }
             4 => {
-                if let Some(pod) = rng.choice(scheduler.runnable(cluster)) {
+                if let Some(pod) = rng.choice(scheduler.runnable(cluster).collect::<Vec<_>>()) {
                     scheduler.try_pod(cluster, server, pod, rng);
                 }
             }
             5 => {
-                if let Some(uid) = rng.choice(scheduler.binding(cluster.now)) {
-                    scheduler.bind(cluster, uid, rng);
+                if let Some(uid) = rng.choice(scheduler::binding(cluster, cluster.now)) {
+                    scheduler::bind(cluster, uid, rng);
                 }
             }
             _ => {}
@@ -127,8 +136,8 @@ impl Run {
         for member in self.jobs.missing(&self.cluster) {
             self.step(|run| jobs::create(&mut run.cluster, member));
         }
-        for uid in self.scheduler.binding(due) {
-            self.step(|run| run.scheduler.bind(&mut run.cluster, uid, &mut run.rng));
+        for uid in scheduler::binding(&self.cluster, due) {
+            self.step(|run| scheduler::bind(&mut run.cluster, uid, &mut run.rng));
         }
         for (_, action) in
             self.server.writes.extract_if(.., |(asked, _)| *asked <= due).collect::<Vec<_>>()
@@ -136,12 +145,12 @@ impl Run {
             self.step(|run| run.server.send(&mut run.cluster, &mut run.checker, action));
         }
         for watch in 0..WATCHES {
-            self.server.deliver(&mut self.cluster, watch, usize::MAX, due);
+            self.step(|run| run.server.deliver(&mut run.cluster, watch, usize::MAX, due));
         }
         let mut tried = Vec::new();
-        while let Some(pod) =
-            self.scheduler.runnable(&self.cluster).into_iter().find(|(uid, _)| !tried.contains(uid))
-        {
+        loop {
+            let next = self.scheduler.runnable(&self.cluster).find(|(uid, _)| !tried.contains(uid));
+            let Some(pod) = next else { break };
             tried.push(pod.0);
             self.step(|run| {
                 run.scheduler.try_pod(&mut run.cluster, &mut run.server, pod, &mut run.rng);
@@ -154,6 +163,9 @@ impl Run {
         match rng.usize(..8) {
             0 | 1 => {
                 let host = rng.usize(..cluster.fleet.hosts.len());
+                if cluster.fleet.hosts[host].registered.is_none() {
+                    return;
+                }
                 cluster.log(format!("n{host} breaks"));
                 cluster.count("host broke");
                 cluster.fleet.hosts[host].ready = false;
@@ -195,17 +207,21 @@ impl Run {
                 self.step(|run| run.server.send(&mut run.cluster, &mut run.checker, action));
             }
         }
-        for uid in self.scheduler.binding(self.cluster.now) {
-            self.step(|run| run.scheduler.bind(&mut run.cluster, uid, &mut run.rng));
+        for uid in scheduler::binding(&self.cluster, self.cluster.now) {
+            self.step(|run| scheduler::bind(&mut run.cluster, uid, &mut run.rng));
+        }
+        // The extender's scheduler is its sidecar, and forgets the pods that wait for a volume.
+        if self.cluster.mode == Mode::Extender {
+            self.cluster.pods.values_mut().for_each(|pod| pod.assumed = None);
         }
         self.checker.restarted(&self.cluster);
         self.server = Server::start(&mut self.cluster);
     }
 
-    /// Broken hosts lose their pods and come back. Budgets recover once their gang runs whole.
+    /// Broken hosts lose their pods and come back.
     fn mend(&mut self) {
         let Self { cluster, rng, checker, .. } = self;
-        for host in crate::fleet::each(cluster.fleet.broken()) {
+        for host in crate::fleet::each(cluster.fleet.broken() & !cluster.fleet.unregistered()) {
             if rng.usize(..15) == 0 {
                 cluster.log(format!("n{host} is mended"));
                 cluster.fleet.hosts[host].ready = true;
@@ -217,13 +233,22 @@ impl Run {
                 }
             }
         }
+    }
+
+    /// Budgets shrink without warning. They recover, and sooner if their gang runs whole.
+    fn vary_budgets(&mut self) {
+        let Self { cluster, rng, checker, .. } = self;
         for (job, allowed) in cluster.active.clone() {
-            let running = || {
-                cluster.uids(|pod| pod.gang.0 == job && pod.is_live() && pod.bound.is_some()).len()
-            };
-            if allowed != cluster.jobs[job].budget && running() == cluster.jobs[job].shape.hosts {
-                cluster.active.insert(job, cluster.jobs[job].budget);
-                cluster.changed.push(Object::Budget(job));
+            let Some((allowed, full)) = allowed.zip(cluster.jobs[job].budget) else { continue };
+            let running =
+                cluster.uids(|pod| pod.gang.0 == job && pod.is_live() && pod.bound.is_some());
+            let odds = if running.len() == cluster.jobs[job].shape.hosts { 4 } else { 30 };
+            if allowed < full && rng.usize(..odds) == 0 {
+                cluster.set_budget(job, full);
+            } else if allowed > 0 && cluster.now < STORM && rng.usize(..8) == 0 {
+                cluster.count("budget shrank");
+                cluster.set_budget(job, rng.usize(..allowed));
+                checker.budget_shrank(cluster, job);
             }
         }
     }

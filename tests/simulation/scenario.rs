@@ -12,7 +12,7 @@ pub(crate) type Second = i64;
 
 /// Jobs arrive and faults strike until this time. After it, everything must drain.
 pub(crate) const STORM: Second = 60;
-/// The longest that an event, a write or a binding is under way.
+/// The longest that an event, a write or a binding that needs no volume is under way.
 pub(crate) const LAG: Second = 2;
 pub(crate) const STARVATION: Second = 25;
 pub(crate) const LEAD: Second = 20;
@@ -25,14 +25,40 @@ pub(crate) enum Mode {
     Gates,
 }
 
-pub(crate) fn policy() -> Policy {
-    let seconds = |span: Second| Duration::from_secs(span.unsigned_abs());
-    Policy {
-        starvation_after: seconds(STARVATION),
-        reservation_lead: seconds(LEAD),
-        slice_idle: seconds(SLICE_IDLE),
-        slice_timeout: seconds(SLICE_TIMEOUT),
-        ..Policy::default()
+/// How the server is set up, and what else runs in the cluster.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) evict_incomplete: bool,
+    pub(crate) bind_timeout: Second,
+    pub(crate) incomplete_after: Second,
+    pub(crate) autoscales: bool,
+    pub(crate) has_fillers: bool,
+}
+
+impl Settings {
+    pub(crate) fn random(rng: &mut Rng, fleet: &Fleet) -> Self {
+        let is_hasty = rng.usize(..3) == 0;
+        Self {
+            evict_incomplete: is_hasty && rng.usize(..4) > 0,
+            bind_timeout: if is_hasty { 15 } else { 60 },
+            incomplete_after: if is_hasty { 25 } else { 600 },
+            autoscales: !fleet.is_dynamic && rng.usize(..3) == 0,
+            has_fillers: rng.usize(..4) == 0,
+        }
+    }
+
+    pub(crate) fn policy(&self) -> Policy {
+        let seconds = |span: Second| Duration::from_secs(span.unsigned_abs());
+        Policy {
+            evict_incomplete: self.evict_incomplete,
+            bind_timeout: seconds(self.bind_timeout),
+            incomplete_after: seconds(self.incomplete_after),
+            starvation_after: seconds(STARVATION),
+            reservation_lead: seconds(LEAD),
+            slice_idle: seconds(SLICE_IDLE),
+            slice_timeout: seconds(SLICE_TIMEOUT),
+            ..Policy::default()
+        }
     }
 }
 
@@ -64,6 +90,8 @@ pub(crate) struct Job {
     pub(crate) max_wait: Option<Second>,
     /// The evictions that its disruption budget allows.
     pub(crate) budget: Option<usize>,
+    /// How long the volume that its pods share takes to provision.
+    pub(crate) provisioning: Option<Second>,
 }
 
 impl Job {
@@ -89,6 +117,13 @@ impl Job {
             max_run: (gangs == 1 && rng.usize(..6) == 0).then(|| rng.i64(5..30)),
             max_wait: (rng.usize(..8) == 0).then(|| rng.i64(0..20)),
             budget: (gangs == 1 && rng.usize(..5) == 0).then(|| shape.hosts - rng.usize(..2)),
+            // Long waits take long to simulate, so they are rare.
+            provisioning: match rng.usize(..600) {
+                0 => Some(rng.i64(200..700)),
+                1..5 => Some(rng.i64(120..200)),
+                5..25 => Some(rng.i64(5..40)),
+                _ => None,
+            },
         }
     }
 

@@ -10,13 +10,14 @@ use slicekeeper::{
 
 use crate::{
     checker::Checker,
-    cluster::{Cluster, Object, Phase, time},
-    gke, jobs,
-    scenario::{self, Second},
+    cluster::{Cluster, Object, Phase, Pod, time},
+    fleet::each,
+    gke, jobs, record,
+    scenario::{LAG, Second},
     wire,
 };
 
-pub(crate) const WATCHES: usize = 5;
+pub(crate) const WATCHES: usize = 6;
 /// How long the real writer lets the watch take to show a write before it sends it again.
 const ECHO: Second = 5;
 
@@ -35,19 +36,21 @@ pub(crate) struct Server {
 fn watch_of(object: &Object) -> usize {
     match object {
         Object::Node(_) => 0,
-        Object::Pod(_) => 1,
+        Object::Pod(_) | Object::Filler(_) => 1,
         Object::Job(_) => 2,
         Object::Slice(_) => 3,
         Object::Budget(_) => 4,
+        Object::VolumeClaim(_) => 5,
     }
 }
 
 /// Everything that exists.
 fn objects(cluster: &Cluster) -> impl Iterator<Item = Object> {
-    let jobs = cluster.active.keys().flat_map(|&job| [Object::Job(job), Object::Budget(job)]);
-    (0..cluster.fleet.hosts.len())
+    let jobs = cluster.active.keys().copied().flat_map(Object::of_job);
+    each(cluster.fleet.those(|host| host.registered.is_some()))
         .map(Object::Node)
         .chain(cluster.pods.keys().copied().map(Object::Pod))
+        .chain(cluster.fillers.keys().copied().map(Object::Filler))
         .chain(cluster.slices.keys().cloned().map(Object::Slice))
         .chain(jobs)
 }
@@ -55,7 +58,7 @@ fn objects(cluster: &Cluster) -> impl Iterator<Item = Object> {
 impl Server {
     /// A new process, which knows only what it lists.
     pub(crate) fn start(cluster: &mut Cluster) -> Self {
-        let mut planner = Planner::new(scenario::policy());
+        let mut planner = Planner::new(cluster.settings.policy());
         planner.apply(Change::SliceApi(cluster.fleet.is_dynamic));
         let listed = objects(cluster).map(|object| wire::change(cluster, &object));
         listed.chain(wire::reservation(cluster)).for_each(|change| planner.apply(change));
@@ -151,6 +154,9 @@ impl Server {
                 && self.created.iter().all(|(_, created)| created != action)
         };
         for action in outbox.actions.into_iter().filter(is_due) {
+            if let Action::Pod(pod, PodAction::Evict) = &action {
+                cluster.condemned.push(pod.uid.parse().expect("a UID"));
+            }
             let same = self.writes.iter_mut().find(|(_, queued)| match (queued, &action) {
                 (Action::Pod(a, first), Action::Pod(b, second)) => {
                     a.uid == b.uid
@@ -195,6 +201,22 @@ fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Action) {
     }
 }
 
+/// The Eviction API. A budget covers only the pods that run.
+fn evict(cluster: &mut Cluster, checker: &mut Checker, uid: usize) {
+    let Pod { gang: (job, _), phase, .. } = cluster.pods[&uid];
+    let budget = cluster.active.get(&job).copied().flatten().filter(|_| phase == Phase::Running);
+    if budget == Some(0) {
+        cluster.log(format!("pod {uid} is saved by its budget"));
+        cluster.count("eviction refused");
+        return checker.eviction_refused(cluster, uid);
+    }
+    checker.evicting(cluster, uid);
+    if let Some(allowed) = budget {
+        cluster.set_budget(job, allowed - 1);
+    }
+    cluster.delete_pod(uid);
+}
+
 fn perform_on_pod(cluster: &mut Cluster, checker: &mut Checker, uid: usize, action: PodAction) {
     let pod = cluster.pods[&uid].clone();
     let annotate = |cluster: &mut Cluster, key, value: Option<String>| {
@@ -206,34 +228,28 @@ fn perform_on_pod(cluster: &mut Cluster, checker: &mut Checker, uid: usize, acti
     match action {
         PodAction::Wake(opening) => annotate(cluster, ours::WAKE, Some(opening.0.to_string())),
         PodAction::Record(record) => {
+            let holds = record.as_ref().map(|text| record::read(cluster, pod.gang, text));
+            cluster.pods.entry(uid).and_modify(|pod| pod.holds = holds.unwrap_or_default());
             annotate(cluster, ours::HOLD, record.map(|text| text.to_string()));
         }
         PodAction::Pin { host, .. } if pod.gated => {
-            cluster.edit_pod(uid, |pod| {
-                (pod.gated, pod.pin) = (false, Some(wire::node_number(&host)));
-            });
+            let pin = (wire::node_number(&host), cluster.now);
+            cluster.edit_pod(uid, |pod| (pod.gated, pod.pin) = (false, Some(pin)));
             annotate(cluster, ours::PIN, Some(host.to_string()));
         }
-        // The fleet never grows, so the scout stays pending.
         PodAction::Scout if pod.gated => {
             let shape = cluster.jobs[pod.gang.0].shape;
+            let known = cluster
+                .fleet
+                .those(|host| host.registered.is_some_and(|at| at + 4 * LAG < cluster.now));
             assert!(
-                cluster.fleet.sites(shape).next().is_none(),
+                cluster.fleet.sites(shape).all(|site| site & known == 0),
                 "a scout was sent though {shape:?} exists"
             );
-            cluster.edit_pod(uid, |pod| pod.gated = false);
+            cluster.edit_pod(uid, |pod| (pod.gated, pod.is_scout) = (false, true));
             annotate(cluster, ours::PIN, Some(String::new()));
         }
-        PodAction::Evict if pod.is_live() => {
-            checker.evicting(cluster, &pod);
-            if let Some(Some(allowed)) =
-                cluster.active.get_mut(&pod.gang.0).filter(|_| pod.phase == Phase::Running)
-            {
-                *allowed = allowed.saturating_sub(1);
-                cluster.changed.push(Object::Budget(pod.gang.0));
-            }
-            cluster.delete_pod(uid);
-        }
+        PodAction::Evict if pod.is_live() => evict(cluster, checker, uid),
         PodAction::Limit { deadline, after } => {
             let after = i64::try_from(after.as_secs()).expect("a short limit");
             assert!(pod.active_deadline.is_none_or(|own| after <= own), "a deadline was loosened");

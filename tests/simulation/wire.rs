@@ -14,6 +14,7 @@ use slicekeeper::{
 
 use crate::{
     cluster::{Cluster, Object, Phase, Pod, Slice, time},
+    fillers::{Filler, Resource},
     fleet::DYNAMIC,
     scenario::{Kind, Mode},
 };
@@ -51,6 +52,14 @@ pub(crate) fn change(cluster: &Cluster, object: &Object) -> Change {
         Object::Budget(job) => {
             wire::Budget::change(format!("budget{job}").into(), budget(cluster, *job))
         }
+        Object::Filler(uid) => wire::Pod::change(
+            uid.to_string().into(),
+            cluster.fillers.get(uid).map(|found| filler(*uid, found)),
+        ),
+        Object::VolumeClaim(job) => wire::PersistentVolumeClaim::change(
+            format!("{}/data{job}", cluster.jobs[*job].namespace).into(),
+            volume_claim(cluster, *job),
+        ),
     }
 }
 
@@ -58,10 +67,49 @@ fn amount(text: &str) -> Amount {
     Amount(text.to_owned())
 }
 
-fn four_chips() -> wire::PodSpec {
+/// Four chips, and this much CPU and memory.
+fn resources(cpu: &str, memory: &str) -> ResourceList {
+    let [tpu, cpu, memory] = ["4", cpu, memory].map(|text| Some(amount(text)));
+    ResourceList { tpu, cpu, memory, ..Default::default() }
+}
+
+fn asking_for(limits: ResourceList) -> wire::PodSpec {
     let mut container = wire::Container::default();
-    container.resources.limits.tpu = Some(amount("4"));
+    container.resources.limits = limits;
     wire::PodSpec { containers: vec![container], ..Default::default() }
+}
+
+/// A worker and a filler each take over half of a host.
+fn four_chips() -> wire::PodSpec {
+    asking_for(resources("60", "60Gi"))
+}
+
+fn filler(uid: usize, filler: &Filler) -> wire::Pod {
+    let limits = match filler.fills {
+        Resource::Cpu => resources("60", "1Gi"),
+        Resource::Memory => resources("1", "60Gi"),
+    };
+    wire::Pod {
+        metadata: Metadata {
+            name: format!("filler-{uid}"),
+            namespace: "other".to_owned(),
+            uid: uid.to_string(),
+            ..Default::default()
+        },
+        spec: wire::PodSpec {
+            node_name: Some(node_name(filler.host)),
+            priority: Some(filler.priority),
+            ..asking_for(ResourceList { tpu: None, ..limits })
+        },
+        status: wire::PodStatus { phase: "Running".to_owned(), conditions: Vec::new() },
+    }
+}
+
+fn volume_claim(cluster: &Cluster, job: usize) -> Option<wire::PersistentVolumeClaim> {
+    cluster.jobs[job].provisioning.filter(|_| cluster.active.contains_key(&job))?;
+    let mut claim = wire::PersistentVolumeClaim::default();
+    claim.spec.volume_name = (!cluster.awaits_volume(job)).then(|| format!("volume{job}"));
+    Some(claim)
 }
 
 fn condition(kind: &str, holds: bool, reason: &str) -> Condition {
@@ -94,7 +142,7 @@ fn node(cluster: &Cluster, number: usize) -> wire::Node {
             label(gke::TOPOLOGY, shape.topology);
         }
     }
-    let chips = ResourceList { tpu: Some(amount("4")), ..Default::default() };
+    let capacity = resources("100", "100Gi");
     wire::Node {
         metadata: Metadata {
             name: node_name(number),
@@ -104,8 +152,8 @@ fn node(cluster: &Cluster, number: usize) -> wire::Node {
         },
         spec: wire::NodeSpec::default(),
         status: wire::NodeStatus {
-            capacity: chips.clone(),
-            allocatable: chips,
+            capacity: capacity.clone(),
+            allocatable: capacity,
             conditions: vec![condition("Ready", host.ready, "")],
         },
     }
@@ -114,7 +162,12 @@ fn node(cluster: &Cluster, number: usize) -> wire::Node {
 pub(crate) fn pod(cluster: &Cluster, uid: usize) -> wire::Pod {
     let pod = &cluster.pods[&uid];
     let job = &cluster.jobs[pod.gang.0];
-    let selected = if job.shape.sub_slice { "4x4" } else { job.shape.topology };
+    let selected = job.shape.pool().topology;
+    let volume = job.provisioning.map(|_| wire::Volume {
+        persistent_volume_claim: Some(wire::ClaimReference {
+            claim_name: format!("data{}", pod.gang.0),
+        }),
+    });
     let scheduled = match pod.bound {
         Some((_, since)) => {
             Some(Condition { since: Some(time(since)), ..condition("PodScheduled", true, "") })
@@ -133,6 +186,7 @@ pub(crate) fn pod(cluster: &Cluster, uid: usize) -> wire::Pod {
             priority: Some(job.priority),
             preemption_policy: (!job.preempts).then(|| "Never".to_owned()),
             active_deadline_seconds: pod.active_deadline.map(i64::unsigned_abs),
+            volumes: volume.into_iter().collect(),
             ..four_chips()
         },
         status: wire::PodStatus {

@@ -1,14 +1,17 @@
 //! Nobody is evicted in vain.
 //!
-//! An eviction needs a cause: a failed Slice, a pin to a broken host, or a recorded hold of a
-//! higher priority. A preemptor must then start on the hosts that it cleared, unless they break,
-//! it ends, or a still higher priority takes them.
+//! A preemptor must start on the hosts that it cleared, unless they break, it ends, a budget
+//! shrinks under it, or a still higher priority takes them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Checker, PATIENCE, holds};
+use super::{
+    Checker, PATIENCE,
+    causes::{Cause, Hold},
+    holds,
+};
 use crate::{
-    cluster::{Cluster, Gang, Phase, Pod},
+    cluster::{Cluster, Gang, Pod},
     fleet::Hosts,
     scenario::{LAG, Second},
 };
@@ -21,7 +24,11 @@ pub(super) struct Watch {
     victims: BTreeMap<Gang, Victim>,
     /// All the hosts that each preempting job held. It needs every one of them to start.
     stakes: BTreeMap<usize, Hosts>,
-    /// When each gang last had a pod evicted, for any cause.
+    /// By pod: the cause for which its eviction was last asked for.
+    causes: BTreeMap<usize, Cause>,
+    /// By job: when its budget last shrank.
+    shrunk: BTreeMap<usize, Second>,
+    /// When each gang last had a pod's eviction asked for.
     evicted: BTreeMap<Gang, Second>,
     faults: Vec<(Second, Hosts)>,
     /// Jobs that lost a pod, and perhaps their record with it.
@@ -35,64 +42,56 @@ struct Victim {
 }
 
 impl Checker {
-    pub(crate) fn evicting(&mut self, cluster: &mut Cluster, pod: &Pod) {
-        let job = &cluster.jobs[pod.gang.0];
-        let slice = *self.slices.get(&pod.gang).expect("only a pod that has a host is evicted");
-        let watch = &mut self.evictions;
-        watch.evicted.insert(pod.gang, cluster.now);
-        let outranks = |(holder, hosts): &(Gang, Hosts)| {
-            let theirs = &cluster.jobs[holder.0];
-            hosts & slice != 0 && theirs.priority > job.priority && theirs.preempts
-        };
-        let hold = holds(cluster).into_iter().find(outranks);
-        let has_failed =
-            cluster.slices.values().any(|it| it.hosts == slice && it.reason == "FAILED");
-        let is_broken = watch.is_shaken(cluster, slice);
-        if has_failed || (is_broken && pod.pin.is_some() && hold.is_none()) {
-            return;
+    /// Finds the cause of each eviction that the planner has just asked for.
+    pub(crate) fn judge_evictions(&mut self, cluster: &mut Cluster) {
+        for uid in std::mem::take(&mut cluster.condemned) {
+            let Some(pod) = cluster.pods.get(&uid).filter(|pod| pod.is_live()) else { continue };
+            let Some(cause) = self.causes.find(cluster, uid) else {
+                panic!("pod {uid} of gang {:?} is evicted for no reason", pod.gang);
+            };
+            self.evictions.causes.insert(uid, cause);
+            self.evictions.evicted.insert(pod.gang, cluster.now);
         }
-        let Some((preemptor, hosts)) = hold else {
-            // The preemptor may have ended a moment ago, or lost the pod that carries its record.
-            let recent = |(debtor, (hosts, at)): (&Gang, &(Hosts, Second))| {
-                hosts & slice != 0
-                    && cluster.now <= at + PATIENCE
-                    && cluster.jobs[debtor.0].priority > job.priority
-            };
-            let has_ended = |other: usize| {
-                let is_finishing =
-                    cluster.pods.values().any(|it| it.gang.0 == other && it.is_finished());
-                cluster.jobs[other].priority > job.priority
-                    && (is_finishing
-                        || watch.excused.contains(&other)
-                        || !cluster.active.contains_key(&other))
-            };
-            let is_late = watch.debts.iter().any(recent)
-                || watch.victims.contains_key(&pod.gang)
-                || (0..cluster.jobs.len()).any(has_ended)
-                || self.last_fault.is_some_and(|at| cluster.now < at + PATIENCE);
-            assert!(is_late, "gang {:?} is evicted for no reason", pod.gang);
-            return;
-        };
-        let is_allowed = cluster.active.get(&pod.gang.0).is_none_or(|allowed| *allowed != Some(0));
-        let was_running = job.budget.is_none()
-            || pod.bound.is_some_and(|(_, since)| since + PATIENCE < cluster.now);
+    }
+
+    pub(crate) fn budget_shrank(&mut self, cluster: &Cluster, job: usize) {
+        self.evictions.shrunk.insert(job, cluster.now);
+    }
+
+    /// A preemption is refused only if the budget has shrunk, or more pods have come under it.
+    pub(crate) fn eviction_refused(&mut self, cluster: &Cluster, uid: usize) {
+        let watch = &mut self.evictions;
+        let Cause::Hold(hold) = watch.causes[&uid] else { return };
+        let pod = &cluster.pods[&uid];
+        let is_news = |at: Second| hold.since <= at + PATIENCE;
         assert!(
-            is_allowed || pod.phase != Phase::Running || !was_running,
+            watch.shrunk.get(&pod.gang.0).is_some_and(|at| is_news(*at))
+                || pod.bound.is_some_and(|(_, at)| is_news(at)),
             "gang {:?} is preempted past its budget",
             pod.gang
         );
+        watch.excuse(hold.preemptor.0);
+    }
 
+    pub(crate) fn evicting(&mut self, cluster: &mut Cluster, uid: usize) {
+        match self.evictions.causes[&uid] {
+            Cause::Repair(what) => cluster.count(what),
+            Cause::Hold(hold) => self.preempting(cluster, cluster.pods[&uid].gang, hold),
+        }
+    }
+
+    fn preempting(&mut self, cluster: &mut Cluster, gang: Gang, hold: Hold) {
+        let (watch, Hold { preemptor, hosts, .. }) = (&mut self.evictions, hold);
         // Replicas start together, so a fault under any of their slices frees them all.
         let theirs = holds(cluster).into_iter().filter(|((job, _), _)| *job == preemptor.0);
-        let theirs = theirs.fold(0, |all, (_, hosts)| all | hosts);
+        let theirs = theirs.fold(hosts, |all, (_, hosts)| all | hosts);
         if !watch.is_shaken(cluster, theirs) && !watch.excused.contains(&preemptor.0) {
             watch.debts.insert(preemptor, (hosts, cluster.now));
             watch.stakes.insert(preemptor.0, theirs);
         }
-        let pods = cluster
-            .uids(|other| other.gang == pod.gang && other.is_live() && other.host().is_some());
-        if watch.victims.insert(pod.gang, Victim { since: cluster.now, preemptor, pods }).is_none()
-        {
+        let pods =
+            cluster.uids(|other| other.gang == gang && other.is_live() && other.host().is_some());
+        if watch.victims.insert(gang, Victim { since: cluster.now, preemptor, pods }).is_none() {
             cluster.count("gang preempted");
         }
     }
@@ -105,10 +104,6 @@ fn outbids(cluster: &Cluster, pod: &Pod, job: usize) -> bool {
 }
 
 impl Watch {
-    pub(super) fn is_victim(&self, gang: Gang) -> bool {
-        self.victims.contains_key(&gang)
-    }
-
     pub(super) fn is_being_evicted(&self, gang: Gang, now: Second) -> bool {
         self.evicted.get(&gang).is_some_and(|at| now < at + PATIENCE)
     }
@@ -188,9 +183,12 @@ impl Watch {
         for ((job, _), _) in released {
             self.excuse(job);
         }
-        for (gang, (hosts, since)) in &self.debts {
+        for (gang, (hosts, since)) in &mut self.debts {
+            if cluster.awaits_volume(gang.0) {
+                *since = cluster.now;
+            }
             assert!(
-                cluster.now <= since + 3 * PATIENCE,
+                cluster.now <= *since + 3 * PATIENCE,
                 "gang {gang:?} had {hosts:#b} cleared at {since}s, and has not started"
             );
         }

@@ -2,26 +2,22 @@
 //!
 //! 1. No gang is split, and no host is given twice: after every step (this file).
 //! 2. No gang waits while a slice that it may take stands free (`waiting`).
-//! 3. Nobody is evicted in vain (`evictions`).
+//! 3. Nobody is evicted without a cause (`causes`) or in vain (`evictions`).
 //! 4. Replicas start together, reservations keep their slices, and time limits hold (`starts`).
 //!
 //! The planner sees the cluster late, so a promise about progress allows it [`PATIENCE`].
 
+mod causes;
 mod evictions;
 mod starts;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-use slicekeeper::model::names::ours;
-
 use crate::{
-    cluster::{Cluster, Gang, Pod},
-    fleet::{Hosts, disjoint, span},
-    gke,
+    cluster::{Cluster, Gang},
+    fleet::{Hosts, disjoint},
     scenario::{LAG, Second},
-    wire,
 };
 
 /// The longest chain of lags between a slice coming free and a pod being on it.
@@ -33,9 +29,12 @@ pub(crate) struct Checker {
     slices: BTreeMap<Gang, Hosts>,
     /// The gangs that have ever been on a slice.
     started: BTreeSet<Gang>,
-    /// When a host or a Slice last broke or was mended.
+    /// The gangs that have had a host before they started: for a scout, or for a slow binding.
+    landed: BTreeSet<Gang>,
+    /// When a host or a Slice last broke, was mended or was filled.
     last_fault: Option<Second>,
     waiting: waiting::Watch,
+    causes: causes::Watch,
     evictions: evictions::Watch,
     starts: starts::Watch,
 }
@@ -46,6 +45,10 @@ impl Checker {
         for (uid, pod, host) in
             cluster.pods.iter().filter_map(|(uid, pod)| Some((uid, pod, pod.host()?)))
         {
+            // kube-scheduler places a scout unaided, so it is no promise of ours until it is followed.
+            if cluster.is_lone_scout(pod) || (pod.is_scout && !pod.is_live()) {
+                continue;
+            }
             assert!(taken >> host & 1 == 0, "n{host} is given twice, the second time to pod {uid}");
             taken |= 1 << host;
             if pod.is_live() {
@@ -80,20 +83,32 @@ impl Checker {
             slices.into_iter().filter(|(gang, slice)| before.get(gang) != Some(slice))
         {
             cluster.count("gang started");
+            if cluster.pods.values().any(|pod| pod.gang == gang && pod.is_scout && pod.is_live()) {
+                cluster.count("scout followed");
+            }
             self.starting(cluster, gang, slice);
             self.evictions.starting(cluster, gang, slice);
             self.started.insert(gang);
         }
         self.starts.note_holds(cluster);
+        self.note_facts(cluster);
+    }
+
+    fn note_facts(&mut self, cluster: &Cluster) {
+        let unaided = cluster.pods.values().filter(|pod| pod.is_scout || pod.host().is_none());
+        self.landed
+            .extend(unaided.filter(|pod| cluster.destination(pod).is_some()).map(|pod| pod.gang));
+        self.causes.observe(cluster);
     }
 
     pub(crate) fn each_second(&mut self, cluster: &mut Cluster) {
+        self.note_facts(cluster);
         self.check_waiting(cluster);
         self.check_limits(cluster);
         self.evictions.each_second(cluster);
     }
 
-    /// These hosts, or a Slice on them, broke or were mended.
+    /// These hosts, or a Slice on them, broke, were mended or were filled.
     pub(crate) fn fault(&mut self, cluster: &Cluster, hosts: Hosts) {
         if hosts != 0 {
             self.last_fault = Some(cluster.now);
@@ -150,33 +165,6 @@ fn others_slices(cluster: &Cluster) -> Hosts {
 
 /// The slices that annotations hold, by gang.
 fn holds(cluster: &Cluster) -> Vec<(Gang, Hosts)> {
-    let recorded = |pod: &Pod| {
-        let record: Value = serde_json::from_str(pod.annotations.get(ours::HOLD)?).ok()?;
-        let claim = |claim: &Value| {
-            let number = |field: &str| {
-                claim[field].as_u64().and_then(|n| usize::try_from(n).ok()).expect("a number")
-            };
-            // Each single-host gang is a group of its own.
-            let is_alone = cluster.jobs[pod.gang.0].shape.hosts == 1;
-            let gang = if is_alone { pod.gang.1 } else { number("replica") + number("part") };
-            ((pod.gang.0, gang), held_hosts(cluster, claim))
-        };
-        Some(record["claims"].as_array()?.iter().map(claim).collect::<Vec<_>>())
-    };
-    cluster.pods.values().filter(|pod| pod.is_live()).filter_map(recorded).flatten().collect()
-}
-
-fn held_hosts(cluster: &Cluster, claim: &Value) -> Hosts {
-    if let Some(ids) = claim["partitions"].as_array() {
-        return ids.iter().filter_map(Value::as_str).map(gke::partition).sum();
-    }
-    let (kind, name) =
-        claim["slice"].as_object().and_then(|slice| slice.iter().next()).expect("a slice");
-    let name = name.as_str().expect("a name");
-    let number = |text: &str| text.trim_start_matches("pool").parse::<usize>().expect("a number");
-    match (kind.as_str(), name.split_once('/')) {
-        ("host", _) => 1 << wire::node_number(name),
-        ("subSlice", Some((pool, half))) => span(number(pool) + 2 * number(half), 2),
-        _ => span(number(name), cluster.fleet.hosts[number(name)].wired.expect("a pool").hosts),
-    }
+    let live = cluster.pods.values().filter(|pod| pod.is_live());
+    live.flat_map(|pod| &pod.holds).copied().collect()
 }

@@ -64,6 +64,7 @@ impl Checker {
         }
         if !self.started.contains(&gang)
             && !self.starts.recorded.contains(&gang)
+            && !self.landed.contains(&gang)
             && !self.is_shaken(cluster)
         {
             Self::check_reservation(cluster, gang, slice);
@@ -87,7 +88,7 @@ impl Checker {
             .pods
             .values()
             .filter(|pod| pod.gang != gang)
-            .filter_map(|pod| Some((pod, pod.host()?)))
+            .filter_map(|pod| Some((pod, cluster.destination(pod)?)))
         {
             let theirs = &cluster.jobs[pod.gang.0];
             taken |= cluster.slice_at(host, theirs.shape).unwrap_or(1 << host);
@@ -135,6 +136,7 @@ impl Checker {
             }
             let had_a_slice = (0..job.gangs).any(|gang| {
                 self.started.contains(&(pod.gang.0, gang))
+                    || self.landed.contains(&(pod.gang.0, gang))
                     || self.starts.recorded.contains(&(pod.gang.0, gang))
             });
             if let Some(limit) = job.max_wait.filter(|_| !had_a_slice && !self.is_shaken(cluster)) {
@@ -156,7 +158,7 @@ impl Checker {
             }
             Overrun::MaxRun => {
                 job.max_run.is_some_and(|limit| job.arrives + limit <= cluster.now)
-                    && self.started.contains(&pod.gang)
+                    && (self.started.contains(&pod.gang) || self.landed.contains(&pod.gang))
             }
         };
         assert!(is_due, "gang {:?} is failed early for {limit:?}", pod.gang);

@@ -35,6 +35,11 @@ fn waiters(cluster: &Cluster) -> BTreeMap<Gang, Second> {
     waiters
 }
 
+/// The hosts that are down, or that lack the CPU or memory for this gang even after preemption.
+fn unfit(cluster: &Cluster, (job, _): Gang) -> Hosts {
+    cluster.fleet.broken() | cluster.filled(|filler| !filler.yields_to(&cluster.jobs[job]))
+}
+
 impl Checker {
     pub(super) fn check_waiting(&mut self, cluster: &mut Cluster) {
         let now = cluster.now;
@@ -44,9 +49,9 @@ impl Checker {
             if let Some(slice) = self.slices.get(&gang) {
                 let has_failed =
                     cluster.slices.values().any(|it| it.hosts == *slice && it.reason != "ACTIVE");
-                if slice & !cluster.occupied() & !cluster.fleet.broken() != 0
+                if slice & !cluster.occupied() & !unfit(cluster, gang) != 0
                     && !has_failed
-                    && !self.evictions.is_victim(gang)
+                    && !self.evictions.is_being_evicted(gang, now)
                 {
                     let since = self.waiting.vacancies.get(&gang).copied().unwrap_or(now);
                     assert!(
@@ -91,31 +96,28 @@ impl Checker {
     ) -> Vec<Hosts> {
         let job = cluster.jobs[gang.0].clone();
         let holds = holds(cluster);
-        let is_leaving = cluster.pods.values().any(|pod| pod.gang == gang && pod.host().is_some());
+        let is_leaving =
+            cluster.pods.values().any(|pod| pod.gang == gang && cluster.destination(pod).is_some());
         let is_backing_off = cluster.fleet.is_dynamic && self.is_shaken(cluster);
         if is_leaving || is_backing_off || holds.iter().any(|(holder, _)| *holder == gang) {
             return Vec::new();
         }
 
         // A slice is taken while any pod is on it, and so are the hosts of a Slice.
-        let placed = cluster
-            .pods
-            .values()
-            .filter_map(|pod| cluster.slice_at(pod.host()?, cluster.jobs[pod.gang.0].shape));
+        let placed = cluster.pods.values().filter_map(|pod| cluster.slice_of(pod));
         let taken = placed
             .chain(holds.iter().map(|(_, hosts)| *hosts))
             .fold(cluster.occupied(), |all, hosts| all | hosts);
-        let others = others_slices(cluster);
+        let (others, broken) = (others_slices(cluster), cluster.fleet.broken());
         let sound = |shape| -> Vec<Hosts> {
             let sites = cluster.fleet.sites(shape);
             sites
-                .filter(|site| {
-                    site & cluster.fleet.broken() == 0 && (site & others == 0 || *site == others)
-                })
+                .filter(|site| site & broken == 0 && (site & others == 0 || *site == others))
                 .collect()
         };
         let mut free = sound(job.shape);
-        free.retain(|site| site & taken == 0);
+        let barred = taken | unfit(cluster, gang);
+        free.retain(|site| site & barred == 0);
 
         let order = |gang: Gang| (Reverse(cluster.jobs[gang.0].priority), waiters[&gang]);
         let starving = waiters.keys().filter(|&&other| {

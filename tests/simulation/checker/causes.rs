@@ -1,0 +1,185 @@
+//! Every eviction has a cause, on the hosts of the gang that is evicted and at that time.
+//!
+//! A request is judged when the planner makes it, so that a late, lost or refused write hides
+//! nothing. The planner's view is up to [`LAG`] old, and its watches lag separately, so each fact
+//! counts for that long after it was last true.
+
+use std::collections::BTreeMap;
+
+use super::holds;
+use crate::{
+    cluster::{Cluster, Gang, Phase, Pod},
+    fleet::{Hosts, each},
+    scenario::{LAG, Second},
+};
+
+/// How long a hold may be off the record: the pod that carried it has gone, and the planner has
+/// to hear of that and write to another, perhaps more than once.
+const REWRITE: Second = 4 * LAG;
+/// The bind timeouts that a pinned pod gets while kube-scheduler has not refused it.
+const UNTRIED_TIMEOUTS: Second = 10;
+
+/// Why a pod may be evicted.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Cause {
+    Hold(Hold),
+    /// The gang can't run where it is. The text is what the tally calls it.
+    Repair(&'static str),
+}
+
+/// A recorded hold of a higher priority.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Hold {
+    pub(super) preemptor: Gang,
+    pub(super) hosts: Hosts,
+    pub(super) since: Second,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fact {
+    Held(Gang, Hosts),
+    SliceFailed(Hosts),
+    Broken(usize),
+    /// A pod of the gang is pinned to the host, and not bound.
+    Pinned(Gang, usize),
+    /// The same, for longer than the pod is given.
+    PinOverdue(Gang),
+    /// The gang is on a slice, and short of members.
+    Short(Gang),
+    /// The gang's scout has landed on the host, and no other member has followed.
+    LoneScout(Gang, usize),
+    /// The gang is on these hosts, or waits for a slice among them.
+    Wanted(Gang, Hosts),
+}
+
+/// A time for which a fact was true, but for gaps too short for the planner to be sure to see.
+#[derive(Clone, Copy)]
+struct Spell {
+    since: Second,
+    until: Second,
+}
+
+#[derive(Default)]
+pub(super) struct Watch {
+    facts: BTreeMap<Fact, Spell>,
+    /// By pod: the repair that it was last asked to leave for, and when.
+    repairs: BTreeMap<usize, (Cause, Second)>,
+}
+
+impl Watch {
+    /// Notes what is true now.
+    pub(super) fn observe(&mut self, cluster: &Cluster) {
+        let now = cluster.now;
+        let mut note = |fact| {
+            let fresh = Spell { since: now, until: now };
+            let spell = self.facts.entry(fact).or_insert(fresh);
+            *spell = if spell.until + LAG < now { fresh } else { Spell { until: now, ..*spell } };
+        };
+        holds(cluster).into_iter().for_each(|(gang, hosts)| note(Fact::Held(gang, hosts)));
+        each(cluster.fleet.broken()).for_each(|host| note(Fact::Broken(host)));
+        for slice in cluster.slices.values().filter(|slice| slice.reason == "FAILED") {
+            note(Fact::SliceFailed(slice.hosts));
+        }
+        for pod in cluster.pods.values().filter(|pod| pod.is_live()) {
+            if let (Some((host, since)), None) = (pod.pin, pod.bound) {
+                note(Fact::Pinned(pod.gang, host));
+                let timeouts = if pod.unschedulable { 1 } else { UNTRIED_TIMEOUTS };
+                // The planner may not have heard of a binding that came just in time.
+                if since + timeouts * cluster.settings.bind_timeout <= now + LAG {
+                    note(Fact::PinOverdue(pod.gang));
+                }
+            }
+            if let Some(host) = pod.host().filter(|_| cluster.is_lone_scout(pod)) {
+                note(Fact::LoneScout(pod.gang, host));
+            }
+        }
+        for pod in cluster.pods.values().filter(|_| cluster.settings.autoscales) {
+            let selected = || cluster.fleet.selected(cluster.jobs[pod.gang.0].shape);
+            let wanted = cluster.slice_of(pod).or_else(|| pod.is_waiting().then(selected));
+            wanted.into_iter().for_each(|hosts| note(Fact::Wanted(pod.gang, hosts)));
+        }
+        if cluster.settings.evict_incomplete {
+            short_gangs(cluster).for_each(|gang| note(Fact::Short(gang)));
+        }
+    }
+
+    /// The cause for which the planner may ask now that this pod be evicted.
+    pub(super) fn find(&mut self, cluster: &Cluster, uid: usize) -> Option<Cause> {
+        let pod = &cluster.pods[&uid];
+        let slice = cluster.slice_at(pod.host()?, cluster.jobs[pod.gang.0].shape)?;
+        if let Some(repair) = self.repair(cluster, pod, slice).map(Cause::Repair) {
+            self.repairs.insert(uid, (repair, cluster.now));
+        }
+        // A repair stands until it is carried out or called off, though its first evictions may
+        // remove the cause.
+        let stands = |(_, at): &&(Cause, Second)| cluster.now <= at + cluster.settings.bind_timeout;
+        let repair = self.repairs.get(&uid).filter(stands).map(|(repair, _)| *repair);
+        repair.or_else(|| self.hold(cluster, pod, slice).map(Cause::Hold))
+    }
+
+    fn hold(&self, cluster: &Cluster, pod: &Pod, slice: Hosts) -> Option<Hold> {
+        let holds = self.lately(cluster, REWRITE).filter_map(|(fact, spell)| {
+            let Fact::Held(preemptor, hosts) = fact else { return None };
+            let theirs = &cluster.jobs[preemptor.0];
+            let outranks = theirs.preempts && theirs.priority > cluster.jobs[pod.gang.0].priority;
+            (outranks && hosts & slice != 0)
+                .then_some((spell.until, Hold { preemptor, hosts, since: spell.since }))
+        });
+        holds.max_by_key(|(until, _)| *until).map(|(_, hold)| hold)
+    }
+
+    fn repair(&self, cluster: &Cluster, pod: &Pod, slice: Hosts) -> Option<&'static str> {
+        let settings = &cluster.settings;
+        let facts = || self.lately(cluster, LAG);
+        let is_ours = |gang, host: usize| gang == pod.gang && slice >> host & 1 == 1;
+        facts().find_map(|(fact, spell)| {
+            let has_lasted = |span| spell.since + span <= cluster.now;
+            match fact {
+                Fact::SliceFailed(hosts) if hosts == slice => Some("evicted from a failed Slice"),
+                Fact::Pinned(gang, host) if is_ours(gang, host) => facts()
+                    .any(|(other, _)| other == Fact::Broken(host))
+                    .then_some("evicted for a pin to a broken host"),
+                Fact::PinOverdue(gang) if gang == pod.gang => Some("evicted for an overdue pin"),
+                Fact::Short(gang) if gang == pod.gang && has_lasted(settings.incomplete_after) => {
+                    Some("evicted as incomplete")
+                }
+                Fact::LoneScout(gang, host) if is_ours(gang, host) && pod.is_scout => {
+                    (has_lasted(settings.bind_timeout) || self.is_taken(cluster, gang, slice))
+                        .then_some("scout evicted")
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// Whether another gang may have a claim on some of these hosts. Nothing is kept for a scout
+    /// on its way, so a gang that waits for the same new pool can get there first.
+    fn is_taken(&self, cluster: &Cluster, gang: Gang, slice: Hosts) -> bool {
+        self.lately(cluster, LAG).any(|(fact, _)| {
+            matches!(fact, Fact::Wanted(other, hosts) if other != gang && hosts & slice != 0)
+        })
+    }
+
+    /// The facts that were true at most this long ago.
+    fn lately(&self, cluster: &Cluster, age: Second) -> impl Iterator<Item = (Fact, Spell)> {
+        let facts = self.facts.iter().map(|(fact, spell)| (*fact, *spell));
+        facts.filter(move |(_, spell)| cluster.now <= spell.until + age)
+    }
+}
+
+/// The gangs that have a pod on a host and lack another, unless that is because it has finished.
+fn short_gangs(cluster: &Cluster) -> impl Iterator<Item = Gang> {
+    let mut gangs: BTreeMap<Gang, Vec<&Pod>> = BTreeMap::new();
+    cluster.pods.values().for_each(|pod| gangs.entry(pod.gang).or_default().push(pod));
+    let is_up = |pod: &&&Pod| {
+        pod.is_live() && pod.bound.is_some_and(|(host, _)| cluster.fleet.hosts[host].ready)
+    };
+    let is_short = move |(gang, pods): &(Gang, Vec<&Pod>)| {
+        let is_finishing = pods.iter().any(|pod| pod.phase == Phase::Succeeded)
+            && !pods.iter().any(|pod| pod.is_waiting());
+        pods.iter().any(|pod| pod.host().is_some())
+            && pods.iter().filter(is_up).count() < cluster.jobs[gang.0].shape.hosts
+            && !is_finishing
+    };
+    gangs.into_iter().filter(is_short).map(|(gang, _)| gang)
+}
