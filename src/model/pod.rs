@@ -87,6 +87,8 @@ pub struct Worker {
     pub demand: Demand,
     /// Required pod affinity.
     pub attracts: Vec<PodTerm>,
+    /// Its volume claims, as `namespace/name`.
+    pub volumes: Vec<Name>,
     pub kin: Kin,
     pub route: Route,
     /// Whether it opted out, by label.
@@ -110,7 +112,7 @@ impl Deref for Worker {
     }
 }
 
-/// What a worker needs of a host. Workers with equal demands fit the same hosts.
+/// What a worker needs of every host of its slice.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Demand {
     pub shape: StatedShape,
@@ -118,8 +120,6 @@ pub struct Demand {
     pub node_selector: Labels,
     pub node_terms: Vec<NodeTerm>,
     pub tolerations: Vec<Toleration>,
-    /// Its volume claims, as `namespace/name`.
-    pub volumes: Vec<Name>,
     pub allows_degraded: bool,
     pub may_preempt: bool,
     pub max_run: Option<Duration>,

@@ -1,4 +1,4 @@
-//! Required pod affinity and anti-affinity, judged for a whole gang.
+//! Required pod affinity and anti-affinity, judged for a whole gang on a whole slice.
 //!
 //! A gang that has a claim counts as being there already, so two gangs that repel each other are
 //! kept apart before either is bound.
@@ -9,32 +9,68 @@ use std::{
     sync::Arc,
 };
 
-use super::{GangId, Planner, site::Piece};
+use super::{Flaw, GangId, Planner, site::Piece};
 use crate::model::{Host, LabelSelector, Labels, Pod, PodTerm, Worker};
 
 /// The pods that a gang must be near to or far from.
 pub(super) struct Neighbours<'a> {
     planner: &'a Planner,
     gang: &'a GangId,
-    workers: &'a [Arc<Worker>],
+    /// One waiting member for each distinct set of terms.
+    samples: &'a [Arc<Worker>],
+    members: &'a [Arc<Worker>],
     /// Finding them reads every pod, so it waits until a slice has passed all other checks.
-    domains: OnceCell<Domains<'a>>,
+    rules: OnceCell<Rules<'a>>,
     objected: Cell<bool>,
 }
 
 type Located<'a> = (&'a Pod, &'a Host);
 
+/// Pods of other gangs, by the value that their hosts have for one topology key.
 #[derive(Default)]
-struct Domains<'a> {
-    /// For each affinity term, its key and the values that satisfy it; `None` if any value does.
-    wanted: Vec<(&'a str, Option<HashSet<&'a str>>)>,
-    /// By key and value, the pods that rule a domain out.
-    barred: HashMap<&'a str, HashMap<&'a str, Vec<Located<'a>>>>,
+struct Domains<'a>(HashMap<&'a str, Vec<Located<'a>>>);
+
+#[derive(Default)]
+struct Rules<'a> {
+    near: Vec<Attraction<'a>>,
+    /// By topology key.
+    apart: HashMap<&'a str, Domains<'a>>,
+    /// Topology keys by which members repel each other, and the domains that they need.
+    spread: Vec<(&'a str, usize)>,
+}
+
+/// One affinity term.
+struct Attraction<'a> {
+    key: &'a str,
+    others: Domains<'a>,
+    /// Whether a member meets it, so that any one domain will do.
+    is_met_within: bool,
+}
+
+impl<'a> Domains<'a> {
+    fn add(&mut self, key: &str, (pod, host): Located<'a>) {
+        if let Some(value) = host.labels.get(key) {
+            self.0.entry(value).or_default().push((pod, host));
+        }
+    }
+
+    /// Whether a pod is in a host's domain. Whoever has the piece's chips will have left.
+    fn reach(&self, key: &str, piece: &Piece, host: &Host) -> bool {
+        let stays =
+            |(pod, host): &Located| pod.chips == 0 || !piece.hosts().any(|name| *name == host.name);
+        let pods = piece.label(host, key).and_then(|value| self.0.get(&*value));
+        pods.is_some_and(|pods| pods.iter().any(stays))
+    }
 }
 
 impl<'a> Neighbours<'a> {
-    pub(super) fn new(planner: &'a Planner, gang: &'a GangId, workers: &'a [Arc<Worker>]) -> Self {
-        Self { planner, gang, workers, domains: OnceCell::new(), objected: Cell::new(false) }
+    pub(super) fn new(
+        planner: &'a Planner,
+        gang: &'a GangId,
+        samples: &'a [Arc<Worker>],
+        members: &'a [Arc<Worker>],
+    ) -> Self {
+        Self { planner, gang, samples, members, rules: OnceCell::new(), objected: Cell::new(false) }
     }
 
     /// Whether any piece was refused, which makes a search's outcome particular to this gang.
@@ -42,60 +78,95 @@ impl<'a> Neighbours<'a> {
         self.objected.get()
     }
 
-    pub(super) fn allow(&self, piece: &Piece) -> bool {
-        let Domains { wanted, barred } = self.domains.get_or_init(|| self.survey());
-        // Whoever has the piece's chips will have left before the gang arrives.
-        let stays =
-            |(pod, host): &Located| pod.chips == 0 || !piece.hosts().any(|name| *name == host.name);
-        let allows = |host: &Host| {
-            wanted.iter().all(|(key, values)| {
-                let value = piece.label(host, key);
-                value.is_some_and(|v| values.as_ref().is_none_or(|values| values.contains(&*v)))
-            }) && barred.iter().all(|(key, domains)| {
-                let pods = piece.label(host, key).and_then(|value| domains.get(&*value));
-                pods.is_none_or(|pods| !pods.iter().any(stays))
-            })
-        };
-        let allowed = (wanted.is_empty() && barred.is_empty())
-            || piece.hosts().filter_map(|name| self.planner.inventory.host(name)).all(allows);
-        self.objected.set(self.objected() || !allowed);
-        allowed
+    pub(super) fn judge(&self, piece: &Piece) -> Result<(), Flaw> {
+        self.check(piece).inspect_err(|_| self.objected.set(true))
     }
 
-    fn survey(&self) -> Domains<'a> {
-        let inventory = &self.planner.inventory;
-        let mut domains = Domains::default();
-        let mut bar = |term: &'a PodTerm, (pod, host): Located<'a>| {
-            if let Some(value) = host.labels.get(&term.topology_key) {
-                let values = domains.barred.entry(&term.topology_key).or_default();
-                values.entry(value).or_default().push((pod, host));
+    fn check(&self, piece: &Piece) -> Result<(), Flaw> {
+        let Rules { near, apart, spread } = self.rules.get_or_init(|| self.rules());
+        let hosts = || piece.hosts().filter_map(|name| self.planner.inventory.host(name));
+        for Attraction { key, others, is_met_within } in near {
+            if hosts().all(|host| others.reach(key, piece, host)) {
+                continue;
             }
-        };
-        let matching = |term: &'a PodTerm| {
-            let pods = inventory.pods().filter(move |pod| self.matches(term, pod));
-            pods.filter_map(|pod| self.locate(pod))
-        };
-        for worker in self.workers {
-            for term in &worker.repels {
-                matching(term).for_each(|found| bar(term, found));
-            }
-            for other in inventory.repellers() {
-                for term in other.repels.iter().filter(|term| self.matches(term, worker)) {
-                    if let Some(found) = self.locate(other) {
-                        bar(term, found);
-                    }
-                }
-            }
-            for term in &worker.attracts {
-                let key = term.topology_key.as_str();
-                let values: HashSet<_> =
-                    matching(term).filter_map(|(_, host)| host.labels.get(key)).collect();
-                // Kubernetes lets the first of a set of pods that attract each other go anywhere.
-                let first = values.is_empty() && self.matches(term, worker);
-                domains.wanted.push((key, (!first).then_some(values)));
+            let domains: Option<HashSet<_>> = hosts().map(|host| piece.label(host, key)).collect();
+            match domains.filter(|_| *is_met_within) {
+                Some(domains) if domains.len() > 1 => return Err(Flaw::OwnAffinity),
+                Some(_) => {}
+                None => return Err(Flaw::PodAffinity),
             }
         }
-        domains
+        let is_barred =
+            apart.iter().any(|(key, others)| hosts().any(|host| others.reach(key, piece, host)));
+        // A host without the label is in a domain of its own.
+        let is_cramped = |&(key, needed): &(&str, usize)| {
+            let domains = hosts().map(|host| piece.label(host, key).ok_or(&host.name));
+            let elsewhere = piece.shape.hosts() - piece.size;
+            domains.collect::<HashSet<_>>().len() + elsewhere < needed.min(piece.shape.hosts())
+        };
+        if is_barred || spread.iter().any(is_cramped) { Err(Flaw::PodAffinity) } else { Ok(()) }
+    }
+
+    fn rules(&self) -> Rules<'a> {
+        let inventory = &self.planner.inventory;
+        let mut rules = Rules::default();
+        let mut bar = |term: &'a PodTerm, found| {
+            rules.apart.entry(&term.topology_key).or_default().add(&term.topology_key, found);
+        };
+        let waiting = || self.members.iter().filter(|pod| pod.is_waiting());
+        for other in inventory.repellers() {
+            let repels = |term: &&PodTerm| waiting().any(|pod| self.matches(term, pod));
+            for term in other.repels.iter().filter(repels) {
+                self.locate(other).into_iter().for_each(|found| bar(term, found));
+            }
+        }
+        for pod in self.samples {
+            for term in &pod.repels {
+                self.others(std::slice::from_ref(term)).for_each(|found| bar(term, found));
+                rules.spread.extend(self.spread(pod, term));
+            }
+            rules.near.extend(self.attractions(pod));
+        }
+        rules
+    }
+
+    /// kube-scheduler counts only the pods that meet all of a pod's terms.
+    fn attractions(&self, pod: &'a Worker) -> Vec<Attraction<'a>> {
+        if pod.attracts.is_empty() {
+            return Vec::new();
+        }
+        let meets_all = |other: &Pod| pod.attracts.iter().all(|term| self.matches(term, other));
+        let found: Vec<_> = self.others(&pod.attracts).collect();
+        // The first of a set of pods that attract each other may go anywhere.
+        let is_met_within = (found.is_empty() && meets_all(pod))
+            || self
+                .members
+                .iter()
+                .any(|member| member.attracts != pod.attracts && meets_all(member));
+        let attraction = |term: &'a PodTerm| {
+            let mut others = Domains::default();
+            found.iter().for_each(|&found| others.add(&term.topology_key, found));
+            Attraction { key: &term.topology_key, others, is_met_within }
+        };
+        pod.attracts.iter().map(attraction).collect()
+    }
+
+    /// The domains that a pod and the members that it repels need between them.
+    fn spread(&self, pod: &Worker, term: &'a PodTerm) -> Option<(&'a str, usize)> {
+        let repelled = || {
+            let others = self.members.iter().filter(|it| it.is_live() && it.uid != pod.uid);
+            others.filter(|member| self.matches(term, member))
+        };
+        repelled().next()?;
+        let mutual = repelled().filter(|it| it.repels.contains(term) && self.matches(term, pod));
+        Some((&term.topology_key, 1 + mutual.count().max(1)))
+    }
+
+    /// The pods of other gangs that meet all these terms.
+    fn others(&self, terms: &'a [PodTerm]) -> impl Iterator<Item = Located<'a>> {
+        let pods = self.planner.inventory.pods();
+        let pods = pods.filter(|pod| terms.iter().all(|term| self.matches(term, pod)));
+        pods.filter_map(|pod| self.locate(pod))
     }
 
     fn matches(&self, term: &PodTerm, pod: &Pod) -> bool {

@@ -238,7 +238,9 @@ impl Planner {
             *since = *since + outage;
         }
         for member in self.members.values_mut() {
-            for clock in member.sent.iter_mut().chain(&mut member.placed_at) {
+            for clock in
+                member.sent.iter_mut().map(|sent| &mut sent.until).chain(&mut member.placed_at)
+            {
                 *clock = *clock + outage;
             }
         }

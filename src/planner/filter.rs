@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use ahash::HashSet;
 
-use super::{Flaw, GangId, Planner, Wait, fit::accommodates, gang::Claim};
+use super::{
+    Flaw, GangId, Planner, Wait,
+    fit::accommodates,
+    gang::{Claim, Landing},
+};
 use crate::model::{Host, Name, Outage, Time, Worker};
 
 /// The highest score that an extender should give.
@@ -67,13 +71,20 @@ impl Planner {
         let verdict = if let Some(wait) = gang.reason() {
             Verdict::refusing(wait.message(&pod.demand.shape))
         } else {
-            let hosts: Vec<_> = self.vacancies(gang).iter().map(|host| &*host.name).collect();
+            let vacancies = self.vacancies(gang);
+            let assignment = self.assignment(gang, &vacancies);
+            let hosts = vacancies.iter().filter(|host| assignment.allows(&pod, host));
+            let hosts: Vec<_> = hosts.map(|host| &*host.name).collect();
             let reason = "not a free host of the slice that the pod's gang holds".to_owned();
             Verdict::passing(offer, reason, |node| is_among(&hosts, node))
         };
         let passed = !verdict.passed.is_empty();
+        let claims = &self.inventory.volume_claims;
+        let is_unbound = |key| claims.get(key).is_none_or(|volume: &Name| volume.is_empty());
+        let landing = Landing::new(now, pod.volumes.iter().any(is_unbound));
         let member = self.member(&pod.uid);
-        (member.sent, member.refused_at) = (passed.then_some(now), (!passed).then_some(opening));
+        (member.sent, member.refused_at) =
+            (passed.then_some(landing), (!passed).then_some(opening));
         if let Some(claim) = self.claim_mut(&id) {
             claim.shown |= passed;
         }
@@ -117,7 +128,11 @@ impl Planner {
         let hosts: HashSet<&str> =
             gang.iter().flat_map(|gang| self.vacancies(gang)).map(|host| &*host.name).collect();
         let may_go = |node| {
-            if self.places(&pod) { hosts.contains(node) } else { self.is_whole_host(&pod, node) }
+            if self.places(&pod) {
+                self.policy.preemption && hosts.contains(node)
+            } else {
+                self.is_whole_host(&pod, node)
+            }
         };
         let has_no_chips = |uid: &&str| self.inventory.worker(uid).is_none();
         let allowed: Vec<_> = plans
@@ -170,8 +185,7 @@ impl Planner {
         // A crowded host is not offered until the scheduler has preempted on it, and a pod with a
         // local volume is offered no host but its own.
         let is_excused = |name: &str| {
-            let verdict =
-                self.inventory.host(name).map(|host| accommodates(&self.inventory, pod, host));
+            let verdict = self.inventory.host(name).map(|host| accommodates(self, pod, host));
             matches!(verdict, Some(Ok(true) | Err(Flaw::Volume)))
         };
         let is_vetoed = |name: &Name| !offered.contains(&**name) && !is_excused(name);

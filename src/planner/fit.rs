@@ -5,10 +5,14 @@
 
 use std::sync::Arc;
 
-use super::{Flaw, Planner, affinity::Neighbours, site::Piece};
+use super::{
+    Flaw, Planner,
+    affinity::Neighbours,
+    site::Piece,
+    volumes::{self, Volumes},
+};
 use crate::model::{
-    Health, Host, Inventory, Keeper, NodeTerm, Resources, SliceId, SliceState, Time, Worker,
-    names::gke,
+    Health, Host, Inventory, Keeper, Resources, SliceId, SliceState, Time, Worker, names::gke,
 };
 
 /// What is less than ideal about hosts that do fit.
@@ -22,7 +26,9 @@ pub(super) struct Blemishes {
 }
 
 /// The pods that hosts are judged for.
+#[derive(Default)]
 pub(super) struct Fit<'a> {
+    pub(super) volumes: Volumes<'a>,
     pub(super) workers: &'a [Arc<Worker>],
     /// When the gang's run limit would end.
     pub(super) ends: Option<Time>,
@@ -46,22 +52,22 @@ impl Fit<'_> {
                 return Err(Flaw::Expiring);
             }
             for worker in self.workers {
-                blemishes.crowded |= takes(inventory, worker, host)?;
+                blemishes.crowded |= takes(planner, worker, host)?;
             }
-        }
-        // A local volume ties its pod to one host, and the others to none.
-        let is_served =
-            |pod: &Arc<Worker>| hosts().any(|host| reaches_volumes(inventory, pod, host));
-        if !self.workers.iter().all(is_served) {
-            return Err(Flaw::Volume);
         }
         if blemishes.degraded && self.workers.iter().any(|worker| !worker.demand.allows_degraded) {
             return Err(Flaw::Degraded);
         }
-        if self.neighbours.as_ref().is_some_and(|neighbours| !neighbours.allow(piece)) {
-            return Err(Flaw::PodAffinity);
+        self.holds_together(planner, piece).map(|()| blemishes)
+    }
+
+    /// The checks that hosts can pass one by one, or cube by cube, and fail as a slice.
+    pub(super) fn holds_together(&self, planner: &Planner, piece: &Piece) -> Result<(), Flaw> {
+        let hosts = piece.hosts().filter_map(|name| planner.inventory.host(name));
+        if self.volumes.assign(hosts).unserved > piece.shape.hosts() - piece.size {
+            return Err(Flaw::Volume);
         }
-        Ok(blemishes)
+        self.neighbours.as_ref().map_or(Ok(()), |neighbours| neighbours.judge(piece))
     }
 
     /// Checks that the hosts are all there and up, and are wired together or can be.
@@ -134,23 +140,14 @@ pub(super) fn selects(worker: &Worker, piece: &Piece, host: &Host) -> bool {
 }
 
 /// Checks one host against one worker. True means that it fits only once other pods are preempted.
-pub(super) fn accommodates(
-    inventory: &Inventory,
-    worker: &Worker,
-    host: &Host,
-) -> Result<bool, Flaw> {
-    let is_crowded = takes(inventory, worker, host)?;
-    reaches_volumes(inventory, worker, host).then_some(is_crowded).ok_or(Flaw::Volume)
-}
-
-fn reaches_volumes(inventory: &Inventory, worker: &Worker, host: &Host) -> bool {
-    let reaches = |term: &NodeTerm| term.matches(&host.name, |key| host.labels.get(key));
-    let volumes = worker.demand.volumes.iter();
-    volumes.filter_map(|claim| inventory.volume_terms(claim)).all(|terms| terms.iter().any(reaches))
+pub(super) fn accommodates(planner: &Planner, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
+    let is_crowded = takes(planner, worker, host)?;
+    let affinities = volumes::affinities(&planner.inventory, worker);
+    volumes::reaches(affinities, host).then_some(is_crowded).ok_or(Flaw::Volume)
 }
 
 /// As [`accommodates`], volumes aside.
-fn takes(inventory: &Inventory, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
+fn takes(planner: &Planner, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
     let demand = &worker.demand;
     if !host.taints.iter().all(|taint| demand.tolerations.iter().any(|t| t.tolerates(taint))) {
         return Err(Flaw::Taint);
@@ -158,14 +155,20 @@ fn takes(inventory: &Inventory, worker: &Worker, host: &Host) -> Result<bool, Fl
 
     // A pod with chips will have left by the time that this one arrives.
     let shortage = |lowest_that_stays: i32| {
-        let staying = inventory.residents(&host.name).iter();
+        let staying = planner.inventory.residents(&host.name).iter();
         let staying = staying.filter(|pod| pod.chips == 0 && pod.priority >= lowest_that_stays);
         let used = staying.fold(Resources::default(), |used, pod| used + pod.resources);
         demand.resources.shortage(used, host.allocatable)
     };
     match shortage(i32::MIN) {
         None => Ok(false),
-        Some(_) if demand.may_preempt && shortage(worker.priority).is_none() => Ok(true),
+        Some(_)
+            if planner.policy.preemption
+                && demand.may_preempt
+                && shortage(worker.priority).is_none() =>
+        {
+            Ok(true)
+        }
         Some(resource) => Err(Flaw::Short(resource)),
     }
 }

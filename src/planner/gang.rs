@@ -11,6 +11,22 @@ use crate::model::{Name, Route, Time, Worker};
 
 /// How long after a filter reply or a pin the pod may still turn up on the host.
 pub(super) const LANDING_WINDOW: Duration = Duration::from_secs(10);
+/// The same for a pod whose volumes must be made first. kube-scheduler waits 10 minutes for them.
+pub(super) const PROVISIONING_WINDOW: Duration = Duration::from_secs(610);
+
+/// A pod's way to a host, which the cluster doesn't show.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Landing {
+    pub(super) until: Time,
+    pub(super) is_provisioning: bool,
+}
+
+impl Landing {
+    pub(super) fn new(now: Time, is_provisioning: bool) -> Self {
+        let window = if is_provisioning { PROVISIONING_WINDOW } else { LANDING_WINDOW };
+        Self { until: now + window, is_provisioning }
+    }
+}
 
 /// Names a gang: a group, the replica within it, and the part of that replica.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -204,8 +220,8 @@ impl Claim {
 #[derive(Debug, Default)]
 pub(super) struct Member {
     pub(super) gang: Option<GangId>,
-    /// When we last passed it or asked for its pin.
-    pub(super) sent: Option<Time>,
+    /// Set when we pass it or ask for its pin.
+    pub(super) sent: Option<Landing>,
     /// The host that we are pinning it to.
     pub(super) seat: Option<Name>,
     /// The gang's opening when the pod was last refused. A later opening wakes it.
@@ -222,7 +238,7 @@ pub(super) struct Member {
 impl Member {
     /// Whether it may be on its way to a host that the cluster doesn't show yet.
     pub(super) fn is_landing(&self, now: Time) -> bool {
-        self.sent.is_some_and(|sent| now < sent + LANDING_WINDOW)
+        self.sent.is_some_and(|sent| now < sent.until)
     }
 }
 

@@ -12,7 +12,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GangId, Planner, PodAction, Site, gang::Claim};
+use super::{
+    GangId, Planner, PodAction, Site,
+    gang::{Claim, Landing},
+};
 use crate::model::{Name, Shape, SliceId, Topology};
 
 const VERSION: u32 = 1;
@@ -42,7 +45,9 @@ impl Planner {
     pub(super) fn needs_record(&self, id: &GangId, claim: &Claim) -> bool {
         let assembling = self.groups.get(&id.group).is_some_and(|group| group.assembly.is_open());
         // A hold that was restored stays on record, even if its victims had left by then.
-        assembling || ((claim.victims.is_some() || claim.recorded) && !claim.started)
+        let is_slow =
+            || self.gangs.get(id).is_some_and(|it| self.provisioning(it).next().is_some());
+        assembling || ((claim.victims.is_some() || claim.recorded || is_slow()) && !claim.started)
     }
 
     /// Whether a group needs a record, even an empty one, to show that its scheduler asks us.
@@ -123,7 +128,19 @@ impl Planner {
         victims.iter().all(may_go).then_some(())?;
 
         let unformed = site.slice_name().is_some_and(|name| self.is_yet_to_form(name));
-        self.seize(id, Claim { unformed, recorded: true, ..Claim::new(site, self.now) }, &victims);
+        // They may have been passed already, until kube-scheduler asks about them again.
+        let passed = self.gangs.get(id).filter(|_| victims.is_empty() && !unformed);
+        let passed: Vec<_> =
+            passed.into_iter().flat_map(|it| self.provisioning(it)).cloned().collect();
+        let shown = !passed.is_empty();
+        self.seize(
+            id,
+            Claim { unformed, shown, recorded: true, ..Claim::new(site, self.now) },
+            &victims,
+        );
+        for pod in passed {
+            self.member(&pod.uid).sent = Some(Landing::new(self.now, true));
+        }
         Some(())
     }
 }

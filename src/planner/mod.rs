@@ -41,6 +41,7 @@ mod site;
 mod slices;
 mod steer;
 mod toll;
+mod volumes;
 mod wait;
 
 use std::{
@@ -66,7 +67,7 @@ use self::{
     reservations::Ledger,
     slices::SliceWatch,
 };
-use crate::model::{Inventory, Name, Time, Worker};
+use crate::model::{Inventory, Name, Route, Time, Worker};
 
 /// How often [`Planner::tick`] should be called.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -250,6 +251,18 @@ impl Planner {
     /// Whether a member may be on its way to a host that the cluster doesn't show yet.
     fn is_landing(&self, gang: &Gang) -> bool {
         gang.waiting().filter_map(|pod| self.members.get(&pod.uid)).any(|m| m.is_landing(self.now))
+    }
+
+    fn landings<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = gang::Landing> {
+        gang.waiting().filter_map(|pod| self.members.get(&pod.uid)?.sent)
+    }
+
+    /// The waiting members that kube-scheduler will make volumes for before it binds them.
+    fn provisioning<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a Arc<Worker>> {
+        let is_unbound =
+            |key: &Name| self.inventory.volume_claims.get(key).is_some_and(|it| it.is_empty());
+        gang.waiting()
+            .filter(move |pod| pod.route != Route::Gated && pod.volumes.iter().any(is_unbound))
     }
 
     /// Whether any replica of a group has been let onto its slice.

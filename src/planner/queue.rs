@@ -15,8 +15,11 @@ use ahash::{HashMap, HashSet};
 
 use super::{
     Flaw, Gang, GangId, Overrun, Planner, Wait, gang::Fate, room::NoRoom, roster::index_of,
+    volumes::affinities,
 };
-use crate::model::{Comeback, Demand, Name, Route, Shape, Split, StatedShape, Time, Worker};
+use crate::model::{
+    Comeback, Demand, Name, NodeTerm, Route, Shape, Split, StatedShape, Time, Worker,
+};
 
 /// A ReplicaSet replaces failed pods without a pause and keeps them, which would flood the cluster.
 const SHORTEST_REPEATED_WAIT: Duration = Duration::from_mins(1);
@@ -37,6 +40,7 @@ pub(super) struct Ticket {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Class<'a> {
     demands: Vec<&'a Demand>,
+    volumes: Vec<Vec<NodeTerm>>,
     namespace: &'a Name,
     priority: i32,
     slices: usize,
@@ -172,8 +176,17 @@ impl Planner {
         Some(Ticket { group, gangs: ids, lead, samples, priority, since })
     }
 
+    pub(super) fn waiting_in<'a>(
+        &'a self,
+        ticket: &'a Ticket,
+    ) -> impl Iterator<Item = &'a Arc<Worker>> {
+        ticket.gangs.iter().filter_map(|id| self.gangs.get(id)).flat_map(Gang::waiting)
+    }
+
     fn class<'a>(&self, ticket: &'a Ticket) -> Class<'a> {
+        let affinities = self.waiting_in(ticket).flat_map(|pod| affinities(&self.inventory, pod));
         Class {
+            volumes: affinities.map(<[_]>::to_vec).collect(),
             demands: ticket.samples.iter().chain([&ticket.lead]).map(|pod| &pod.demand).collect(),
             namespace: &ticket.lead.namespace,
             priority: ticket.priority,

@@ -5,7 +5,11 @@
 
 use std::sync::Arc;
 
-use super::{Gang, GangId, Planner, Reason, Site, Wait, gang::Fate, roster::replica_of};
+use super::{
+    Gang, GangId, Planner, Reason, Site, Wait,
+    gang::{Fate, PROVISIONING_WINDOW},
+    roster::replica_of,
+};
 use crate::model::{Comeback, Outage, Place, Time, Worker, format_duration};
 
 /// The bind timeouts that a pinned pod gets while kube-scheduler has not refused it. It may be behind
@@ -31,10 +35,15 @@ impl Planner {
 
     fn is_overdue(&self, pod: &Worker) -> bool {
         let placed = self.members.get(&pod.uid).and_then(|member| member.placed_at);
-        let timeouts = if pod.is_bound() || pod.unschedulable { 1 } else { UNTRIED_TIMEOUTS };
-        placed.is_some_and(|placed| {
-            placed + self.policy.bind_timeout.saturating_mul(timeouts) <= self.now
-        })
+        let timeout = self.policy.bind_timeout;
+        let patience = if pod.is_bound() || pod.unschedulable {
+            timeout
+        } else if pod.volumes.is_empty() {
+            timeout.saturating_mul(UNTRIED_TIMEOUTS)
+        } else {
+            timeout.saturating_mul(UNTRIED_TIMEOUTS).max(PROVISIONING_WINDOW)
+        };
+        placed.is_some_and(|placed| placed + patience <= self.now)
     }
 
     /// A pod that lands late can find that its gang has moved, or that its slice has a new holder.

@@ -131,7 +131,7 @@ impl Planner {
                 stated: &reservation.shape,
                 shape: None,
                 pods: 0,
-                fit: Fit { workers: &[], ends: None, neighbours: None },
+                fit: Fit::default(),
                 off_limits: &|host| avoiding.contains(host) || ledger.hosts.contains_key(host),
                 fallen: &BTreeSet::new(),
             };

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Gang, GangId, Planner, Reason, Site, Wait, affinity::Neighbours, fit::Fit, gang::Claim,
+    volumes::Volumes,
 };
 use crate::model::{Name, Pod, Time, format_duration};
 
@@ -41,7 +42,8 @@ impl Planner {
         Fit {
             workers: &gang.samples,
             ends: gang.samples.first().and_then(|pod| self.run_end(id, pod)),
-            neighbours: Some(Neighbours::new(self, id, &gang.samples)),
+            neighbours: Some(Neighbours::new(self, id, &gang.samples, &gang.pods)),
+            volumes: Volumes::of(&self.inventory, gang.waiting().map(|pod| &**pod)),
         }
     }
 
@@ -84,7 +86,9 @@ impl Planner {
     /// When a claim that makes no more progress is given up.
     fn due(&self, gang: &Gang, claim: &Claim) -> Option<Time> {
         let policy = &self.policy;
-        Some(match gang.reason() {
+        let provisioned =
+            self.landings(gang).filter(|it| it.is_provisioning).map(|it| it.until).max();
+        let due = match gang.reason() {
             Some(Wait::Siblings) => return None,
             Some(Wait::Clearing | Wait::Forming) => {
                 claim.since + policy.slice_timeout + policy.bind_timeout
@@ -98,7 +102,8 @@ impl Planner {
             // The controller of a large JobSet takes minutes to create every replica's pods.
             _ if gang.pods.is_empty() => claim.since + policy.incomplete_after,
             _ => claim.since + policy.bind_timeout,
-        })
+        };
+        provisioned.max(Some(due))
     }
 
     /// Our idea of fit was wrong, or nothing acts on the claim. Let others have a turn.

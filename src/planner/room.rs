@@ -13,6 +13,7 @@ use super::{
     fit::Fit,
     queue::Ticket,
     search::{Find, Found, Reach, Search},
+    volumes::Volumes,
 };
 use crate::model::{Name, Shape};
 
@@ -105,9 +106,9 @@ impl Planner {
     pub(super) fn may_preempt(&self, ticket: &Ticket) -> bool {
         let mut stalls = ticket.gangs.iter().filter_map(|id| self.histories.get(id)?.stalled);
         self.policy.preemption
-            && ticket.lead.demand.may_preempt
+            && ticket.samples.iter().chain([&ticket.lead]).all(|pod| pod.demand.may_preempt)
             // A pod can't run without its volumes, and a mistyped claim never comes.
-            && ticket.lead.demand.volumes.iter().all(|key| self.inventory.volume_claims.contains_key(key))
+            && self.waiting_in(ticket).flat_map(|pod| &pod.volumes).all(|key| self.inventory.volume_claims.contains_key(key))
             && stalls.all(|stalled| stalled + PREEMPTION_PAUSE <= self.now)
     }
 }
@@ -132,6 +133,7 @@ impl<'a> Quest<'a> {
             None => Fit {
                 workers: slice::from_ref(&ticket.lead),
                 ends: planner.run_end(id, &ticket.lead),
+                volumes: Volumes::of(&planner.inventory, [&*ticket.lead]),
                 neighbours: None,
             },
         };

@@ -5,9 +5,6 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Gang, GangId, Planner, Site, gang::Fate, toll::Toll};
 use crate::model::{Name, Owner, Phase, Route, Shape, Split, Worker};
 
-/// The most distinct demands that a gang's hosts are checked against.
-const SAMPLES: usize = 8;
-
 pub(super) fn replica_of(worker: &Worker) -> u32 {
     worker.kin.replica.map_or(0, |replica| replica.index)
 }
@@ -135,9 +132,11 @@ impl Planner {
                 }
                 member.in_transit = true;
                 let differs = |sample: &Arc<Worker>| {
-                    sample.demand != pod.demand || sample.repels != pod.repels
+                    sample.demand != pod.demand
+                        || sample.repels != pod.repels
+                        || sample.attracts != pod.attracts
                 };
-                if samples.len() < SAMPLES && samples.iter().all(differs) {
+                if samples.iter().all(differs) {
                     samples.push(pod.clone());
                 }
             }

@@ -335,7 +335,16 @@ impl Search<'_> {
             let hosts = || parts.iter().flat_map(|part| part.piece.hosts());
             hosts().all(|host| !taken.contains(host)) && hosts().all(|host| taken.insert(host))
         });
-        disjoint.take(count).map(|(rank, parts)| join(shape, parts, rank)).collect()
+        let mut holds_together = |find: &Find| {
+            let verdict = self.fit.holds_together(planner, &find.site.as_piece());
+            *miss = (*miss).max(verdict.err());
+            verdict.is_ok()
+        };
+        let finds = disjoint.map(|(rank, parts)| join(shape, parts, rank));
+        finds
+            .filter(|find| find.site.partitions.len() < 2 || holds_together(find))
+            .take(count)
+            .collect()
     }
 
     /// A site ranks as its worst part does, with the costs of all its parts.

@@ -154,7 +154,8 @@ impl Planner {
             let occupants = || hosts.iter().flat_map(|host| self.inventory.occupants(host));
             let is_used = occupants().any(|pod| pod.is_bound());
             let squatted = occupants().any(|pod| self.gang_of(&pod.uid).is_none());
-            let is_landing = holder.as_ref().is_some_and(|id| self.is_landing(&self.gangs[id]));
+            let landings = holder.iter().flat_map(|id| self.landings(&self.gangs[id]));
+            let landing_until = landings.map(|it| it.until).fold(now, Time::max);
             let note = self.slices.notes.entry(slice.name.clone()).or_default();
             note.squatted = squatted;
             let timeout = self.policy.slice_timeout;
@@ -180,7 +181,7 @@ impl Planner {
             };
             if note.doomed.is_none() {
                 note.doomed = Some(now);
-                note.landing_until = if is_landing { now + LANDING_WINDOW } else { now };
+                note.landing_until = landing_until;
                 if slice.state != SliceState::Deleting {
                     self.outbox.milestones.push(Milestone::SliceFailed);
                     self.slices.suspects.extend(hosts.into_iter().map(|host| (host, now)));

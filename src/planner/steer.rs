@@ -9,8 +9,9 @@ use std::{
 use super::{
     Flaw, Gang, GangId, Milestone, Planner, PodAction, Reason, Site, Wait,
     fit::{accommodates, selects, soundness},
-    gang::{Claim, Fate, fnv},
+    gang::{Claim, Fate, Landing, fnv},
     site::Piece,
+    volumes::{Assignment, Volumes},
 };
 use crate::model::{Host, Name, Route, Time, Worker};
 
@@ -135,6 +136,18 @@ impl Planner {
         hosts.filter(|host| host.outage.is_none()).collect()
     }
 
+    /// Which of the vacancies its waiting members need for their volumes.
+    pub(super) fn assignment<'a>(
+        &'a self,
+        gang: &'a Gang,
+        vacancies: &[&'a Host],
+    ) -> Assignment<'a> {
+        let unseated = gang
+            .waiting()
+            .filter(|pod| self.members.get(&pod.uid).is_none_or(|m| m.seat.is_none()));
+        Volumes::of(&self.inventory, unseated.map(|pod| &**pod)).assign(vacancies.iter().copied())
+    }
+
     /// Lets a gang's waiting pods onto its slice, unless something blocks it.
     fn open(&mut self, id: &GangId, blocker: Option<Wait>) {
         let now = self.now;
@@ -177,14 +190,16 @@ impl Planner {
         if !selects(pod, piece, host) {
             return Err(Flaw::Selector);
         }
-        accommodates(&self.inventory, pod, host).map(drop)
+        accommodates(self, pod, host).map(drop)
     }
 
     /// Gives each gated pod a host, and asks for its pin.
     fn pin(&mut self, id: &GangId, waiting: &[Arc<Worker>]) {
         let gang = &self.gangs[id];
         let Some(piece) = gang.site().map(Site::as_piece) else { return };
-        let mut vacancies = VecDeque::from(self.vacancies(gang));
+        let vacancies = self.vacancies(gang);
+        let assignment = self.assignment(gang, &vacancies);
+        let mut vacancies = VecDeque::from(vacancies);
         let mut seats = Vec::new();
         for pod in waiting.iter().filter(|pod| pod.route == Route::Gated) {
             let Some(member) = self.members.get(&pod.uid).filter(|member| member.fate.is_none())
@@ -200,7 +215,7 @@ impl Planner {
                     .filter(|host| suits(host) && self.inventory.occupants(seat).next().is_none()),
                 None => vacancies
                     .iter()
-                    .position(|host| suits(host))
+                    .position(|host| assignment.allows(pod, host) && suits(host))
                     .and_then(|at| vacancies.remove(at)),
             };
             // A seat that has gone bad stays the pod's until its pin can no longer arrive.
@@ -211,7 +226,8 @@ impl Planner {
         for (pod, seat) in seats {
             let now = self.now;
             let member = self.member(&pod.uid);
-            (member.sent, member.seat) = (seat.as_ref().map(|_| now), seat.clone());
+            (member.sent, member.seat) =
+                (seat.as_ref().map(|_| Landing::new(now, false)), seat.clone());
             if let Some(host) = seat {
                 self.outbox.act(
                     pod,

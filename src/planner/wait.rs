@@ -71,6 +71,8 @@ pub enum Flaw {
     Volume,
     Short(Resource),
     PodAffinity,
+    /// The gang's pods must share a topology domain, and its hosts don't.
+    OwnAffinity,
     /// A host terminates before the gang's run limit would end.
     Expiring,
     /// More hosts carry its labels than its topology has.
@@ -93,6 +95,7 @@ impl fmt::Display for Flaw {
             Self::Volume => "cannot reach the pod's volumes",
             Self::Short(resource) => return write!(f, "has a host short of {resource}"),
             Self::PodAffinity => "does not satisfy pod affinity or anti-affinity",
+            Self::OwnAffinity => "spans domains that the pods' affinity to each other forbids",
             Self::Expiring => "has a host that terminates before max-run would end",
             Self::ExtraHosts => "has more hosts than its topology",
             Self::MissingHosts => "is missing a host",

@@ -71,6 +71,10 @@ impl Flaw {
             Self::Volume => "Use a volume in the slice's zone.",
             Self::Short(_) => "Request less, or move other pods off the host.",
             Self::PodAffinity => "Loosen the affinity, or move the pods that it refers to.",
+            Self::OwnAffinity => {
+                "Drop the pods' affinity to each other, or the annotation that adds it, such as \
+                 alpha.jobset.sigs.k8s.io/exclusive-topology."
+            }
             Self::Expiring => "Shorten slicekeeper.io/max-run, or wait for newer hosts.",
             Self::ExtraHosts => "Correct the topology labels, or remove the extra hosts.",
             Self::MissingHosts => "Wait for GKE to replace the host, or recreate the node pool.",

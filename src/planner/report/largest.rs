@@ -50,7 +50,7 @@ impl Planner {
             stated: &StatedShape::from(shape),
             shape: Some(shape),
             pods: shape.hosts(),
-            fit: Fit { workers: &[], ends: None, neighbours: None },
+            fit: Fit::default(),
             off_limits: &|host| !open.contains(host),
             fallen: &BTreeSet::new(),
         };

@@ -135,8 +135,9 @@ impl Inquiry<'_, '_> {
         let is_culprit = |host: &&Host| match flaw {
             Flaw::Down(_) => host.outage.is_some(),
             Flaw::Expiring => search.fit.ends.zip(host.ends).is_some_and(|(run, host)| host < run),
-            _ => (search.fit.workers.iter())
-                .any(|pod| accommodates(&planner.inventory, pod, host) == Err(flaw)),
+            _ => {
+                (search.fit.workers.iter()).any(|pod| accommodates(planner, pod, host) == Err(flaw))
+            }
         };
         let culprits: Vec<_> = self.hosts(piece).filter(is_culprit).collect();
         let (size, present) = (piece.size, self.hosts(piece).count());

@@ -125,15 +125,17 @@ fn owner(wire::Workload { metadata, spec, status }: &wire::Workload) -> Option<O
     {
         return None;
     }
-    let mut rules = spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
-    let on_eviction = rules.find(|rule| wire::holds(&rule.on_pod_conditions, "DisruptionTarget"));
-    let (retries, retries_per_index) = match on_eviction.map(|rule| rule.action.as_str()) {
-        Some("Ignore") => (usize::MAX, None),
-        Some("Count") | None => (
+    // A pod that never started has no exit code. Others end by SIGTERM, or by SIGKILL after it.
+    let actions = [None, Some(143), Some(137)].map(|exit_code| action_on_eviction(spec, exit_code));
+    let (retries, retries_per_index) = if actions.iter().any(|action| action.starts_with("Fail")) {
+        (0, None)
+    } else if actions.contains(&"Count") {
+        (
             spec.backoff_limit.unwrap_or(0).saturating_sub(status.failed),
             spec.backoff_limit_per_index,
-        ),
-        Some(_) => (0, None),
+        )
+    } else {
+        (usize::MAX, None)
     };
     let size = spec.replicas.or(spec.parallelism).unwrap_or(1);
     Some(Owner {
@@ -144,6 +146,18 @@ fn owner(wire::Workload { metadata, spec, status }: &wire::Workload) -> Option<O
         retries_per_index,
         finishing: status.succeeded > 0,
     })
+}
+
+/// What a Job does about an evicted pod. The first rule that matches decides.
+fn action_on_eviction(job: &wire::WorkloadSpec, exit_code: Option<i32>) -> &str {
+    let mut rules = job.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
+    let rule = rules.find(|rule| match &rule.on_exit_codes {
+        Some(codes) => {
+            exit_code.is_some_and(|code| codes.values.contains(&code) == (codes.operator == "In"))
+        }
+        None => wire::holds(&rule.on_pod_conditions, "DisruptionTarget"),
+    });
+    rule.map_or("Count", |rule| &rule.action)
 }
 
 fn slice(wire::Slice { metadata, spec, status }: wire::Slice) -> Option<DynamicSlice> {

@@ -77,6 +77,15 @@ pub struct FailureRule {
     pub action: String,
     #[serde(deserialize_with = "or_default")]
     pub on_pod_conditions: Vec<Condition>,
+    pub on_exit_codes: Option<ExitCodes>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ExitCodes {
+    pub operator: String,
+    #[serde(deserialize_with = "or_default")]
+    pub values: Vec<i32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

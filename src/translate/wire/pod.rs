@@ -148,7 +148,9 @@ pub struct PodAffinityTerm {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
+    pub name: String,
     pub persistent_volume_claim: Option<ClaimReference>,
+    pub ephemeral: Option<super::Unread>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -58,6 +58,7 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
         created: metadata.creation_timestamp.unwrap_or(Time(i64::MAX)),
         bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.since),
         attracts: terms(pod, spec.affinity.pod_affinity.as_ref()),
+        volumes: spec.volumes.iter().filter_map(|volume| volume_claim(metadata, volume)).collect(),
         kin: kin::read(pod, &common.uid, &demand),
         ignored: metadata.labels.is_true(ours::IGNORE),
         pinned_by_others: pin.is_some() && route != Route::Pinned,
@@ -112,7 +113,6 @@ fn common(pod: &wire::Pod, chips: u32, pin: Option<&str>) -> Pod {
 
 fn demand(pod: &wire::Pod, common: &Pod) -> Demand {
     let wire::Pod { metadata, spec, .. } = pod;
-    let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
     let max_run =
         metadata.annotations.get(ours::MAX_RUN).and_then(|text| parse_duration(text).ok());
     Demand {
@@ -125,13 +125,17 @@ fn demand(pod: &wire::Pod, common: &Pod) -> Demand {
         node_selector: spec.node_selector.clone(),
         node_terms: own_terms(pod),
         tolerations: spec.tolerations.clone().unwrap_or_default(),
-        volumes: claims
-            .map(|claim| format!("{}/{}", metadata.namespace, claim.claim_name).into())
-            .collect(),
         allows_degraded: metadata.annotations.get(ours::ALLOW_DEGRADED) != Some("false"),
         may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
         max_run: max_run.filter(|limit| !limit.is_zero()),
     }
+}
+
+/// An ephemeral volume's claim is named after its pod.
+fn volume_claim(pod: &wire::Metadata, volume: &wire::Volume) -> Option<Name> {
+    let named = volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone());
+    let name = named.or(volume.ephemeral.map(|_| format!("{}-{}", pod.name, volume.name)))?;
+    Some(format!("{}/{name}", pod.namespace).into())
 }
 
 /// The required node affinity without our pin, since a pinned pod stands in for pods yet to come.

@@ -192,3 +192,28 @@ fn an_eviction_stands_if_there_is_no_slice_to_take_back() {
     scene.pass(5);
     assert!(scene.hosts(&job).is_empty());
 }
+
+#[test]
+fn a_job_that_an_eviction_would_fail_is_only_reported() {
+    let exits = |action, operator, code| json!({ "action": action, "onExitCodes": { "operator": operator, "values": [code] } });
+    let disrupted = json!([{ "type": "DisruptionTarget", "status": "True" }]);
+    let ignore = json!({ "action": "Ignore", "onPodConditions": disrupted });
+    for (rules, is_evicted) in [
+        (json!([exits("FailJob", "In", 143), ignore]), false),
+        (json!([exits("FailIndex", "In", 137), ignore]), false),
+        (json!([exits("FailJob", "NotIn", 143), ignore]), false),
+        (json!([exits("Count", "In", 143), ignore]), false),
+        (json!([exits("FailJob", "In", 42), ignore]), true),
+        (json!([ignore, exits("FailJob", "In", 143)]), true),
+    ] {
+        let mut scene = Scene::new(&nodes::pool("p", SHAPE));
+        let spec = json!({ "spec": { "backoffLimit": 0, "podFailurePolicy": { "rules": rules } } });
+        let job = Workload::job("job", SHAPE).patch(&spec);
+        scene.submit_pods(&job, 0..1);
+        let unbound = json!({ "spec": { "nodeName": null }, "status": null });
+        scene.patch_pod(scene.running(&job)[0].uid(), &unbound);
+        scene.skip_to("00:11");
+        assert!(scene.told(&job, Reason::PlacementFailed).is_some());
+        assert_eq!(scene.pods_of(&job).is_empty(), is_evicted, "{rules}");
+    }
+}

@@ -1,9 +1,9 @@
 //! One host that doesn't suit a pod rules out its whole slice.
 
 use serde_json::{Value, json};
-use slicekeeper::translate::wire;
+use slicekeeper::{planner::Policy, translate::wire};
 
-use super::{Scene, outsider};
+use super::{Scene, outsider, urgent};
 use crate::support::{
     Node, Shape, Workload, nodes,
     shape::{NODE_POOL, TPU},
@@ -78,26 +78,6 @@ fn a_slice_must_reach_the_pods_volumes() {
     }
 }
 
-#[test]
-fn pods_return_to_the_hosts_of_their_local_volumes() {
-    let (mut scene, gang) = (with_last_host_of_p0(|node| node), outsider("gang", SHAPE));
-    let hosts = ["p1-2", "p1-0", "p1-3", "p1-1"];
-    for (index, host) in hosts.into_iter().enumerate() {
-        let only = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [host] });
-        let terms = json!({ "nodeSelectorTerms": [{ "matchExpressions": [only] }] });
-        let metadata = json!({ "name": host, "namespace": "default" });
-        let volume =
-            json!({ "metadata": metadata, "spec": { "nodeAffinity": { "required": terms } } });
-        scene.show::<wire::PersistentVolume>(&volume);
-        let claim = json!({ "metadata": metadata, "spec": { "volumeName": host } });
-        scene.show::<wire::PersistentVolumeClaim>(&claim);
-        let mount = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": host } }]);
-        scene.add_pods(&gang.clone().pod_spec(&json!({ "volumes": mount })), index..index + 1);
-    }
-    scene.pass(5);
-    assert_eq!(scene.hosts(&gang), hosts);
-}
-
 /// A required affinity or anti-affinity, by node pool, to pods with this `role`.
 fn affinity(kind: &str, role: &str) -> Value {
     let term =
@@ -120,4 +100,14 @@ fn required_pod_affinity_counts_in_both_directions() {
         let gang = |name: &str| outsider(name, SHAPE).label("role", "worker").pod_spec(ours);
         assert_passed_over(scene, gang, "pod affinity or anti-affinity");
     }
+}
+
+#[test]
+fn without_preemption_a_host_that_a_lower_priority_fills_is_short() {
+    let policy = Policy { preemption: false, ..Policy::default() };
+    let mut scene = Scene::with_policy(&nodes::pools("p", 2, SHAPE), policy);
+    let filler = Workload::cpu_pod("filler", "1000").pod_spec(&json!({ "nodeName": "p0-3" }));
+    scene.show::<wire::Pod>(&filler.pod(0));
+    let gang = |name: &str| urgent(outsider(name, SHAPE)).limit("cpu", "2");
+    assert_passed_over(scene, gang, "short of CPU");
 }

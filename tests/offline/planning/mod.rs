@@ -1,5 +1,6 @@
 //! Placement in process, on a made-up clock.
 
+mod affinity;
 mod billing;
 mod evictions;
 mod extremes;
@@ -14,6 +15,7 @@ mod restarts;
 mod scene;
 mod slice_choice;
 mod slice_life;
+mod volumes;
 
 use serde_json::json;
 
