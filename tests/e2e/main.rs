@@ -5,6 +5,7 @@
 mod support;
 
 mod admission;
+mod affinity;
 mod bypasses;
 mod chart;
 mod dynamic_slices;
@@ -36,5 +37,6 @@ mod time_limits;
 mod tools;
 mod ungate;
 mod upgrades;
+mod volumes;
 mod waits;
 mod whole_slices;

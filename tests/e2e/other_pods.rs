@@ -6,7 +6,8 @@ use crate::support::{Cluster, Mode, Shape, Workload, in_both_modes, nodes, stays
 
 in_both_modes!(
     nobody_is_evicted_for_a_pod_that_cannot_be_placed,
-    a_pod_without_tpus_makes_way_on_the_claimed_slice_alone
+    a_pod_without_tpus_makes_way_on_the_claimed_slice_alone,
+    without_preemption_a_gang_waits_for_a_pod_without_tpus,
 );
 
 const SHAPE: Shape = Shape::v6e("4x4");
@@ -56,4 +57,17 @@ fn a_pod_without_tpus_makes_way_on_the_claimed_slice_alone(mode: Mode) {
     assert_eq!(cluster.wait_whole(&urgent()), "b");
     assert!(victims.iter().all(|it| cluster.pods_of(it).is_empty()));
     assert!(bystanders.iter().all(|it| cluster.is_running(it)));
+}
+
+fn without_preemption_a_gang_waits_for_a_pod_without_tpus(mode: Mode) {
+    let cluster = Cluster::with_flags(mode, &["--no-preemption"]);
+    cluster.add_nodes(nodes::pool("a", SHAPE));
+    let squatter = squat_on(&cluster, "a-0");
+
+    cluster.submit(&urgent());
+    cluster.wait_waiting(&urgent());
+    cluster.assert_undisturbed(&[&squatter]);
+
+    cluster.remove(&squatter);
+    assert_eq!(cluster.wait_whole(&urgent()), "a");
 }
