@@ -75,7 +75,9 @@ impl Watch {
             let spell = self.facts.entry(fact).or_insert(fresh);
             *spell = if spell.until + LAG < now { fresh } else { Spell { until: now, ..*spell } };
         };
-        holds(cluster).into_iter().for_each(|(gang, hosts)| note(Fact::Held(gang, hosts)));
+        for (gang, hosts) in holds(cluster) {
+            note(Fact::Held(gang, hosts));
+        }
         each(cluster.fleet.broken()).for_each(|host| note(Fact::Broken(host)));
         for slice in cluster.slices.values().filter(|slice| slice.reason == "FAILED") {
             note(Fact::SliceFailed(slice.hosts));
@@ -95,8 +97,9 @@ impl Watch {
         }
         for pod in cluster.pods.values().filter(|_| cluster.settings.autoscales) {
             let selected = || cluster.fleet.selected(cluster.jobs[pod.gang.0].shape);
-            let wanted = cluster.slice_of(pod).or_else(|| pod.is_waiting().then(selected));
-            wanted.into_iter().for_each(|hosts| note(Fact::Wanted(pod.gang, hosts)));
+            if let Some(hosts) = cluster.slice_of(pod).or_else(|| pod.is_waiting().then(selected)) {
+                note(Fact::Wanted(pod.gang, hosts));
+            }
         }
         if cluster.settings.evict_incomplete {
             short_gangs(cluster).for_each(|gang| note(Fact::Short(gang)));
