@@ -167,6 +167,7 @@ pub(crate) fn pod(cluster: &Cluster, uid: usize) -> wire::Pod {
         persistent_volume_claim: Some(wire::ClaimReference {
             claim_name: format!("data{}", pod.gang.0),
         }),
+        ..Default::default()
     });
     let scheduled = match pod.bound {
         Some((_, since)) => {
