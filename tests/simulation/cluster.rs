@@ -136,13 +136,7 @@ pub(crate) fn time(second: Second) -> Time {
 impl Cluster {
     pub(crate) fn random(rng: &mut Rng, mode: Mode, verbose: bool) -> Self {
         let fleet = Fleet::random(rng);
-        let mut jobs: Vec<_> = (0..rng.usize(3..=9)).map(|_| Job::random(rng, &fleet)).collect();
-        // In extender mode the planner gives a binding 10 s, and then lets its slice go.
-        if mode == Mode::Extender {
-            for job in &mut jobs {
-                job.provisioning = None;
-            }
-        }
+        let jobs: Vec<_> = (0..rng.usize(3..=9)).map(|_| Job::random(rng, &fleet)).collect();
         let reservation = Reservation::random(rng, &fleet);
         let settings = Settings::random(rng, &fleet);
         if verbose {

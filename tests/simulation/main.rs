@@ -49,6 +49,8 @@ const MUST_HAPPEN: &[&str] = &[
     "pool added",
     "host filled",
     "filler preempted",
+    "volume provisioned",
+    "binding took minutes",
 ];
 /// The same, of what only gates mode has.
 const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[
@@ -57,8 +59,6 @@ const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[
     "scout landed",
     "scout followed",
     "scout evicted",
-    "volume provisioned",
-    "binding took minutes",
 ];
 
 fn number(variable: &str) -> Option<u64> {
