@@ -89,7 +89,7 @@ pub struct Worker {
     pub attracts: Vec<PodTerm>,
     /// Its volume claims, as `namespace/name`.
     pub volumes: Vec<Name>,
-    pub kin: Kin,
+    pub origin: Origin,
     pub route: Route,
     /// Whether it opted out, by label.
     pub ignored: bool,
@@ -153,14 +153,14 @@ pub enum Route {
 
 /// What a worker's labels and owner say about its gang.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kin {
+pub struct Origin {
     /// Pods with the same key are dealt into gangs together. It includes namespace and shape.
     pub group: Name,
     /// What people call the workload, such as `job/train`.
     pub workload: Name,
     /// The UID of the pod's controller.
     pub owner: Option<Name>,
-    pub comeback: Comeback,
+    pub recreation: Recreation,
     /// The earlier pods of its index that failed.
     pub failures: u32,
     pub split: Split,
@@ -194,7 +194,7 @@ pub struct Replica {
 
 /// Whether an evicted pod is recreated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Comeback {
+pub enum Recreation {
     Never,
     Always,
     /// While its Job has retries left.

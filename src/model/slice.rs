@@ -115,7 +115,7 @@ pub struct DynamicSlice {
     pub topology: Topology,
     pub partitions: Vec<Name>,
     pub state: SliceState,
-    pub keeper: Keeper,
+    pub creator: Creator,
     pub created: Time,
 }
 
@@ -140,7 +140,7 @@ impl SliceState {
 
 /// Who formed a Slice.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Keeper {
+pub enum Creator {
     /// We did, for the gang with this key.
     Us(Name),
     /// A person or a tool did, for any pod that fits.

@@ -96,10 +96,11 @@ impl Planner {
         let old = self.inventory.worker(uid).cloned();
         if let (Some(old), Some(AnyPod::Worker(new))) = (&old, &mut pod) {
             // Labels stay editable, and editing them must not move a pod's slice to another gang.
-            if old.host().is_some() && (old.kin != new.kin || old.demand.shape != new.demand.shape)
+            if old.host().is_some()
+                && (old.origin != new.origin || old.demand.shape != new.demand.shape)
             {
                 let new = Arc::make_mut(new);
-                new.kin = old.kin.clone();
+                new.origin = old.origin.clone();
                 new.demand.shape = old.demand.shape.clone();
             }
             if old == new {
@@ -136,7 +137,7 @@ impl Planner {
             Route::Scheduler(name) => {
                 *name == self.policy.scheduler_name
                     || self.callers.contains(name)
-                    || self.earlier_callers.get(&worker.kin.group) == Some(name)
+                    || self.earlier_callers.get(&worker.origin.group) == Some(name)
             }
             Route::Gated | Route::Pinned | Route::Scout => true,
         };
@@ -156,7 +157,7 @@ impl Planner {
         let pods = self.inventory.pods().filter_map(|pod| self.inventory.worker(&pod.uid));
         let marked = pods.filter(|pod| pod.is_live() && pod.marks.hold.is_some());
         self.earlier_callers = marked
-            .filter_map(|pod| Some((pod.kin.group.clone(), self.other_scheduler(pod)?.clone())))
+            .filter_map(|pod| Some((pod.origin.group.clone(), self.other_scheduler(pod)?.clone())))
             .collect();
         if !self.earlier_callers.is_empty() {
             self.enrol_all_again();
@@ -172,7 +173,7 @@ impl Planner {
             }
             return false;
         }
-        let key = &worker.kin.group;
+        let key = &worker.origin.group;
         self.groups.entry(key.clone()).or_default().pods.insert(worker.uid.clone(), worker.clone());
         self.pending.groups.insert(key.clone());
         true
@@ -180,7 +181,7 @@ impl Planner {
 
     fn withdraw(&mut self, worker: &Worker) {
         self.bystanders.remove(&worker.uid);
-        let key = &worker.kin.group;
+        let key = &worker.origin.group;
         if self.groups.get_mut(key).is_some_and(|group| group.pods.remove(&worker.uid).is_some()) {
             self.pending.groups.insert(key.clone());
         }

@@ -15,7 +15,8 @@ type Parts = BTreeMap<u32, Vec<Arc<Worker>>>;
 
 /// Whether a pod goes to whichever gang has room. On single hosts, no group can be one gang.
 fn fills(worker: &Worker, hosts: Option<usize>) -> bool {
-    worker.kin.split == Split::ByFilling || (worker.kin.split == Split::Never && hosts == Some(1))
+    worker.origin.split == Split::ByFilling
+        || (worker.origin.split == Split::Never && hosts == Some(1))
 }
 
 impl Planner {
@@ -31,7 +32,7 @@ impl Planner {
 
     /// The part that a pod's index puts it in, in a replica that splits into runs of `hosts`.
     fn part_by_index(&self, worker: &Worker, replica: &[Arc<Worker>], hosts: usize) -> Option<u32> {
-        let Split::ByIndex { index, first } = worker.kin.split else { return None };
+        let Split::ByIndex { index, first } = worker.origin.split else { return None };
         let first = first.or(self.owner(worker).map(|owner| owner.first_index));
         let first = first.or_else(|| replica.iter().find_map(|pod| index_of(pod)))?;
         Some(index.saturating_sub(first) / u32::try_from(hosts).ok()?)

@@ -154,7 +154,7 @@ impl Planner {
         self.hear_of(pod);
         // The scheduler would not be asking if its last attempt were still under way.
         if self.members.get_mut(&pod.uid).and_then(|member| member.sent.take()).is_some() {
-            self.pending.groups.insert(self.inventory.worker(&pod.uid)?.kin.group.clone());
+            self.pending.groups.insert(self.inventory.worker(&pod.uid)?.origin.group.clone());
         }
         self.settle(now);
         self.inventory.worker(&pod.uid).cloned()

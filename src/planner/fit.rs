@@ -12,7 +12,7 @@ use super::{
     volumes::{self, Volumes},
 };
 use crate::model::{
-    Health, Host, Inventory, Keeper, Resources, SliceId, SliceState, Time, Worker, names::gke,
+    Creator, Health, Host, Inventory, Resources, SliceId, SliceState, Time, Worker, names::gke,
 };
 
 /// What is less than ideal about hosts that do fit.
@@ -82,7 +82,7 @@ impl Fit<'_> {
         if let Some(slice) = object {
             let named =
                 |worker: &Arc<Worker>| worker.demand.node_selector.get(gke::SLICE).is_some();
-            if slice.keeper == Keeper::Workload && !self.workers.iter().any(named) {
+            if slice.creator == Creator::Workload && !self.workers.iter().any(named) {
                 return Err(Flaw::OthersSlice);
             }
             health = match slice.state {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{GangId, Overrun, Planner, PodAction, gang::Fate, roster::replica_of};
-use crate::model::{Comeback, Phase, Split, Time, Worker};
+use crate::model::{Phase, Recreation, Split, Time, Worker};
 
 impl Planner {
     /// When the gang's run limit ends, or would if it started now.
@@ -21,8 +21,8 @@ impl Planner {
 
     /// Whether a gang's later pods are all retries. A Job that reuses it for further tasks has runs.
     fn runs_once(&self, pod: &Worker) -> bool {
-        let job = self.owner(pod).filter(|_| pod.kin.comeback == Comeback::WithRetries);
-        job.zip(pod.demand.shape.hosts()).is_some_and(|(job, hosts)| match pod.kin.split {
+        let job = self.owner(pod).filter(|_| pod.origin.recreation == Recreation::WithRetries);
+        job.zip(pod.demand.shape.hosts()).is_some_and(|(job, hosts)| match pod.origin.split {
             Split::Never => true,
             Split::ByIndex { .. } => job.completions <= hosts || job.size > hosts,
             Split::ByFilling => job.completions <= hosts,
@@ -54,7 +54,7 @@ impl Planner {
             .max();
         // Only a Job retries, and not once a later run has completed.
         let retried = ended
-            .filter(|pod| pod.kin.comeback == Comeback::WithRetries)
+            .filter(|pod| pod.origin.recreation == Recreation::WithRetries)
             .filter_map(|pod| deadline_of(pod));
         let retried = retried.filter(|&deadline| Some(deadline) > completed);
         self.gangs.get(id)?.placed().filter_map(|pod| deadline_of(pod)).chain(retried).min()
@@ -66,7 +66,8 @@ impl Planner {
         else {
             return;
         };
-        let job = lead.kin.owner.clone().filter(|_| lead.kin.comeback == Comeback::WithRetries);
+        let job =
+            lead.origin.owner.clone().filter(|_| lead.origin.recreation == Recreation::WithRetries);
         let has_ended = job.is_none() || (self.gangs[id].finishing && !self.runs_once(lead));
         let is_between_runs = has_ended && self.gangs[id].placed().next().is_none();
         let remembered = self.deadline(id).filter(|_| !is_between_runs);

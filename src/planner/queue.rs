@@ -18,7 +18,7 @@ use super::{
     volumes::affinities,
 };
 use crate::model::{
-    Comeback, Demand, Name, NodeTerm, Route, Shape, Split, StatedShape, Time, Worker,
+    Demand, Name, NodeTerm, Recreation, Route, Shape, Split, StatedShape, Time, Worker,
 };
 
 /// A ReplicaSet replaces failed pods without a pause and keeps them, which would flood the cluster.
@@ -46,7 +46,7 @@ struct Class<'a> {
     slices: usize,
     shape: Option<Shape>,
     /// What decides among shapes, where none is stated.
-    kin: Option<(usize, Discriminant<Split>)>,
+    origin: Option<(usize, Discriminant<Split>)>,
     may_preempt: bool,
     ends: Option<Time>,
 }
@@ -152,7 +152,7 @@ impl Planner {
             let order = |t: &'_ Ticket| (Reverse(t.priority), t.since);
             let name = |t| -> (&Name, &Name, &GangId) {
                 let Ticket { lead, gangs, .. }: &Ticket = t;
-                (&lead.namespace, &lead.kin.workload, &gangs[0])
+                (&lead.namespace, &lead.origin.workload, &gangs[0])
             };
             order(a).cmp(&order(b)).then_with(|| name(a).cmp(&name(b)))
         });
@@ -192,11 +192,11 @@ impl Planner {
             priority: ticket.priority,
             slices: ticket.gangs.len(),
             shape: self.shape_taken(&ticket.group).cloned(),
-            kin: self
+            origin: self
                 .groups
                 .get(&ticket.group)
                 .filter(|_| ticket.lead.demand.shape.topology.is_none())
-                .map(|group| (group.size, mem::discriminant(&ticket.lead.kin.split))),
+                .map(|group| (group.size, mem::discriminant(&ticket.lead.origin.split))),
             may_preempt: self.may_preempt(ticket),
             ends: self.run_end(&ticket.gangs[0], &ticket.lead),
         }
@@ -238,9 +238,9 @@ impl Planner {
         let is_over = |limit: Duration| {
             limit.is_zero() || ticket.since + limit + Duration::from_secs(1) <= self.now
         };
-        let floor = match ticket.lead.kin.comeback {
-            Comeback::Always => SHORTEST_REPEATED_WAIT,
-            Comeback::Never | Comeback::WithRetries => Duration::ZERO,
+        let floor = match ticket.lead.origin.recreation {
+            Recreation::Always => SHORTEST_REPEATED_WAIT,
+            Recreation::Never | Recreation::WithRetries => Duration::ZERO,
         };
         let limit = ticket.lead.max_wait.map(|limit| limit.max(floor));
         if *wait != Wait::Gated && limit.is_some_and(is_over) {

@@ -10,7 +10,7 @@ use super::{
     gang::{Fate, PROVISIONING_WINDOW},
     roster::replica_of,
 };
-use crate::model::{Comeback, Outage, Place, Time, Worker, format_duration};
+use crate::model::{Outage, Place, Recreation, Time, Worker, format_duration};
 
 /// The bind timeouts that a pinned pod gets while kube-scheduler has not refused it. It may be behind
 /// thousands of others, or waiting for a volume to be made.
@@ -162,12 +162,12 @@ impl Planner {
 
     /// Whether their controllers would recreate all of these pods.
     pub(super) fn would_come_back(&self, pods: &[Arc<Worker>]) -> bool {
-        pods.iter().all(|pod| match pod.kin.comeback {
-            Comeback::Never => false,
-            Comeback::Always => true,
-            Comeback::WithRetries => self.owner(pod).is_some_and(|job| {
+        pods.iter().all(|pod| match pod.origin.recreation {
+            Recreation::Never => false,
+            Recreation::Always => true,
+            Recreation::WithRetries => self.owner(pod).is_some_and(|job| {
                 job.retries >= pods.len()
-                    && job.retries_per_index.is_none_or(|limit| pod.kin.failures < limit)
+                    && job.retries_per_index.is_none_or(|limit| pod.origin.failures < limit)
             }),
         })
     }

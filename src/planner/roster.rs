@@ -6,11 +6,11 @@ use super::{Gang, GangId, Planner, Site, gang::Fate, toll::Toll};
 use crate::model::{Name, Owner, Phase, Route, Shape, Split, Worker};
 
 pub(super) fn replica_of(worker: &Worker) -> u32 {
-    worker.kin.replica.map_or(0, |replica| replica.index)
+    worker.origin.replica.map_or(0, |replica| replica.index)
 }
 
 pub(super) fn index_of(worker: &Worker) -> Option<u32> {
-    match worker.kin.split {
+    match worker.origin.split {
         Split::ByIndex { index, .. } => Some(index),
         Split::Never | Split::ByFilling => None,
     }
@@ -19,7 +19,7 @@ pub(super) fn index_of(worker: &Worker) -> Option<u32> {
 /// The fewest pods that could have these indexes. It stands in for an owner that is not seen yet.
 fn index_span(pods: &[Arc<Worker>]) -> usize {
     let lowest = pods.iter().find_map(|pod| index_of(pod));
-    let span = |pod: &Arc<Worker>| match pod.kin.split {
+    let span = |pod: &Arc<Worker>| match pod.origin.split {
         Split::ByIndex { index, first } => {
             Some(index.saturating_sub(first.or(lowest)?) as usize + 1)
         }
@@ -48,7 +48,8 @@ impl Planner {
         let (mut dealt, mut size) = (BTreeMap::new(), 0);
         for replica in pods.chunk_by(|a, b| replica_of(a) == replica_of(b)) {
             let first = GangId { group: key.clone(), replica: replica_of(&replica[0]), part: 0 };
-            let declared = replica[0].kin.size.or(self.owner(&replica[0]).map(|owner| owner.size));
+            let declared =
+                replica[0].origin.size.or(self.owner(&replica[0]).map(|owner| owner.size));
             let live = replica.iter().filter(|pod| self.is_counted(pod)).count().max(1);
             size = size.max(live).max(declared.unwrap_or_else(|| index_span(replica)));
             let mut parts = self.deal_placed(&first, replica, hosts.filter(|&hosts| size > hosts));
@@ -63,7 +64,7 @@ impl Planner {
     }
 
     pub(super) fn owner(&self, worker: &Worker) -> Option<&Owner> {
-        self.inventory.owners.get(worker.kin.owner.as_ref()?)
+        self.inventory.owners.get(worker.origin.owner.as_ref()?)
     }
 
     /// The shape of a slice that the group holds. Its other gangs take the same.
@@ -80,7 +81,7 @@ impl Planner {
     fn note_progress(&mut self, key: &Name, size: usize) {
         let Some(group) = self.groups.get_mut(key) else { return };
         group.size = size;
-        let Some(replica) = group.pods.values().find_map(|pod| pod.kin.replica) else { return };
+        let Some(replica) = group.pods.values().find_map(|pod| pod.origin.replica) else { return };
         let assembly = &mut group.assembly;
         assembly.replicas = if replica.together.unwrap_or(size > 1) { replica.count } else { 0 };
         let arrived = |pod: &&Arc<Worker>| {

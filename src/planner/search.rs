@@ -18,7 +18,7 @@ use super::{
     site::{self, Piece},
     toll::Toll,
 };
-use crate::model::{Keeper, Name, Shape, SliceId, Split, StatedShape, names::TPU};
+use crate::model::{Creator, Name, Shape, SliceId, Split, StatedShape, names::TPU};
 
 /// Which hosts a search may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +95,7 @@ impl Search<'_> {
         }
         let mut shapes = site::shapes(&self.planner.inventory, self.stated, self.pods);
         // Pods that may well be one job wait for a slice that holds them all, if there is any.
-        let holds_all = |shape: &Shape| match self.fit.workers.first().map(|pod| pod.kin.split) {
+        let holds_all = |shape: &Shape| match self.fit.workers.first().map(|pod| pod.origin.split) {
             Some(Split::Never) => shape.hosts() >= self.pods,
             Some(Split::ByIndex { .. }) => shape.hosts() == self.pods,
             Some(Split::ByFilling) | None => false,
@@ -273,9 +273,9 @@ impl Search<'_> {
     /// The gang that we formed the piece's Slice for. After a restart, it finds its way back.
     fn formed_for(&self, piece: &Piece) -> Option<&Name> {
         let SliceId::Dynamic(name) = &*piece.id else { return None };
-        match &self.planner.inventory.dynamic().get(name)?.keeper {
-            Keeper::Us(key) => Some(key),
-            Keeper::Anyone | Keeper::Workload => None,
+        match &self.planner.inventory.dynamic().get(name)?.creator {
+            Creator::Us(key) => Some(key),
+            Creator::Anyone | Creator::Workload => None,
         }
     }
 

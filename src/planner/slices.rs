@@ -12,7 +12,7 @@ use ahash::HashMap;
 
 use super::{Action, GangId, Milestone, Planner, Reason, Site, gang::LANDING_WINDOW};
 use crate::model::{
-    Change, DynamicSlice, Keeper, Name, SliceState, Time, format_duration, names::ours,
+    Change, Creator, DynamicSlice, Name, SliceState, Time, format_duration, names::ours,
 };
 
 /// How long the hosts of a failed Slice rank last.
@@ -43,7 +43,7 @@ struct Note {
 
 impl Planner {
     pub(super) fn manages(&self, slice: &DynamicSlice) -> bool {
-        self.policy.manage_slices && matches!(slice.keeper, Keeper::Us(_))
+        self.policy.manage_slices && matches!(slice.creator, Creator::Us(_))
     }
 
     pub(super) fn may_delete(&self, slice: &DynamicSlice) -> bool {
@@ -97,7 +97,7 @@ impl Planner {
             topology: site.shape.topology,
             partitions: site.partitions.clone(),
             state: SliceState::Unready,
-            keeper: Keeper::Us(id.digest("").into()),
+            creator: Creator::Us(id.digest("").into()),
             created: self.now,
         };
         self.inventory.apply(Change::Slice(name.clone(), Some(slice)));
@@ -233,9 +233,9 @@ impl Planner {
                 note.doomed.get_or_insert(now);
             }
 
-            let DynamicSlice { name, uid, partitions, keeper, state, .. } = slice;
-            match (note.doomed, holder.and_then(|id| self.gangs[&id].site()), keeper) {
-                (None, Some(site), Keeper::Us(gang)) if uid.is_empty() => {
+            let DynamicSlice { name, uid, partitions, creator, state, .. } = slice;
+            match (note.doomed, holder.and_then(|id| self.gangs[&id].site()), creator) {
+                (None, Some(site), Creator::Us(gang)) if uid.is_empty() => {
                     self.outbox.actions.push(Action::CreateSlice {
                         name,
                         shape: site.shape.clone(),

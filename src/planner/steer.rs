@@ -94,7 +94,7 @@ impl Planner {
             self.outbox.tell(&lead, Reason::Preempting, message);
             for pod in &victims {
                 let by = if pod.namespace == lead.namespace {
-                    &lead.kin.workload
+                    &lead.origin.workload
                 } else {
                     "another namespace"
                 };

@@ -71,9 +71,9 @@ impl Target {
             "job" if label("batch.kubernetes.io/job-name") == Some(name) => true,
             "deployment" => label("pod-template-hash").is_some_and(|hash| {
                 pod.name.starts_with(&format!("{name}-{hash}-"))
-                    || *pod.kin.workload == format!("replicaset/{name}-{hash}")
+                    || *pod.origin.workload == format!("replicaset/{name}-{hash}")
             }),
-            _ => pod.kin.workload.split_once('/') == Some((kind, name)),
+            _ => pod.origin.workload.split_once('/') == Some((kind, name)),
         }
     }
 

@@ -29,7 +29,7 @@ pub use self::{
     readings::{Readings, ReservationReport},
 };
 use super::{GangId, Planner, Policy, Site, gang::Claim};
-use crate::model::{Change, Inventory, Keeper, Name, SliceId, SliceState, Time, Worker};
+use crate::model::{Change, Creator, Inventory, Name, SliceId, SliceState, Time, Worker};
 
 /// A cluster as it is, and what placement would make of it.
 #[derive(Debug)]
@@ -63,7 +63,7 @@ pub struct Title {
 
 impl Title {
     fn of(pod: &Worker) -> Self {
-        Self { namespace: pod.namespace.clone(), workload: pod.kin.workload.clone() }
+        Self { namespace: pod.namespace.clone(), workload: pod.origin.workload.clone() }
     }
 
     /// Its name for a reader in `namespace`.
@@ -166,7 +166,7 @@ impl Planner {
             waiting.map(|(id, _)| (id.digest(""), id.clone())).collect();
         let forming = self.inventory.dynamic().values().filter(|s| s.state == SliceState::Unready);
         let claims = forming.filter_map(|slice| {
-            let Keeper::Us(digest) = &slice.keeper else { return None };
+            let Creator::Us(digest) = &slice.creator else { return None };
             let hosts = self.inventory.footprint(slice.topology, &slice.partitions);
             let shape = self.inventory.host(hosts.first()?)?.shape(slice.topology)?;
             let id = SliceId::Dynamic(slice.name.clone());

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use crate::{
     model::{
-        Budget, Change, DynamicSlice, Keeper, Labels, Name, NodeTerm, Owner, QuantityError,
+        Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, Owner, QuantityError,
         Requirement, Reservation, SliceState, StatedShape, names::ours,
     },
     translate::{
@@ -172,12 +172,12 @@ fn slice(wire::Slice { metadata, spec, status }: wire::Slice) -> Option<DynamicS
     };
     let annotations = &metadata.annotations;
     let controlled = ["accelerator.gke.io/owner-workload-name", "cloud.google.com/managed-by"];
-    let keeper = if metadata.labels.is_true(ours::MANAGED) {
-        Keeper::Us(annotations.get(ours::FORMED_FOR).unwrap_or_default().into())
+    let creator = if metadata.labels.is_true(ours::MANAGED) {
+        Creator::Us(annotations.get(ours::FORMED_FOR).unwrap_or_default().into())
     } else if controlled.iter().any(|key| annotations.get(key).is_some()) {
-        Keeper::Workload
+        Creator::Workload
     } else {
-        Keeper::Anyone
+        Creator::Anyone
     };
     Some(DynamicSlice {
         name: name(&metadata),
@@ -186,7 +186,7 @@ fn slice(wire::Slice { metadata, spec, status }: wire::Slice) -> Option<DynamicS
         topology: spec.topology.parse().ok()?,
         partitions: spec.partition_ids.into_iter().map(Name::from).collect(),
         state,
-        keeper,
+        creator,
         created: metadata.creation_timestamp.unwrap_or_default(),
     })
 }

@@ -1,6 +1,6 @@
 //! What a pod asks for and which gang it belongs to.
 
-mod kin;
+mod origin;
 pub mod request;
 
 use std::{sync::Arc, time::Duration};
@@ -25,7 +25,7 @@ pub fn read(pod: &wire::Pod) -> Option<AnyPod> {
     match worker(pod) {
         Some(worker) => {
             // A finished pod tells its gang something. One that was a gang by itself has none.
-            let matters = !worker.is_finished() || !kin::stands_alone(&worker);
+            let matters = !worker.is_finished() || !origin::stands_alone(&worker);
             matters.then(|| AnyPod::Worker(worker.into()))
         }
         None => Some(common(pod, 0, None))
@@ -59,7 +59,7 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
         bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.since),
         attracts: terms(pod, spec.affinity.pod_affinity.as_ref()),
         volumes: spec.volumes.iter().filter_map(|volume| volume_claim(metadata, volume)).collect(),
-        kin: kin::read(pod, &common.uid, &demand),
+        origin: origin::read(pod, &common.uid, &demand),
         ignored: metadata.labels.is_true(ours::IGNORE),
         pinned_by_others: pin.is_some() && route != Route::Pinned,
         gated_by_others,

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::{
-    model::{Comeback, Demand, Kin, Name, Replica, Split, Worker, names::ours},
+    model::{Demand, Name, Origin, Recreation, Replica, Split, Worker, names::ours},
     translate::wire::{Metadata, Pod, PodSpec},
 };
 
@@ -19,7 +19,7 @@ struct Group {
     replica: Option<Replica>,
 }
 
-pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Kin {
+pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
     let (pod, spec) = (&pod.metadata, &pod.spec);
     // The leader and the workers of a LeaderWorkerSet have different owners, so labels come first.
     let recognised = by_hand(pod)
@@ -30,15 +30,16 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Kin {
         .or_else(|| by_owner(pod));
     let mut group = recognised
         .unwrap_or_else(|| Group::new("bare".to_owned(), format!("pod/{}", pod.name), pod));
-    let comeback = match pod.controller().map(|owner| owner.kind.as_str()) {
-        Some("Job") => Comeback::WithRetries,
-        Some("ReplicaSet" | "StatefulSet" | "RayCluster") => Comeback::Always,
-        _ => Comeback::Never,
+    let recreation = match pod.controller().map(|owner| owner.kind.as_str()) {
+        Some("Job") => Recreation::WithRetries,
+        Some("ReplicaSet" | "StatefulSet" | "RayCluster") => Recreation::Always,
+        _ => Recreation::Never,
     };
 
     // A pod that fills a slice needs no siblings, which keeps a fleet of them cheap to follow.
     if demand.shape.hosts() == Some(1) && group.replica.is_none() {
-        let retries_share_a_limit = demand.max_run.is_some() && comeback == Comeback::WithRetries;
+        let retries_share_a_limit =
+            demand.max_run.is_some() && recreation == Recreation::WithRetries;
         match group.split {
             Split::ByIndex { index, .. } if retries_share_a_limit => {
                 group.key = format!("{}#{index}", group.key);
@@ -55,11 +56,11 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Kin {
     let topology = shape.topology.map(String::from).unwrap_or_default();
     let accelerator = shape.accelerator.as_deref().unwrap_or_default();
     let chips = shape.chips_per_host.unwrap_or_default();
-    Kin {
+    Origin {
         group: format!("{} {} {accelerator} {topology} {chips}", group.key, pod.namespace).into(),
         workload: group.workload.into(),
         owner: pod.controller().map(|owner| owner.uid.as_str().into()),
-        comeback,
+        recreation,
         failures: number(pod, "batch.kubernetes.io/job-index-failure-count").unwrap_or(0),
         split: group.split,
         size: group.size,
@@ -69,7 +70,7 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Kin {
 
 /// Whether a pod is a group by itself.
 pub(super) fn stands_alone(worker: &Worker) -> bool {
-    worker.kin.group.starts_with(ALONE)
+    worker.origin.group.starts_with(ALONE)
 }
 
 impl Group {
