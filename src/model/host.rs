@@ -71,6 +71,10 @@ impl Host {
         self.wiring.as_ref().map_or(&[], |wiring| &wiring.partitions)
     }
 
+    pub fn block(&self) -> Option<&Name> {
+        self.wiring.as_ref()?.block.as_ref()
+    }
+
     /// The partition that a slice of this topology would use the host in.
     pub fn partition(&self, topology: Topology) -> Option<&Partition> {
         self.partitions().iter().find(|partition| partition.topology == topology.unit())

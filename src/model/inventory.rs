@@ -12,8 +12,8 @@ use std::{
 use ahash::HashMap;
 
 use super::{
-    Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Owner, Pod,
-    Reservation, Shape, SliceId, Topology, Worker,
+    Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
+    Recreation, Reservation, Shape, SliceId, Topology, Worker, names::ours,
 };
 
 /// One object's new state under its key, or `None` if it is gone or of no interest.
@@ -48,6 +48,13 @@ impl AnyPod {
         match self {
             Self::Plain(pod) => pod,
             Self::Worker(worker) => &worker.pod,
+        }
+    }
+
+    pub fn worker(&self) -> Option<&Arc<Worker>> {
+        match self {
+            Self::Plain(_) => None,
+            Self::Worker(worker) => Some(worker),
         }
     }
 }
@@ -200,10 +207,40 @@ impl Inventory {
     }
 
     pub fn worker(&self, uid: &str) -> Option<&Arc<Worker>> {
-        match self.pods.get(uid)? {
-            AnyPod::Worker(worker) => Some(worker),
-            AnyPod::Plain(_) => None,
-        }
+        self.pods.get(uid)?.worker()
+    }
+
+    /// In no order.
+    pub fn workers(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.pods.values().filter_map(AnyPod::worker)
+    }
+
+    pub fn owner(&self, pod: &Worker) -> Option<&Owner> {
+        self.owners.get(pod.origin.owner.as_ref()?)
+    }
+
+    /// Whether their controllers would recreate all of these pods, were they evicted.
+    pub fn would_recreate(&self, pods: &[Arc<Worker>]) -> bool {
+        pods.iter().all(|pod| match pod.origin.recreation {
+            Recreation::Never => false,
+            Recreation::Always => true,
+            Recreation::WithRetries => self.owner(pod).is_some_and(|job| {
+                job.retries >= pods.len()
+                    && job.retries_per_index.is_none_or(|limit| pod.origin.failures < limit)
+            }),
+        })
+    }
+
+    /// Whether a pod or its namespace has opted out of everything.
+    pub fn has_opted_out(&self, pod: &Worker) -> bool {
+        let namespace = self.namespaces.get(&pod.namespace);
+        pod.ignored || namespace.is_some_and(|labels| labels.is_true(ours::IGNORE))
+    }
+
+    /// Whether a pod is on a host that is Ready.
+    pub fn is_up(&self, pod: &Pod) -> bool {
+        let host = pod.host().and_then(|host| self.host(host));
+        host.is_some_and(|host| host.outage != Some(Outage::NotReady))
     }
 
     /// Every worker and every other pod that has a node, in no order.

@@ -104,6 +104,27 @@ pub struct Worker {
     pub marks: Marks,
 }
 
+impl Worker {
+    /// Its replica, where a group has several.
+    pub fn replica(&self) -> u32 {
+        self.origin.replica.map_or(0, |replica| replica.index)
+    }
+
+    pub fn index(&self) -> Option<u32> {
+        match self.origin.split {
+            Split::ByIndex { index, .. } => Some(index),
+            Split::Never | Split::ByFilling => None,
+        }
+    }
+
+    /// Whether two pods put the same constraints on a slice, volumes aside.
+    pub fn asks_as(&self, other: &Self) -> bool {
+        self.demand == other.demand
+            && self.repels == other.repels
+            && self.attracts == other.attracts
+    }
+}
+
 impl Deref for Worker {
     type Target = Pod;
 
@@ -154,7 +175,7 @@ pub enum Route {
 /// What a worker's labels and owner say about its gang.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
-    /// Pods with the same key are dealt into gangs together. It includes namespace and shape.
+    /// Pods with the same key are divided into gangs together. It includes namespace and shape.
     pub group: Name,
     /// What people call the workload, such as `job/train`.
     pub workload: Name,

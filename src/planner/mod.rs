@@ -1,9 +1,9 @@
 //! Decides which gang gets which slice.
 //!
 //! ```text
-//! changes ─► inventory ─► roster ─► claims ─► queue ─► steer ─► outbox
-//!                         pods to   keep or   give out  open the
-//!                         gangs     drop      slices    way for pods
+//! change ─► intake ─► grouping ─► lifecycle ─► schedule ─► lifecycle ─► outbox
+//!              └──────────┴────► state ◄──┴────────┴──────────┘
+//!                                  └─► report
 //! ```
 //!
 //! The planner is synchronous, does no I/O and takes the time as an argument. Applying a change
@@ -11,63 +11,43 @@
 //! [`Planner::tick`] about everything.
 //!
 //! Invariants:
-//! - A host has at most one holder, and a gang at most one claim.
+//! - A host is in at most one claim, and a gang has at most one.
 //! - Pods are passed or pinned only to hosts of their gang's claim.
 //! - A claim is not dropped while a member may be on its way to it.
 //! - A new planner that is given the same cluster finds every claim that was acted on.
 
-mod affinity;
-mod changes;
-mod claims;
-mod deal;
-mod filter;
-mod fit;
-mod gang;
-mod hold;
-mod limits;
+// No input may abort the process.
+#![deny(clippy::indexing_slicing, clippy::expect_used, clippy::panic)]
+
+mod clock;
+mod extender;
+mod gang_id;
+mod grouping;
+mod intake;
+mod lifecycle;
 mod outbox;
-mod packing;
 mod policy;
-mod queue;
-mod repair;
 pub mod report;
-mod reservations;
-mod review;
-mod room;
-mod roster;
-mod search;
-mod shortlist;
+mod schedule;
 mod site;
-mod slices;
-mod steer;
-mod toll;
-mod volumes;
+mod state;
 mod wait;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
-
-use ahash::HashMap;
+use std::{collections::BTreeSet, mem, time::Duration};
 
 pub use self::{
-    filter::Verdict,
-    gang::GangId,
+    extender::Verdict,
     outbox::{Action, Charge, Milestone, Notice, Outbox, Overrun, PodAction, PodRef, Reason},
     policy::Policy,
-    site::Site,
     wait::{Flaw, Wait, need},
 };
 use self::{
-    gang::{Gang, Group, History, Member},
-    queue::Ticket,
-    reservations::Ledger,
-    slices::SliceWatch,
+    gang_id::GangId,
+    schedule::{Entry, Snapshot},
+    site::Site,
+    state::State,
 };
-use crate::model::{Inventory, Name, Route, Time, Worker};
+use crate::model::{Change, Inventory, Name, Reservation, Time, Usage};
 
 /// How often [`Planner::tick`] should be called.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -75,124 +55,89 @@ pub const TICK: Duration = Duration::from_secs(1);
 /// a few rounds. Should one gang's not, this keeps it from stopping all the others'.
 const MOST_ROUNDS: usize = 64;
 
-/// The state of placement.
+/// Runs the steps of placement, in order, over one state.
 #[derive(Debug, Default)]
 pub struct Planner {
-    policy: Policy,
-    inventory: Inventory,
-    /// The time of the decision in hand.
-    now: Time,
-
-    groups: BTreeMap<Name, Group>,
-    gangs: BTreeMap<GangId, Gang>,
-    /// By pod UID.
-    members: HashMap<Name, Member>,
-    histories: BTreeMap<GangId, History>,
-    /// By host: the gang that claims it.
-    holders: HashMap<Name, GangId>,
-    /// By host: the group that it is kept for, against starvation.
-    kept: HashMap<Name, Name>,
-    /// Slices that a gang is being evicted from, and since when. It counts as their holder
-    /// meanwhile, because an eviction can be refused, or lost in a crash.
-    abandoned: BTreeMap<GangId, (Site, Time)>,
-    /// The groups that may have a ticket, so that a pass over the queue leaves running ones alone.
-    queued: BTreeSet<Name>,
-    /// One ticket of each kind for which the last pass over the queue found every slice busy.
-    crowded_out: Vec<Ticket>,
-    ledger: Ledger,
-    slices: SliceWatch,
-
-    /// Pods behind our gate that we don't place.
-    bystanders: BTreeMap<Name, Arc<Worker>>,
-    /// Schedulers of other names that have asked us about a pod.
-    callers: BTreeSet<Name>,
-    /// By group: the scheduler of another name that asked an earlier decider about it.
-    earlier_callers: BTreeMap<Name, Name>,
-    /// Pods that a scheduler has shown us and the watch has not, and when.
-    hearsay: BTreeMap<Name, Time>,
-    /// Waiting pods that were deleted, and when. A late filter call must not bring them back.
-    departed: BTreeMap<Name, Time>,
-
-    pending: Pending,
-    restored: bool,
+    state: State,
     outbox: Outbox,
-}
-
-/// What the next [`Planner::settle`] has to look at.
-#[derive(Debug, Default)]
-struct Pending {
-    groups: BTreeSet<Name>,
-    queue: bool,
-    slices: bool,
-    /// Groups that let a claim lapse, and go last in the next pass over the queue.
-    demoted: BTreeSet<Name>,
+    /// One entry of each class for which the last pass over the queue found every slice busy.
+    crowded_out: Vec<Entry>,
+    /// Whether it has taken up what earlier deciders stored.
+    has_recovered: bool,
 }
 
 impl Planner {
     /// A planner that knows nothing. Apply the whole cluster to it before the first decision.
     pub fn new(policy: Policy) -> Self {
-        Self { policy, ..Self::default() }
+        Self { state: State { policy, ..State::default() }, ..Self::default() }
     }
 
-    pub fn inventory(&self) -> &Inventory {
-        &self.inventory
+    /// Records a change that a watch reported. It decides nothing until [`Self::settle`].
+    pub fn apply(&mut self, change: Change) {
+        intake::apply(&mut self.state, &mut self.outbox, change);
     }
 
     /// Decides what the changes since the last call make necessary.
     pub fn settle(&mut self, now: Time) {
-        self.now = now;
-        if !self.restored {
-            self.recall_callers();
+        self.state.clock.set(now);
+        if !self.has_recovered {
+            intake::recall_callers(&mut self.state, &mut self.outbox);
         }
+        let had_slices = self.state.agenda.has_slices();
         let mut touched = BTreeSet::new();
-        let sweep = self.pending.slices;
         for round in 1..=MOST_ROUNDS {
-            if self.pending.groups.is_empty() && !self.pending.queue && !self.pending.slices {
+            if self.state.agenda.is_empty() {
                 break;
             }
-            debug_assert!(round < MOST_ROUNDS, "decisions go in circles: {:?}", self.pending);
-            let groups = mem::take(&mut self.pending.groups);
-            for group in &groups {
-                self.regroup(group);
+            debug_assert!(round < MOST_ROUNDS, "decisions go in circles: {:?}", self.state.agenda);
+            let groups = self.follow_pods();
+            if self.state.agenda.take_slices() {
+                lifecycle::inspect_slices(&mut self.state, &mut self.outbox);
             }
-            self.follow_pods(&groups);
-            if !mem::replace(&mut self.restored, true) {
-                self.restore_holds();
-            }
-            if mem::take(&mut self.pending.slices) {
-                self.inspect_slices();
-            }
-            for id in groups.iter().flat_map(|group| self.gang_ids(group)).collect::<Vec<_>>() {
-                self.watch_deadline(&id);
-                self.review(&id);
-            }
+            self.review(&groups);
             touched.extend(groups);
-            if self.pending.groups.is_empty() && mem::take(&mut self.pending.queue) {
+            if self.state.agenda.take_queue() {
                 self.serve_queue();
             }
         }
         for group in &touched {
-            self.steer(group);
+            lifecycle::reconcile(&mut self.state, &mut self.outbox, group);
         }
-        if sweep || self.pending.slices {
-            self.sweep_slices();
+        if had_slices || self.state.agenda.has_slices() {
+            lifecycle::sweep_slices(&mut self.state, &mut self.outbox);
         }
     }
 
     /// Decides about everything, which lets deadlines pass and asks again for unmet actions.
     pub fn tick(&mut self, now: Time) {
-        self.now = now;
-        self.forget();
-        self.call_off_refused_evictions();
-        let restless = self.groups.keys().filter(|key| !self.is_at_rest(key)).cloned();
-        self.pending.groups.extend(restless.collect::<Vec<_>>());
-        self.pending.queue = true;
-        self.pending.slices = true;
-        for worker in self.bystanders.values() {
-            self.outbox.act(worker, PodAction::Ungate);
+        let Self { state, outbox, .. } = self;
+        state.clock.set(now);
+        intake::expire(state, outbox);
+        lifecycle::call_off_refused(state, outbox);
+        let restless =
+            state.gangs.groups().filter(|(key, group)| !lifecycle::is_at_rest(state, key, group));
+        for key in restless.map(|(key, _)| key).collect::<Vec<_>>() {
+            state.agenda.add_group(key);
+        }
+        state.agenda.add_queue();
+        state.agenda.add_slices();
+        for pod in state.routing.to_ungate().iter().filter_map(|uid| state.inventory.pod(uid)) {
+            outbox.act(pod, PodAction::Ungate);
         }
         self.settle(now);
-        self.report_usage();
+        for reservation in self.state.inventory.reservations.values() {
+            let usage = self.usage(reservation);
+            if reservation.reported != Some(usage) {
+                self.outbox
+                    .actions
+                    .push(Action::ReportUsage { reservation: reservation.name.clone(), usage });
+            }
+        }
+    }
+
+    /// Stops the clocks for a time in which the cluster could not be seen.
+    pub fn excuse(&mut self, outage: Duration) {
+        self.state.clock.skip(outage);
     }
 
     /// Hands over what has been decided.
@@ -205,69 +150,92 @@ impl Planner {
         !self.outbox.actions.is_empty() || !self.outbox.notices.is_empty()
     }
 
-    fn gangs_in(&self, group: &Name) -> impl Iterator<Item = (&GangId, &Gang)> + use<'_> {
-        let at = |n| GangId { group: group.clone(), replica: n, part: n };
-        self.gangs.range(at(0)..=at(u32::MAX))
+    pub fn inventory(&self) -> &Inventory {
+        &self.state.inventory
     }
 
-    fn gang_ids(&self, group: &Name) -> Vec<GangId> {
-        self.gangs_in(group).map(|(id, _)| id.clone()).collect()
+    /// How a reservation stands.
+    pub fn usage(&self, reservation: &Reservation) -> Usage {
+        self.state.set_aside.bookings().usage(reservation, self.state.clock.now())
     }
 
-    fn has_claim(&self, id: &GangId) -> bool {
-        self.gangs.get(id).is_some_and(|gang| gang.claim.is_some())
+    pub fn readings(&self) -> report::Readings {
+        report::readings(&self.state)
     }
 
-    fn gang_of(&self, uid: &str) -> Option<&GangId> {
-        self.members.get(uid)?.gang.as_ref()
+    /// What each reservation comes to between two times, if its use stays as it is now.
+    pub fn charges(&self, from: Time, to: Time) -> Vec<Charge> {
+        report::charges(&self.state, from, to)
     }
 
-    fn member(&mut self, uid: &Name) -> &mut Member {
-        self.members.entry(uid.clone()).or_default()
+    /// Panics if an invariant is broken. It reads the whole state, so only tests call it.
+    pub fn check(&self) {
+        self.state.check();
     }
 
-    fn history(&mut self, id: &GangId) -> &mut History {
-        let history = self.histories.entry(id.clone()).or_default();
-        history.seen = self.now;
-        history
+    /// Brings the gangs and claims of the groups on the agenda into line with their pods.
+    fn follow_pods(&mut self) -> BTreeSet<Name> {
+        let groups = self.state.agenda.take_groups();
+        for key in &groups {
+            let Some(group) = self.state.gangs.group(key) else { continue };
+            let (size, gangs) = grouping::divide(&self.state, key, group);
+            for id in self.state.regroup(key, size, gangs) {
+                self.enqueue(&id);
+            }
+        }
+        lifecycle::follow_pods(&mut self.state, &groups);
+        if !mem::replace(&mut self.has_recovered, true) {
+            lifecycle::restore_holds(&mut self.state);
+        }
+        groups
     }
 
-    /// The gang that claims a host, or has abandoned it and not yet left.
-    fn holder(&self, host: &str) -> Option<&GangId> {
-        let leaving = || self.abandoned.iter().find(|(_, (site, _))| site.contains(host));
-        self.holders.get(host).or_else(|| leaving().map(|(id, _)| id))
+    fn review(&mut self, groups: &BTreeSet<Name>) {
+        let Self { state, outbox, .. } = self;
+        for id in groups.iter().flat_map(|key| state.gangs.ids(key)).collect::<Vec<_>>() {
+            lifecycle::watch_deadline(state, outbox, &id);
+            lifecycle::review(state, outbox, &id);
+        }
     }
 
-    /// Whoever stands between a gang and this host; `None` is a pod that we don't place.
-    fn tenants(&self, host: &str) -> impl Iterator<Item = Option<&GangId>> + use<'_> {
-        let occupants = self.inventory.occupants(host).map(|pod| self.gang_of(&pod.uid));
-        self.holder(host).map(Some).into_iter().chain(occupants)
+    fn enqueue(&mut self, id: &GangId) {
+        let (now, state) = (self.state.clock.now(), &mut self.state);
+        if !state.agenda.has_queue()
+            && schedule::is_crowded_out(&Snapshot::of(state), id, &self.crowded_out)
+        {
+            state.gangs.update(id, |status| status.turn_away(Wait::Busy, true, now));
+        } else {
+            state.agenda.add_queue();
+        }
     }
 
-    fn is_vacant(&self, host: &str) -> bool {
-        self.holder(host).is_none() && self.inventory.occupants(host).next().is_none()
+    fn serve_queue(&mut self) {
+        let Self { state, outbox, crowded_out, .. } = self;
+        lifecycle::end_evictions(state);
+        let queue = schedule::entries(state);
+        let plan = schedule::schedule(&Snapshot::of(state), &queue);
+        state.agenda.served(queue.into_iter().map(|entry| entry.group).collect());
+        for decision in plan.decisions {
+            lifecycle::carry_out(state, outbox, decision);
+        }
+        (state.set_aside, *crowded_out) = (plan.overlay.set_aside, plan.crowded_out);
     }
 
-    /// Whether a member may be on its way to a host that the cluster doesn't show yet.
-    fn is_landing(&self, gang: &Gang) -> bool {
-        gang.waiting().filter_map(|pod| self.members.get(&pod.uid)).any(|m| m.is_landing(self.now))
-    }
-
-    fn landings<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = gang::Landing> {
-        gang.waiting().filter_map(|pod| self.members.get(&pod.uid)?.sent)
-    }
-
-    /// The waiting members that kube-scheduler will make volumes for before it binds them.
-    fn provisioning<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a Arc<Worker>> {
-        let is_unbound =
-            |key: &Name| self.inventory.volume_claims.get(key).is_some_and(|it| it.is_empty());
-        gang.waiting()
-            .filter(move |pod| pod.route != Route::Gated && pod.volumes.iter().any(is_unbound))
-    }
-
-    /// Whether any replica of a group has been let onto its slice.
-    fn has_begun(&self, group: &Name) -> bool {
-        self.groups.get(group).is_some_and(|group| !group.assembly.started.is_empty())
-            || self.gangs_in(group).any(|(_, gang)| self.is_landing(gang))
+    /// The claims that a cluster shows, as a new decider would find them. Nothing is given out.
+    fn take_stock(policy: Policy, cluster: impl IntoIterator<Item = Change>, now: Time) -> State {
+        let mut planner = Self::new(policy);
+        cluster.into_iter().for_each(|change| planner.apply(change));
+        planner.state.clock.set(now);
+        intake::recall_callers(&mut planner.state, &mut planner.outbox);
+        let groups = planner.follow_pods();
+        lifecycle::restore_formed_slices(&mut planner.state);
+        lifecycle::note_foreign_pods(&mut planner.state);
+        planner.review(&groups);
+        let mut state = planner.state;
+        state.set_aside = schedule::rebook(&Snapshot::of(&state)).into_overlay().set_aside;
+        for group in &groups {
+            lifecycle::assess(&mut state, group);
+        }
+        state
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Name, Time, names::ours};
+use crate::model::{Creator, DynamicSlice, Name, Route, Time, Worker, names::ours};
 
 /// What an administrator can choose. `docs/reference.md` describes each setting.
 #[derive(Clone, Debug)]
@@ -19,6 +19,25 @@ pub struct Policy {
     pub reservation_lead: Duration,
     /// Ranks hosts by name in place of the tightest fit. The packing benchmark's baselines use it.
     pub rival_packing: Option<fn(&str, Time) -> usize>,
+}
+
+impl Policy {
+    /// The scheduler of another name that a pod goes through, if any.
+    pub(super) fn other_scheduler<'a>(&self, pod: &'a Worker) -> Option<&'a Name> {
+        match &pod.route {
+            Route::Scheduler(name) if *name != self.scheduler_name => Some(name),
+            _ => None,
+        }
+    }
+
+    pub(super) fn manages(&self, slice: &DynamicSlice) -> bool {
+        self.manage_slices && matches!(slice.creator, Creator::Us(_))
+    }
+
+    /// Whether a Slice of this name is one that we would form.
+    pub(super) fn may_form(&self, name: &str) -> bool {
+        self.manage_slices && name.starts_with(ours::NAME)
+    }
 }
 
 impl Default for Policy {

@@ -1,9 +1,11 @@
 //! Sites: the sets of hosts that a gang could be given.
 
-use std::{borrow::Cow, iter};
+use std::{borrow::Cow, cmp::Ordering, iter, sync::Arc};
 
+use super::Flaw;
 use crate::model::{
-    Host, Inventory, Name, Pod, Shape, SliceId, SliceState, StatedShape, Topology, names::gke,
+    Health, Host, Inventory, Name, Pod, Shape, SliceId, SliceState, StatedShape, Topology, Worker,
+    names::gke,
 };
 
 /// The most chips that GKE joins into one dynamic slice.
@@ -11,13 +13,13 @@ const LARGEST_DYNAMIC_SLICE: u32 = 9_216;
 
 /// A slice that exists, or partitions that could form one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
-    pub shape: Shape,
-    pub id: SliceId,
+pub(crate) struct Site {
+    pub(crate) shape: Shape,
+    pub(crate) id: SliceId,
     /// The hosts that are present, in order. A broken slice has fewer than its shape needs.
-    pub hosts: Vec<Name>,
+    pub(crate) hosts: Vec<Name>,
     /// The partitions of a dynamic slice.
-    pub partitions: Vec<Name>,
+    pub(crate) partitions: Vec<Name>,
 }
 
 impl Site {
@@ -41,12 +43,9 @@ impl Site {
         Self { shape, id, hosts, partitions }
     }
 
-    /// The slice that a pod which states `topology` uses when it runs on `host`.
-    pub(super) fn around(
-        inventory: &Inventory,
-        host: &Host,
-        topology: Option<Topology>,
-    ) -> Option<Self> {
+    /// The slice that a placed pod is on.
+    pub(super) fn under(inventory: &Inventory, pod: &Worker) -> Option<Self> {
+        let (host, topology) = (inventory.host(pod.host()?)?, pod.demand.shape.topology);
         let wiring = host.wiring.as_ref()?;
         let sub_slice = host.partitions().iter().find(|part| Some(part.topology) == topology);
         let (topology, id) = match (sub_slice, &wiring.slice) {
@@ -61,7 +60,7 @@ impl Site {
         Some(Self::find(inventory, host.shape(topology)?, id, Vec::new()))
     }
 
-    pub fn contains(&self, host: &str) -> bool {
+    pub(crate) fn contains(&self, host: &str) -> bool {
         self.hosts.binary_search_by(|candidate| (**candidate).cmp(host)).is_ok()
     }
 
@@ -71,8 +70,25 @@ impl Site {
     }
 
     /// The name of its Slice object, if it is a dynamic slice.
-    pub fn slice_name(&self) -> Option<&Name> {
+    pub(crate) fn slice_name(&self) -> Option<&Name> {
         matches!(self.id, SliceId::Dynamic(_)).then(|| self.id.name())
+    }
+
+    /// Whether a host has its interconnect: for a dynamic slice, it is Ready and GKE says so there.
+    pub(super) fn is_wired(&self, inventory: &Inventory, host: &str) -> bool {
+        let Some(name) = self.slice_name() else { return true };
+        let wiring = inventory.host(host).and_then(|host| host.wiring.as_ref()?.slice.as_ref());
+        let slice = inventory.dynamic().get(name);
+        wiring.is_some_and(|(_, id)| *id == self.id)
+            && slice.map_or(!inventory.slice_api, |slice| slice.state.is_ready())
+    }
+
+    /// The pods that take its chips.
+    pub(super) fn occupants<'a>(
+        &'a self,
+        inventory: &'a Inventory,
+    ) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.hosts.iter().flat_map(|host| inventory.occupants(host))
     }
 
     pub(super) fn as_piece(&self) -> Piece<'_> {
@@ -86,7 +102,7 @@ impl Site {
 }
 
 /// Hosts that are judged together: a whole slice, or one cube of a slice of several.
-pub(super) struct Piece<'a> {
+pub(crate) struct Piece<'a> {
     /// The shape of the slice that they would serve.
     pub(super) shape: &'a Shape,
     pub(super) id: Cow<'a, SliceId>,
@@ -104,10 +120,34 @@ enum Hosts<'a> {
 impl Piece<'_> {
     pub(super) fn hosts(&self) -> impl Iterator<Item = &Name> {
         let (labelled, listed) = match &self.hosts {
-            Hosts::Labelled(hosts) => (Some(*hosts), &[][..]),
-            Hosts::Listed(hosts) => (None, &hosts[..]),
+            Hosts::Labelled(hosts) => (Some(*hosts), [].as_slice()),
+            Hosts::Listed(hosts) => (None, &**hosts),
         };
         labelled.into_iter().flatten().chain(listed)
+    }
+
+    /// The hosts that are in the cluster.
+    pub(super) fn present<'a>(&self, inventory: &'a Inventory) -> impl Iterator<Item = &'a Host> {
+        self.hosts().filter_map(|name| inventory.host(name))
+    }
+
+    /// The health of its worst partition, if every host is present and up.
+    pub(super) fn health(&self, inventory: &Inventory) -> Result<Health, Flaw> {
+        let (mut present, mut health) = (0, Health::Healthy);
+        for host in self.present(inventory) {
+            if let Some(outage) = host.outage {
+                return Err(Flaw::Down(outage));
+            }
+            present += usize::from(host.chips == self.shape.chips_per_host);
+            if let Some(partition) = host.partition(self.shape.topology) {
+                health = health.max(partition.health);
+            }
+        }
+        match present.cmp(&self.size) {
+            Ordering::Less => Err(Flaw::MissingHosts),
+            Ordering::Equal => Ok(health),
+            Ordering::Greater => Err(Flaw::ExtraHosts),
+        }
     }
 
     /// Whether it is a partition, which no Slice has wired yet.

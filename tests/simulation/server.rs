@@ -141,6 +141,7 @@ impl Server {
 
     /// Takes the planner's output. A newer write to an object replaces one of its kind that waits.
     pub(crate) fn collect(&mut self, cluster: &mut Cluster) {
+        self.planner.check();
         let outbox = self.planner.take_outbox();
         for notice in outbox.notices {
             cluster.log(format!(

@@ -127,7 +127,7 @@ impl Status {
         let reservations = view.cache.shows_all_hosts().then(|| forecast.reservations());
         Self {
             shapes: forecast.shapes(),
-            reservations: reservations.unwrap_or_default().to_vec(),
+            reservations: reservations.unwrap_or_default(),
             gangs,
             notes,
             namespace,

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Outage, Route, Worker, names::ours},
-    planner::{Flaw, Planner, Wait},
+    planner::{Flaw, Wait, state::State},
 };
 
 impl Wait {
@@ -88,11 +88,13 @@ impl Flaw {
     }
 }
 
-pub(super) fn why_not_ours(planner: &Planner, pod: &Worker) -> String {
+pub(super) fn why_not_ours(state: &State, pod: &Worker) -> String {
     match &pod.route {
-        _ if planner.ignores(pod) => format!("it or its namespace has the label {}", ours::IGNORE),
+        _ if state.inventory.has_opted_out(pod) => {
+            format!("it or its namespace has the label {}", ours::IGNORE)
+        }
         Route::Scheduler(name) if !pod.pinned_by_others => {
-            format!("its scheduler is {name}, not {}", planner.policy.scheduler_name)
+            format!("its scheduler is {name}, not {}", state.policy.scheduler_name)
         }
         _ => "something else has chosen its host".to_owned(),
     }

@@ -1,15 +1,20 @@
 //! How each gang stands.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
-use super::{Forecast, Title};
+use super::Title;
 use crate::{
-    model::{Name, Outage, SliceId, Topology, Worker},
+    model::{Name, SliceId, Topology, Worker},
     planner::{
-        Gang, GangId, Overrun, Site, Wait,
-        gang::{Claim, Fate},
+        Overrun, Site, Wait,
+        gang_id::GangId,
+        schedule::{Decision, Entry, Snapshot},
+        state::{Gang, Order, State},
     },
 };
 
@@ -101,125 +106,152 @@ impl GangReport {
     }
 }
 
-impl Forecast {
-    /// Gangs that hold a slice, then the queue in order.
-    pub fn gangs(&self) -> Vec<GangReport> {
-        let ids: BTreeSet<_> = self.facts.keys().chain(self.planner.gangs.keys()).collect();
-        let mut gangs: Vec<_> = ids.into_iter().filter_map(|id| self.gang(id)).collect();
-        gangs.sort_by(|a, b| {
-            let order = |gang: &GangReport| (gang.position, gang.state >= GangState::Startable);
-            (order(a), &a.title, &a.lead.name).cmp(&(order(b), &b.title, &b.lead.name))
-        });
-        gangs
+/// What the pass over the queue made of a gang.
+#[derive(Clone, Copy, Default)]
+struct Turn<'a> {
+    position: Option<usize>,
+    wait: Option<&'a Wait>,
+    overrun: Option<Overrun>,
+}
+
+pub(super) fn gangs(
+    planned: &Snapshot,
+    queue: &[Entry],
+    decisions: &[Decision],
+) -> Vec<GangReport> {
+    let state = planned.state;
+    let ids = state.gangs.iter().map(|(id, _)| id).chain(planned.claimants());
+    let mut turns: BTreeMap<_, Turn> = ids.map(|id| (id, Turn::default())).collect();
+    for (id, position) in
+        queue.iter().zip(1..).flat_map(|(it, nth)| it.gangs.iter().map(move |id| (id, nth)))
+    {
+        turns.entry(id).and_modify(|turn| turn.position = Some(position));
     }
-
-    fn gang(&self, id: &GangId) -> Option<GangReport> {
-        let planner = &self.planner;
-        let (fact, gang) = (self.facts.get(id), planner.gangs.get(id));
-        let overrun = fact.and_then(|fact| self.overrun(&fact.pods));
-        let pods = if overrun.is_some() { &fact?.pods } else { &gang?.pods };
-        let waiting = || pods.iter().filter(|pod| pod.is_waiting());
-        let lead = waiting().next().or(pods.first()).or_else(|| planner.spokesman(id))?;
-
-        let held = fact.and_then(|fact| fact.site.as_ref());
-        let claim = gang.and_then(|gang| gang.claim.as_ref());
-        let gated = waiting().any(|pod| pod.gated_by_others).then_some(Wait::Gated);
-        let wait = gang.and_then(Gang::reason).cloned().or(gated);
-        let state = match gang.filter(|_| overrun.is_none()) {
-            None => GangState::Overdue,
-            Some(gang) if !pods.is_empty() && waiting().next().is_none() => {
-                self.progress(gang, held)
+    for decision in decisions {
+        match decision {
+            Decision::Refuse { gang, wait, .. } => {
+                turns.entry(gang).and_modify(|turn| turn.wait = Some(wait));
             }
-            Some(_) if claim.is_some_and(|claim| Some(&claim.site) != held) => GangState::Startable,
-            Some(_) if wait.is_none() => GangState::Starting,
-            Some(_) => GangState::Waiting,
-        };
-        let wait = wait.filter(|_| state == GangState::Waiting);
-        let prospect = claim.filter(|_| state == GangState::Startable);
-        let site = prospect.map(|claim| &claim.site).or(held);
-        let stated = &lead.demand.shape;
-        let oldest = waiting().map(|pod| pod.created).min();
-        let oldest = oldest.or(pods.iter().map(|pod| pod.created).min()).unwrap_or(lead.created);
-        Some(GangReport {
-            title: Title::of(pods.first().unwrap_or(lead)),
-            state,
-            accelerator: site.map(|s| s.shape.accelerator.clone()).or(stated.accelerator.clone()),
-            topology: site.map(|site| site.shape.topology).or(stated.topology),
-            hosts: site.map(|site| site.shape.hosts()).or(stated.hosts()),
-            bound_pods: pods.iter().filter(|pod| pod.is_bound() && pod.is_live()).count(),
-            priority: pods.iter().map(|pod| pod.priority).max().unwrap_or(lead.priority),
-            age_seconds: planner.now.since(oldest).as_secs(),
-            slice: site.map(|site| self.name_site(site, prospect.is_some())),
-            reservation: match prospect {
-                Some(_) => gang?.reservation.clone(),
-                None => fact.and_then(|fact| fact.reservation.clone()),
-            },
-            position: fact.and_then(|fact| fact.position),
-            reason: wait.as_ref().map(Wait::reason),
-            message: overrun.map(|o| o.message().to_owned()).or(wait.as_ref().map(Wait::to_string)),
-            victims: claim.map(|claim| self.victims(claim)).unwrap_or_default(),
-            wait_left_seconds: (lead.max_wait)
-                .filter(|_| state == GangState::Waiting && held.is_none())
-                .map(|limit| (oldest + limit).since(planner.now).as_secs()),
-            run_left_seconds: planner.run_end(id, lead).map(|end| end.since(planner.now).as_secs()),
-            wait,
-            lead: lead.clone(),
-            pods: pods.clone(),
-            id: id.clone(),
-        })
-    }
-
-    /// The state of a gang that has no waiting pod.
-    fn progress(&self, gang: &Gang, held: Option<&Site>) -> GangState {
-        let is_astray = |pod: &Arc<Worker>| {
-            !held.is_some_and(|site| site.has(pod)) && self.planner.site_under(pod).is_some()
-        };
-        let is_up = |pod: &&Arc<Worker>| {
-            let host = pod.host().and_then(|host| self.inventory().host(host));
-            host.is_some_and(|host| host.outage != Some(Outage::NotReady))
-        };
-        let up = gang.running().filter(is_up).count();
-        if gang.pods.iter().any(|pod| self.preempted.contains(&pod.uid)) {
-            GangState::Preempted
-        } else if gang.running().next().is_none() {
-            GangState::Ending
-        } else if gang.running().any(is_astray) {
-            GangState::Split
-        } else if gang.running().any(|pod| !pod.is_bound()) {
-            GangState::Starting
-        } else if !gang.finishing && held.is_some_and(|site| up < site.shape.hosts()) {
-            GangState::Incomplete
-        } else {
-            GangState::Running
+            Decision::Expire(gang) => {
+                turns.entry(gang).and_modify(|turn| turn.overrun = Some(Overrun::MaxWait));
+            }
+            Decision::Grant(..) | Decision::Revoke(_) | Decision::Scout { .. } => {}
         }
     }
+    let present = Snapshot::of(state);
+    let preempted = present.promised_evictions();
+    let mut gangs: Vec<_> =
+        turns.into_iter().filter_map(|(id, turn)| report(planned, id, turn, &preempted)).collect();
+    gangs.sort_by(|a, b| {
+        let order = |gang: &GangReport| (gang.position, gang.state >= GangState::Startable);
+        (order(a), &a.title, &a.lead.name).cmp(&(order(b), &b.title, &b.lead.name))
+    });
+    gangs
+}
 
-    fn overrun(&self, pods: &[Arc<Worker>]) -> Option<Overrun> {
-        pods.iter().find_map(|pod| match self.planner.members.get(&pod.uid)?.fate? {
-            Fate::Fail(limit) => Some(limit),
-            Fate::Evict | Fate::Scout => None,
-        })
+fn report(
+    planned: &Snapshot,
+    id: &GangId,
+    turn: Turn,
+    preempted: &BTreeSet<&Name>,
+) -> Option<GangReport> {
+    let (cluster, now) = (planned.state, planned.state.clock.now());
+    let gang = cluster.gangs.get(id);
+    let pods = gang.pods();
+    let lead = gang.waiting().next().or_else(|| cluster.gangs.representative(id))?;
+    let (held, claim) = (cluster.claims.site(id), planned.claim(id));
+    let overrun = turn.overrun.or_else(|| pods.iter().find_map(|pod| overrun(cluster, pod)));
+    let gated = gang.waiting().any(|pod| pod.gated_by_others).then_some(&Wait::Gated);
+    // A gang whose slice would be taken from it goes back into the queue.
+    let ousted = (held.is_some() && claim.is_none()).then_some(&Wait::Busy);
+    let wait = turn.wait.or(ousted).or(gang.status().wait()).or(gated);
+    let state = if overrun.is_some() {
+        GangState::Overdue
+    } else if pods.iter().any(|pod| preempted.contains(&pod.uid)) && gang.waiting().next().is_none()
+    {
+        GangState::Preempted
+    } else if !pods.is_empty() && gang.waiting().next().is_none() {
+        progress(cluster, gang, held)
+    } else if claim.is_some_and(|(site, _)| Some(site) != held) {
+        GangState::Startable
+    } else if wait.is_some() {
+        GangState::Waiting
+    } else {
+        GangState::Starting
+    };
+    let (wait, is_prospect) =
+        (wait.filter(|_| state == GangState::Waiting), state == GangState::Startable);
+    let site = if is_prospect { planned.site(id) } else { held };
+    let bookings = if is_prospect { planned.bookings() } else { cluster.set_aside.bookings() };
+    let stated = &lead.demand.shape;
+    let oldest = gang.waiting().map(|pod| pod.created).min();
+    let oldest = oldest.or(pods.iter().map(|pod| pod.created).min()).unwrap_or(lead.created);
+    Some(GangReport {
+        title: Title::of(pods.first().unwrap_or(lead)),
+        state,
+        accelerator: site.map(|it| it.shape.accelerator.clone()).or(stated.accelerator.clone()),
+        topology: site.map(|site| site.shape.topology).or(stated.topology),
+        hosts: site.map(|site| site.shape.hosts()).or(stated.hosts()),
+        bound_pods: pods.iter().filter(|pod| pod.is_bound() && pod.is_live()).count(),
+        priority: gang.priority().unwrap_or(lead.priority),
+        age_seconds: now.since(oldest).as_secs(),
+        slice: site.map(|site| name_site(cluster, site, is_prospect)),
+        reservation: bookings.of_gang(id).cloned(),
+        position: turn.position,
+        reason: wait.map(Wait::reason),
+        message: overrun.map(|it| it.message().to_owned()).or(wait.map(Wait::to_string)),
+        victims: claim.map(|(_, pods)| titles(cluster, pods)).unwrap_or_default(),
+        wait_left_seconds: (lead.max_wait)
+            .filter(|_| state == GangState::Waiting && held.is_none())
+            .map(|limit| (oldest + limit).since(now).as_secs()),
+        run_left_seconds: cluster.run_end(id, lead).map(|end| end.since(now).as_secs()),
+        wait: wait.cloned(),
+        lead: lead.clone(),
+        pods: pods.to_vec(),
+        id: id.clone(),
+    })
+}
+
+/// The state of a gang that has no waiting pod.
+fn progress(state: &State, gang: &Gang, held: Option<&Site>) -> GangState {
+    let is_astray = |pod: &Arc<Worker>| {
+        !held.is_some_and(|site| site.has(pod)) && Site::under(&state.inventory, pod).is_some()
+    };
+    let up = gang.running().filter(|pod| state.inventory.is_up(pod)).count();
+    if gang.running().next().is_none() {
+        GangState::Ending
+    } else if gang.running().any(is_astray) {
+        GangState::Split
+    } else if gang.running().any(|pod| !pod.is_bound()) {
+        GangState::Starting
+    } else if !gang.is_finishing() && held.is_some_and(|site| up < site.shape.hosts()) {
+        GangState::Incomplete
+    } else {
+        GangState::Running
     }
+}
 
-    fn victims(&self, claim: &Claim) -> Vec<Title> {
-        let planner = &self.planner;
-        let gangs = claim.victims.iter().flatten().filter_map(|uid| planner.gang_of(uid));
-        let titles = gangs.filter_map(|id| planner.spokesman(id)).map(|pod| Title::of(pod));
-        titles.collect::<BTreeSet<_>>().into_iter().collect()
+/// The limit for which a pod is to be failed.
+pub(super) fn overrun(state: &State, pod: &Worker) -> Option<Overrun> {
+    match state.members.get(&pod.uid).order()? {
+        Order::Fail(limit) => Some(limit),
+        Order::Evict | Order::Scout => None,
     }
+}
 
-    /// A Slice that exists only in this forecast goes by its partitions.
-    fn name_site(&self, site: &Site, is_prospect: bool) -> String {
-        let object = site.slice_name().and_then(|name| self.inventory().dynamic().get(name));
-        let exists = object.is_some_and(|slice| !slice.uid.is_empty());
-        match &site.partitions[..] {
-            [only] if is_prospect && !exists => {
-                format!("a new Slice of {}", SliceId::Partition(only.clone()))
-            }
-            [_, _, ..] if is_prospect && !exists => {
-                format!("a new Slice of {} cubes", site.partitions.len())
-            }
-            _ => site.id.to_string(),
-        }
+fn titles(state: &State, pods: &BTreeSet<Name>) -> Vec<Title> {
+    let gangs = pods.iter().filter_map(|uid| state.gangs.of_pod(uid));
+    let titles = gangs.filter_map(|id| state.gangs.representative(id)).map(|pod| Title::of(pod));
+    titles.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// A Slice that exists only in this forecast goes by its partitions.
+fn name_site(state: &State, site: &Site, is_prospect: bool) -> String {
+    let is_new = is_prospect
+        && site.slice_name().is_some_and(|it| !state.inventory.dynamic().contains_key(it));
+    match site.partitions.as_slice() {
+        [only] if is_new => format!("a new Slice of {}", SliceId::Partition(only.clone())),
+        [_, _, ..] if is_new => format!("a new Slice of {} cubes", site.partitions.len()),
+        _ => site.id.to_string(),
     }
 }

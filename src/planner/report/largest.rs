@@ -2,60 +2,39 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::ShapeReport;
+use super::capacity::ShapeReport;
 use crate::{
-    model::{Name, Shape, StatedShape, Topology},
-    planner::{
-        Planner,
-        fit::Fit,
-        packing::block_of,
-        reservations::Pass,
-        search::{Find, Reach, Search},
-    },
+    model::{Host, Name, Shape, StatedShape, Topology},
+    planner::schedule::{Scope, Search, Snapshot},
 };
 
-impl Planner {
-    /// For a job that has no reservation, preempts nobody and fits any host.
-    pub(super) fn largest_free(&self, report: &ShapeReport) -> Option<Topology> {
-        let hosts = report.pools.iter().flat_map(|pool| &pool.hosts).map(|host| &host.name);
-        let pass = Pass::default();
-        let open: HashSet<&Name> = hosts
-            .filter(|host| !self.kept.contains_key(*host))
-            .filter(|host| self.ledger.booker(host, &pass).is_none())
-            .collect();
-        let search = |topology, count| {
-            let shape = Shape::new(report.accelerator.clone(), topology, report.chips_per_host);
-            shape.map(|shape| self.free_sites(&shape, &open, count)).unwrap_or_default()
+/// For a job that has no reservation, preempts nobody and fits any host.
+pub(super) fn largest_free(snapshot: &Snapshot, report: &ShapeReport) -> Option<Topology> {
+    let inventory = &snapshot.state.inventory;
+    let own: HashSet<_> =
+        report.pools.iter().flat_map(|pool| &pool.hosts).map(|host| &host.name).collect();
+    let search = |topology, count| {
+        let Some(shape) = Shape::new(report.accelerator.clone(), topology, report.chips_per_host)
+        else {
+            return Vec::new();
         };
+        let (stated, is_other) = (StatedShape::from(&shape), |host: &Name| !own.contains(host));
+        Search::anonymous(snapshot, &stated, &is_other).run(Scope::Vacant, count).placements
+    };
 
-        let labelled = self.inventory.wired().shapes().filter(|shape| {
-            shape.accelerator == report.accelerator && shape.chips_per_host == report.chips_per_host
-        });
-        let mut topologies: BTreeSet<_> = labelled.map(|shape| shape.topology).collect();
-        if report.dynamic {
-            let mut blocks: HashMap<_, u32> = HashMap::new();
-            for cube in search(Topology::CUBE, usize::MAX) {
-                let host = cube.site.hosts.first().and_then(|name| self.inventory.host(name));
-                *blocks.entry(host.and_then(block_of)).or_default() += 1;
-            }
-            topologies.extend((1..=blocks.into_values().max().unwrap_or(0)).filter_map(of_cubes));
+    let labelled = inventory.wired().shapes().filter(|shape| {
+        shape.accelerator == report.accelerator && shape.chips_per_host == report.chips_per_host
+    });
+    let mut topologies: BTreeSet<_> = labelled.map(|shape| shape.topology).collect();
+    if report.dynamic {
+        let mut blocks: HashMap<_, u32> = HashMap::new();
+        for cube in search(Topology::CUBE, usize::MAX) {
+            let host = cube.site.hosts.first().and_then(|name| inventory.host(name));
+            *blocks.entry(host.and_then(Host::block)).or_default() += 1;
         }
-        topologies.into_iter().rev().find(|&topology| !search(topology, 1).is_empty())
+        topologies.extend((1..=blocks.into_values().max().unwrap_or(0)).filter_map(of_cubes));
     }
-
-    fn free_sites(&self, shape: &Shape, open: &HashSet<&Name>, count: usize) -> Vec<Find> {
-        let search = Search {
-            planner: self,
-            gang: None,
-            stated: &StatedShape::from(shape),
-            shape: Some(shape),
-            pods: shape.hosts(),
-            fit: Fit::default(),
-            off_limits: &|host| !open.contains(host),
-            fallen: &BTreeSet::new(),
-        };
-        search.run(Reach::Vacant, count).finds
-    }
+    topologies.into_iter().rev().find(|&topology| !search(topology, 1).is_empty())
 }
 
 /// The most compact topology of this many cubes.

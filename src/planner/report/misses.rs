@@ -4,12 +4,21 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use super::{Forecast, GangReport, GangState, Title, census::natural};
+use super::{
+    Title,
+    capacity::natural,
+    gangs::{GangReport, GangState},
+};
 use crate::{
     model::{Host, Name, Topology, format_roughly, names::gke},
     planner::{
-        Flaw, GangId, Planner, fit::accommodates, packing::block_of, queue::Ticket,
-        reservations::Pass, room::Quest, search::Search, site::Piece,
+        Flaw,
+        gang_id::GangId,
+        schedule::{
+            Access, Entry, Rights, Search, Snapshot, accommodates, broken_budget, may_displace,
+            rights, search_for,
+        },
+        site::Piece,
     },
 };
 
@@ -34,39 +43,33 @@ impl Miss {
 /// Less is nearer to serving the gang: the hosts that are in its way, with unwanted slices last.
 type Distance = (bool, usize);
 
-/// Examines pieces for one ticket.
-struct Inquiry<'a, 's> {
-    forecast: &'a Forecast,
-    planner: &'a Planner,
-    ticket: &'a Ticket,
-    search: &'a Search<'s>,
-    pass: Pass,
+/// Examines pieces for one entry of the queue.
+struct Inquiry<'a> {
+    snapshot: &'a Snapshot<'a>,
+    entry: &'a Entry,
+    rights: &'a Rights,
+    search: Search<'a>,
 }
 
-impl Forecast {
-    /// For a gang that holds a slice, what is wrong with that. Otherwise every slice, nearest first.
-    pub fn misses(&self, gang: &GangReport) -> Vec<Miss> {
-        let planner = &self.planner;
-        let is_stuck = matches!(gang.state, GangState::Waiting | GangState::Incomplete);
-        let Some(ticket) = planner.ticket(vec![gang.id.clone()]).filter(|_| is_stuck) else {
-            return Vec::new();
-        };
-        let quest = Quest::new(planner, &ticket);
-        quest.with_search(&gang.id, None, &|_| false, &BTreeSet::new(), |search| {
-            let pass = planner.pass(&ticket);
-            let inquiry = Inquiry { forecast: self, planner, ticket: &ticket, search, pass };
-            match planner.gangs.get(&gang.id).and_then(|gang| gang.site()) {
-                Some(site) => inquiry.damage(&site.as_piece()).into_iter().collect(),
-                None if gang.state == GangState::Waiting => inquiry.survey(),
-                None => Vec::new(),
-            }
-        })
+pub(super) fn misses(snapshot: &Snapshot, gang: &GangReport) -> Vec<Miss> {
+    let is_stuck = matches!(gang.state, GangState::Waiting | GangState::Incomplete);
+    let Some(entry) = &Entry::new(snapshot.state, vec![gang.id.clone()]).filter(|_| is_stuck)
+    else {
+        return Vec::new();
+    };
+    let rights = &rights(snapshot, entry);
+    let inquiry =
+        Inquiry { snapshot, entry, rights, search: search_for(snapshot, entry, &gang.id, rights) };
+    match snapshot.site(&gang.id) {
+        Some(site) => inquiry.damage(&site.as_piece()).into_iter().collect(),
+        None if gang.state == GangState::Waiting => inquiry.survey(),
+        None => Vec::new(),
     }
 }
 
-impl Inquiry<'_, '_> {
+impl Inquiry<'_> {
     fn damage(&self, piece: &Piece) -> Option<Miss> {
-        let flaw = self.search.fit.judge(self.planner, piece).err()?;
+        let flaw = self.search.fit.judge(self.snapshot.state, piece).err()?;
         let (_, cause) = self.describe(flaw, piece);
         Some(Miss { slice: piece.id.to_string(), cause, advice: Some(flaw.advice()) })
     }
@@ -86,7 +89,7 @@ impl Inquiry<'_, '_> {
                 seen.extend(piece.hosts().cloned());
                 let obstacle = self.obstacle(&piece);
                 let is_part = piece.size < shape.hosts();
-                if let Some(block) = self.hosts(&piece).find_map(block_of).filter(|_| is_part) {
+                if let Some(block) = self.hosts(&piece).find_map(Host::block).filter(|_| is_part) {
                     let (free, needed) = blocks.entry(block.clone()).or_default();
                     *free += usize::from(obstacle.is_none());
                     *needed = shape.hosts() / piece.size;
@@ -114,13 +117,12 @@ impl Inquiry<'_, '_> {
     }
 
     fn hosts<'h>(&'h self, piece: &'h Piece) -> impl Iterator<Item = &'h Host> {
-        let inventory = &self.planner.inventory;
-        piece.hosts().filter_map(|name| inventory.host(name))
+        piece.present(&self.snapshot.state.inventory)
     }
 
     /// What keeps the gang off a piece, if anything does.
     fn obstacle(&self, piece: &Piece) -> Option<(Distance, Miss)> {
-        let flaw = self.search.fit.judge(self.planner, piece).err();
+        let flaw = self.search.fit.judge(self.snapshot.state, piece).err();
         let causes = [flaw.map(|flaw| self.describe(flaw, piece)), self.occupation(piece)];
         let (hosts, causes): (Vec<_>, Vec<_>) = causes.into_iter().flatten().unzip();
         let distance = (flaw == Some(Flaw::Selector), hosts.into_iter().sum());
@@ -131,13 +133,11 @@ impl Inquiry<'_, '_> {
 
     /// The number of hosts that have a flaw, and words that name the first of them.
     fn describe(&self, flaw: Flaw, piece: &Piece) -> (usize, String) {
-        let Self { planner, search, .. } = self;
+        let (state, search) = (self.snapshot.state, &self.search);
         let is_culprit = |host: &&Host| match flaw {
             Flaw::Down(_) => host.outage.is_some(),
             Flaw::Expiring => search.fit.ends.zip(host.ends).is_some_and(|(run, host)| host < run),
-            _ => {
-                (search.fit.workers.iter()).any(|pod| accommodates(planner, pod, host) == Err(flaw))
-            }
+            _ => (search.fit.workers.iter()).any(|pod| accommodates(state, pod, host) == Err(flaw)),
         };
         let culprits: Vec<_> = self.hosts(piece).filter(is_culprit).collect();
         let (size, present) = (piece.size, self.hosts(piece).count());
@@ -150,7 +150,7 @@ impl Inquiry<'_, '_> {
                 return (size.abs_diff(present), format!("has {present} of {size} hosts"));
             }
             (Flaw::Expiring, Some(Host { name, ends: Some(ends), .. })) => {
-                format!("{flaw} ({name}, in {})", format_roughly(ends.since(planner.now)))
+                format!("{flaw} ({name}, in {})", format_roughly(ends.since(state.clock.now())))
             }
             (Flaw::Taint, Some(host)) => format!("{flaw} ({} on {})", self.taint(host), host.name),
             (_, Some(host)) => format!("{flaw} ({})", host.name),
@@ -169,33 +169,38 @@ impl Inquiry<'_, '_> {
 
     /// The number of hosts that others have or are promised, and who they are.
     fn occupation(&self, piece: &Piece) -> Option<(usize, String)> {
-        let Self { planner, ticket, .. } = *self;
-        let name = |title: &Title| title.seen_from(&ticket.lead.namespace);
-        let busy: Vec<_> = piece.hosts().filter(|host| !planner.is_vacant(host)).collect();
+        let Self { snapshot, entry, rights, .. } = *self;
+        let state = snapshot.state;
+        let name = |title: &Title| title.seen_from(&entry.lead.namespace);
+        let busy: Vec<_> = piece.hosts().filter(|host| !snapshot.is_vacant(host)).collect();
         if busy.is_empty() {
-            let booker = piece.hosts().find_map(|host| planner.ledger.booker(host, &self.pass));
-            if let Some(reservation) = booker {
-                return Some((0, format!("is set aside for reservation {reservation}")));
-            }
-            let kept = piece.hosts().find(|host| planner.is_kept_from(ticket, host))?;
-            let pod = planner.groups.get(planner.kept.get(kept)?)?.pods.values().next()?;
-            return Some((0, format!("is kept for {}", name(&Title::of(pod)))));
+            let cause = match piece.hosts().map(|host| snapshot.access(host, rights)).min()? {
+                Access::Reserved(reservation) => {
+                    format!("is set aside for reservation {reservation}")
+                }
+                Access::Kept(group) => format!(
+                    "is kept for {}",
+                    name(&Title::of(state.gangs.group(group)?.pods().next()?))
+                ),
+                Access::Held | Access::Down | Access::Free => return None,
+            };
+            return Some((0, cause));
         }
 
-        let users: BTreeSet<_> = busy.iter().filter_map(|host| planner.user_of(host)).collect();
+        let users: BTreeSet<_> =
+            busy.iter().filter_map(|host| Title::on_host(snapshot, host)).collect();
         let users = match users.len() {
             0..=2 => users.iter().map(name).collect::<Vec<_>>().join(" and "),
             count => format!("{count} workloads"),
         };
-        let tenants: Option<BTreeSet<_>> = busy.iter().flat_map(|h| planner.tenants(h)).collect();
-        let is_fact = |id: &&GangId| {
-            self.forecast.facts.get(*id).is_some_and(|fact| {
-                fact.site.is_some() || fact.pods.iter().any(|pod| pod.host().is_some())
-            })
+        let tenants: Option<BTreeSet<_>> =
+            busy.iter().flat_map(|host| snapshot.tenants(host)).collect();
+        let is_there = |id: &&GangId| {
+            state.claims.contains(id) || state.gangs.get(id).placed().next().is_some()
         };
         let cause = match tenants {
             None => format!("is used by {users}, outside slicekeeper"),
-            Some(gangs) if !gangs.iter().any(is_fact) => format!("would go to {users}"),
+            Some(gangs) if !gangs.iter().any(is_there) => format!("would go to {users}"),
             Some(gangs) => format!("is held by {users}{}", self.protection(&gangs)),
         };
         Some((busy.len(), cause))
@@ -203,11 +208,11 @@ impl Inquiry<'_, '_> {
 
     /// What keeps a gang of higher priority from preempting these.
     fn protection(&self, gangs: &BTreeSet<&GangId>) -> String {
-        let Self { planner, ticket, .. } = *self;
-        let reserved = gangs.iter().find_map(|id| planner.gangs.get(id)?.reservation.as_ref());
-        let outranks = gangs.iter().all(|id| planner.may_displace(id, ticket.priority));
-        let budget = || planner.broken_budget(gangs.iter().copied(), &planner.promised_evictions());
-        if let Some(reservation) = reserved {
+        let Self { snapshot, entry, .. } = *self;
+        let outranks = gangs.iter().all(|id| may_displace(snapshot, id, entry.priority));
+        let budget =
+            || broken_budget(snapshot.state, gangs.iter().copied(), &snapshot.promised_evictions());
+        if let Some(reservation) = gangs.iter().find_map(|id| snapshot.bookings().of_gang(id)) {
             format!(" under reservation {reservation}")
         } else if outranks && let Some(budget) = budget() {
             format!(" under disruption budget {}/{}", budget.namespace, budget.name)

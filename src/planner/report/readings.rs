@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Serialize;
 use strum::VariantNames;
 
-use super::{
-    Chips,
-    census::{Inspector, home},
-};
+use super::capacity::{Chips, Inspector, home};
 use crate::{
     model::{Name, Time, Topology},
-    planner::{Charge, Gang, Planner, Wait},
+    planner::{
+        Charge, Wait,
+        schedule::Snapshot,
+        state::{Claim, Gang, State},
+    },
 };
 
 /// A deciding planner's state at one moment.
@@ -42,79 +43,78 @@ pub struct ReservationReport {
     pub ends_in_seconds: u64,
 }
 
-impl Planner {
-    pub fn readings(&self) -> Readings {
-        let waiting = Wait::VARIANTS.iter().map(|&reason| (reason, 0)).collect();
-        let mut readings = Readings { waiting, ..Readings::default() };
-        let inspector = Inspector::new(self);
-        for host in self.inventory.hosts() {
-            if let Some((shape, ..)) = home(host) {
-                let chips = readings.chips.entry((shape.accelerator, shape.topology)).or_default();
-                *chips.entry(inspector.state(host)).or_default() += u64::from(host.chips);
+pub(crate) fn readings(state: &State) -> Readings {
+    let waiting = Wait::VARIANTS.iter().map(|&reason| (reason, 0)).collect();
+    let mut readings = Readings { waiting, ..Readings::default() };
+    let snapshot = Snapshot::of(state);
+    let inspector = Inspector::new(&snapshot);
+    for host in state.inventory.hosts() {
+        if let Some((shape, ..)) = home(host) {
+            let chips = readings.chips.entry((shape.accelerator, shape.topology)).or_default();
+            *chips.entry(inspector.state(host)).or_default() += u64::from(host.chips);
+        }
+    }
+    for (id, gang) in state.gangs.iter() {
+        if let Some(wait) = gang.status().wait()
+            && let Some(since) = gang.waiting().map(|pod| pod.created).min()
+        {
+            *readings.waiting.entry(wait.reason()).or_default() += 1;
+            // Time in another controller's queue is no fault of the fleet's.
+            if *wait != Wait::Gated {
+                readings.longest_wait = readings.longest_wait.max(state.clock.now().since(since));
             }
         }
-        for gang in self.gangs.values() {
-            if let Some(wait) = gang.reason()
-                && let Some(since) = gang.waiting().map(|pod| pod.created).min()
-            {
-                *readings.waiting.entry(wait.reason()).or_default() += 1;
-                // Time in another controller's queue is no fault of the fleet's.
-                if *wait != Wait::Gated {
-                    readings.longest_wait = readings.longest_wait.max(self.now.since(since));
-                }
-            }
-            let idle = idle_since(gang).map(|since| self.now.since(since)).unwrap_or_default();
-            readings.longest_idle_claim = readings.longest_idle_claim.max(idle);
+        let idle = state
+            .claims
+            .get(id)
+            .and_then(|claim| idle_since(state, gang, claim))
+            .map(|since| state.clock.now().since(since))
+            .unwrap_or_default();
+        readings.longest_idle_claim = readings.longest_idle_claim.max(idle);
+    }
+    readings
+}
+
+pub(crate) fn charges(state: &State, from: Time, to: Time) -> Vec<Charge> {
+    let charges = state.inventory.reservations.values().map(|reservation| {
+        let seconds = to.min(reservation.end).since(from.max(reservation.start)).as_secs_f64();
+        let chips = reservation.shape.topology.map_or(0, Topology::chips);
+        let of = |slices: usize| {
+            f64::from(u32::try_from(slices).unwrap_or(u32::MAX)) * f64::from(chips) * seconds
+        };
+        let used = state.set_aside.bookings().usage(reservation, state.clock.now()).used;
+        Charge {
+            reservation: reservation.name.clone(),
+            used: of(used),
+            unused: of(reservation.count.saturating_sub(used)),
         }
-        readings
-    }
+    });
+    charges.collect()
+}
 
-    /// What each reservation comes to between two times, if its use stays as it is now.
-    pub fn charges(&self, from: Time, to: Time) -> Vec<Charge> {
-        let charges = self.inventory.reservations.values().map(|reservation| {
-            let seconds = to.min(reservation.end).since(from.max(reservation.start)).as_secs_f64();
-            let chips = reservation.shape.topology.map_or(0, Topology::chips);
-            let of = |slices: usize| {
-                f64::from(u32::try_from(slices).unwrap_or(u32::MAX)) * f64::from(chips) * seconds
-            };
-            let used = self.usage(reservation).used;
-            Charge {
-                reservation: reservation.name.clone(),
-                used: of(used),
-                unused: of(reservation.count.saturating_sub(used)),
-            }
-        });
-        charges.collect()
-    }
-
-    pub(super) fn reservation_reports(&self) -> Vec<ReservationReport> {
-        let reports = self.inventory.reservations.values().map(|reservation| {
-            let usage = self.usage(reservation);
-            ReservationReport {
-                name: reservation.name.clone(),
-                accelerator: reservation.shape.accelerator.clone(),
-                topology: reservation.shape.topology,
-                namespaces: reservation.namespaces.clone(),
-                phase: usage.stage.into(),
-                count: reservation.count,
-                used: usage.used,
-                available: usage.available,
-                starts_in_seconds: reservation.start.since(self.now).as_secs(),
-                ends_in_seconds: reservation.end.since(self.now).as_secs(),
-            }
-        });
-        reports.collect()
-    }
+pub(super) fn reservations(state: &State) -> Vec<ReservationReport> {
+    let reports = state.inventory.reservations.values().map(|reservation| {
+        let usage = state.set_aside.bookings().usage(reservation, state.clock.now());
+        ReservationReport {
+            name: reservation.name.clone(),
+            accelerator: reservation.shape.accelerator.clone(),
+            topology: reservation.shape.topology,
+            namespaces: reservation.namespaces.clone(),
+            phase: usage.stage.into(),
+            count: reservation.count,
+            used: usage.used,
+            available: usage.available,
+            starts_in_seconds: reservation.start.since(state.clock.now()).as_secs(),
+            ends_in_seconds: reservation.end.since(state.clock.now()).as_secs(),
+        }
+    });
+    reports.collect()
 }
 
 /// Since when a gang has held a slice that can do no work.
-fn idle_since(gang: &Gang) -> Option<Time> {
-    let claim = gang.claim.as_ref()?;
-    if !claim.started {
-        Some(claim.since)
-    } else if gang.running().next().is_some() {
-        claim.short_since
-    } else {
-        gang.placed().filter_map(|pod| pod.gone_by).max()
+fn idle_since(state: &State, gang: &Gang, claim: &Claim) -> Option<Time> {
+    if claim.state().has_started() && gang.running().next().is_none() {
+        return gang.placed().filter_map(|pod| pod.gone_by).max();
     }
+    claim.state().idle_since().map(|since| state.clock.time_at(since))
 }

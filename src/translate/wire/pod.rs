@@ -150,7 +150,7 @@ pub struct PodAffinityTerm {
 pub struct Volume {
     pub name: String,
     pub persistent_volume_claim: Option<ClaimReference>,
-    pub ephemeral: Option<super::Unread>,
+    pub ephemeral: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -25,9 +25,6 @@ const LAYERS: [(&str, &str); 7] = [
 const RESTRICTED: &str = "k8s_openapi kube tokio tokio_rustls tokio_util axum hyper hyper_util \
                           rustls std::env std::fs std::io std::net std::process std::thread";
 
-/// The layers whose own modules may use each other in a circle.
-const EXEMPT_FROM_CIRCLE_CHECK: [&str; 1] = ["planner"];
-
 fn is_among(path: &Path, prefixes: &str) -> bool {
     let path = path.join("::") + "::";
     prefixes.split_whitespace().any(|prefix| path.starts_with(&format!("{prefix}::")))
@@ -62,7 +59,6 @@ fn circles(modules: &Modules) -> BTreeSet<String> {
     for (user, home) in modules.uses() {
         if let Home::Module(used) = home
             && let Some(fork) = user.iter().zip(&used).position(|(a, b)| a != b)
-            && !EXEMPT_FROM_CIRCLE_CHECK.contains(&user[0].as_str())
         {
             siblings.entry(user[..=fork].join("::")).or_default().insert(used[..=fork].join("::"));
         }

@@ -1,5 +1,7 @@
 //! Things that look like a reason to evict and are none, and what an eviction leaves held.
 
+use std::time::Duration;
+
 use serde_json::json;
 use slicekeeper::{
     model::Change,
@@ -216,4 +218,28 @@ fn a_job_that_an_eviction_would_fail_is_only_reported() {
         assert!(scene.told(&job, Reason::PlacementFailed).is_some());
         assert_eq!(scene.pods_of(&job).is_empty(), is_evicted, "{rules}");
     }
+}
+
+#[test]
+fn time_in_which_the_cluster_could_not_be_seen() {
+    let policy = Policy { evict_incomplete: true, ..Policy::default() };
+    let (mut scene, job) =
+        (Scene::with_policy(&nodes::pool("p", SHAPE), policy), retrying_job(SHAPE));
+    scene.submit_pods(&job, 0..1);
+    scene.planner.excuse(Duration::from_mins(10));
+    for (time, pods) in [("00:11", 1), ("00:21", 0)] {
+        scene.skip_to(time);
+        assert_eq!(scene.hosts(&job).len(), pods, "at {time}");
+    }
+}
+
+#[test]
+fn nor_does_that_time_count_against_a_slice_that_is_forming() {
+    let mut scene = Scene::new(&nodes::cube("c", "block"));
+    scene.outcome = "ACTIVATING";
+    let gang = outsider("gang", Shape::tpu7x("2x2x2"));
+    scene.submit(&gang);
+    scene.planner.excuse(Duration::from_mins(10));
+    scene.skip_to("00:11");
+    assert_eq!(scene.told(&gang, Reason::SliceFailed), None);
 }

@@ -250,6 +250,7 @@ impl Scene {
     }
 
     fn obey(&mut self) {
+        self.planner.check();
         let outbox = self.planner.take_outbox();
         self.notices.extend(outbox.notices);
         outbox.actions.into_iter().for_each(|action| self.carry_out(action));

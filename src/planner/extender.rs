@@ -1,0 +1,243 @@
+//! Answers kube-scheduler about one pod.
+
+use std::sync::Arc;
+
+use ahash::HashSet;
+
+use super::{
+    Flaw, Planner,
+    gang_id::GangId,
+    intake, lifecycle,
+    schedule::{Decision, Entry, Placement, Snapshot, accommodates, find_room},
+    state::{Claim, Member, Obstacle, Offer, State},
+};
+use crate::model::{Host, Name, Outage, Time, Worker};
+
+/// The highest score that an extender should give.
+const TOP_SCORE: u8 = 10;
+
+/// Which of the offered nodes a pod may go to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// Positions in the offer, in order.
+    pub passed: Vec<usize>,
+    /// Why the others are refused.
+    pub reason: String,
+}
+
+impl Verdict {
+    fn passing(offer: &[&str], reason: String, passes: impl Fn(&str) -> bool) -> Self {
+        Self {
+            passed: (0..).zip(offer).filter_map(|(at, node)| passes(node).then_some(at)).collect(),
+            reason,
+        }
+    }
+
+    fn refusing(reason: String) -> Self {
+        Self { passed: Vec::new(), reason }
+    }
+}
+
+/// A slice's hosts have like names, so their range rules out most of a fleet at once.
+fn is_among(sorted: &[&str], name: &str) -> bool {
+    let Some((first, last)) = sorted.first().zip(sorted.last()) else { return false };
+    (*first..=*last).contains(&name) && sorted.binary_search(&name).is_ok()
+}
+
+impl Planner {
+    /// Decides where a pod may go, claiming a slice for its gang if it has none.
+    pub fn filter(&mut self, pod: &Arc<Worker>, offer: &[&str], now: Time) -> Verdict {
+        let Some(pod) = self.catch_up(pod, now) else {
+            return Verdict::refusing("the pod has been deleted".to_owned());
+        };
+        if !self.state.places(&pod) {
+            let reason =
+                format!("the pod's {} TPU chips are not the whole of this host", pod.chips);
+            let has_opted_out = self.state.inventory.has_opted_out(&pod);
+            return Verdict::passing(offer, reason, |node| {
+                has_opted_out || is_whole_host(&self.state, &pod, node)
+            });
+        }
+        if let Some(host) = pod.host() {
+            return Verdict::passing(offer, "the pod has another host".to_owned(), |node| {
+                node == &**host
+            });
+        }
+        if let Some(id) = waiting_gang(&self.state, &pod) {
+            self.heed_offer(&id, &pod, offer);
+        }
+        // Heeding the offer can end the gang, as when it has no time left to wait.
+        let Some(id) = waiting_gang(&self.state, &pod) else {
+            return Verdict::refusing("the pod is ending".to_owned());
+        };
+
+        let state = &mut self.state;
+        let (hosts, status) =
+            (lifecycle::open_hosts(state, &id, &pod), state.gangs.get(&id).status());
+        let reason = status.wait().map_or_else(
+            || "not a free host of the slice that the pod's gang holds".to_owned(),
+            |wait| wait.message(&pod.demand.shape),
+        );
+        let verdict = Verdict::passing(offer, reason, |node| is_among(&hosts, node));
+        let refused_at = verdict.passed.is_empty().then(|| status.opening());
+        state.members.update(&pod.uid, |member| member.set_refused(refused_at));
+        if refused_at.is_none() {
+            let is_unbound =
+                |key| state.inventory.volume_claims.get(key).is_none_or(|it| it.is_empty());
+            let (is_provisioning, now) = (pod.volumes.iter().any(is_unbound), state.clock.uptime());
+            state.members.update(&pod.uid, |member| member.pass(is_provisioning, now));
+            state.claims.update(&id, |claim| claim.set_offer(Offer::Accepted));
+        }
+        verdict
+    }
+
+    /// Scores nodes for a pod: its gang's slice first, then the tightest fit. It commits nothing.
+    pub fn prioritize(&self, pod: &Worker, offer: &[&str]) -> Vec<u8> {
+        let (State { inventory, gangs, claims, .. }, snapshot) =
+            (&self.state, Snapshot::of(&self.state));
+        let site = gangs.of_pod(&pod.uid).and_then(|id| claims.site(id));
+        let score = |node: &&str| {
+            if site.is_some_and(|site| site.contains(node)) {
+                return TOP_SCORE;
+            }
+            let Some(host) = inventory.host(node).filter(|_| claims.claimant(node).is_none())
+            else {
+                return 0;
+            };
+            // A point for each group around the host that is already broken up.
+            let is_broken =
+                |(shape, id)| inventory.members(&shape, id).any(|host| !snapshot.is_vacant(host));
+            let broken = host.memberships().map(is_broken).filter(|&broken| broken).count();
+            u8::try_from(1 + broken).unwrap_or(u8::MAX).min(TOP_SCORE - 1)
+        };
+        offer.iter().map(score).collect()
+    }
+
+    /// Says, for each node, whether kube-scheduler may evict the pods with these UIDs from it.
+    ///
+    /// It would take single pods out of gangs, and evict for pods that we then refuse. So it may
+    /// evict only pods without TPUs, and only from hosts that this pod may go to.
+    pub fn allow_preemption(
+        &mut self,
+        pod: &Arc<Worker>,
+        plans: &[(&str, Vec<&str>)],
+        now: Time,
+    ) -> Vec<bool> {
+        let Some(pod) = self.catch_up(pod, now) else { return vec![false; plans.len()] };
+        let state = &mut self.state;
+        let id = waiting_gang(state, &pod).filter(|_| state.policy.preemption);
+        let hosts =
+            id.as_ref().map(|id| lifecycle::open_hosts(state, id, &pod)).unwrap_or_default();
+        let may_go = |node: &str| {
+            if state.places(&pod) {
+                is_among(&hosts, node)
+            } else {
+                is_whole_host(state, &pod, node)
+            }
+        };
+        let has_no_chips = |uid: &&str| state.inventory.worker(uid).is_none();
+        let allows = |(node, victims): &(&str, Vec<&str>)| {
+            state.inventory.has_opted_out(&pod)
+                || (may_go(node) && victims.iter().all(has_no_chips))
+        };
+        let allowed: Vec<_> = plans.iter().map(allows).collect();
+        // A host that is nominated for one member drops out of the offers to the others.
+        if let Some(id) = id.filter(|_| allowed.contains(&true)) {
+            state.claims.update(&id, |claim| claim.set_offer(Offer::Accepted));
+        }
+        allowed
+    }
+
+    /// Brings decisions up to date for a pod that a scheduler asks about, and gives our copy of it.
+    fn catch_up(&mut self, pod: &Arc<Worker>, now: Time) -> Option<Arc<Worker>> {
+        let state = &mut self.state;
+        state.clock.set(now);
+        intake::hear_of(state, &mut self.outbox, pod);
+        // The scheduler would not be asking if its last attempt were still under way.
+        if state.members.get(&pod.uid).landing().is_some() {
+            state.members.update(&pod.uid, Member::end_landing);
+            state.agenda.add_group(&state.inventory.worker(&pod.uid)?.origin.group);
+        }
+        self.settle(now);
+        self.state.inventory.worker(&pod.uid).cloned()
+    }
+
+    /// kube-scheduler knows things that we don't. Before the first pod goes to a slice, the whole
+    /// of it must be on offer, and so must the slices of the replicas that start with it.
+    fn heed_offer(&mut self, id: &GangId, pod: &Worker, offer: &[&str]) {
+        let state = &mut self.state;
+        let awaits_offer = |claim: &Claim| {
+            claim.admits().is_ok() || claim.obstacle() == Some(Obstacle::NotOffered)
+        };
+        if !state
+            .claims
+            .get(id)
+            .is_some_and(|claim| claim.offer() != Offer::Accepted && awaits_offer(claim))
+        {
+            return;
+        }
+        let moves = moves_for_offer(state, id, pod, offer);
+        let offer = if moves.is_some() { Offer::Untested } else { Offer::Partial };
+        for decision in moves.into_iter().flatten() {
+            lifecycle::carry_out(state, &mut self.outbox, decision);
+        }
+        if state.claims.get(id).is_some_and(|claim| claim.offer() != offer) {
+            state.claims.update(id, |claim| claim.set_offer(offer));
+            state.agenda.add_group(&id.group);
+        }
+        let now = state.clock.now();
+        self.settle(now);
+    }
+}
+
+/// Moves the claims that are not wholly on offer to slices that are. `None` if that can't be done.
+fn moves_for_offer(
+    state: &State,
+    id: &GangId,
+    pod: &Worker,
+    offer: &[&str],
+) -> Option<Vec<Decision>> {
+    let offered: HashSet<&str> = offer.iter().copied().collect();
+    // A crowded host is not offered until the scheduler has preempted on it, and a pod with a local
+    // volume is offered no host but its own.
+    let is_excused =
+        |host: &Host| matches!(accommodates(state, pod, host), Ok(true) | Err(Flaw::Volume));
+    let is_withheld = |name: &Name| {
+        !offered.contains(&**name) && !state.inventory.host(name).is_some_and(is_excused)
+    };
+
+    let is_together = state.gangs.startup(&id.group).awaits(id)
+        && pod.attracts.is_empty()
+        && !state.has_begun(&id.group);
+    let judged = state.gangs.in_group(&id.group).filter(|(other, gang)| {
+        *other == id
+            || (is_together && gang.samples().first().is_none_or(|it| it.demand == pod.demand))
+    });
+    let mut refused = Vec::new();
+    for (id, claim) in judged.filter_map(|(id, _)| Some((id, state.claims.get(id)?))) {
+        if claim.offer() != Offer::Accepted && claim.site().hosts.iter().any(is_withheld) {
+            // A claim that cost evictions is not given up for what may be a passing state.
+            refused.push(claim.victims().is_empty().then(|| id.clone())?);
+        }
+    }
+    if refused.is_empty() {
+        return Some(Vec::new());
+    }
+    let entry = Entry::new(state, refused)?;
+    let placements = find_room(&Snapshot::of(state), &entry, &is_withheld).ok()?;
+    let grant = |(id, placement): (GangId, Placement)| {
+        let (site, victims) = placement.into_claim(state, &id);
+        victims.is_empty().then_some(Decision::Grant(id, site, victims))
+    };
+    entry.gangs.into_iter().zip(placements).map(grant).collect()
+}
+
+fn waiting_gang(state: &State, pod: &Worker) -> Option<GangId> {
+    let id = state.gangs.of_pod(&pod.uid)?;
+    state.gangs.get(id).waiting().any(|member| member.uid == pod.uid).then(|| id.clone())
+}
+
+fn is_whole_host(state: &State, pod: &Worker, node: &str) -> bool {
+    let host = state.inventory.host(node);
+    host.is_some_and(|host| host.chips == pod.chips && host.outage != Some(Outage::ChipsDown))
+}

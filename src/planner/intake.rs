@@ -1,0 +1,168 @@
+//! Takes in changes, and puts what each one touches on the agenda.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Outbox, PodAction, schedule::Snapshot, state::State};
+use crate::model::{AnyPod, Change, Labels, Name, Route, Worker, names::ours};
+
+/// Records a change that a watch reported.
+pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
+    match change {
+        Change::Pod(uid, pod) => {
+            if state.routing.confirm(&uid)
+                && let Some(gang) = state.gangs.of_pod(&uid)
+            {
+                state.agenda.add_group(&gang.group);
+            }
+            if pod.is_none() && state.inventory.worker(&uid).is_some_and(|old| !old.is_bound()) {
+                state.routing.mark_deleted(&uid, state.clock.uptime());
+            }
+            return set_pod(state, outbox, &uid, pod);
+        }
+        Change::Host(ref name, ref host) => {
+            let (old, new) = (state.inventory.host(name), host.as_deref());
+            if old == new {
+                return;
+            }
+            if old.into_iter().chain(new).any(|host| host.wiring.is_some()) {
+                // A host that goes down makes room for nobody, so the queue can wait for a tick.
+                if new.is_some_and(|host| host.outage.is_none()) {
+                    state.agenda.add_queue();
+                }
+                touch_host(state, name);
+            }
+        }
+        Change::Slice(ref name, ref slice) => {
+            let known = state.inventory.dynamic().get(name).or(slice.as_ref());
+            let hosts = known.map(|it| state.inventory.footprint(it.topology, &it.partitions));
+            hosts.iter().flatten().for_each(|host| touch_host(state, host));
+            state.agenda.add_slices();
+            state.agenda.add_queue();
+        }
+        Change::Namespace(ref name, ref labels) => {
+            let opts_out =
+                |labels: Option<&Labels>| labels.is_some_and(|it| it.is_true(ours::IGNORE));
+            if opts_out(state.inventory.namespaces.get(name)) != opts_out(labels.as_ref()) {
+                state.inventory.apply(change);
+                return reconsider_all(state, outbox);
+            }
+        }
+        Change::Reservation(..) | Change::SliceApi(_) => state.agenda.add_queue(),
+        // These change often and free no host, so the next tick is soon enough.
+        Change::Owner(..) | Change::Budget(..) | Change::VolumeClaim(..) | Change::Volume(..) => {}
+    }
+    state.inventory.apply(change);
+}
+
+/// Takes a scheduler's word for a pod, which can arrive ahead of the watch's.
+pub(super) fn hear_of(state: &mut State, outbox: &mut Outbox, pod: &Arc<Worker>) {
+    // Extenders serve every profile of a scheduler, whatever its name.
+    if state.policy.other_scheduler(pod).is_some_and(|name| state.routing.add_caller(name)) {
+        reconsider_all(state, outbox);
+    }
+    let known = state.inventory.worker(&pod.uid);
+    let is_unconfirmed = known.is_none() || state.routing.is_unconfirmed(&pod.uid);
+    // A scheduler never asks about a gated pod, so its copy is the newer one.
+    let is_outdated = known.is_some_and(|it| it.gated_by_others || it.route == Route::Gated);
+    if state.routing.is_deleted(&pod.uid) || !(is_unconfirmed || is_outdated) {
+        return;
+    }
+    if is_unconfirmed {
+        state.routing.await_watch(&pod.uid, state.clock.uptime());
+    }
+    set_pod(state, outbox, &pod.uid, Some(AnyPod::Worker(pod.clone())));
+}
+
+/// A group that carries our record was ours, whichever scheduler it names.
+pub(super) fn recall_callers(state: &mut State, outbox: &mut Outbox) {
+    let marked = state.inventory.workers().filter(|pod| pod.is_live() && pod.marks.hold.is_some());
+    let callers: BTreeMap<_, _> = marked
+        .filter_map(|pod| {
+            Some((pod.origin.group.clone(), state.policy.other_scheduler(pod)?.clone()))
+        })
+        .collect();
+    if !callers.is_empty() {
+        state.routing.inherit_callers(callers);
+        reconsider_all(state, outbox);
+    }
+}
+
+/// Drops what is remembered about pods and gangs that are long gone.
+pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
+    let now = state.clock.uptime();
+    for uid in state.routing.expire(|group| state.gangs.group(group).is_some(), now) {
+        set_pod(state, outbox, &uid, None);
+    }
+    let State { histories, gangs, inventory, .. } = state;
+    histories.expire(|id| gangs.contains(id), |job| inventory.owners.contains_key(job), now);
+}
+
+fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
+    let old = state.inventory.worker(uid).cloned();
+    if let (Some(old), Some(AnyPod::Worker(new))) = (&old, &mut pod) {
+        // Labels stay editable, and editing them must not move a pod's slice to another gang.
+        if old.host().is_some()
+            && (old.origin != new.origin || old.demand.shape != new.demand.shape)
+        {
+            let new = Arc::make_mut(new);
+            new.origin = old.origin.clone();
+            new.demand.shape = old.demand.shape.clone();
+        }
+        if old == new {
+            return;
+        }
+    }
+    let new = pod.as_ref().and_then(AnyPod::worker).cloned();
+    let [left, entered] = [&old, &new].map(|pod| pod.as_ref().and_then(|pod| pod.host()));
+    if left != entered {
+        if left.is_some_and(|host| state.claims.claimant(host).is_none()) {
+            state.agenda.add_queue();
+        }
+        left.into_iter().chain(entered).for_each(|host| touch_host(state, host));
+    }
+    state.inventory.apply(Change::Pod(uid.clone(), pod));
+    replace(state, outbox, uid, old.as_ref(), new.as_ref());
+}
+
+/// Takes a pod's old copy out of its group, and puts the new one in if we place it.
+fn replace(
+    state: &mut State,
+    outbox: &mut Outbox,
+    uid: &Name,
+    old: Option<&Arc<Worker>>,
+    new: Option<&Arc<Worker>>,
+) {
+    if let Some(old) = old.filter(|old| state.gangs.remove_pod(old)) {
+        state.agenda.add_group(&old.origin.group);
+    }
+    let mut to_ungate = None;
+    if let Some(pod) = new.filter(|pod| state.places(pod)) {
+        state.gangs.add_pod(pod);
+        state.agenda.add_group(&pod.origin.group);
+    } else {
+        state.forget_pod(uid);
+        to_ungate =
+            new.filter(|pod| pod.route == Route::Gated && pod.is_live() && !pod.gated_by_others);
+    }
+    state.routing.set_to_ungate(uid, to_ungate.is_some());
+    if let Some(pod) = to_ungate {
+        outbox.act(pod, PodAction::Ungate);
+    }
+}
+
+/// For a change in which pods we place.
+fn reconsider_all(state: &mut State, outbox: &mut Outbox) {
+    let pods: BTreeMap<_, _> =
+        state.inventory.workers().map(|pod| (pod.uid.clone(), pod.clone())).collect();
+    for (uid, pod) in &pods {
+        replace(state, outbox, uid, Some(pod), Some(pod));
+    }
+}
+
+fn touch_host(state: &mut State, host: &Name) {
+    let snapshot = Snapshot::of(state);
+    let groups: Vec<_> = snapshot.tenants(host).flatten().map(|id| id.group.clone()).collect();
+    for group in &groups {
+        state.agenda.add_group(group);
+    }
+}

@@ -1,0 +1,164 @@
+//! Lets waiting pods onto a slice that is ready: pins the gated ones, and wakes the others.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
+
+use crate::{
+    model::{Host, Name, Route, Worker},
+    planner::{
+        Flaw, Outbox, PodAction, Site,
+        gang_id::GangId,
+        schedule::{Assignment, Volumes, suits},
+        state::{Claim, Gang, Obstacle, Offer, State},
+    },
+};
+
+/// `obstacle` is what holds the gang back whichever hosts are free.
+pub(super) fn admit(
+    state: &mut State,
+    outbox: &mut Outbox,
+    id: &GangId,
+    obstacle: Option<Obstacle>,
+) {
+    let Some(claim) = state.claims.get(id) else { return };
+    let waiting: Vec<_> =
+        state.gangs.get(id).waiting().filter(|pod| !pod.gated_by_others).cloned().collect();
+    let (obstacle, vacancies) = match obstacle {
+        _ if claim.state().admits().is_err() => (None, Vec::new()),
+        None if !waiting.is_empty() => {
+            pin(state, outbox, id, &waiting);
+            let unpinned = waiting.iter().find(|pod| state.members.get(&pod.uid).pin().is_none());
+            let pair = unpinned.zip(state.claims.get(id));
+            pair.map(|(pod, claim)| room_for(state, state.gangs.get(id), claim, pod))
+                .unwrap_or_default()
+        }
+        _ => (obstacle, Vec::new()),
+    };
+    let (clock, has_room) = (state.clock, !vacancies.is_empty());
+    state.claims.update(id, |claim| claim.set_obstacle(obstacle, clock.uptime()));
+    let wait = state.claims.get(id).and_then(|claim| claim.admits().err());
+    state.gangs.update(id, |status| {
+        status.set_vacancies(vacancies, wait.is_some(), clock.now());
+        status.set_wait(wait, clock.now());
+    });
+
+    // kube-scheduler retries a refused pod when the pod changes, not when our mind does.
+    let opening = state.gangs.get(id).status().opening();
+    for pod in waiting.iter().filter(|pod| has_room && pod.marks.wake != Some(opening)) {
+        if state.members.get(&pod.uid).was_refused_before(opening) {
+            outbox.act(pod, PodAction::Wake(opening));
+        }
+    }
+}
+
+/// The hosts that kube-scheduler may put a waiting member on now, in order.
+pub(crate) fn open_hosts<'a>(state: &'a State, id: &GangId, pod: &Worker) -> Vec<&'a str> {
+    let Some(claim) = state.claims.get(id).filter(|claim| claim.admits().is_ok()) else {
+        return Vec::new();
+    };
+    let gang = state.gangs.get(id);
+    let vacancies = vacancies(state, gang, claim.site());
+    let assignment = assignment(state, gang, &vacancies);
+    vacancies
+        .into_iter()
+        .filter(|host| assignment.allows(pod, host))
+        .map(|host| &*host.name)
+        .collect()
+}
+
+/// The hosts of a gang's slice that are up, wired, empty and promised to no member, in order.
+fn vacancies<'a>(state: &'a State, gang: &Gang, site: &Site) -> Vec<&'a Host> {
+    let inventory = &state.inventory;
+    let pins: HashSet<_> =
+        gang.waiting().filter_map(|pod| state.members.get(&pod.uid).pin()).collect();
+    let is_open = |name: &&Name| {
+        !pins.contains(name)
+            && inventory.occupants(name).next().is_none()
+            && site.is_wired(inventory, name)
+    };
+    let hosts = site.hosts.iter().filter(is_open).filter_map(|name| inventory.host(name));
+    hosts.filter(|host| host.outage.is_none()).collect()
+}
+
+/// Which of the vacancies its waiting members need for their volumes.
+fn assignment<'a>(state: &'a State, gang: &'a Gang, vacancies: &[&'a Host]) -> Assignment<'a> {
+    let mounts =
+        |pod: &&Arc<Worker>| !pod.volumes.is_empty() && state.members.get(&pod.uid).pin().is_none();
+    Volumes::of(&state.inventory, gang.waiting().filter(mounts).map(|pod| &**pod))
+        .assign(vacancies.iter().copied())
+}
+
+/// Gives each gated pod a host, and asks for its pin.
+fn pin(state: &mut State, outbox: &mut Outbox, id: &GangId, waiting: &[Arc<Worker>]) {
+    let mut gated = waiting.iter().filter(|pod| pod.route == Route::Gated).peekable();
+    let Some(site) = gated.peek().and_then(|_| state.claims.site(id)) else { return };
+    let (inventory, gang, piece) = (&state.inventory, state.gangs.get(id), site.as_piece());
+    let vacancies = vacancies(state, gang, site);
+    let assignment = assignment(state, gang, &vacancies);
+    let mut vacancies = VecDeque::from(vacancies);
+    let mut pins = Vec::new();
+    for (pod, member) in
+        gated.map(|pod| (pod, state.members.get(&pod.uid))).filter(|(_, it)| it.order().is_none())
+    {
+        let suits = |host: &Host| host.outage.is_none() && suits(state, pod, &piece, host).is_ok();
+        let host = match member.pin() {
+            Some(name) => inventory
+                .host(name)
+                .filter(|host| suits(host) && inventory.occupants(name).next().is_none()),
+            None => (vacancies.iter())
+                .position(|host| assignment.allows(pod, host) && suits(host))
+                .and_then(|at| vacancies.remove(at)),
+        };
+        // A host that has gone bad stays the pod's until its pin can no longer arrive.
+        if host.is_some() || !member.is_landing(state.clock) {
+            pins.push((pod, host.map(|host| host.name.clone())));
+        }
+    }
+    let now = state.clock.uptime();
+    for (pod, host) in pins {
+        state.members.update(&pod.uid, |member| match host {
+            Some(host) => {
+                member.pin_to(host.clone(), now);
+                outbox.act(
+                    pod,
+                    PodAction::Pin { host, terms: pod.demand.node_terms.as_slice().into() },
+                );
+            }
+            None => member.recall(),
+        });
+    }
+}
+
+/// What keeps a pod that has no pin waiting, and the hosts that would suit it.
+fn room_for(
+    state: &State,
+    gang: &Gang,
+    claim: &Claim,
+    pod: &Worker,
+) -> (Option<Obstacle>, Vec<Name>) {
+    let (inventory, site) = (&state.inventory, claim.site());
+    let piece = site.as_piece();
+    let (mut open, mut flaw) = (Vec::new(), None);
+    for host in vacancies(state, gang, site) {
+        match suits(state, pod, &piece, host) {
+            Ok(()) => open.push(host.name.clone()),
+            Err(found) => flaw = flaw.or(Some(found)),
+        }
+    }
+    if !open.is_empty() {
+        return ((claim.offer() == Offer::Partial).then_some(Obstacle::NotOffered), open);
+    }
+    let unwired = site
+        .hosts
+        .iter()
+        .any(|host| !site.is_wired(inventory, host))
+        .then_some(Flaw::SliceNotReady);
+    let obstacle = match flaw.or(piece.health(inventory).err()).or(unwired) {
+        Some(flaw) => Obstacle::Damaged(flaw),
+        None if site.occupants(inventory).any(|pod| !pod.is_live()) => Obstacle::Predecessor,
+        None => Obstacle::Full,
+    };
+    (Some(obstacle), open)
+}

@@ -1,0 +1,151 @@
+//! The one way in which we take pods off their hosts, whatever the cause.
+
+use std::sync::Arc;
+
+use super::transition::{Effect, Event, advance, next};
+use crate::{
+    model::Worker,
+    planner::{
+        Outbox, PodAction, Reason, Site,
+        gang_id::GangId,
+        state::{Gang, Order, State},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub(super) enum Cause<'a> {
+    /// A higher priority needs their hosts. It asks for as long as its claim lasts, and no longer.
+    Preemption { by: &'a Worker, is_news: bool },
+    /// Their gang's Slice is lost, so they can do no more work.
+    SliceLost { gang: &'a GangId, why: &'a str },
+    /// Their gang can't become whole where it is. Evicting is not restarting, so this is only
+    /// reported unless their controller would recreate them.
+    Misplaced { gang: &'a GangId, reason: Reason, why: &'a str },
+}
+
+pub(super) fn disrupt(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker>], cause: Cause) {
+    match cause {
+        Cause::Preemption { by, is_news } => {
+            for pod in pods {
+                request(outbox, pod);
+                if is_news {
+                    let whose = if pod.namespace == by.namespace {
+                        &by.origin.workload
+                    } else {
+                        "another namespace"
+                    };
+                    let message = format!(
+                        "its gang's hosts go to a gang of priority {} in {whose}",
+                        by.priority
+                    );
+                    outbox.tell(pod, Reason::Preempted, message);
+                }
+            }
+        }
+        Cause::SliceLost { gang, why } => {
+            order(state, outbox, pods, Reason::SliceFailed, why);
+            state.release(gang);
+        }
+        Cause::Misplaced { .. } if pods.is_empty() => {}
+        Cause::Misplaced { gang, reason, why } if !state.inventory.would_recreate(pods) => {
+            let message =
+                format!("{why}; nothing would recreate the pods, so delete or resubmit them");
+            report(state, outbox, gang, reason, &message);
+        }
+        Cause::Misplaced { gang, reason, why } => {
+            order(state, outbox, pods, reason, why);
+            if state.claims.has_started(gang) && staying(state, gang).is_empty() {
+                leave_slice(state, gang);
+            }
+        }
+    }
+}
+
+/// Asks for a pod to go. It is asked for again at every tick.
+pub(super) fn request(outbox: &mut Outbox, pod: &Worker) {
+    outbox.act(pod, PodAction::Evict);
+}
+
+/// The running members that are not already to be evicted.
+pub(super) fn staying(state: &State, id: &GangId) -> Vec<Arc<Worker>> {
+    let stays = |pod: &&Arc<Worker>| state.members.get(&pod.uid).order() != Some(Order::Evict);
+    state.gangs.get(id).running().filter(stays).cloned().collect()
+}
+
+/// Gives a gang's pods one event about trouble that we leave alone.
+pub(super) fn report(
+    state: &mut State,
+    outbox: &mut Outbox,
+    id: &GangId,
+    reason: Reason,
+    message: &str,
+) {
+    let gang = state.gangs.get(id);
+    if gang.status().reported().is_none_or(|last| last != reason && last != Reason::GangIncomplete)
+    {
+        for pod in gang.pods().iter().filter(|pod| pod.is_live()) {
+            outbox.tell(pod, reason, message);
+        }
+        state.gangs.update(id, |status| status.set_reported(Some(reason)));
+    }
+}
+
+fn order(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker>], reason: Reason, why: &str) {
+    for pod in pods {
+        state.members.update(&pod.uid, |member| member.set_order(Some(Order::Evict)));
+        outbox.tell(pod, reason, format!("evicted: {why}"));
+    }
+}
+
+fn leave_slice(state: &mut State, id: &GangId) {
+    // Members that were terminating already would claim the slice again.
+    for pod in state.gangs.get(id).placed() {
+        state.members.update(&pod.uid, |member| member.set_order(Some(Order::Evict)));
+    }
+    if let Some(site) = state.claims.site(id) {
+        state.histories.entry(id, state.clock.uptime()).stall(site);
+    }
+    advance(state, id, Event::Evicted);
+}
+
+/// The gangs under eviction for which an event has this effect.
+fn evictions_to(
+    state: &State,
+    effect: Effect,
+    event: impl Fn(&Gang, &Site) -> Option<Event>,
+) -> Vec<GangId> {
+    let due = state.claims.evicting().iter().filter(|(id, claim)| {
+        let event = event(state.gangs.get(id), claim.site());
+        event.is_some_and(|event| {
+            next(claim, event, &state.policy, state.clock.uptime()).1 == Some(effect)
+        })
+    });
+    due.map(|(id, _)| id.clone()).collect()
+}
+
+/// Frees the slices whose gangs' evictions have taken effect.
+pub(crate) fn end_evictions(state: &mut State) {
+    let vacated = |gang: &Gang, site: &Site| {
+        (!gang.running().any(|pod| site.has(pod))).then_some(Event::Vacated)
+    };
+    for id in evictions_to(state, Effect::Release, vacated) {
+        state.claims.end_eviction(&id);
+    }
+}
+
+/// Lets a gang take its slice back if it can't be made to leave. A disruption budget that waits for
+/// the gang's missing pods would otherwise keep them waiting for ever.
+pub(crate) fn call_off_refused(state: &mut State, outbox: &mut Outbox) {
+    for id in evictions_to(state, Effect::CallOff, |_, _| Some(Event::Tick)) {
+        let Some(claim) = state.claims.end_eviction(&id) else { continue };
+        // A Slice that has been deleted meanwhile leaves nothing to take back.
+        let may_stay = |pod: &&Arc<Worker>| {
+            claim.site().has(pod) && Site::under(&state.inventory, pod).is_some()
+        };
+        for pod in state.gangs.get(&id).running().filter(may_stay) {
+            state.members.update(&pod.uid, |member| member.set_order(None));
+            let message = "its eviction is called off: a disruption budget may be refusing it";
+            outbox.tell(pod, Reason::PlacementFailed, message);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Brings claims into line with where pods are. After a restart, this rebuilds them.
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+use super::transition::{Event, advance};
+use crate::{
+    model::{Name, Worker},
+    planner::{
+        Site,
+        gang_id::GangId,
+        state::{Gang, Offer, Order, State},
+    },
+};
+
+pub(crate) fn follow_pods(state: &mut State, groups: &BTreeSet<Name>) {
+    let order = |(id, gang): (&GangId, &Gang)| {
+        (Reverse(gang.running().count()), gang.placed().map(|pod| pod.created).min(), id.clone())
+    };
+    let mut gangs: Vec<_> =
+        groups.iter().flat_map(|key| state.gangs.in_group(key)).map(order).collect();
+    // Where pods of two gangs share a slice, the one with more of them keeps it.
+    gangs.sort();
+    for (_, _, id) in gangs {
+        if !state.claims.contains(&id) || follow_claim(state, &id) {
+            adopt(state, &id);
+        }
+    }
+}
+
+/// The members that give a gang the right to the slice that they are on.
+fn anchors<'a>(state: &'a State, gang: &'a Gang) -> impl Iterator<Item = &'a Arc<Worker>> {
+    gang.placed().filter(|pod| state.members.get(&pod.uid).order() != Some(Order::Evict))
+}
+
+/// Terminating pods keep a slice for their replacements, unless those are better off elsewhere.
+fn is_worth_keeping(state: &State, gang: &Gang, site: &Site) -> bool {
+    let slice = site.slice_name().and_then(|name| state.inventory.dynamic().get(name));
+    anchors(state, gang).any(|pod| pod.is_live() && site.has(pod))
+        || state.is_landing(gang)
+        || (site.shape.hosts() > 1
+            && site.as_piece().health(&state.inventory).is_ok()
+            && slice.is_none_or(|it| {
+                it.state.is_ready() && state.slices.get(&it.name).deletion().is_none()
+            }))
+}
+
+/// True if the gang's members have turned up on another slice than the one that it claims.
+fn follow_claim(state: &mut State, id: &GangId) -> bool {
+    if let Some(site) = state.claims.site(id) {
+        let Site { shape, id: slice, partitions, .. } = site;
+        let fresh = Site::find(&state.inventory, shape.clone(), slice.clone(), partitions.clone());
+        if fresh != *site {
+            state.claims.resize(id, fresh);
+        }
+    }
+    let (gang, Some(site)) = (state.gangs.get(id), state.claims.site(id)) else { return false };
+    if anchors(state, gang).any(|pod| site.has(pod)) {
+        let is_worth_keeping = is_worth_keeping(state, gang, site);
+        advance(state, id, Event::MemberPresent { is_worth_keeping });
+        return false;
+    }
+    let (is_landing, is_elsewhere) =
+        (state.is_landing(gang), anchors(state, gang).any(|pod| pod.is_live()));
+    if state.claims.has_started(id) {
+        advance(state, id, Event::NoMember);
+        if is_landing {
+            state.claims.update(id, |claim| claim.set_offer(Offer::Accepted));
+        }
+    }
+    is_elsewhere && !is_landing
+}
+
+/// Gives a gang the slice that most of its members are on, if it can have that.
+fn adopt(state: &mut State, id: &GangId) -> Option<()> {
+    let gang = state.gangs.get(id);
+    let mut sites: Vec<(usize, Site)> = Vec::new();
+    for pod in anchors(state, gang).filter(|pod| pod.is_live() || !state.claims.contains(id)) {
+        let weight = usize::from(pod.is_live());
+        match sites.iter_mut().find(|(_, site)| site.has(pod)) {
+            Some((pods, _)) => *pods += weight,
+            None => sites.extend(Site::under(&state.inventory, pod).map(|site| (weight, site))),
+        }
+    }
+    let (_, site) = sites.into_iter().min_by_key(|(pods, _)| Reverse(*pods))?;
+    let claimants = site.hosts.iter().filter_map(|host| state.claims.claimant(host));
+    let rivals: BTreeSet<_> = claimants.filter(|rival| *rival != id).cloned().collect();
+    let yields = |rival: &GangId| {
+        let gang = state.gangs.get(rival);
+        state.claims.get(rival).is_none_or(|claim| claim.victims().is_empty())
+            && gang.placed().next().is_none()
+            && !state.is_landing(gang)
+    };
+    (rivals.iter().all(yields) && is_worth_keeping(state, gang, &site)).then(|| {
+        state.claim(id, site, &rivals);
+        advance(state, id, Event::MemberPresent { is_worth_keeping: true });
+    })
+}

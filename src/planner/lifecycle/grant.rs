@@ -1,0 +1,32 @@
+//! Makes the state agree with what was scheduled.
+
+use super::limits;
+use crate::planner::{
+    Milestone, Outbox, Overrun, Reason,
+    schedule::Decision,
+    state::{Order, State},
+};
+
+pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decision) {
+    let now = state.clock.now();
+    match decision {
+        Decision::Grant(id, site, victims) => {
+            let gang = state.gangs.get(&id);
+            if let Some(first) = gang.waiting().next().filter(|_| !state.claims.contains(&id)) {
+                outbox.tell(first, Reason::SliceClaimed, format!("its gang holds {}", site.id));
+                let since = gang.waiting().map(|pod| pod.created).min().unwrap_or(now);
+                outbox.milestones.push(Milestone::Claimed(now.since(since)));
+            }
+            state.claim(&id, site, &victims);
+        }
+        Decision::Revoke(id) => drop(state.release(&id)),
+        Decision::Refuse { gang, wait, is_lasting } => {
+            state.gangs.update(&gang, |status| status.turn_away(wait, is_lasting, now));
+        }
+        Decision::Expire(id) => limits::fail_waiting(state, outbox, &id, Overrun::MaxWait),
+        Decision::Scout { group, pod } => {
+            state.members.update(&pod, |member| member.set_order(Some(Order::Scout)));
+            state.agenda.add_group(&group);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Limits on how long a gang waits and runs.
+//!
+//! The run limit starts at the gang's first binding. Each member carries the resulting deadline,
+//! so it survives a restart, and a retry gets only the time that is left.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    model::{Phase, Recreation, Split, Time, Worker},
+    planner::{
+        Outbox, Overrun, PodAction,
+        gang_id::GangId,
+        state::{Order, State},
+    },
+};
+
+/// Whether a gang's later pods are all retries. A Job that reuses it for further tasks has runs.
+fn runs_once(state: &State, pod: &Worker) -> bool {
+    let job =
+        state.inventory.owner(pod).filter(|_| pod.origin.recreation == Recreation::WithRetries);
+    job.zip(pod.demand.shape.hosts()).is_some_and(|(job, hosts)| match pod.origin.split {
+        Split::Never => true,
+        Split::ByIndex { .. } => job.completions <= hosts || job.size > hosts,
+        Split::ByFilling => job.completions <= hosts,
+    })
+}
+
+fn started_at(state: &State, pod: &Worker) -> Option<Time> {
+    pod.bound_at.or_else(|| Some(state.clock.time_at(state.members.get(&pod.uid).placed_at()?)))
+}
+
+/// The deadline that the gang's pods show, past and present.
+fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
+    let deadline_of = |pod: &Arc<Worker>| {
+        let start = started_at(state, pod).filter(|_| pod.is_bound());
+        // The annotation holds whole seconds.
+        let from_start = || Some(Time((start? + pod.demand.max_run?).0.div_euclid(1000) * 1000));
+        pod.marks.deadline.or_else(from_start)
+    };
+    let was_member = |pod: &Worker| {
+        state
+            .gangs
+            .of_pod(&pod.uid)
+            .map_or(pod.replica() == id.replica && id.part == 0, |gang| gang == id)
+    };
+    let ended =
+        state.gangs.group(&id.group)?.pods().filter(|pod| pod.is_finished() && was_member(pod));
+    let completed =
+        ended.clone().filter(|pod| pod.phase == Phase::Succeeded && !runs_once(state, pod));
+    let completed = completed.filter_map(deadline_of).max();
+    // Only a Job retries, and not once a later run has completed.
+    let retried = ended
+        .filter(|pod| pod.origin.recreation == Recreation::WithRetries)
+        .filter_map(deadline_of);
+    let retried = retried.filter(|&deadline| Some(deadline) > completed);
+    state.gangs.get(id).placed().filter_map(deadline_of).chain(retried).min()
+}
+
+/// Fixes the gang's deadline, and fails the pods that come after it.
+pub(crate) fn watch_deadline(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    let gang = state.gangs.get(id);
+    let Some(lead) = gang.pods().first().filter(|pod| pod.demand.max_run.is_some()) else { return };
+    let job =
+        lead.origin.owner.clone().filter(|_| lead.origin.recreation == Recreation::WithRetries);
+    let has_ended = job.is_none() || (gang.is_finishing() && !runs_once(state, lead));
+    let is_between_runs = has_ended && gang.placed().next().is_none();
+    let remembered = state.histories.get(id).deadline().filter(|_| !is_between_runs);
+    let deadline = remembered.or_else(|| deadline_shown(state, id));
+    state.histories.entry(id, state.clock.uptime()).set_deadline(deadline, job);
+    if deadline.is_some_and(|deadline| deadline <= state.clock.now()) {
+        fail_waiting(state, outbox, id, Overrun::MaxRun);
+    }
+}
+
+/// Has kubelet end each bound member at the gang's deadline.
+pub(super) fn enforce_run_limit(state: &State, outbox: &mut Outbox, id: &GangId) {
+    let Some(deadline) = state.histories.get(id).deadline() else { return };
+    for pod in
+        state.gangs.get(id).running().filter(|pod| pod.is_bound() && pod.marks.deadline.is_none())
+    {
+        let start = started_at(state, pod).unwrap_or(state.clock.now());
+        let left = Duration::from_secs(deadline.since(start).as_secs().max(1));
+        let after = pod.active_deadline.map_or(left, |own| own.min(left));
+        outbox.act(pod, PodAction::Limit { deadline, after });
+    }
+}
+
+pub(super) fn fail_waiting(state: &mut State, outbox: &mut Outbox, id: &GangId, limit: Overrun) {
+    let order = Some(Order::Fail(limit));
+    for pod in state.gangs.get(id).waiting() {
+        let member = state.members.get(&pod.uid);
+        if !member.is_landing(state.clock) && member.order() != order {
+            state.members.update(&pod.uid, |member| member.set_order(order));
+            outbox.tell(pod, limit.reason(), limit.message());
+            state.agenda.add_group(&id.group);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Gets slices ready for their gangs: records the claims, preempts, and has Slices formed.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{
+    disruption::{Cause, disrupt},
+    record, review, slices,
+    transition::{Effect, Event, Readiness, advance},
+};
+use crate::{
+    model::{Name, Worker},
+    planner::{
+        Milestone, Outbox, Reason,
+        gang_id::GangId,
+        schedule::{Access, Entry, Fit, Snapshot, rights},
+        state::{Claim, Obstacle, State, Step},
+    },
+};
+
+/// Returns the group's gangs, each with what holds it back whichever hosts are free.
+pub(super) fn prepare(
+    state: &mut State,
+    outbox: &mut Outbox,
+    key: &Name,
+) -> Vec<(GangId, Option<Obstacle>)> {
+    record::record_holds(state, outbox, key);
+    let ids = state.gangs.ids(key);
+    let prepare = |id: GangId| {
+        take_step(state, outbox, &id);
+        let obstacle = is_stranded_scout(state, &id).then_some(Obstacle::Scout);
+        (id, obstacle)
+    };
+    let mut gangs: Vec<_> = ids.into_iter().map(prepare).collect();
+
+    // No replica starts until all can, since one that fails later may find no other room.
+    let startup = state.gangs.startup(key);
+    let is_ready = |(id, obstacle): &&(GangId, Option<Obstacle>)| {
+        obstacle.is_none()
+            && startup.awaits(id)
+            && state.claims.get(id).is_some_and(|it| it.state().admits().is_ok())
+    };
+    if startup.is_under_way()
+        && gangs.iter().filter(is_ready).count() < startup.replicas()
+        && !state.has_begun(key)
+    {
+        for (_, obstacle) in &mut gangs {
+            obstacle.get_or_insert(Obstacle::Siblings);
+        }
+    }
+    gangs
+}
+
+fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    let Some(claim) = state.claims.get(id).filter(|claim| claim.state().is_pending()) else {
+        return;
+    };
+    let site = claim.site();
+    let readiness = Readiness {
+        lacks_record: !claim.is_recorded() && record::needs_record(state, id, claim),
+        has_victims_left: !claim.victims().is_empty()
+            && (live_victims(state, claim).next().is_some()
+                || review::intruders(state, id, site).next().is_some()),
+        is_covered: claim.is_unformed() && slices::is_covered(state, site),
+        is_wired: site.hosts.iter().all(|host| site.is_wired(&state.inventory, host)),
+    };
+    match advance(state, id, Event::Checked(readiness)) {
+        Some(Effect::Prepare(Step::Preempt)) => preempt(state, outbox, id),
+        Some(Effect::Prepare(Step::ClearSlices)) => slices::clear(state, id),
+        Some(Effect::Prepare(Step::FormSlice)) => slices::form(state, outbox, id),
+        // The record is the whole group's, and has been asked for.
+        _ => {}
+    }
+}
+
+fn live_victims<'a>(state: &'a State, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Worker>> {
+    claim.victims().iter().filter_map(|uid| state.inventory.worker(uid)).filter(|pod| pod.is_live())
+}
+
+fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    let Some((claim, lead)) = state.claims.get(id).zip(state.gangs.representative(id).cloned())
+    else {
+        return;
+    };
+    let victims: Vec<_> = live_victims(state, claim).cloned().collect();
+    let is_news = !victims.is_empty() && state.gangs.get(id).status().reported().is_none();
+    if is_news {
+        let message =
+            format!("evicting {} pods of lower priority from {}", victims.len(), claim.site().id);
+        outbox.tell(&lead, Reason::Preempting, message);
+        let gangs: HashSet<_> = victims.iter().map(|pod| state.gangs.of_pod(&pod.uid)).collect();
+        outbox.milestones.extend(gangs.iter().map(|_| Milestone::Preempted));
+        state.gangs.update(id, |status| status.set_reported(Some(Reason::Preempting)));
+    }
+    disrupt(state, outbox, &victims, Cause::Preemption { by: &lead, is_news });
+}
+
+/// Whether a scout has landed on a slice that the rest of its gang can't have.
+fn is_stranded_scout(state: &State, id: &GangId) -> bool {
+    let gang = state.gangs.get(id);
+    let is_scouted =
+        state.claims.has_started(id) && gang.is_only_scouted() && !gang.samples().is_empty();
+    let Some(site) = state.claims.site(id).filter(|_| is_scouted) else { return false };
+    let snapshot = Snapshot::of(state);
+    let trespasses = |entry: Entry| {
+        let rights = rights(&snapshot, &entry);
+        site.hosts.iter().any(|host| matches!(snapshot.access(host, &rights), Access::Reserved(_)))
+    };
+    review::intruders(state, id, site).next().is_some()
+        || (snapshot.bookings().of_gang(id).is_none()
+            && Entry::new(state, vec![id.clone()]).is_some_and(trespasses))
+        || Fit::of(&snapshot, id).judge(state, &site.as_piece()).is_err()
+}

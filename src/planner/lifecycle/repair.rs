@@ -1,0 +1,143 @@
+//! Finds the gangs that have pods on hosts and can't become whole.
+
+use std::sync::Arc;
+
+use super::{
+    disruption::{Cause, disrupt, report, staying},
+    transition::{Effect, Event, Headcount, advance},
+};
+use crate::{
+    model::{Place, Worker, format_duration},
+    planner::{
+        Outbox, Reason,
+        gang_id::GangId,
+        schedule::Snapshot,
+        state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, State},
+    },
+};
+
+/// The bind timeouts that a pinned pod gets while kube-scheduler has not refused it. It may be behind
+/// thousands of others.
+const UNTRIED_TIMEOUTS: u32 = 10;
+
+/// Pods that must be placed again, and why.
+type Misplaced = Option<(Vec<Arc<Worker>>, String)>;
+
+pub(super) fn repair(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    if state.gangs.get(id).running().next().is_none() {
+        return;
+    }
+    for find in [strays, stranded_scout, stuck_pins] {
+        if let Some((pods, why)) = find(state, id) {
+            let reason = Reason::PlacementFailed;
+            disrupt(state, outbox, &pods, Cause::Misplaced { gang: id, reason, why: &why });
+        }
+    }
+    count_members(state, outbox, id);
+}
+
+fn is_overdue(state: &State, pod: &Worker) -> bool {
+    let timeout = state.policy.bind_timeout;
+    let patience = if pod.is_bound() || pod.unschedulable {
+        timeout
+    } else if pod.volumes.is_empty() {
+        timeout.saturating_mul(UNTRIED_TIMEOUTS)
+    } else {
+        timeout.saturating_mul(UNTRIED_TIMEOUTS).max(PROVISIONING_WINDOW)
+    };
+    state.members.get(&pod.uid).placed_at().is_some_and(|at| state.clock.has_reached(at + patience))
+}
+
+/// A pod that lands late can find that its gang has moved, or that its slice has a new holder.
+fn strays(state: &mut State, id: &GangId) -> Misplaced {
+    let (gang, site) = (state.gangs.get(id), state.claims.site(id));
+    let mut strays = Vec::new();
+    for pod in gang.running() {
+        let host = || state.inventory.host(pod.host()?)?.wiring.as_ref();
+        if site.is_some_and(|site| site.has(pod)) {
+            // One that has arrived is no stray, even if a new label renames the slice under it.
+            state.members.update(&pod.uid, Member::arrive);
+        } else if state.members.get(&pod.uid).is_in_transit() && host().is_some() {
+            strays.push(&pod.uid);
+        }
+    }
+    // Until it is known where the members on their way end up, either slice may be the gang's.
+    if strays.is_empty() || (!state.claims.has_started(id) && state.is_landing(gang)) {
+        return None;
+    }
+    let snapshot = Snapshot::of(state);
+    let (victims, mut pods) = (snapshot.promised_evictions(), staying(state, id));
+    pods.retain(|pod| strays.contains(&&pod.uid) && !victims.contains(&pod.uid));
+    Some((pods, "it landed on a slice that its gang does not hold".to_owned()))
+}
+
+/// A scout that has landed makes its slice the gang's, if the rest of the gang can follow.
+fn stranded_scout(state: &mut State, id: &GangId) -> Misplaced {
+    let scouts = state.gangs.get(id).is_only_scouted().then(|| staying(state, id))?;
+    let scout = scouts.first()?;
+    let is_held_back = |obstacle| matches!(obstacle, Some(Obstacle::Scout | Obstacle::Siblings));
+    if state.claims.get(id).is_some_and(|claim| !is_held_back(claim.obstacle())) {
+        state.gangs.update_startup(&id.group, |startup| startup.mark_started(scout.replica()));
+        return None;
+    }
+    is_overdue(state, scout)
+        .then(|| (scouts, "the slice that it landed on can't be claimed whole".to_owned()))
+}
+
+/// A pin can't be undone, so a pod that can't bind to its host has to be replaced.
+fn stuck_pins(state: &mut State, id: &GangId) -> Misplaced {
+    let gang = state.gangs.get(id);
+    let is_stuck = |pod: &Arc<Worker>| match &pod.place {
+        Place::Pinned(host) => {
+            is_overdue(state, pod)
+                || state.inventory.host(host).is_none_or(|it| it.outage.is_some())
+        }
+        Place::Open | Place::Bound(_) => false,
+    };
+    let mut stuck = gang.running().any(is_stuck).then(|| staying(state, id))?;
+    stuck.retain(is_stuck);
+    let first = stuck.first()?;
+    let why = format!("a pod of its gang can't bind to {}, which it is pinned to", first.host()?);
+
+    // A gang that has been running keeps its slice, and only the replacement goes. After a restart,
+    // only the age of its other pods tells.
+    let predates = |pod: &Arc<Worker>| {
+        pod.bound_at.is_some_and(|at| at + state.policy.incomplete_after <= first.created)
+    };
+    let has_run = match state.claims.get(id).map(Claim::state) {
+        Some(ClaimState::Running | ClaimState::Incomplete { .. }) => true,
+        _ => state.histories.get(id).stalled_at().is_none() && gang.running().any(predates),
+    };
+    if has_run {
+        return Some((stuck, why));
+    }
+    let is_due = !state.is_landing(gang) || stuck.iter().any(|pod| is_overdue(state, pod));
+    is_due.then(|| (staying(state, id), why))
+}
+
+fn count_members(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    let Some(site) = state.claims.site(id).filter(|_| state.claims.has_started(id)) else { return };
+    let (gang, hosts) = (state.gangs.get(id), site.shape.hosts());
+    let present = gang.running().filter(|pod| pod.is_bound() && state.inventory.is_up(pod)).count();
+    let count = if present >= hosts {
+        state.gangs.update(id, |status| status.set_reported(None));
+        state.histories.forgive(id);
+        Headcount::Whole
+    } else if gang.is_finishing() && gang.waiting().next().is_none() {
+        Headcount::Finishing
+    } else {
+        Headcount::Short
+    };
+    if advance(state, id, Event::Counted(count)) == Some(Effect::StayedShort) {
+        let (reason, after) =
+            (Reason::GangIncomplete, format_duration(state.policy.incomplete_after));
+        let why = &format!(
+            "its gang has been incomplete for {after}: {present} of {hosts} pods are on their hosts"
+        );
+        if state.policy.evict_incomplete {
+            disrupt(state, outbox, &staying(state, id), Cause::Misplaced { gang: id, reason, why });
+        } else {
+            report(state, outbox, id, reason, why);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Gives up a claim that no pod has reached, and that has gone bad or run out of time.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::transition::{Delays, Effect, Event, advance};
+use crate::{
+    model::{Name, Pod, format_duration},
+    planner::{
+        Outbox, Reason, Site,
+        gang_id::GangId,
+        schedule::{Fit, Snapshot, may_displace},
+        state::{Claim, State},
+    },
+};
+
+pub(crate) fn review(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    let Some(claim) = state.claims.get(id).filter(|claim| !claim.state().has_started()) else {
+        return;
+    };
+    if claim.state().is_pending() {
+        let latecomers = latecomers(state, id, claim).filter(|_| is_sound(state, id, claim));
+        let event =
+            latecomers.as_ref().map_or(Event::Unsound, |_| Event::Sound(delays(state, id, claim)));
+        if advance(state, id, event) == Some(Effect::Lapse) {
+            lapse(state, outbox, id);
+        } else if let Some(pods) = latecomers {
+            state.claims.update(id, |claim| claim.add_victims(pods));
+        }
+    }
+    if !state.is_landing(state.gangs.get(id)) {
+        advance(state, id, Event::NobodyLanding);
+    }
+}
+
+fn is_sound(state: &State, id: &GangId, claim: &Claim) -> bool {
+    let (inventory, site) = (&state.inventory, claim.site());
+    let is_gone = |name: &Name| inventory.slice_api && !inventory.dynamic().contains_key(name);
+    (claim.is_unformed() || !site.slice_name().is_some_and(is_gone))
+        && !state.gangs.get(id).waiting().any(|pod| pod.gated_by_others)
+        && Fit::of(&Snapshot::of(state), id).judge(state, &site.as_piece()).is_ok()
+}
+
+fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {
+    let gang = state.gangs.get(id);
+    let leaving = claim.site().occupants(&state.inventory).filter_map(|pod| pod.gone_by);
+    let provisioning = state.landings(gang).filter(|landing| landing.is_provisioning);
+    Delays {
+        has_no_pods: gang.pods().is_empty(),
+        leaving_until: leaving.max().map(|gone| state.clock.uptime_at(gone)),
+        provisioning_until: provisioning.map(|landing| landing.until).max(),
+    }
+}
+
+/// The pods of other gangs that have chips on a site.
+pub(super) fn intruders<'a>(
+    state: &'a State,
+    id: &'a GangId,
+    site: &'a Site,
+) -> impl Iterator<Item = &'a Arc<Pod>> {
+    site.occupants(&state.inventory).filter(move |pod| state.gangs.of_pod(&pod.uid) != Some(id))
+}
+
+/// Pods that reached a preemptor's hosts after it chose them, and must go too.
+/// `None` if there is one that it can't remove.
+fn latecomers(state: &State, id: &GangId, claim: &Claim) -> Option<BTreeSet<Name>> {
+    let mut gangs = BTreeSet::new();
+    for pod in intruders(state, id, claim.site()).filter(|pod| !claim.victims().contains(&pod.uid))
+    {
+        let theirs = state.gangs.of_pod(&pod.uid).filter(|_| !claim.victims().is_empty())?;
+        may_displace(&Snapshot::of(state), theirs, state.gangs.get(id).priority()?).then_some(())?;
+        gangs.insert(theirs);
+    }
+    Some(state.gangs.placed_pods(gangs))
+}
+
+/// Our idea of fit was wrong, or nothing acts on the claim. Let others have a turn.
+fn lapse(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    let Some(site) = state.claims.site(id) else { return };
+    if let Some(first) = state.gangs.get(id).waiting().next() {
+        let timeout = format_duration(state.policy.bind_timeout);
+        let message =
+            format!("no pod reached {} within {timeout}; other slices come first now", site.id);
+        outbox.tell(first, Reason::PlacementFailed, message);
+    }
+    state.histories.entry(id, state.clock.uptime()).stall(site);
+    state.agenda.demote(&id.group);
+    if !state.gangs.startup(&id.group).awaits(id) {
+        return;
+    }
+    if state.has_begun(&id.group) {
+        state.gangs.update_startup(&id.group, |startup| startup.mark_started(id.replica));
+    } else {
+        for sibling in state.gangs.ids(&id.group) {
+            advance(state, &sibling, Event::Unsound);
+        }
+        state.agenda.add_group(&id.group);
+    }
+}

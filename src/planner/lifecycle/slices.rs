@@ -1,0 +1,234 @@
+//! The life of the Slice objects that we form: asked for, Ready, idle, deleted.
+//!
+//! A Slice that we ask for enters the inventory at once, without a UID, so that its hosts are
+//! taken before the watch shows it. Slices that others formed are never changed.
+
+use std::sync::Arc;
+
+use super::{
+    disruption::{Cause, disrupt, staying},
+    transition::{Event, advance},
+};
+use crate::{
+    model::{Change, Creator, DynamicSlice, Name, Pod, SliceState, format_duration},
+    planner::{
+        Action, Milestone, Outbox, Reason, Site,
+        gang_id::GangId,
+        intake,
+        state::{Claim, LANDING_WINDOW, State},
+    },
+};
+
+/// A Slice of ours.
+struct Managed {
+    slice: DynamicSlice,
+    hosts: Vec<Name>,
+    holder: Option<GangId>,
+}
+
+impl Managed {
+    fn all(state: &State) -> Vec<Self> {
+        let describe = |slice: &DynamicSlice| {
+            let hosts = state.inventory.footprint(slice.topology, &slice.partitions);
+            let claimant = hosts.iter().find_map(|host| state.claims.claimant(host));
+            let holder = claimant.filter(|id| holds(state, id, &slice.name)).cloned();
+            Self { slice: slice.clone(), hosts, holder }
+        };
+        state
+            .inventory
+            .dynamic()
+            .values()
+            .filter(|slice| state.policy.manages(slice))
+            .map(describe)
+            .collect()
+    }
+
+    fn occupants<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.hosts.iter().flat_map(|host| state.inventory.occupants(host))
+    }
+
+    fn note_foreign_pods(&self, state: &mut State) {
+        let has_one = self.occupants(state).any(|pod| state.gangs.of_pod(&pod.uid).is_none());
+        state.slices.entry(&self.slice.name).set_foreign_pod(has_one);
+    }
+}
+
+fn holds(state: &State, id: &GangId, slice: &Name) -> bool {
+    state.claims.site(id).and_then(Site::slice_name) == Some(slice)
+}
+
+/// Whether older Slices, or their labels, are on a site's hosts.
+pub(super) fn is_covered(state: &State, site: &Site) -> bool {
+    site.as_piece().present(&state.inventory).any(|host| {
+        host.wiring.as_ref().is_some_and(|wiring| wiring.slice.is_some())
+            || state.inventory.covering(host).next().is_some()
+    })
+}
+
+/// Deletes the Slices that are in the way of a claim's.
+pub(super) fn clear(state: &mut State, id: &GangId) {
+    let (Some(site), now) = (state.claims.site(id), state.clock.uptime()) else { return };
+    for slice in
+        site.as_piece().present(&state.inventory).flat_map(|host| state.inventory.covering(host))
+    {
+        if state.slices.entry(&slice.name).delete(now, now) {
+            state.agenda.add_slices();
+        }
+    }
+}
+
+/// Asks for a claim's Slice, unless that has been done.
+pub(super) fn form(state: &mut State, outbox: &mut Outbox, id: &GangId) {
+    let Some(site) = state.claims.get(id).filter(|claim| claim.is_unformed()).map(Claim::site)
+    else {
+        return;
+    };
+    if let Some(first) = state.gangs.get(id).pods().first() {
+        outbox.tell(
+            first,
+            Reason::SliceForming,
+            format!("forming {} ({})", site.id, site.shape.topology),
+        );
+    }
+    let slice = DynamicSlice {
+        name: site.id.name().clone(),
+        uid: Name::default(),
+        accelerator: site.shape.accelerator.clone(),
+        topology: site.shape.topology,
+        partitions: site.partitions.clone(),
+        state: SliceState::Unready,
+        creator: Creator::Us(id.digest("").into()),
+        created: state.clock.now(),
+    };
+    state.slices.entry(&slice.name).begin_forming();
+    state.inventory.apply(Change::Slice(slice.name.clone(), Some(slice)));
+    state.claims.update(id, Claim::mark_formed);
+    state.agenda.add_slices();
+}
+
+/// Notes which Slices have a pod that we don't place, and so must not be deleted.
+pub(crate) fn note_foreign_pods(state: &mut State) {
+    for managed in Managed::all(state) {
+        managed.note_foreign_pods(state);
+    }
+}
+
+/// Finds the Slices that have formed, failed, timed out or gone.
+pub(crate) fn inspect_slices(state: &mut State, outbox: &mut Outbox) {
+    let now = state.clock.uptime();
+    let gone = state.slices.expire(|name| state.inventory.dynamic().contains_key(name), now);
+    // Slices that can't be listed any more may well still be there.
+    for name in if state.inventory.slice_api { gone } else { Vec::new() } {
+        let on_it = state
+            .claims
+            .iter()
+            .map(|(id, _)| id)
+            .filter(|id| state.claims.has_started(id) && holds(state, id, &name));
+        if let Some(id) = on_it.min().cloned() {
+            lose(state, outbox, &id, &format!("Slice {name} was deleted"));
+        }
+    }
+    for managed in Managed::all(state) {
+        managed.note_foreign_pods(state);
+        let Some(failure) = failure(state, outbox, &managed) else { continue };
+        let Managed { slice, hosts, holder } = managed;
+        let landings = holder.iter().flat_map(|id| state.landings(state.gangs.get(id)));
+        let last_landing = landings.map(|landing| landing.until).fold(now, Ord::max);
+        if state.slices.entry(&slice.name).delete(now, last_landing)
+            && slice.state != SliceState::Deleting
+        {
+            outbox.milestones.push(Milestone::SliceFailed);
+            state.slices.suspect(hosts, now);
+        }
+        if let Some(id) = holder {
+            lose(state, outbox, &id, &format!("Slice {} {failure}", slice.name));
+        }
+    }
+}
+
+/// What is wrong with a Slice, if it will never serve.
+fn failure(state: &mut State, outbox: &mut Outbox, managed: &Managed) -> Option<String> {
+    let (slice, clock, timeout) = (&managed.slice, state.clock, state.policy.slice_timeout);
+    match slice.state {
+        SliceState::Active | SliceState::Degraded => {
+            if state.slices.entry(&slice.name).mark_ready(clock.uptime()) {
+                outbox.milestones.push(Milestone::SliceFormed(clock.now().since(slice.created)));
+            }
+            None
+        }
+        SliceState::Unready => {
+            let mut since = clock.uptime_at(slice.created);
+            if !slice.uid.is_empty() {
+                since = state.slices.entry(&slice.name).unready_since(since);
+            }
+            // A health probe that fails for a while is no reason to end a running job.
+            let is_overdue = clock.has_reached(since + timeout)
+                && !managed.occupants(state).any(|pod| pod.is_bound());
+            is_overdue.then(|| format!("was not Ready within {}", format_duration(timeout)))
+        }
+        SliceState::Failed => Some("failed".to_owned()),
+        SliceState::Deleting => Some("is being deleted".to_owned()),
+    }
+}
+
+fn lose(state: &mut State, outbox: &mut Outbox, id: &GangId, why: &str) {
+    if state.claims.has_started(id) {
+        disrupt(state, outbox, &staying(state, id), Cause::SliceLost { gang: id, why });
+    } else if state.claims.get(id).is_some_and(|claim| claim.state().is_pending()) {
+        if let Some(first) = state.gangs.get(id).pods().first() {
+            outbox.tell(
+                first,
+                Reason::SliceFailed,
+                format!("{why}; other partitions come first now"),
+            );
+        }
+        advance(state, id, Event::Unsound);
+        state.agenda.add_group(&id.group);
+        state.histories.entry(id, state.clock.uptime()).back_off();
+    }
+}
+
+/// Asks for the Slices that claims need, and for the deletion of those that nobody does.
+pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
+    let (clock, now) = (state.clock, state.clock.uptime());
+    for managed in Managed::all(state) {
+        let is_idle = managed.holder.is_none() && managed.occupants(state).next().is_none();
+        // Pods get their grace period to checkpoint. One on a dead host never finishes leaving.
+        let is_clear =
+            managed.occupants(state).all(|pod| pod.gone_by.is_some_and(|gone| gone <= clock.now()));
+        let Managed {
+            slice: DynamicSlice { name, uid, partitions, creator, state: health, .. },
+            holder,
+            ..
+        } = managed;
+        let (note, exists) = (state.slices.entry(&name), !uid.is_empty());
+        if note
+            .set_idle(is_idle, now)
+            .is_some_and(|since| !exists || since + state.policy.slice_idle <= now)
+        {
+            note.delete(now, now);
+        }
+        match (note.deletion(), holder.and_then(|id| state.claims.site(&id)), creator) {
+            (None, Some(site), Creator::Us(gang)) if !exists => {
+                outbox.actions.push(Action::CreateSlice {
+                    name,
+                    shape: site.shape.clone(),
+                    partitions,
+                    gang,
+                });
+            }
+            (Some(deletion), ..) if !exists && deletion.since + LANDING_WINDOW <= now => {
+                intake::apply(state, outbox, Change::Slice(name, None));
+            }
+            (Some(deletion), ..)
+                if exists
+                    && is_clear
+                    && deletion.not_before <= now
+                    && health != SliceState::Deleting =>
+            {
+                outbox.actions.push(Action::DeleteSlice { name, uid });
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! A claim's life, as one function. The other modules here observe events and carry out effects.
+
+use crate::planner::{
+    Policy,
+    clock::Uptime,
+    gang_id::GangId,
+    state::{Claim, ClaimState, Obstacle, State, Step},
+};
+
+/// What has been observed about a claim.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Event {
+    /// A member is on the slice. Terminating ones keep it only if their replacements could use it.
+    MemberPresent {
+        is_worth_keeping: bool,
+    },
+    NoMember,
+    /// The slice still suits the gang.
+    Sound(Delays),
+    /// It doesn't, or its Slice has failed, or the replicas that it starts with have given up.
+    Unsound,
+    /// No member can be on its way to the slice.
+    NobodyLanding,
+    Checked(Readiness),
+    Counted(Headcount),
+    /// Every member is to be evicted, and the gang is to start again elsewhere.
+    Evicted,
+    /// No member that is being evicted still runs there.
+    Vacated,
+    Tick,
+}
+
+/// What may keep a gang from starting, through no fault of the slice.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Delays {
+    pub(super) has_no_pods: bool,
+    /// When the grace period of the last pod on its hosts ends.
+    pub(super) leaving_until: Option<Uptime>,
+    /// When kube-scheduler gives up making a member's volumes.
+    pub(super) provisioning_until: Option<Uptime>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
+pub(super) struct Readiness {
+    pub(super) lacks_record: bool,
+    pub(super) has_victims_left: bool,
+    /// Older Slices, or their labels, are on its hosts.
+    pub(super) is_covered: bool,
+    pub(super) is_wired: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Headcount {
+    Whole,
+    Short,
+    /// Short only because members have completed.
+    Finishing,
+}
+
+/// What must be done about a transition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Effect {
+    Release,
+    /// Work on the step that it waits for.
+    Prepare(Step),
+    /// It has run out of time to start.
+    Lapse,
+    /// It has been short of members for too long.
+    StayedShort,
+    /// The eviction is taking too long, so the gang stays.
+    CallOff,
+}
+
+pub(super) fn next(
+    claim: &Claim,
+    event: Event,
+    policy: &Policy,
+    now: Uptime,
+) -> (ClaimState, Option<Effect>) {
+    use ClaimState::{Evicting, Incomplete, New, Open, Preparing, Releasing, Running, Starting};
+    let state = claim.state();
+    match (state, event) {
+        (_, Event::MemberPresent { is_worth_keeping: false })
+        | (Releasing { .. }, Event::NobodyLanding)
+        | (Evicting { .. }, Event::Vacated) => (state, Some(Effect::Release)),
+
+        (_, Event::MemberPresent { .. }) if !state.has_started() => {
+            (Starting { short_since: None }, None)
+        }
+        (_, Event::NoMember) if state.has_started() => (New { since: now }, None),
+
+        (_, Event::Unsound) if state.is_pending() => (Releasing { since: now }, None),
+        (_, Event::Sound(delays))
+            if deadline(claim, delays, policy).is_some_and(|due| due <= now) =>
+        {
+            (Releasing { since: now }, Some(Effect::Lapse))
+        }
+        (_, Event::Checked(readiness)) if state.is_pending() => {
+            match (next_step(claim, readiness), state) {
+                (Some(due), Preparing { step, .. }) if step == due => {
+                    (state, Some(Effect::Prepare(step)))
+                }
+                (Some(step), _) => (Preparing { step, since: now }, Some(Effect::Prepare(step))),
+                (None, Open { .. }) => (state, None),
+                (None, _) => (Open { since: now }, None),
+            }
+        }
+
+        (Starting { .. } | Incomplete { .. }, Event::Counted(Headcount::Whole))
+        | (Incomplete { .. }, Event::Counted(Headcount::Finishing)) => (Running, None),
+        (Starting { .. }, Event::Counted(Headcount::Finishing)) => {
+            (Starting { short_since: None }, None)
+        }
+        (Starting { short_since: None }, Event::Counted(Headcount::Short)) => {
+            (Starting { short_since: Some(now) }, None)
+        }
+        (Running, Event::Counted(Headcount::Short)) => (Incomplete { since: now }, None),
+        (
+            Starting { short_since: Some(since) } | Incomplete { since },
+            Event::Counted(Headcount::Short),
+        ) if since + policy.incomplete_after <= now => (state, Some(Effect::StayedShort)),
+
+        (Starting { .. } | Running | Incomplete { .. }, Event::Evicted) => {
+            (Evicting { since: now }, None)
+        }
+        (Evicting { since }, Event::Tick) if since + policy.bind_timeout <= now => {
+            (state, Some(Effect::CallOff))
+        }
+
+        _ => (state, None),
+    }
+}
+
+fn next_step(claim: &Claim, readiness: Readiness) -> Option<Step> {
+    match readiness {
+        Readiness { lacks_record: true, .. } => Some(Step::Record),
+        Readiness { has_victims_left: true, .. } => Some(Step::Preempt),
+        Readiness { is_covered: true, .. } if claim.is_unformed() => Some(Step::ClearSlices),
+        Readiness { is_wired, .. } => (claim.is_unformed() || !is_wired).then_some(Step::FormSlice),
+    }
+}
+
+/// When a claim that makes no more progress is given up.
+fn deadline(claim: &Claim, delays: Delays, policy: &Policy) -> Option<Uptime> {
+    use ClaimState::{Evicting, Incomplete, New, Open, Preparing, Releasing, Running, Starting};
+    let due = match (claim.state(), claim.obstacle()) {
+        (Open { .. }, Some(Obstacle::Siblings))
+        | (
+            New { .. }
+            | Releasing { .. }
+            | Starting { .. }
+            | Running
+            | Incomplete { .. }
+            | Evicting { .. },
+            _,
+        ) => return None,
+        (Preparing { step: Step::ClearSlices | Step::FormSlice, since }, _) => {
+            since + policy.slice_timeout + policy.bind_timeout
+        }
+        (Preparing { step: Step::Preempt, since }, _)
+        | (Open { since }, Some(Obstacle::Predecessor)) => {
+            delays.leaving_until.map_or(since, |gone| gone.max(since)) + policy.bind_timeout
+        }
+        // The controller of a large JobSet takes minutes to create every replica's pods.
+        (Preparing { step: Step::Record, since } | Open { since }, _) => {
+            since + if delays.has_no_pods { policy.incomplete_after } else { policy.bind_timeout }
+        }
+    };
+    delays.provisioning_until.max(Some(due))
+}
+
+/// Moves a gang's claim on, and returns what is left for the caller to do.
+pub(super) fn advance(state: &mut State, id: &GangId, event: Event) -> Option<Effect> {
+    let (after, effect) = next(state.claims.get(id)?, event, &state.policy, state.clock.uptime());
+    state.claims.update(id, |claim| claim.enter(after));
+    if effect == Some(Effect::Release) {
+        state.release(id);
+    } else if matches!(after, ClaimState::Evicting { .. }) {
+        let claim = state.release(id)?;
+        state.claims.begin_eviction(id, claim);
+    }
+    effect
+}

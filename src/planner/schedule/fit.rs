@@ -1,0 +1,193 @@
+//! Whether hosts would serve a gang's pods, leaving aside who holds them now.
+//!
+//! This repeats kube-scheduler's own filters, since a slice must be judged before its pods exist.
+//! It can be wrong, as about host ports or topology spread; a claim's deadline covers that.
+
+use std::{slice, sync::Arc};
+
+use super::{
+    affinity::Neighbours,
+    snapshot::Snapshot,
+    volumes::{self, Volumes},
+};
+use crate::{
+    model::{Creator, Health, Host, Resources, SliceId, SliceState, Time, Worker, names::gke},
+    planner::{Flaw, gang_id::GangId, site::Piece, state::State},
+};
+
+/// What is less than ideal about hosts that do fit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Drawbacks {
+    /// kube-scheduler would have to preempt pods without TPUs first.
+    pub(super) crowded: bool,
+    pub(super) degraded: bool,
+    /// Slices of ours would have to be deleted first.
+    pub(super) covered: bool,
+}
+
+/// The pods that hosts are judged for.
+#[derive(Default)]
+pub(crate) struct Fit<'a> {
+    pub(crate) workers: &'a [Arc<Worker>],
+    /// When the gang's run limit would end.
+    pub(crate) ends: Option<Time>,
+    volumes: Volumes<'a>,
+    /// Absent where the workers only stand in for pods that don't exist yet.
+    neighbours: Option<Neighbours<'a>>,
+}
+
+impl<'a> Fit<'a> {
+    /// For a gang's waiting pods.
+    pub(crate) fn of(snapshot: &'a Snapshot, id: &'a GangId) -> Self {
+        let (state, gang) = (snapshot.state, snapshot.state.gangs.get(id));
+        Self {
+            workers: gang.samples(),
+            ends: gang.samples().first().and_then(|pod| state.run_end(id, pod)),
+            volumes: Volumes::of(&state.inventory, gang.waiting().map(|pod| &**pod)),
+            neighbours: Some(Neighbours::new(snapshot, id, gang)),
+        }
+    }
+
+    /// For a gang whose pods will be like this one.
+    pub(super) fn like(state: &'a State, id: &GangId, pod: &'a Arc<Worker>) -> Self {
+        let volumes = Volumes::of(&state.inventory, [&**pod]);
+        Self {
+            workers: slice::from_ref(pod),
+            ends: state.run_end(id, pod),
+            volumes,
+            neighbours: None,
+        }
+    }
+
+    /// Whether pod affinity has ruled anything out, which may not hold for a like gang.
+    pub(super) fn is_particular(&self) -> bool {
+        self.neighbours.as_ref().is_some_and(Neighbours::objected)
+    }
+
+    pub(crate) fn judge(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {
+        let inventory = &state.inventory;
+        let hosts = || piece.present(inventory);
+        // Selectors come first: a slice that the pod doesn't want is no near miss, however broken.
+        for worker in self.workers {
+            if !hosts().all(|host| selects(worker, piece, host)) {
+                return Err(Flaw::Selector);
+            }
+        }
+        let mut drawbacks = self.interconnect(state, piece)?;
+        for host in hosts() {
+            if self.ends.zip(host.ends).is_some_and(|(run, host)| host < run) {
+                return Err(Flaw::Expiring);
+            }
+            for worker in self.workers {
+                drawbacks.crowded |= takes(state, worker, host)?;
+            }
+        }
+        if drawbacks.degraded && self.workers.iter().any(|worker| !worker.demand.allows_degraded) {
+            return Err(Flaw::Degraded);
+        }
+        self.holds_together(state, piece).map(|()| drawbacks)
+    }
+
+    /// The checks that hosts can pass one by one, or cube by cube, and fail as a slice.
+    pub(super) fn holds_together(&self, state: &State, piece: &Piece) -> Result<(), Flaw> {
+        let hosts = piece.present(&state.inventory);
+        if self.volumes.assign(hosts).unserved > piece.shape.hosts() - piece.size {
+            return Err(Flaw::Volume);
+        }
+        self.neighbours.as_ref().map_or(Ok(()), |neighbours| neighbours.judge(piece))
+    }
+
+    /// Checks that the hosts are all there and up, and are wired together or can be.
+    fn interconnect(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {
+        let inventory = &state.inventory;
+        let mut health = piece.health(inventory)?;
+        let mut covered = false;
+        let object = match &*piece.id {
+            SliceId::Dynamic(name) => inventory.dynamic().get(name),
+            _ => None,
+        };
+        if let Some(slice) = object {
+            let named =
+                |worker: &Arc<Worker>| worker.demand.node_selector.get(gke::SLICE).is_some();
+            if slice.creator == Creator::Workload && !self.workers.iter().any(named) {
+                return Err(Flaw::OthersSlice);
+            }
+            health = match slice.state {
+                _ if state.slices.get(&slice.name).deletion().is_some() => {
+                    return Err(Flaw::SliceNotReady);
+                }
+                SliceState::Active => Health::Healthy,
+                SliceState::Degraded => Health::Degraded,
+                SliceState::Unready if state.policy.manages(slice) => health.min(Health::Degraded),
+                _ => return Err(Flaw::SliceNotReady),
+            };
+        } else if piece.is_unformed()
+            || (inventory.slice_api && matches!(*piece.id, SliceId::Dynamic(_)))
+        {
+            for host in piece.present(inventory) {
+                let wiring = host.wiring.as_ref().filter(|wiring| wiring.block.is_some());
+                covered |= wiring.ok_or(Flaw::Unlabelled)?.slice.is_some();
+                for slice in inventory.covering(host) {
+                    if !state.may_delete(slice) {
+                        return Err(Flaw::OthersSlice);
+                    }
+                    covered = true;
+                }
+            }
+        }
+        if health == Health::Unusable {
+            return Err(Flaw::Unhealthy);
+        }
+        Ok(Drawbacks { crowded: false, degraded: health == Health::Degraded, covered })
+    }
+}
+
+/// Whether the worker's node selector and required node affinity accept the host.
+fn selects(worker: &Worker, piece: &Piece, host: &Host) -> bool {
+    worker.demand.selects(&host.name, |key| piece.label(host, key))
+}
+
+/// Whether a worker can run on a host of its gang's slice.
+pub(crate) fn suits(
+    state: &State,
+    worker: &Worker,
+    piece: &Piece,
+    host: &Host,
+) -> Result<(), Flaw> {
+    selects(worker, piece, host).then_some(()).ok_or(Flaw::Selector)?;
+    accommodates(state, worker, host).map(drop)
+}
+
+/// Checks one host against one worker. True means that it fits only once other pods are preempted.
+pub(crate) fn accommodates(state: &State, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
+    let is_crowded = takes(state, worker, host)?;
+    let affinities = volumes::affinities(&state.inventory, worker);
+    volumes::reaches(affinities, host).then_some(is_crowded).ok_or(Flaw::Volume)
+}
+
+/// As [`accommodates`], volumes aside.
+fn takes(state: &State, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
+    let demand = &worker.demand;
+    if !host.taints.iter().all(|taint| demand.tolerations.iter().any(|t| t.tolerates(taint))) {
+        return Err(Flaw::Taint);
+    }
+
+    // A pod with chips will have left by the time that this one arrives.
+    let shortage = |lowest_that_stays: i32| {
+        let staying = state.inventory.residents(&host.name).iter();
+        let staying = staying.filter(|pod| pod.chips == 0 && pod.priority >= lowest_that_stays);
+        let used = staying.fold(Resources::default(), |used, pod| used + pod.resources);
+        demand.resources.shortage(used, host.allocatable)
+    };
+    match shortage(i32::MIN) {
+        None => Ok(false),
+        Some(_)
+            if state.policy.preemption
+                && demand.may_preempt
+                && shortage(worker.priority).is_none() =>
+        {
+            Ok(true)
+        }
+        Some(resource) => Err(Flaw::Short(resource)),
+    }
+}

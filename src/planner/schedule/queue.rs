@@ -1,0 +1,214 @@
+//! The queue: who is in it, in what order, and what holds each back even if there is room.
+
+use std::{
+    cmp::Reverse,
+    mem::{self, Discriminant},
+    slice,
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{snapshot::Snapshot, volumes};
+use crate::{
+    model::{Demand, Name, NodeTerm, Recreation, Route, Shape, Split, Time, Worker},
+    planner::{
+        Wait,
+        gang_id::GangId,
+        state::{Gang, Order, State},
+    },
+};
+
+/// A ReplicaSet replaces failed pods without a pause and keeps them, which would flood the cluster.
+const SHORTEST_REPEATED_WAIT: Duration = Duration::from_mins(1);
+/// How long a gang that could not start on a slice evicts nobody for another.
+const PREEMPTION_PAUSE: Duration = Duration::from_mins(10);
+
+/// Gangs that get their slices together or not at all. Usually there is one.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) group: Name,
+    pub(crate) gangs: Vec<GangId>,
+    /// The first of them.
+    pub(super) head: GangId,
+    /// The pod that speaks for them, and stands in for replicas that have no pod yet.
+    pub(crate) lead: Arc<Worker>,
+    pub(super) samples: Vec<Arc<Worker>>,
+    pub(crate) priority: i32,
+    pub(super) since: Time,
+}
+
+/// All that a search's outcome depends on, pod affinity aside. Entries of one class fail alike.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Class<'a> {
+    demands: Vec<&'a Demand>,
+    volumes: Vec<&'a [NodeTerm]>,
+    namespace: &'a Name,
+    priority: i32,
+    slices: usize,
+    shape: Option<Shape>,
+    /// What decides among shapes, where none is stated.
+    size: Option<(usize, Discriminant<Split>)>,
+    may_preempt: bool,
+    ends: Option<Time>,
+}
+
+pub(super) struct HoldUp {
+    pub(super) wait: Wait,
+    /// False if any change to the gang's own pods may end it.
+    pub(super) is_lasting: bool,
+}
+
+/// The queue, in order.
+pub(crate) fn entries(state: &State) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for key in state.agenda.queued() {
+        let Some(group) = state.gangs.group(key) else { continue };
+        let startup = group.startup();
+        if startup.is_under_way() && group.is_wanted() {
+            let ids =
+                startup.awaited().map(|replica| GangId { group: key.clone(), replica, part: 0 });
+            // More than there are hosts can't be served anyway.
+            let missing =
+                ids.filter(|id| !state.claims.contains(id)).take(state.inventory.hosts().len() + 2);
+            entries.extend(Entry::new(state, missing.collect()));
+        }
+        for (id, gang) in state.gangs.in_group(key) {
+            if !gang.samples().is_empty() && !startup.awaits(id) && !state.claims.contains(id) {
+                entries.extend(Entry::new(state, vec![id.clone()]));
+            }
+        }
+    }
+    entries.sort_by(|a, b| a.order(state).cmp(&b.order(state)));
+    entries
+}
+
+pub(super) fn is_scout(state: &State, pod: &Worker) -> bool {
+    pod.route == Route::Scout || state.members.get(&pod.uid).order() == Some(Order::Scout)
+}
+
+impl Entry {
+    pub(crate) fn new(state: &State, ids: Vec<GangId>) -> Option<Self> {
+        let head = ids.first()?.clone();
+        let gangs: Vec<_> = ids.iter().map(|id| state.gangs.get(id)).collect();
+        let samples: Vec<_> = gangs.iter().flat_map(|gang| gang.samples()).cloned().collect();
+        // JobSet narrows its followers' selectors to their leader's slice, so only a leader will do.
+        let stand_in = || {
+            let leaders =
+                state.gangs.in_group(&head.group).filter_map(|(_, gang)| gang.pods().first());
+            leaders.min_by_key(|pod| pod.index())
+        };
+        let lead = samples.first().or_else(stand_in)?.clone();
+        let priority =
+            gangs.iter().filter_map(|gang| gang.priority()).max().unwrap_or(lead.priority);
+        let since = gangs
+            .into_iter()
+            .flat_map(Gang::waiting)
+            .map(|pod| pod.created)
+            .min()
+            .unwrap_or(lead.created);
+        Some(Self { group: head.group.clone(), gangs: ids, head, lead, samples, priority, since })
+    }
+
+    fn order(&self, state: &State) -> impl Ord + use<'_> {
+        let name = (&self.lead.namespace, &self.lead.origin.workload, &self.head);
+        (state.agenda.is_demoted(&self.group), Reverse(self.priority), self.since, name)
+    }
+
+    /// The pods whose constraints count.
+    pub(super) fn pods(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.samples.iter().chain([&self.lead])
+    }
+
+    fn waiting<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a Arc<Worker>> {
+        self.gangs.iter().flat_map(|id| state.gangs.get(id).waiting())
+    }
+
+    pub(super) fn class<'a>(&'a self, snapshot: &Snapshot<'a>) -> Class<'a> {
+        let state = snapshot.state;
+        let size = || {
+            Some((
+                state.gangs.group(&self.group)?.size(),
+                mem::discriminant(&self.lead.origin.split),
+            ))
+        };
+        Class {
+            demands: self.pods().map(|pod| &pod.demand).collect(),
+            volumes: self
+                .waiting(state)
+                .flat_map(|pod| volumes::affinities(&state.inventory, pod))
+                .collect(),
+            namespace: &self.lead.namespace,
+            priority: self.priority,
+            slices: self.gangs.len(),
+            shape: snapshot.shape_taken(&self.group).cloned(),
+            size: self.lead.demand.shape.topology.map_or_else(size, |_| None),
+            may_preempt: self.may_preempt(state),
+            ends: state.run_end(&self.head, &self.lead),
+        }
+    }
+
+    pub(super) fn may_preempt(&self, state: &State) -> bool {
+        let mut stalls = self.gangs.iter().filter_map(|id| state.histories.get(id).stalled_at());
+        let mut volumes = self.waiting(state).flat_map(|pod| &pod.volumes);
+        state.policy.preemption
+            && self.pods().all(|pod| pod.demand.may_preempt)
+            // A pod can't run without its volumes, and a mistyped claim never comes.
+            && volumes.all(|key| state.inventory.volume_claims.contains_key(key))
+            && stalls.all(|stalled| state.clock.has_reached(stalled + PREEMPTION_PAUSE))
+    }
+
+    /// What keeps it from being served even if there is room.
+    pub(super) fn hold_up(&self, state: &State) -> Option<HoldUp> {
+        self.gangs.iter().find_map(|id| {
+            let gang = state.gangs.get(id);
+            let (wait, is_lasting) = if gang.waiting().any(|pod| pod.gated_by_others) {
+                (Wait::Gated, false)
+            } else if gang.running().next().is_some() {
+                (Wait::Displaced, false)
+            } else if gang.waiting().any(|pod| is_scout(state, pod)) {
+                (Wait::Scouting, true)
+            } else if !state.clock.has_reached(state.histories.get(id).retry_at())
+                && state.gangs.contains(id)
+            {
+                (Wait::BackingOff, true)
+            } else {
+                return None;
+            };
+            Some(HoldUp { wait, is_lasting })
+        })
+    }
+
+    /// Whether it has waited for all of its `max-wait`. Time in another controller's queue ends nothing.
+    pub(super) fn is_overdue(&self, state: &State) -> bool {
+        let Some(limit) = self.lead.max_wait else { return false };
+        let limit = match self.lead.origin.recreation {
+            Recreation::Always => limit.max(SHORTEST_REPEATED_WAIT),
+            Recreation::Never | Recreation::WithRetries => limit,
+        };
+        // Creation times are cut to whole seconds, so a wait may be up to one shorter than it seems.
+        (limit.is_zero() || self.since + limit + Duration::from_secs(1) <= state.clock.now())
+            && !self.waiting(state).any(|pod| pod.gated_by_others)
+    }
+
+    /// Replicas that start together hold all their slices or none, until one has begun.
+    pub(super) fn siblings_to_revoke(&self, state: &State) -> Vec<GangId> {
+        if !state.gangs.startup(&self.group).awaits(&self.head) || state.has_begun(&self.group) {
+            return Vec::new();
+        }
+        let mut siblings = state.gangs.ids(&self.group);
+        siblings.retain(|id| !state.claims.has_started(id));
+        siblings
+    }
+
+    /// The autoscaler can't see gated pods, so one may be released where no node could take it.
+    pub(super) fn may_scout(&self, state: &State) -> bool {
+        let pod = &self.lead;
+        let mut hosts = state.inventory.hosts();
+        pod.is_waiting()
+            && state.inventory.would_recreate(slice::from_ref(pod))
+            && !hosts.any(|host| {
+                host.chips >= pod.chips
+                    && pod.demand.selects(&host.name, |key| host.labels.get(key))
+            })
+    }
+}

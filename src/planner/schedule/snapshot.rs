@@ -1,0 +1,189 @@
+//! The state as it would be after some decisions, and who may have each host in it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ahash::HashMap;
+
+use crate::{
+    model::{Name, Shape},
+    planner::{
+        Site,
+        gang_id::GangId,
+        state::{Bookings, SetAside, State},
+    },
+};
+
+/// What stands between a gang and a host. Where several things do, the first of these counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access<'a> {
+    /// For this reservation.
+    Reserved(&'a Name),
+    /// For this group, which has waited long.
+    Kept(&'a Name),
+    /// By a claim or a pod. Unlike those above, preemption or waiting may free it.
+    Held,
+    Down,
+    Free,
+}
+
+/// What a gang may have beyond the hosts that anyone may.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rights {
+    /// The group whose kept hosts it may have.
+    pub(super) group: Option<Name>,
+    /// The reservations that its gangs would count against, and how many of them would.
+    pub(super) credit: BTreeMap<Name, usize>,
+    /// The reservations that start after its run limit ends.
+    pub(super) later: BTreeSet<Name>,
+}
+
+impl Rights {
+    pub(crate) const NONE: &Self =
+        &Self { group: None, credit: BTreeMap::new(), later: BTreeSet::new() };
+}
+
+/// A copy is a fork: it costs three reference counts, and never changes the original or the state.
+#[derive(Clone)]
+pub(crate) struct Snapshot<'a> {
+    /// Claims and what is set aside must be read through the snapshot, not from here.
+    pub(crate) state: &'a State,
+    pub(super) overlay: Overlay,
+}
+
+/// How a snapshot differs from the state.
+#[derive(Clone, Debug)]
+pub(crate) struct Overlay {
+    claims: Arc<ClaimChanges>,
+    pub(crate) set_aside: SetAside,
+}
+
+/// `None` takes back what the state has.
+#[derive(Clone, Debug, Default)]
+struct ClaimChanges {
+    by_gang: BTreeMap<GangId, Option<(Site, BTreeSet<Name>)>>,
+    by_host: HashMap<Name, Option<GangId>>,
+}
+
+impl<'a> Snapshot<'a> {
+    pub(crate) fn of(state: &'a State) -> Self {
+        Self::with(state, Overlay { claims: Arc::default(), set_aside: state.set_aside.clone() })
+    }
+
+    pub(crate) fn with(state: &'a State, overlay: Overlay) -> Self {
+        Self { state, overlay }
+    }
+
+    pub(crate) fn into_overlay(self) -> Overlay {
+        self.overlay
+    }
+
+    /// Every rule about who may have a host is here.
+    pub(crate) fn access(&self, host: &str, rights: &Rights) -> Access<'_> {
+        let Rights { group, credit, later } = rights;
+        if let Some(name) = self.bookings().of_host(host)
+            && !(credit.contains_key(name) || later.contains(name))
+        {
+            Access::Reserved(name)
+        } else if let Some(starving) = self.overlay.set_aside.kept_for(host)
+            // A reservation's own gangs do not queue behind anyone.
+            && !group.as_ref().is_some_and(|own| own == starving || !credit.is_empty())
+        {
+            Access::Kept(starving)
+        } else if !self.is_vacant(host) {
+            Access::Held
+        } else if self.state.inventory.host(host).is_none_or(|host| host.outage.is_some()) {
+            Access::Down
+        } else {
+            Access::Free
+        }
+    }
+
+    /// The gang that claims a host, or else is being evicted from its slice.
+    pub(crate) fn holder(&self, host: &str) -> Option<&GangId> {
+        let changed = self.overlay.claims.by_host.get(host);
+        let claimant = changed.map_or_else(|| self.state.claims.claimant(host), Option::as_ref);
+        claimant.or_else(|| self.state.claims.evictee(host))
+    }
+
+    /// Whoever holds a host; `None` is a pod that we don't place.
+    pub(crate) fn tenants(
+        &self,
+        host: &str,
+    ) -> impl Iterator<Item = Option<&GangId>> + use<'_, 'a> {
+        let occupants =
+            self.state.inventory.occupants(host).map(|pod| self.state.gangs.of_pod(&pod.uid));
+        self.holder(host).map(Some).into_iter().chain(occupants)
+    }
+
+    pub(crate) fn is_vacant(&self, host: &str) -> bool {
+        self.holder(host).is_none() && self.state.inventory.occupants(host).next().is_none()
+    }
+
+    /// A gang's slice, and the pods that must leave it.
+    pub(crate) fn claim(&self, id: &GangId) -> Option<(&Site, &BTreeSet<Name>)> {
+        match self.overlay.claims.by_gang.get(id) {
+            Some(changed) => changed.as_ref().map(|(site, victims)| (site, victims)),
+            None => self.state.claims.get(id).map(|claim| (claim.site(), claim.victims())),
+        }
+    }
+
+    pub(crate) fn site(&self, id: &GangId) -> Option<&Site> {
+        self.claim(id).map(|(site, _)| site)
+    }
+
+    /// The gangs that have a claim, in order.
+    pub(crate) fn claimants(&self) -> BTreeSet<&GangId> {
+        let ids =
+            self.state.claims.iter().map(|(id, _)| id).chain(self.overlay.claims.by_gang.keys());
+        ids.filter(|id| self.claim(id).is_some()).collect()
+    }
+
+    /// The pods that preemptions will evict, and that no budget has counted yet.
+    pub(crate) fn promised_evictions(&self) -> BTreeSet<&Name> {
+        let preemptors = self.state.claims.iter().filter(|(_, claim)| !claim.victims().is_empty());
+        let ids = preemptors.map(|(id, _)| id).chain(self.overlay.claims.by_gang.keys());
+        ids.filter_map(|id| self.claim(id)).flat_map(|(_, victims)| victims).collect()
+    }
+
+    /// The shape of a slice that the group holds. Its other gangs take the same.
+    pub(super) fn shape_taken(&self, group: &Name) -> Option<&Shape> {
+        let known = self.state.gangs.in_group(group).map(|(id, _)| id);
+        let granted = self.overlay.claims.by_gang.range(GangId::all_in(group)).map(|(id, _)| id);
+        known.chain(granted).find_map(|id| self.site(id)).map(|site| &site.shape)
+    }
+
+    pub(crate) fn bookings(&self) -> &Bookings {
+        self.overlay.set_aside.bookings()
+    }
+
+    pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &BTreeSet<GangId>) {
+        victims.iter().chain([id]).for_each(|gang| self.revoke(gang));
+        let claim = (site.clone(), self.state.gangs.placed_pods(victims));
+        let changes = Arc::make_mut(&mut self.overlay.claims);
+        changes.by_host.extend(site.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));
+        changes.by_gang.insert(id.clone(), Some(claim));
+    }
+
+    pub(super) fn revoke(&mut self, id: &GangId) {
+        let Some(hosts) = self.site(id).map(|site| site.hosts.clone()) else { return };
+        let changes = Arc::make_mut(&mut self.overlay.claims);
+        changes.by_host.extend(hosts.into_iter().map(|host| (host, None)));
+        changes.by_gang.insert(id.clone(), None);
+        self.overlay.set_aside.release(id);
+    }
+
+    pub(super) fn without_reservations(&self) -> Self {
+        let mut fork = self.clone();
+        fork.overlay.set_aside.reset_bookings(HashMap::default());
+        fork
+    }
+
+    pub(super) fn without_kept_hosts(&self) -> Self {
+        let mut fork = self.clone();
+        fork.overlay.set_aside.keep_nothing();
+        fork
+    }
+}

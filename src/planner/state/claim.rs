@@ -1,0 +1,235 @@
+//! A slice held for one gang. `lifecycle::transition` says how its state changes.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::Name,
+    planner::{Flaw, Site, Wait, clock::Uptime},
+};
+
+/// Where a claim is in its life. Each timeout runs from the instant in the state that it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClaimState {
+    /// Nothing has been done for it yet.
+    New {
+        since: Uptime,
+    },
+    /// No member may go to the slice until this step is done.
+    Preparing {
+        step: Step,
+        since: Uptime,
+    },
+    /// The slice is ready, and no member is on it.
+    Open {
+        since: Uptime,
+    },
+    /// Given up, and held only until no member can still land on it.
+    Releasing {
+        since: Uptime,
+    },
+    /// A member is on the slice, and the gang has never been whole there.
+    Starting {
+        short_since: Option<Uptime>,
+    },
+    Running,
+    /// It has been whole, and is short of members.
+    Incomplete {
+        since: Uptime,
+    },
+    /// Held only until the gang's eviction takes effect, which a disruption budget may refuse.
+    Evicting {
+        since: Uptime,
+    },
+}
+
+/// What makes a slice ready, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Record,
+    Preempt,
+    ClearSlices,
+    FormSlice,
+}
+
+/// What keeps waiting members off a slice that is ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    /// The slices of the replicas that start with it are not ready.
+    Siblings,
+    /// A scout chose the slice, and the rest of the gang can't follow.
+    Scout,
+    NotOffered,
+    Damaged(Flaw),
+    Predecessor,
+    Full,
+}
+
+/// What kube-scheduler has made of a slice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Offer {
+    Untested,
+    /// Its latest offer lacked one of the hosts.
+    Partial,
+    /// A member has been passed, so later offers can't move the claim.
+    Accepted,
+}
+
+#[derive(Debug)]
+pub(crate) struct Claim {
+    site: Site,
+    state: ClaimState,
+    obstacle: Option<Obstacle>,
+    offer: Offer,
+    /// The pods that must leave, if it was taken by preemption.
+    victims: BTreeSet<Name>,
+    /// Whether an annotation in the cluster shows it.
+    is_recorded: bool,
+    /// Whether its Slice has yet to be asked for.
+    is_unformed: bool,
+}
+
+impl ClaimState {
+    /// Whether a member is bound or pinned to the slice.
+    pub(crate) fn has_started(self) -> bool {
+        match self {
+            Self::New { .. }
+            | Self::Preparing { .. }
+            | Self::Open { .. }
+            | Self::Releasing { .. } => false,
+            Self::Starting { .. }
+            | Self::Running
+            | Self::Incomplete { .. }
+            | Self::Evicting { .. } => true,
+        }
+    }
+
+    /// Whether the gang is still to start on the slice.
+    pub(crate) fn is_pending(self) -> bool {
+        !self.has_started() && !matches!(self, Self::Releasing { .. })
+    }
+
+    /// Since when the slice has been in this state without doing work.
+    pub(crate) fn idle_since(self) -> Option<Uptime> {
+        match self {
+            Self::New { since }
+            | Self::Preparing { since, .. }
+            | Self::Open { since }
+            | Self::Releasing { since }
+            | Self::Incomplete { since }
+            | Self::Evicting { since } => Some(since),
+            Self::Starting { short_since } => short_since,
+            Self::Running => None,
+        }
+    }
+
+    /// Whether members may go to the slice, and else what they are told.
+    pub(crate) fn admits(self) -> Result<(), Wait> {
+        match self {
+            Self::Preparing { step: Step::Record, .. } => Err(Wait::Recording),
+            Self::Preparing { step: Step::Preempt, .. } => Err(Wait::Preempting),
+            Self::Preparing { step: Step::ClearSlices, .. } => Err(Wait::Clearing),
+            Self::Preparing { step: Step::FormSlice, .. } => Err(Wait::Forming),
+            Self::Releasing { .. } => Err(Wait::Moving),
+            Self::Evicting { .. } => Err(Wait::Displaced),
+            Self::New { .. }
+            | Self::Open { .. }
+            | Self::Starting { .. }
+            | Self::Running
+            | Self::Incomplete { .. } => Ok(()),
+        }
+    }
+}
+
+impl From<Obstacle> for Wait {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Siblings => Self::Siblings,
+            Obstacle::Scout => Self::Scouting,
+            Obstacle::NotOffered => Self::NotOffered,
+            Obstacle::Damaged(flaw) => Self::Damaged(flaw),
+            Obstacle::Predecessor => Self::Predecessor,
+            Obstacle::Full => Self::Full,
+        }
+    }
+}
+
+impl Claim {
+    pub(super) fn new(site: Site, victims: BTreeSet<Name>, is_unformed: bool, now: Uptime) -> Self {
+        let (state, offer) = (ClaimState::New { since: now }, Offer::Untested);
+        Self { site, state, obstacle: None, offer, victims, is_recorded: false, is_unformed }
+    }
+
+    pub(crate) fn site(&self) -> &Site {
+        &self.site
+    }
+
+    pub(super) fn set_site(&mut self, site: Site) {
+        self.site = site;
+    }
+
+    pub(crate) fn state(&self) -> ClaimState {
+        self.state
+    }
+
+    /// A claim begins afresh when its first member arrives, and when its last one leaves.
+    pub(crate) fn enter(&mut self, state: ClaimState) {
+        if state.has_started() != self.state.has_started() {
+            self.offer = if state.has_started() { Offer::Accepted } else { Offer::Untested };
+            (self.obstacle, self.is_recorded, self.is_unformed) = (None, false, false);
+            self.victims.clear();
+        }
+        self.state = state;
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
+        self.obstacle
+    }
+
+    /// A change of obstacle counts as progress.
+    pub(crate) fn set_obstacle(&mut self, obstacle: Option<Obstacle>, now: Uptime) {
+        if let ClaimState::Open { since } = &mut self.state
+            && self.obstacle != obstacle
+        {
+            *since = now;
+        }
+        self.obstacle = obstacle;
+    }
+
+    /// Whether a waiting member may go to the slice now, and else what it is told.
+    pub(crate) fn admits(&self) -> Result<(), Wait> {
+        self.state.admits()?;
+        self.obstacle.map_or(Ok(()), |obstacle| Err(obstacle.into()))
+    }
+
+    pub(crate) fn offer(&self) -> Offer {
+        self.offer
+    }
+
+    pub(crate) fn set_offer(&mut self, offer: Offer) {
+        self.offer = offer;
+    }
+
+    pub(crate) fn victims(&self) -> &BTreeSet<Name> {
+        &self.victims
+    }
+
+    pub(crate) fn add_victims(&mut self, pods: BTreeSet<Name>) {
+        self.victims.extend(pods);
+    }
+
+    pub(crate) fn is_recorded(&self) -> bool {
+        self.is_recorded
+    }
+
+    pub(crate) fn mark_recorded(&mut self) {
+        self.is_recorded = true;
+    }
+
+    pub(crate) fn is_unformed(&self) -> bool {
+        self.is_unformed
+    }
+
+    pub(crate) fn mark_formed(&mut self) {
+        self.is_unformed = false;
+    }
+}

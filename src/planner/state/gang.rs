@@ -1,0 +1,173 @@
+//! The pods that must share one slice, and what they have been told.
+
+use std::{cmp::Reverse, iter::Sum, sync::Arc};
+
+use crate::{
+    model::{Name, Route, Time, Worker},
+    planner::{Reason, Wait},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Gang {
+    /// The members that are live or still on a host, first index first.
+    pods: Vec<Arc<Worker>>,
+    samples: Vec<Arc<Worker>>,
+    cost: Cost,
+    is_finishing: bool,
+    pub(super) status: Status,
+}
+
+impl Gang {
+    /// Takes new members. True if it waits, and an earlier search for it no longer holds.
+    pub(super) fn set_pods(&mut self, pods: Vec<Arc<Worker>>, is_finishing: bool) -> bool {
+        let mut samples: Vec<Arc<Worker>> = Vec::new();
+        for pod in pods.iter().filter(|pod| pod.host().is_none()) {
+            if !samples.iter().any(|sample| sample.asks_as(pod)) {
+                samples.push(pod.clone());
+            }
+        }
+        let is_same =
+            samples.iter().map(|it| &it.demand).eq(self.samples.iter().map(|it| &it.demand));
+        (self.pods, self.samples, self.is_finishing) = (pods, samples, is_finishing);
+        let loss = |pod: &Arc<Worker>| Cost {
+            priority: Some(pod.priority),
+            chips: pod.chips.into(),
+            age: Some(Reverse(pod.created)),
+            gangs: 0,
+        };
+        self.cost = self.running().map(loss).chain([Cost { gangs: 1, ..Cost::default() }]).sum();
+        !(self.samples.is_empty() || is_same && self.status.is_answered)
+    }
+
+    pub(crate) fn pods(&self) -> &[Arc<Worker>] {
+        &self.pods
+    }
+
+    /// One waiting member for each distinct set of constraints.
+    pub(crate) fn samples(&self) -> &[Arc<Worker>] {
+        &self.samples
+    }
+
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.pods.iter().filter(|pod| pod.is_waiting())
+    }
+
+    /// The members that take up a host, terminating ones included.
+    pub(crate) fn placed(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.pods.iter().filter(|pod| pod.host().is_some())
+    }
+
+    /// The members that have a host and are not leaving it.
+    pub(crate) fn running(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.placed().filter(|pod| pod.is_live())
+    }
+
+    /// The highest priority among its members.
+    pub(crate) fn priority(&self) -> Option<i32> {
+        self.pods.iter().map(|pod| pod.priority).max()
+    }
+
+    /// Whether all that it has on a host is a pod that kube-scheduler placed unaided.
+    pub(crate) fn is_only_scouted(&self) -> bool {
+        self.placed().next().is_some() && self.placed().all(|pod| pod.route == Route::Scout)
+    }
+
+    /// Whether a member has completed, so that it is short for a good reason.
+    pub(crate) fn is_finishing(&self) -> bool {
+        self.is_finishing
+    }
+
+    pub(crate) fn cost(&self) -> Cost {
+        self.cost
+    }
+
+    pub(crate) fn status(&self) -> &Status {
+        &self.status
+    }
+}
+
+/// The harm of preempting some gangs. Less is better, and no gang is least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cost {
+    /// The highest priority among their running pods.
+    priority: Option<i32>,
+    chips: u64,
+    /// The age of the oldest, so that the youngest work is lost.
+    age: Option<Reverse<Time>>,
+    /// A gang that had not started, or was leaving, loses a slice if no work.
+    gangs: usize,
+}
+
+impl Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        costs.fold(Self::default(), |sum, cost| Self {
+            priority: sum.priority.max(cost.priority),
+            chips: sum.chips + cost.chips,
+            age: sum.age.max(cost.age),
+            gangs: sum.gangs + cost.gangs,
+        })
+    }
+}
+
+/// What a gang's pods, and kube-scheduler, have been told. It keeps us from repeating ourselves.
+#[derive(Debug, Default)]
+pub(crate) struct Status {
+    /// Why its members wait, and since when. For people only: no decision reads it.
+    wait: Option<(Wait, Time)>,
+    /// Whether the queue's last answer holds for any pods with the same demands.
+    is_answered: bool,
+    /// The last trouble that it got an event for.
+    reported: Option<Reason>,
+    /// The hosts that were last free for its members, in order.
+    vacancies: Vec<Name>,
+    was_closed: bool,
+    /// Moves forward whenever a pod that was refused has a new chance.
+    opening: Time,
+}
+
+impl Status {
+    pub(crate) fn wait(&self) -> Option<&Wait> {
+        self.wait.as_ref().map(|(wait, _)| wait)
+    }
+
+    /// The reason, if it has been the same since `time`.
+    pub(crate) fn wait_since(&self, time: Time) -> Option<&Wait> {
+        self.wait.as_ref().filter(|(_, since)| *since <= time).map(|(wait, _)| wait)
+    }
+
+    pub(crate) fn set_wait(&mut self, wait: Option<Wait>, now: Time) {
+        if self.wait() != wait.as_ref() {
+            self.wait = wait.map(|wait| (wait, now));
+        }
+    }
+
+    pub(crate) fn turn_away(&mut self, wait: Wait, is_lasting: bool, now: Time) {
+        self.set_wait(Some(wait), now);
+        self.is_answered = is_lasting;
+    }
+
+    pub(crate) fn reported(&self) -> Option<Reason> {
+        self.reported
+    }
+
+    pub(crate) fn set_reported(&mut self, reason: Option<Reason>) {
+        self.reported = reason;
+    }
+
+    pub(crate) fn opening(&self) -> Time {
+        self.opening
+    }
+
+    /// Notes where its members may go now.
+    pub(crate) fn set_vacancies(&mut self, hosts: Vec<Name>, is_closed: bool, now: Time) {
+        let has_more = hosts.iter().any(|host| self.vacancies.binary_search(host).is_err());
+        if has_more || (self.was_closed && !is_closed) {
+            self.opening = now.max(Time(self.opening.0 + 1));
+        }
+        (self.vacancies, self.was_closed) = (hosts, is_closed);
+    }
+
+    pub(super) fn begin_claim(&mut self) {
+        *self = Self { opening: self.opening, ..Self::default() };
+    }
+}

@@ -1,0 +1,204 @@
+//! The pods that we place, in their groups and gangs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::{Arc, LazyLock},
+};
+
+use ahash::HashMap;
+
+use super::{
+    gang::{Gang, Status},
+    startup::Startup,
+};
+use crate::{
+    model::{Name, Route, Worker},
+    planner::gang_id::GangId,
+};
+
+/// The pods that are divided into gangs together.
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    pods: BTreeMap<Name, Arc<Worker>>,
+    size: usize,
+    startup: Startup,
+}
+
+impl Group {
+    /// By UID, finished pods included.
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Arc<Worker>> + Clone {
+        self.pods.values()
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Arc<Worker>> {
+        self.pods().filter(|pod| pod.is_live())
+    }
+
+    /// The pods that one replica has, or should have.
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn startup(&self) -> &Startup {
+        &self.startup
+    }
+
+    /// Nothing is held for the missing pods of a workload that has no live one left.
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.live().next().is_some()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Gangs {
+    groups: BTreeMap<Name, Group>,
+    by_id: BTreeMap<GangId, Gang>,
+    /// By UID. A finished pod stays listed under the gang that it was in.
+    by_pod: HashMap<Name, GangId>,
+}
+
+impl Gangs {
+    /// A gang that doesn't exist has no pods.
+    pub(crate) fn get(&self, id: &GangId) -> &Gang {
+        static EMPTY: LazyLock<Gang> = LazyLock::new(Gang::default);
+        self.by_id.get(id).unwrap_or_else(|| &EMPTY)
+    }
+
+    pub(crate) fn contains(&self, id: &GangId) -> bool {
+        self.by_id.contains_key(id)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&GangId, &Gang)> {
+        self.by_id.iter()
+    }
+
+    pub(crate) fn in_group(&self, key: &Name) -> impl Iterator<Item = (&GangId, &Gang)> + use<'_> {
+        self.range(GangId::all_in(key))
+    }
+
+    pub(crate) fn range(
+        &self,
+        ids: RangeInclusive<GangId>,
+    ) -> impl Iterator<Item = (&GangId, &Gang)> {
+        self.by_id.range(ids)
+    }
+
+    pub(crate) fn ids(&self, key: &Name) -> Vec<GangId> {
+        self.in_group(key).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub(crate) fn of_pod(&self, uid: &str) -> Option<&GangId> {
+        self.by_pod.get(uid)
+    }
+
+    /// The UIDs of the pods that these gangs have on hosts.
+    pub(crate) fn placed_pods<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a GangId>,
+    ) -> BTreeSet<Name> {
+        ids.into_iter().flat_map(|id| self.get(id).placed()).map(|pod| pod.uid.clone()).collect()
+    }
+
+    /// The pod that speaks for a gang. A replica that has none yet goes by its siblings'.
+    pub(crate) fn representative(&self, id: &GangId) -> Option<&Arc<Worker>> {
+        self.get(id).pods().first().or_else(|| self.group(&id.group)?.pods().next())
+    }
+
+    pub(crate) fn group(&self, key: &Name) -> Option<&Group> {
+        self.groups.get(key)
+    }
+
+    pub(crate) fn groups(&self) -> impl Iterator<Item = (&Name, &Group)> {
+        self.groups.iter()
+    }
+
+    pub(crate) fn startup(&self, key: &Name) -> &Startup {
+        self.group(key).map_or(Startup::NONE, Group::startup)
+    }
+
+    pub(crate) fn update_startup(&mut self, key: &Name, change: impl FnOnce(&mut Startup)) {
+        self.groups.get_mut(key).map(|group| &mut group.startup).map(change);
+    }
+
+    pub(crate) fn update(&mut self, id: &GangId, change: impl FnOnce(&mut Status)) {
+        self.by_id.get_mut(id).map(|gang| &mut gang.status).map(change);
+    }
+
+    /// The pod joins a gang when its group is next divided.
+    pub(crate) fn add_pod(&mut self, pod: &Arc<Worker>) {
+        let group = self.groups.entry(pod.origin.group.clone()).or_default();
+        group.pods.insert(pod.uid.clone(), pod.clone());
+    }
+
+    /// True if it was in its group.
+    pub(crate) fn remove_pod(&mut self, pod: &Worker) -> bool {
+        self.groups.get_mut(&pod.origin.group).is_some_and(|it| it.pods.remove(&pod.uid).is_some())
+    }
+
+    pub(super) fn forget_pod(&mut self, uid: &Name) {
+        self.by_pod.remove(uid);
+    }
+
+    /// Notes the group's size, and which of its replicas have been on a slice.
+    pub(super) fn note_progress(&mut self, key: &Name, size: usize) {
+        let Some(group) = self.groups.get_mut(key) else { return };
+        group.size = size;
+        let Some(replica) = group.pods.values().find_map(|pod| pod.origin.replica) else { return };
+        group.startup.set_replicas(if replica.together.unwrap_or(size > 1) {
+            replica.count
+        } else {
+            0
+        });
+        for pod in group.pods.values() {
+            if pod.route != Route::Scout && (pod.is_bound() || pod.host().is_some()) {
+                group.startup.mark_started(pod.replica());
+            }
+        }
+    }
+
+    /// As [`Gang::set_pods`].
+    pub(super) fn replace(
+        &mut self,
+        id: &GangId,
+        pods: Vec<Arc<Worker>>,
+        is_finishing: bool,
+    ) -> bool {
+        for pod in &pods {
+            if self.by_pod.get(&pod.uid) != Some(id) {
+                self.by_pod.insert(pod.uid.clone(), id.clone());
+            }
+        }
+        self.by_id.entry(id.clone()).or_default().set_pods(pods, is_finishing)
+    }
+
+    /// A replica can have a claim before it has pods.
+    pub(super) fn begin_claim(&mut self, id: &GangId) {
+        self.by_id.entry(id.clone()).or_default().status.begin_claim();
+    }
+
+    pub(super) fn remove(&mut self, id: &GangId) {
+        self.by_id.remove(id);
+    }
+
+    /// Removes a group that has no pods.
+    pub(super) fn prune(&mut self, key: &Name) {
+        if self.group(key).is_some_and(|group| group.pods.is_empty()) {
+            self.groups.remove(key);
+        }
+    }
+
+    pub(super) fn check(&self) {
+        for (id, gang) in &self.by_id {
+            let group = self.group(&id.group);
+            for pod in gang.pods() {
+                assert_eq!(self.of_pod(&pod.uid), Some(id), "{} is in two gangs", pod.name);
+                assert!(
+                    group.is_some_and(|it| it.pods.contains_key(&pod.uid)),
+                    "{} is in no group",
+                    pod.name
+                );
+            }
+        }
+    }
+}

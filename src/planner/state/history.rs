@@ -1,0 +1,105 @@
+//! What outlives a gang's pods, so that their replacements inherit it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use crate::{
+    model::{Name, Time},
+    planner::{Site, clock::Uptime, gang_id::GangId},
+};
+
+/// How long a history outlives its gang. A Job's back-off reaches six minutes.
+const KEPT_FOR: Duration = Duration::from_mins(10);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    /// The end of its run limit, and the Job that would retry past it.
+    deadline: Option<(Time, Option<Name>)>,
+    /// Hosts that it could not start on. Others are tried first.
+    avoided: BTreeSet<Name>,
+    stalled_at: Option<Uptime>,
+    /// The Slices that failed to form for it in a row.
+    failures: u32,
+    retry_at: Uptime,
+    /// When its gang last existed.
+    seen: Uptime,
+}
+
+impl History {
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.deadline.as_ref().map(|(deadline, _)| *deadline)
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Time>, job: Option<Name>) {
+        self.deadline = deadline.map(|deadline| (deadline, job));
+    }
+
+    pub(crate) fn avoids(&self, host: &Name) -> bool {
+        self.avoided.contains(host)
+    }
+
+    /// When it last held a slice and could not start.
+    pub(crate) fn stalled_at(&self) -> Option<Uptime> {
+        self.stalled_at
+    }
+
+    pub(crate) fn stall(&mut self, site: &Site) {
+        self.avoided.extend(site.hosts.iter().cloned());
+        self.stalled_at = Some(self.seen);
+    }
+
+    /// It is not placed before this.
+    pub(crate) fn retry_at(&self) -> Uptime {
+        self.retry_at
+    }
+
+    pub(crate) fn back_off(&mut self) {
+        self.retry_at =
+            self.seen + Duration::from_secs(1 << self.failures.min(6)).min(LONGEST_BACKOFF);
+        self.failures = self.failures.saturating_add(1);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Histories(BTreeMap<GangId, History>);
+
+impl Histories {
+    pub(crate) fn get(&self, id: &GangId) -> &History {
+        static BLANK: LazyLock<History> = LazyLock::new(History::default);
+        self.0.get(id).unwrap_or_else(|| &BLANK)
+    }
+
+    /// For something that happens `now`.
+    pub(crate) fn entry(&mut self, id: &GangId, now: Uptime) -> &mut History {
+        let history = self.0.entry(id.clone()).or_default();
+        history.seen = now;
+        history
+    }
+
+    /// A gang that runs whole has put its failures behind it.
+    pub(crate) fn forgive(&mut self, id: &GangId) {
+        if let Some(history) = self.0.get_mut(id) {
+            (history.failures, history.stalled_at) = (0, None);
+        }
+    }
+
+    /// Drops the histories of gangs that are long gone, unless a Job may yet retry past a deadline.
+    pub(crate) fn expire(
+        &mut self,
+        gang_exists: impl Fn(&GangId) -> bool,
+        job_exists: impl Fn(&Name) -> bool,
+        now: Uptime,
+    ) {
+        self.0.retain(|id, history| {
+            if gang_exists(id) {
+                history.seen = now;
+            }
+            let job = history.deadline.as_ref().and_then(|(_, job)| job.as_ref());
+            now < history.seen + KEPT_FOR || job.is_some_and(&job_exists)
+        });
+    }
+}

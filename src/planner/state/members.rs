@@ -1,0 +1,162 @@
+//! What we have done with each pod, where the cluster doesn't show it yet.
+
+use std::{sync::LazyLock, time::Duration};
+
+use ahash::HashMap;
+
+use crate::{
+    model::{Name, Route, Time, Worker},
+    planner::{
+        Overrun, Wait,
+        clock::{Clock, Uptime},
+    },
+};
+
+/// How long after a filter reply or a pin the pod may still turn up on the host.
+pub(crate) const LANDING_WINDOW: Duration = Duration::from_secs(10);
+/// The same for a pod whose volumes must be made first. kube-scheduler waits 10 minutes for them.
+pub(crate) const PROVISIONING_WINDOW: Duration = Duration::from_secs(610);
+
+/// A pod's way to a host.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Landing {
+    pub(crate) until: Uptime,
+    pub(crate) is_provisioning: bool,
+}
+
+/// A decision about one pod that stands until the cluster shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Evict,
+    Fail(Overrun),
+    Scout,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Member {
+    landing: Option<Landing>,
+    /// The host that we are pinning it to.
+    pin: Option<Name>,
+    /// The gang's opening when the pod was last refused. A later opening wakes it.
+    refused_at: Option<Time>,
+    /// When we first saw it on a host.
+    placed_at: Option<Uptime>,
+    /// Whether we have let it go or displaced it, and not yet seen it on a slice that its gang holds.
+    is_in_transit: bool,
+    order: Option<Order>,
+    /// The last reason that it got an event for.
+    told: Option<Wait>,
+}
+
+impl Member {
+    pub(crate) fn landing(&self) -> Option<Landing> {
+        self.landing
+    }
+
+    pub(crate) fn is_landing(&self, clock: Clock) -> bool {
+        self.landing.is_some_and(|landing| !clock.has_reached(landing.until))
+    }
+
+    /// Notes that kube-scheduler may bind it.
+    pub(crate) fn pass(&mut self, is_provisioning: bool, now: Uptime) {
+        let window = if is_provisioning { PROVISIONING_WINDOW } else { LANDING_WINDOW };
+        self.landing = Some(Landing { until: now + window, is_provisioning });
+    }
+
+    /// Notes the answer to a filter call: the gang's opening if it was refused.
+    pub(crate) fn set_refused(&mut self, opening: Option<Time>) {
+        self.refused_at = opening;
+    }
+
+    pub(crate) fn was_refused_before(&self, opening: Time) -> bool {
+        self.refused_at.is_some_and(|refused| refused < opening)
+    }
+
+    pub(crate) fn pin(&self) -> Option<&Name> {
+        self.pin.as_ref()
+    }
+
+    pub(crate) fn pin_to(&mut self, host: Name, now: Uptime) {
+        self.pin = Some(host);
+        self.pass(false, now);
+    }
+
+    pub(crate) fn end_landing(&mut self) {
+        self.landing = None;
+    }
+
+    /// Forgets that it was passed or pinned.
+    pub(crate) fn recall(&mut self) {
+        (self.landing, self.pin) = (None, None);
+    }
+
+    pub(crate) fn placed_at(&self) -> Option<Uptime> {
+        self.placed_at
+    }
+
+    pub(crate) fn is_in_transit(&self) -> bool {
+        self.is_in_transit
+    }
+
+    pub(super) fn displace(&mut self) {
+        self.is_in_transit = true;
+    }
+
+    pub(crate) fn arrive(&mut self) {
+        self.is_in_transit = false;
+    }
+
+    pub(crate) fn order(&self) -> Option<Order> {
+        self.order
+    }
+
+    pub(crate) fn set_order(&mut self, order: Option<Order>) {
+        self.order = order;
+    }
+
+    /// Notes why it waits. True if that is news to it.
+    pub(crate) fn tell(&mut self, wait: &Wait) -> bool {
+        self.pin.is_none() && self.told.replace(wait.clone()).as_ref() != Some(wait)
+    }
+}
+
+/// By pod UID.
+#[derive(Debug, Default)]
+pub(crate) struct Members(HashMap<Name, Member>);
+
+impl Members {
+    /// Nothing has been done with a pod that we don't know.
+    pub(crate) fn get(&self, uid: &str) -> &Member {
+        static UNKNOWN: LazyLock<Member> = LazyLock::new(Member::default);
+        self.0.get(uid).unwrap_or_else(|| &UNKNOWN)
+    }
+
+    pub(crate) fn update<T>(
+        &mut self,
+        uid: &str,
+        change: impl FnOnce(&mut Member) -> T,
+    ) -> Option<T> {
+        self.0.get_mut(uid).map(change)
+    }
+
+    /// Takes in how a pod stands, and whether it has just joined its gang.
+    pub(super) fn observe(&mut self, pod: &Worker, has_joined: bool, now: Uptime) {
+        let member = self.0.entry(pod.uid.clone()).or_default();
+        if has_joined {
+            // Whoever refused it before we knew it, or in another gang, may be out of date.
+            member.refused_at =
+                (pod.unschedulable || member.refused_at.is_some()).then(Time::default);
+            member.pin = None;
+        }
+        if pod.host().is_none() {
+            member.is_in_transit = true;
+        } else if member.placed_at.is_none() {
+            member.is_in_transit |= pod.route == Route::Scout;
+            member.placed_at = Some(now);
+        }
+    }
+
+    pub(super) fn remove(&mut self, uid: &str) {
+        self.0.remove(uid);
+    }
+}

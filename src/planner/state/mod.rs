@@ -1,0 +1,175 @@
+//! What the planner knows. Each fact has one home, and each index is kept by the type that owns it.
+//!
+//! A change that spans several of those types is a method of [`State`]. Nothing here decides.
+
+mod agenda;
+mod claim;
+mod claims;
+mod gang;
+mod gangs;
+mod history;
+mod members;
+mod routing;
+mod set_aside;
+mod slices;
+mod startup;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub(crate) use self::{
+    agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, members::*, routing::*,
+    set_aside::*, slices::*,
+};
+use super::{Policy, Site, clock::Clock, gang_id::GangId};
+use crate::model::{DynamicSlice, Inventory, Name, Phase, Time, Worker};
+
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    pub(crate) policy: Policy,
+    pub(crate) clock: Clock,
+    pub(crate) inventory: Inventory,
+    pub(crate) routing: Routing,
+    pub(crate) gangs: Gangs,
+    pub(crate) members: Members,
+    pub(crate) claims: Claims,
+    pub(crate) set_aside: SetAside,
+    pub(crate) histories: Histories,
+    pub(crate) slices: Slices,
+    pub(crate) agenda: Agenda,
+}
+
+impl State {
+    /// Whether we choose the pod's host.
+    pub(crate) fn places(&self, pod: &Worker) -> bool {
+        let is_routed =
+            self.policy.other_scheduler(pod).is_none_or(|it| self.routing.asks_us(it, pod));
+        is_routed && !pod.pinned_by_others && !self.inventory.has_opted_out(pod)
+    }
+
+    /// Whether a member may be on its way to a host that the cluster doesn't show yet.
+    pub(crate) fn is_landing(&self, gang: &Gang) -> bool {
+        self.landings(gang).any(|landing| !self.clock.has_reached(landing.until))
+    }
+
+    pub(crate) fn landings<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = Landing> {
+        gang.waiting().filter_map(|pod| self.members.get(&pod.uid).landing())
+    }
+
+    /// Whether any replica of a group has been let onto its slice.
+    pub(crate) fn has_begun(&self, group: &Name) -> bool {
+        self.gangs.startup(group).has_begun()
+            || self.gangs.in_group(group).any(|(_, gang)| self.is_landing(gang))
+    }
+
+    /// When the gang's run limit ends, or would if it started now.
+    pub(crate) fn run_end(&self, id: &GangId, pod: &Worker) -> Option<Time> {
+        let limit = pod.demand.max_run?;
+        Some(self.histories.get(id).deadline().unwrap_or(self.clock.now() + limit))
+    }
+
+    pub(crate) fn may_delete(&self, slice: &DynamicSlice) -> bool {
+        self.policy.manages(slice) && !self.slices.get(&slice.name).has_foreign_pod()
+    }
+
+    /// Gives a gang a claim over hosts that only these victims stand on.
+    pub(crate) fn claim(&mut self, id: &GangId, site: Site, victims: &BTreeSet<GangId>) {
+        let pods = self.gangs.placed_pods(victims);
+        // If the preemption is called off, they may find that part of their slice has gone.
+        for uid in &pods {
+            self.members.update(uid, Member::displace);
+        }
+        for gang in victims.iter().chain([id]) {
+            self.release(gang);
+        }
+        let is_unformed = site.slice_name().is_some_and(|name| {
+            self.inventory.slice_api
+                && self.policy.may_form(name)
+                && !self.inventory.dynamic().contains_key(name)
+        });
+        self.claims.insert(id, Claim::new(site, pods, is_unformed, self.clock.uptime()));
+        self.gangs.begin_claim(id);
+        self.agenda.add_group(&id.group);
+    }
+
+    /// Drops a gang's claim, if it has one.
+    pub(crate) fn release(&mut self, id: &GangId) -> Option<Claim> {
+        let claim = self.claims.remove(id)?;
+        self.set_aside.release(id);
+        self.gangs.update(id, |status| status.set_wait(None, Time::default()));
+        for pod in self.gangs.get(id).pods() {
+            self.members.update(&pod.uid, Member::recall);
+        }
+        // Victims that are still there get their slices back.
+        for gang in claim.victims().iter().filter_map(|uid| self.gangs.of_pod(uid)).chain([id]) {
+            self.agenda.add_group(&gang.group);
+        }
+        self.agenda.add_queue();
+        if claim.site().slice_name().is_some() {
+            self.agenda.add_slices();
+        }
+        Some(claim)
+    }
+
+    /// Replaces a group's gangs. Returns those that have something new to ask of the queue.
+    pub(crate) fn regroup(
+        &mut self,
+        key: &Name,
+        size: usize,
+        mut gangs: BTreeMap<GangId, Vec<Arc<Worker>>>,
+    ) -> Vec<GangId> {
+        self.gangs.note_progress(key, size);
+        self.agenda.enqueue(key);
+        let Some(group) = self.gangs.group(key) else { return Vec::new() };
+        let completed = group.pods().filter(|pod| pod.phase == Phase::Succeeded);
+        let completed: Vec<_> = completed.map(|pod| self.gangs.of_pod(&pod.uid).cloned()).collect();
+        let is_wanted = group.is_wanted();
+        for id in self.gangs.ids(key) {
+            if is_wanted && self.claims.contains(&id) && self.gangs.startup(key).awaits(&id) {
+                gangs.entry(id).or_default();
+            } else if !gangs.contains_key(&id) {
+                self.release(&id);
+                self.gangs.remove(&id);
+            }
+        }
+        self.gangs.prune(key);
+
+        let mut news = Vec::new();
+        for (id, pods) in gangs {
+            for pod in &pods {
+                let has_moved = self.gangs.of_pod(&pod.uid) != Some(&id);
+                self.members.observe(pod, has_moved, self.clock.uptime());
+            }
+            let is_finishing = completed.iter().any(|it| it.as_ref().is_none_or(|it| *it == id))
+                || pods.iter().any(|pod| self.inventory.owner(pod).is_some_and(|it| it.finishing));
+            if self.gangs.replace(&id, pods, is_finishing) && !self.claims.contains(&id) {
+                news.push(id);
+            }
+        }
+        news
+    }
+
+    /// Forgets a pod that has gone, or that we no longer place.
+    pub(crate) fn forget_pod(&mut self, uid: &Name) {
+        self.gangs.forget_pod(uid);
+        self.members.remove(uid);
+    }
+
+    /// Asserts the invariants, which hold whenever the planner has settled.
+    pub(crate) fn check(&self) {
+        self.claims.check();
+        self.gangs.check();
+        for (id, _) in self.claims.iter() {
+            assert!(self.gangs.contains(id), "{id:?} has a claim, and is no gang");
+        }
+        for id in self.set_aside.bookings().gangs().keys() {
+            assert!(self.claims.contains(id), "{id:?} uses a reservation without a claim");
+        }
+        for (id, gang) in self.gangs.iter().filter(|(id, _)| !self.claims.contains(id)) {
+            let is_pinned = gang.waiting().any(|pod| self.members.get(&pod.uid).pin().is_some());
+            assert!(!is_pinned && !self.is_landing(gang), "{id:?} sends pods without a claim");
+        }
+    }
+}

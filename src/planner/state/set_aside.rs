@@ -1,0 +1,123 @@
+//! The hosts that the last pass over the queue set aside, for starving gangs and for reservations.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ahash::HashMap;
+
+use crate::{
+    model::{Name, Reservation, Stage, Time, Usage},
+    planner::gang_id::GangId,
+};
+
+/// A copy shares its contents until one of the two changes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SetAside {
+    /// By host: the group that it is kept for.
+    kept: Arc<HashMap<Name, Name>>,
+    bookings: Arc<Bookings>,
+}
+
+/// What the reservations in force have.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bookings {
+    all: BTreeMap<Name, Booking>,
+    by_host: HashMap<Name, Name>,
+    /// The reservation that each claim counts against.
+    by_gang: HashMap<GangId, Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Booking {
+    pub(crate) used: usize,
+    /// The wholly free slices set aside.
+    pub(crate) available: usize,
+    /// The free hosts set aside, in whole slices or not.
+    pub(crate) free_hosts: usize,
+    /// The slices set aside whose taints its gangs may not tolerate.
+    pub(crate) tainted: usize,
+}
+
+impl SetAside {
+    pub(crate) fn kept_for(&self, host: &str) -> Option<&Name> {
+        self.kept.get(host)
+    }
+
+    pub(crate) fn keeps_any(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    pub(crate) fn keep(&mut self, hosts: impl Iterator<Item = Name>, group: &Name) {
+        Arc::make_mut(&mut self.kept).extend(hosts.map(|host| (host, group.clone())));
+    }
+
+    pub(crate) fn keep_nothing(&mut self) {
+        self.kept = Arc::default();
+    }
+
+    pub(crate) fn keep_as(&mut self, other: &Self) {
+        self.kept = other.kept.clone();
+    }
+
+    pub(crate) fn bookings(&self) -> &Bookings {
+        &self.bookings
+    }
+
+    pub(crate) fn bookings_mut(&mut self) -> &mut Bookings {
+        Arc::make_mut(&mut self.bookings)
+    }
+
+    /// Begins again from these gangs' reservations, with no host booked.
+    pub(crate) fn reset_bookings(&mut self, by_gang: HashMap<GangId, Name>) {
+        self.bookings = Arc::new(Bookings { by_gang, ..Bookings::default() });
+    }
+
+    pub(crate) fn release(&mut self, id: &GangId) {
+        if self.bookings.by_gang.contains_key(id) {
+            self.bookings_mut().by_gang.remove(id);
+        }
+    }
+}
+
+impl Bookings {
+    pub(crate) fn all(&self) -> &BTreeMap<Name, Booking> {
+        &self.all
+    }
+
+    pub(crate) fn of_host(&self, host: &str) -> Option<&Name> {
+        self.by_host.get(host)
+    }
+
+    pub(crate) fn of_gang(&self, id: &GangId) -> Option<&Name> {
+        self.by_gang.get(id)
+    }
+
+    pub(crate) fn gangs(&self) -> &HashMap<GangId, Name> {
+        &self.by_gang
+    }
+
+    /// A host stays with the first reservation that books it.
+    pub(crate) fn book_hosts<'a>(&mut self, name: &Name, hosts: impl Iterator<Item = &'a Name>) {
+        for host in hosts {
+            self.by_host.entry(host.clone()).or_insert_with(|| name.clone());
+        }
+    }
+
+    pub(crate) fn insert(&mut self, name: &Name, booking: Booking) {
+        self.all.insert(name.clone(), booking);
+    }
+
+    pub(crate) fn usage(&self, reservation: &Reservation, now: Time) -> Usage {
+        let Booking { used, available, .. } =
+            self.all().get(&reservation.name).copied().unwrap_or_default();
+        let stage = if reservation.end <= now {
+            Stage::Expired
+        } else if now < reservation.start {
+            Stage::Waiting
+        } else if used + available < reservation.count {
+            Stage::Short
+        } else {
+            Stage::Active
+        };
+        Usage { stage, used, available }
+    }
+}
