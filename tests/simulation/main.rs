@@ -115,15 +115,3 @@ fn a_seed_replays_exactly() {
         assert!(first == second, "seed {seed} ran differently the second time");
     }
 }
-
-/// Guards a restructuring: `DIGESTS=n` prints a digest of all that happens in each of n seeds.
-#[test]
-#[ignore = "prints, to be compared between commits"]
-fn digests() {
-    use std::hash::{DefaultHasher, Hash, Hasher};
-    for seed in 0..number("DIGESTS").unwrap_or(1_000) {
-        let mut hasher = DefaultHasher::new();
-        panic::catch_unwind(|| Run::new(seed, false).play().journal).ok().hash(&mut hasher);
-        println!("seed {seed} {:016x}", hasher.finish());
-    }
-}
