@@ -20,7 +20,7 @@ test: ## Run every test; ARGS='--test e2e gangs' runs some
 # The chart, alerts and fleet tests run helm, promtool and kubectl.
 test-quick: ## Run the tests that need no control plane and no fetched program
 	SEEDS=$${SEEDS:-200} cargo test --locked --no-fail-fast --lib --test offline --test server \
-		--test simulation -- --skip alerts:: --skip chart:: --skip fleet::
+		--test simulation -- --skip alerts:: --skip chart --skip fleet::
 
 # Not a release build, which would drop the planner's debug assertions.
 simulate: ## Run 100,000 seeds of the simulator; SEEDS=n runs as many, SEED=n replays one

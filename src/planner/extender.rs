@@ -5,13 +5,13 @@ use std::sync::Arc;
 use ahash::HashSet;
 
 use super::{
-    Flaw, Planner,
+    Planner,
     gang_id::GangId,
     intake, lifecycle,
-    schedule::{Decision, Entry, Placement, Snapshot, accommodates, find_room},
+    schedule::{Decision, Entry, Placement, Snapshot, find_room, may_be_withheld},
     state::{Claim, Member, Obstacle, Offer, State},
 };
-use crate::model::{Host, Name, Outage, Time, Worker};
+use crate::model::{Name, Outage, Time, Worker};
 
 /// The highest score that an extender should give.
 const TOP_SCORE: u8 = 10;
@@ -172,16 +172,15 @@ impl Planner {
         if !state
             .claims
             .get(id)
-            .is_some_and(|claim| claim.offer() != Offer::Accepted && awaits_offer(claim))
+            .is_some_and(|claim| *claim.offer() != Offer::Accepted && awaits_offer(claim))
         {
             return;
         }
-        let moves = moves_for_offer(state, id, pod, offer);
-        let offer = if moves.is_some() { Offer::Untested } else { Offer::Partial };
-        for decision in moves.into_iter().flatten() {
+        let (offer, moves) = judge_offer(state, id, pod, offer);
+        for decision in moves {
             lifecycle::carry_out(state, &mut self.outbox, decision);
         }
-        if state.claims.get(id).is_some_and(|claim| claim.offer() != offer) {
+        if state.claims.get(id).is_some_and(|claim| *claim.offer() != offer) {
             state.claims.update(id, |claim| claim.set_offer(offer));
             state.agenda.add_group(&id.group);
         }
@@ -190,21 +189,11 @@ impl Planner {
     }
 }
 
-/// Moves the claims that are not wholly on offer to slices that are. `None` if that can't be done.
-fn moves_for_offer(
-    state: &State,
-    id: &GangId,
-    pod: &Worker,
-    offer: &[&str],
-) -> Option<Vec<Decision>> {
+/// Moves the claims that are not wholly on offer to slices that are, or says what the offer lacks.
+fn judge_offer(state: &State, id: &GangId, pod: &Worker, offer: &[&str]) -> (Offer, Vec<Decision>) {
     let offered: HashSet<&str> = offer.iter().copied().collect();
-    // A crowded host is not offered until the scheduler has preempted on it, and a pod with a local
-    // volume is offered no host but its own.
-    let is_excused =
-        |host: &Host| matches!(accommodates(state, pod, host), Ok(true) | Err(Flaw::Volume));
-    let is_withheld = |name: &Name| {
-        !offered.contains(&**name) && !state.inventory.host(name).is_some_and(is_excused)
-    };
+    let is_withheld =
+        |host: &Name| !offered.contains(&**host) && !may_be_withheld(state, pod, host);
 
     let is_together = state.gangs.startup(&id.group).awaits(id)
         && pod.attracts.is_empty()
@@ -213,23 +202,28 @@ fn moves_for_offer(
         *other == id
             || (is_together && gang.samples().first().is_none_or(|it| it.demand == pod.demand))
     });
-    let mut refused = Vec::new();
-    for (id, claim) in judged.filter_map(|(id, _)| Some((id, state.claims.get(id)?))) {
-        if claim.offer() != Offer::Accepted && claim.site().hosts.iter().any(is_withheld) {
-            // A claim that cost evictions is not given up for what may be a passing state.
-            refused.push(claim.victims().is_empty().then(|| id.clone())?);
-        }
-    }
-    if refused.is_empty() {
-        return Some(Vec::new());
-    }
-    let entry = Entry::new(state, refused)?;
-    let placements = find_room(&Snapshot::of(state), &entry, &is_withheld).ok()?;
+    let refused = judged.filter_map(|(id, _)| {
+        let claim = state.claims.get(id).filter(|claim| *claim.offer() != Offer::Accepted)?;
+        Some((id, claim, claim.site().hosts.iter().find(|host| is_withheld(host))?))
+    });
+    let refused: Vec<_> = refused.collect();
+    let Some(&(_, _, lacking)) = refused.first() else { return (Offer::Untested, Vec::new()) };
+
+    let snapshot = Snapshot::of(state);
     let grant = |(id, placement): (GangId, Placement)| {
-        let (site, victims) = placement.into_claim(state, &id);
-        victims.is_empty().then_some(Decision::Grant(id, site, victims))
+        let is_free = placement.victims.is_empty();
+        let (site, victims) = placement.into_claim(&snapshot, &id);
+        is_free.then_some(Decision::Grant(id, site, victims))
     };
-    entry.gangs.into_iter().zip(placements).map(grant).collect()
+    let moves = || {
+        // A claim that cost evictions is not given up for what may be a passing state.
+        let ids =
+            refused.iter().map(|&(id, claim, _)| claim.victims().is_empty().then(|| id.clone()));
+        let entry = Entry::new(state, ids.collect::<Option<_>>()?)?;
+        let placements = find_room(&snapshot, &entry, &is_withheld).ok()?;
+        entry.gangs.into_iter().zip(placements).map(grant).collect::<Option<Vec<_>>>()
+    };
+    moves().map_or_else(|| (Offer::Lacked(lacking.clone()), Vec::new()), |it| (Offer::Untested, it))
 }
 
 fn waiting_gang(state: &State, pod: &Worker) -> Option<GangId> {

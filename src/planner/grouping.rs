@@ -13,7 +13,7 @@ use super::{
     gang_id::GangId,
     state::{Group, Order, State},
 };
-use crate::model::{Name, Split, Worker};
+use crate::model::{Name, Route, Split, Worker};
 
 type Pods = Vec<Arc<Worker>>;
 type Parts = BTreeMap<u32, Pods>;
@@ -120,7 +120,13 @@ impl Replica<'_> {
         let mut parts = Parts::new();
         let mut newcomers = Vec::new();
         for (pod, host) in self.pods.iter().filter_map(|pod| Some((pod, pod.host()?))) {
-            match self.own_part(self.state.claims.claimant(host)).or_else(|| self.part_of(pod)) {
+            // A scout goes where kube-scheduler puts it, which may be the slice of another run.
+            let own = self
+                .run_of(pod)
+                .filter(|_| pod.route == Route::Scout)
+                .map(|run| self.part_of(pod).unwrap_or(run));
+            let claimant = || self.own_part(self.state.claims.claimant(host));
+            match own.or_else(claimant).or_else(|| self.part_of(pod)) {
                 Some(part) => parts.entry(part).or_default().push(pod.clone()),
                 None => newcomers.push((pod, host)),
             }

@@ -229,7 +229,7 @@ impl Planner {
         intake::recall_callers(&mut planner.state, &mut planner.outbox);
         let groups = planner.follow_pods();
         lifecycle::restore_formed_slices(&mut planner.state);
-        lifecycle::note_foreign_pods(&mut planner.state);
+        lifecycle::note_stuck(&mut planner.state);
         planner.review(&groups);
         let mut state = planner.state;
         state.set_aside = schedule::rebook(&Snapshot::of(&state)).into_overlay().set_aside;

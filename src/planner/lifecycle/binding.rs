@@ -10,7 +10,7 @@ use crate::{
     planner::{
         Flaw, Outbox, PodAction, Site,
         gang_id::GangId,
-        schedule::{Assignment, Volumes, suits},
+        schedule::{Assignment, Volumes, may_be_withheld, suits},
         state::{Claim, Gang, Obstacle, Offer, State},
     },
 };
@@ -29,10 +29,7 @@ pub(super) fn admit(
         _ if claim.state().admits().is_err() => (None, Vec::new()),
         None if !waiting.is_empty() => {
             pin(state, outbox, id, &waiting);
-            let unpinned = waiting.iter().find(|pod| state.members.get(&pod.uid).pin().is_none());
-            let pair = unpinned.zip(state.claims.get(id));
-            pair.map(|(pod, claim)| room_for(state, state.gangs.get(id), claim, pod))
-                .unwrap_or_default()
+            room(state, id, &waiting).unwrap_or_default()
         }
         _ => (obstacle, Vec::new()),
     };
@@ -131,6 +128,21 @@ fn pin(state: &mut State, outbox: &mut Outbox, id: &GangId, waiting: &[Arc<Worke
     }
 }
 
+/// What keeps the pods that have no pin waiting, and the hosts that are open to them.
+fn room(
+    state: &State,
+    id: &GangId,
+    waiting: &[Arc<Worker>],
+) -> Option<(Option<Obstacle>, Vec<Name>)> {
+    let (gang, claim) = (state.gangs.get(id), state.claims.get(id)?);
+    let unpinned = waiting.iter().filter(|pod| state.members.get(&pod.uid).pin().is_none());
+    let mut rooms = unpinned.map(|pod| room_for(state, gang, claim, pod)).peekable();
+    // One pod's volumes say nothing about the others.
+    let is_tied = |(obstacle, _): &(_, _)| *obstacle == Some(Obstacle::Damaged(Flaw::Volume));
+    let first = rooms.peek()?.clone();
+    rooms.find(|room| !is_tied(room)).or(Some(first))
+}
+
 /// What keeps a pod that has no pin waiting, and the hosts that would suit it.
 fn room_for(
     state: &State,
@@ -148,7 +160,10 @@ fn room_for(
         }
     }
     if !open.is_empty() {
-        return ((claim.offer() == Offer::Partial).then_some(Obstacle::NotOffered), open);
+        // What explains the lack may have come to light since.
+        let is_withheld =
+            matches!(claim.offer(), Offer::Lacked(host) if !may_be_withheld(state, pod, host));
+        return (is_withheld.then_some(Obstacle::NotOffered), open);
     }
     let unwired = site
         .hosts

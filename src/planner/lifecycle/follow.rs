@@ -8,7 +8,7 @@ use crate::{
     planner::{
         Site,
         gang_id::GangId,
-        state::{Gang, Offer, Order, State},
+        state::{Gang, Offer, Order, State, Victims},
     },
 };
 
@@ -40,7 +40,7 @@ fn is_worth_keeping(state: &State, gang: &Gang, site: &Site) -> bool {
         || (site.shape.hosts() > 1
             && site.as_piece().health(&state.inventory).is_ok()
             && slice.is_none_or(|it| {
-                it.state.is_ready() && state.slices.get(&it.name).deletion().is_none()
+                it.state.is_ready() && state.slices.get(&it.name).doomed_at().is_none()
             }))
 }
 
@@ -91,7 +91,7 @@ fn adopt(state: &mut State, id: &GangId) -> Option<()> {
             && !state.is_landing(gang)
     };
     (rivals.iter().all(yields) && is_worth_keeping(state, gang, &site)).then(|| {
-        state.claim(id, site, &rivals);
+        state.claim(id, site, Victims { gangs: rivals, ..Victims::default() });
         advance(state, id, Event::MemberPresent { is_worth_keeping: true });
     })
 }

@@ -14,10 +14,10 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
             let gang = state.gangs.get(&id);
             if let Some(first) = gang.waiting().next().filter(|_| !state.claims.contains(&id)) {
                 outbox.tell(first, Reason::SliceClaimed, format!("its gang holds {}", site.id));
-                let since = gang.waiting().map(|pod| pod.created).min().unwrap_or(now);
+                let since = gang.waiting_since().unwrap_or(now);
                 outbox.milestones.push(Milestone::Claimed(now.since(since)));
             }
-            state.claim(&id, site, &victims);
+            state.claim(&id, site, victims);
         }
         Decision::Revoke(id) => drop(state.release(&id)),
         Decision::Refuse { gang, wait, is_lasting } => {

@@ -23,7 +23,7 @@ pub(super) use self::{
     limits::watch_deadline,
     record::{restore_formed_slices, restore_holds},
     review::review,
-    slices::{inspect_slices, note_foreign_pods, sweep_slices},
+    slices::{inspect_slices, note_stuck, sweep_slices},
 };
 use super::{
     Outbox, PodAction,

@@ -63,12 +63,13 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         is_covered: claim.is_unformed() && slices::is_covered(state, site),
         is_wired: site.hosts.iter().all(|host| site.is_wired(&state.inventory, host)),
     };
-    match advance(state, id, Event::Checked(readiness)) {
-        Some(Effect::Prepare(Step::Preempt)) => preempt(state, outbox, id),
-        Some(Effect::Prepare(Step::ClearSlices)) => slices::clear(state, id),
-        Some(Effect::Prepare(Step::FormSlice)) => slices::form(state, outbox, id),
+    let Some(Effect::Prepare(step)) = advance(state, id, Event::Checked(readiness)) else { return };
+    match step {
+        Step::Preempt => preempt(state, outbox, id),
+        Step::ClearSlices => slices::clear(state, id),
+        Step::FormSlice => slices::form(state, outbox, id),
         // The record is the whole group's, and has been asked for.
-        _ => {}
+        Step::Record => {}
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
         Outbox, PodAction, Site,
         gang_id::GangId,
         schedule::{Snapshot, may_displace},
-        state::{Claim, Gang, Group, Offer, State},
+        state::{Claim, Gang, Group, Offer, State, Victims},
     },
 };
 
@@ -31,12 +31,12 @@ const NO_CLAIMS: &str = r#"{"version":1,"claims":[]}"#;
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u32,
-    claims: Vec<Entry>,
+    claims: Vec<Hold>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct Hold {
     replica: u32,
     part: u32,
     accelerator: Name,
@@ -70,7 +70,7 @@ fn provisioning<'a>(state: &'a State, gang: &'a Gang) -> impl Iterator<Item = &'
 fn needs_mark(state: &State, key: &Name) -> bool {
     state.gangs.in_group(key).any(|(id, gang)| {
         gang.pods().first().is_some_and(|pod| state.policy.other_scheduler(pod).is_some())
-            && state.claims.get(id).is_some_and(|claim| claim.offer() == Offer::Accepted)
+            && state.claims.get(id).is_some_and(|claim| *claim.offer() == Offer::Accepted)
     })
 }
 
@@ -86,7 +86,7 @@ pub(super) fn record_holds(state: &mut State, outbox: &mut Outbox, key: &Name) {
     let claims = state.gangs.in_group(key).filter_map(|(id, _)| Some((id, state.claims.get(id)?)));
     let claims = claims.filter(|(id, claim)| needs_record(state, id, claim));
     let (ids, claims): (Vec<_>, Vec<_>) =
-        claims.map(|(id, claim)| (id, entry(id, claim.site()))).unzip();
+        claims.map(|(id, claim)| (id, hold(id, claim.site()))).unzip();
     let record = Some(Record { version: VERSION, claims })
         .filter(|_| !ids.is_empty() || needs_mark(state, key));
     let text: Option<Name> = record.and_then(|it| serde_json::to_string(&it).ok()).map(Into::into);
@@ -115,30 +115,30 @@ pub(crate) fn restore_holds(state: &mut State) {
         let mut records = group
             .live()
             .filter_map(|pod| serde_json::from_str::<Record>(pod.marks.hold.as_ref()?).ok());
-        let entries = records.find(|record| record.version == VERSION).map(|record| record.claims);
+        let holds = records.find(|record| record.version == VERSION).map(|record| record.claims);
         let priority = group.live().map(|pod| pod.priority).max();
-        (key.clone(), entries.unwrap_or_default(), priority.unwrap_or_default())
+        (key.clone(), holds.unwrap_or_default(), priority.unwrap_or_default())
     };
-    for (key, entries, priority) in state.gangs.groups().map(read).collect::<Vec<_>>() {
+    for (key, holds, priority) in state.gangs.groups().map(read).collect::<Vec<_>>() {
         state.gangs.update_startup(&key, |startup| {
-            startup.inherit(entries.iter().map(|it| it.replica).collect());
+            startup.inherit(holds.iter().map(|it| it.replica).collect());
         });
-        for entry in entries {
-            let id = GangId { group: key.clone(), replica: entry.replica, part: entry.part };
-            restore(state, &id, entry, priority);
+        for hold in holds {
+            let id = GangId { group: key.clone(), replica: hold.replica, part: hold.part };
+            restore(state, &id, hold, priority);
         }
     }
 }
 
-fn restore(state: &mut State, id: &GangId, entry: Entry, priority: i32) -> Option<()> {
+fn restore(state: &mut State, id: &GangId, hold: Hold, priority: i32) -> Option<()> {
     let is_wanted = if state.gangs.contains(id) {
         !state.claims.contains(id) && state.gangs.get(id).waiting().next().is_some()
     } else {
         state.gangs.startup(&id.group).awaits(id)
     };
-    let shape = Shape::new(entry.accelerator, entry.topology, entry.chips_per_host)
-        .filter(|_| is_wanted)?;
-    let site = Site::find(&state.inventory, shape, entry.slice, entry.partitions);
+    let shape =
+        Shape::new(hold.accelerator, hold.topology, hold.chips_per_host).filter(|_| is_wanted)?;
+    let site = Site::find(&state.inventory, shape, hold.slice, hold.partitions);
     let snapshot = Snapshot::of(state);
     let tenants = site.hosts.iter().flat_map(|host| snapshot.tenants(host));
     let victims: BTreeSet<GangId> = tenants.map(Option::<&_>::cloned).collect::<Option<_>>()?;
@@ -147,10 +147,12 @@ fn restore(state: &mut State, id: &GangId, entry: Entry, priority: i32) -> Optio
         .all(|victim| state.policy.preemption && may_displace(&snapshot, victim, priority))
         .then_some(())?;
 
-    state.claim(id, site, &victims);
+    let is_vacant = victims.is_empty();
+    let victims = snapshot.victims(&site, victims);
+    state.claim(id, site, victims);
     state.claims.update(id, Claim::mark_recorded);
     // Pods may have been passed already, until kube-scheduler asks about them again.
-    if victims.is_empty() && !state.claims.get(id)?.is_unformed() {
+    if is_vacant && !state.claims.get(id)?.is_unformed() {
         let now = state.clock.uptime();
         for pod in provisioning(state, state.gangs.get(id)).cloned().collect::<Vec<_>>() {
             state.members.update(&pod.uid, |member| member.pass(true, now));
@@ -179,13 +181,13 @@ pub(crate) fn restore_formed_slices(state: &mut State) {
     for (id, site) in claims.collect::<Vec<_>>() {
         let snapshot = Snapshot::of(state);
         if site.hosts.iter().all(|host| snapshot.is_vacant(host)) {
-            state.claim(&id, site, &BTreeSet::new());
+            state.claim(&id, site, Victims::default());
         }
     }
 }
 
-fn entry(id: &GangId, site: &Site) -> Entry {
-    Entry {
+fn hold(id: &GangId, site: &Site) -> Hold {
+    Hold {
         replica: id.replica,
         part: id.part,
         accelerator: site.shape.accelerator.clone(),

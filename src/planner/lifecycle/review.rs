@@ -68,9 +68,9 @@ fn latecomers(state: &State, id: &GangId, claim: &Claim) -> Option<BTreeSet<Name
     {
         let theirs = state.gangs.of_pod(&pod.uid).filter(|_| !claim.victims().is_empty())?;
         may_displace(&Snapshot::of(state), theirs, state.gangs.get(id).priority()?).then_some(())?;
-        gangs.insert(theirs);
+        gangs.insert(theirs.clone());
     }
-    Some(state.gangs.placed_pods(gangs))
+    Some(Snapshot::of(state).victims(claim.site(), gangs).pods)
 }
 
 /// Our idea of fit was wrong, or nothing acts on the claim. Let others have a turn.

@@ -10,12 +10,12 @@ use super::{
     transition::{Event, advance},
 };
 use crate::{
-    model::{Change, Creator, DynamicSlice, Name, Pod, SliceState, format_duration},
+    model::{Change, Creator, DynamicSlice, Name, Pod, SliceState, Worker, format_duration},
     planner::{
         Action, Milestone, Outbox, Reason, Site,
         gang_id::GangId,
         intake,
-        state::{Claim, LANDING_WINDOW, State},
+        state::{Claim, LANDING_WINDOW, Order, State},
     },
 };
 
@@ -47,9 +47,17 @@ impl Managed {
         self.hosts.iter().flat_map(|host| state.inventory.occupants(host))
     }
 
-    fn note_foreign_pods(&self, state: &mut State) {
-        let has_one = self.occupants(state).any(|pod| state.gangs.of_pod(&pod.uid).is_none());
-        state.slices.entry(&self.slice.name).set_foreign_pod(has_one);
+    fn note_stuck(&self, state: &mut State) {
+        // An eviction from a failed Slice can be refused for ever.
+        let is_refusing = |pod: &Pod| {
+            self.holder.is_none()
+                && pod.is_live()
+                && state.members.get(&pod.uid).order() == Some(Order::Evict)
+        };
+        let has_one = self
+            .occupants(state)
+            .any(|pod| state.gangs.of_pod(&pod.uid).is_none() || is_refusing(pod));
+        state.slices.entry(&self.slice.name).set_stuck(has_one);
     }
 }
 
@@ -71,7 +79,7 @@ pub(super) fn clear(state: &mut State, id: &GangId) {
     for slice in
         site.as_piece().present(&state.inventory).flat_map(|host| state.inventory.covering(host))
     {
-        if state.slices.entry(&slice.name).delete(now, now) {
+        if state.slices.entry(&slice.name).doom(now, Vec::new()) {
             state.agenda.add_slices();
         }
     }
@@ -106,10 +114,10 @@ pub(super) fn form(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     state.agenda.add_slices();
 }
 
-/// Notes which Slices have a pod that we don't place, and so must not be deleted.
-pub(crate) fn note_foreign_pods(state: &mut State) {
+/// Notes which Slices can't be deleted to make room.
+pub(crate) fn note_stuck(state: &mut State) {
     for managed in Managed::all(state) {
-        managed.note_foreign_pods(state);
+        managed.note_stuck(state);
     }
 }
 
@@ -129,12 +137,15 @@ pub(crate) fn inspect_slices(state: &mut State, outbox: &mut Outbox) {
         }
     }
     for managed in Managed::all(state) {
-        managed.note_foreign_pods(state);
+        managed.note_stuck(state);
         let Some(failure) = failure(state, outbox, &managed) else { continue };
         let Managed { slice, hosts, holder } = managed;
-        let landings = holder.iter().flat_map(|id| state.landings(state.gangs.get(id)));
-        let last_landing = landings.map(|landing| landing.until).fold(now, Ord::max);
-        if state.slices.entry(&slice.name).delete(now, last_landing)
+        let waiting = holder.iter().flat_map(|id| state.gangs.get(id).waiting());
+        let landing = |pod: &Arc<Worker>| {
+            Some((pod.uid.clone(), state.members.get(&pod.uid).landing()?.until))
+        };
+        let expected = waiting.filter_map(landing).collect();
+        if state.slices.entry(&slice.name).doom(now, expected)
             && slice.state != SliceState::Deleting
         {
             outbox.milestones.push(Milestone::SliceFailed);
@@ -206,9 +217,11 @@ pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
             .set_idle(is_idle, now)
             .is_some_and(|since| !exists || since + state.policy.slice_idle <= now)
         {
-            note.delete(now, now);
+            note.doom(now, Vec::new());
         }
-        match (note.deletion(), holder.and_then(|id| state.claims.site(&id)), creator) {
+        let is_awaited = |uid: &Name| state.inventory.pod(uid).is_some_and(|pod| pod.is_waiting());
+        let is_clear = is_clear && !note.expected(now).any(is_awaited);
+        match (note.doomed_at(), holder.and_then(|id| state.claims.site(&id)), creator) {
             (None, Some(site), Creator::Us(gang)) if !exists => {
                 outbox.actions.push(Action::CreateSlice {
                     name,
@@ -217,15 +230,10 @@ pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
                     gang,
                 });
             }
-            (Some(deletion), ..) if !exists && deletion.since + LANDING_WINDOW <= now => {
+            (Some(since), ..) if !exists && since + LANDING_WINDOW <= now => {
                 intake::apply(state, outbox, Change::Slice(name, None));
             }
-            (Some(deletion), ..)
-                if exists
-                    && is_clear
-                    && deletion.not_before <= now
-                    && health != SliceState::Deleting =>
-            {
+            (Some(_), ..) if exists && is_clear && health != SliceState::Deleting => {
                 outbox.actions.push(Action::DeleteSlice { name, uid });
             }
             _ => {}

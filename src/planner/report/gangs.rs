@@ -127,15 +127,20 @@ pub(super) fn gangs(
     {
         turns.entry(id).and_modify(|turn| turn.position = Some(position));
     }
+    // Replicas give their slices back for the reason that their siblings are refused next.
+    let mut refused = Vec::new();
     for decision in decisions {
         match decision {
+            Decision::Revoke(gang) => refused.push(gang),
             Decision::Refuse { gang, wait, .. } => {
-                turns.entry(gang).and_modify(|turn| turn.wait = Some(wait));
+                for id in refused.drain(..).chain([gang]) {
+                    turns.entry(id).and_modify(|turn| turn.wait = Some(wait));
+                }
             }
             Decision::Expire(gang) => {
                 turns.entry(gang).and_modify(|turn| turn.overrun = Some(Overrun::MaxWait));
             }
-            Decision::Grant(..) | Decision::Revoke(_) | Decision::Scout { .. } => {}
+            Decision::Grant(..) | Decision::Scout { .. } => {}
         }
     }
     let present = Snapshot::of(state);
@@ -184,7 +189,7 @@ fn report(
     let site = if is_prospect { planned.site(id) } else { held };
     let bookings = if is_prospect { planned.bookings() } else { cluster.set_aside.bookings() };
     let stated = &lead.demand.shape;
-    let oldest = gang.waiting().map(|pod| pod.created).min();
+    let oldest = gang.waiting_since();
     let oldest = oldest.or(pods.iter().map(|pod| pod.created).min()).unwrap_or(lead.created);
     Some(GangReport {
         title: Title::of(pods.first().unwrap_or(lead)),

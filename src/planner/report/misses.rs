@@ -135,6 +135,7 @@ impl Inquiry<'_> {
     fn describe(&self, flaw: Flaw, piece: &Piece) -> (usize, String) {
         let (state, search) = (self.snapshot.state, &self.search);
         let is_culprit = |host: &&Host| match flaw {
+            Flaw::Volume => false,
             Flaw::Down(_) => host.outage.is_some(),
             Flaw::Expiring => search.fit.ends.zip(host.ends).is_some_and(|(run, host)| host < run),
             _ => (search.fit.workers.iter()).any(|pod| accommodates(state, pod, host) == Err(flaw)),
@@ -209,7 +210,8 @@ impl Inquiry<'_> {
     /// What keeps a gang of higher priority from preempting these.
     fn protection(&self, gangs: &BTreeSet<&GangId>) -> String {
         let Self { snapshot, entry, .. } = *self;
-        let outranks = gangs.iter().all(|id| may_displace(snapshot, id, entry.priority));
+        let outranks = entry.may_preempt(snapshot.state)
+            && gangs.iter().all(|id| may_displace(snapshot, id, entry.priority));
         let budget =
             || broken_budget(snapshot.state, gangs.iter().copied(), &snapshot.promised_evictions());
         if let Some(reservation) = gangs.iter().find_map(|id| snapshot.bookings().of_gang(id)) {

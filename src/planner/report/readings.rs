@@ -56,7 +56,7 @@ pub(crate) fn readings(state: &State) -> Readings {
     }
     for (id, gang) in state.gangs.iter() {
         if let Some(wait) = gang.status().wait()
-            && let Some(since) = gang.waiting().map(|pod| pod.created).min()
+            && let Some(since) = gang.waiting_since()
         {
             *readings.waiting.entry(wait.reason()).or_default() += 1;
             // Time in another controller's queue is no fault of the fleet's.

@@ -113,7 +113,7 @@ impl<'a> Fit<'a> {
                 return Err(Flaw::OthersSlice);
             }
             health = match slice.state {
-                _ if state.slices.get(&slice.name).deletion().is_some() => {
+                _ if state.slices.get(&slice.name).doomed_at().is_some() => {
                     return Err(Flaw::SliceNotReady);
                 }
                 SliceState::Active => Health::Healthy,
@@ -156,6 +156,13 @@ pub(crate) fn suits(
 ) -> Result<(), Flaw> {
     selects(worker, piece, host).then_some(()).ok_or(Flaw::Selector)?;
     accommodates(state, worker, host).map(drop)
+}
+
+/// Whether kube-scheduler is expected not to offer a host. It offers a crowded one only once it has
+/// preempted there, and a pod with a local volume no host but its own.
+pub(crate) fn may_be_withheld(state: &State, worker: &Worker, host: &str) -> bool {
+    let verdict = state.inventory.host(host).map(|host| accommodates(state, worker, host));
+    matches!(verdict, Some(Ok(true) | Err(Flaw::Volume)))
 }
 
 /// Checks one host against one worker. True means that it fits only once other pods are preempted.

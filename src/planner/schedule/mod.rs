@@ -16,12 +16,10 @@ mod shortlist;
 mod snapshot;
 mod volumes;
 
-use std::collections::BTreeSet;
-
 use ahash::{HashMap, HashSet};
 
 pub(crate) use self::{
-    fit::{Fit, accommodates, suits},
+    fit::{Fit, accommodates, may_be_withheld, suits},
     preemption::{broken_budget, may_displace},
     queue::{Entry, entries},
     reservations::{rebook, rights},
@@ -31,13 +29,17 @@ pub(crate) use self::{
     volumes::{Assignment, Volumes},
 };
 use self::{queue::Class, room::NoRoom};
-use super::{Flaw, Site, Wait, gang_id::GangId, state::State};
+use super::{
+    Flaw, Site, Wait,
+    gang_id::GangId,
+    state::{State, Victims},
+};
 use crate::model::{Name, Route, StatedShape};
 
 #[derive(Debug)]
 pub(crate) enum Decision {
     /// The gang gets the site, and these victims lose theirs.
-    Grant(GangId, Site, BTreeSet<GangId>),
+    Grant(GangId, Site, Victims),
     /// It gives its slice back, because the replicas that it starts with have none.
     Revoke(GangId),
     /// It waits. A lasting refusal holds for any pods with the same demands.
@@ -78,7 +80,7 @@ pub(crate) fn schedule(snapshot: &Snapshot, queue: &[Entry]) -> Plan {
                 match find_room(&snapshot, entry, &|_| false) {
                     Ok(placements) => {
                         for (id, placement) in entry.gangs.iter().zip(placements) {
-                            let (site, victims) = placement.into_claim(state, id);
+                            let (site, victims) = placement.into_claim(&snapshot, id);
                             snapshot.grant(id, &site, &victims);
                             decisions.push(Decision::Grant(id.clone(), site, victims));
                         }

@@ -100,12 +100,7 @@ impl Entry {
         let lead = samples.first().or_else(stand_in)?.clone();
         let priority =
             gangs.iter().filter_map(|gang| gang.priority()).max().unwrap_or(lead.priority);
-        let since = gangs
-            .into_iter()
-            .flat_map(Gang::waiting)
-            .map(|pod| pod.created)
-            .min()
-            .unwrap_or(lead.created);
+        let since = gangs.into_iter().filter_map(Gang::waiting_since).min().unwrap_or(lead.created);
         Some(Self { group: head.group.clone(), gangs: ids, head, lead, samples, priority, since })
     }
 
@@ -123,6 +118,13 @@ impl Entry {
         self.gangs.iter().flat_map(|id| state.gangs.get(id).waiting())
     }
 
+    pub(super) fn volume_affinities<'a>(
+        &'a self,
+        state: &'a State,
+    ) -> impl Iterator<Item = &'a [NodeTerm]> {
+        self.waiting(state).flat_map(|pod| volumes::affinities(&state.inventory, pod))
+    }
+
     pub(super) fn class<'a>(&'a self, snapshot: &Snapshot<'a>) -> Class<'a> {
         let state = snapshot.state;
         let size = || {
@@ -133,10 +135,7 @@ impl Entry {
         };
         Class {
             demands: self.pods().map(|pod| &pod.demand).collect(),
-            volumes: self
-                .waiting(state)
-                .flat_map(|pod| volumes::affinities(&state.inventory, pod))
-                .collect(),
+            volumes: self.volume_affinities(state).collect(),
             namespace: &self.lead.namespace,
             priority: self.priority,
             slices: self.gangs.len(),
@@ -147,7 +146,7 @@ impl Entry {
         }
     }
 
-    pub(super) fn may_preempt(&self, state: &State) -> bool {
+    pub(crate) fn may_preempt(&self, state: &State) -> bool {
         let mut stalls = self.gangs.iter().filter_map(|id| state.histories.get(id).stalled_at());
         let mut volumes = self.waiting(state).flat_map(|pod| &pod.volumes);
         state.policy.preemption

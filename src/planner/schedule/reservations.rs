@@ -26,20 +26,20 @@ use crate::{
 };
 
 /// The reservations in force, and how many slices of each are used.
-struct Usage<'a> {
+struct InForce<'a> {
     state: &'a State,
     /// Those that have started, then those that soon will, each oldest first.
-    in_force: Vec<&'a Reservation>,
+    all: Vec<&'a Reservation>,
     used: BTreeMap<&'a Name, usize>,
 }
 
-impl<'a> Usage<'a> {
+impl<'a> InForce<'a> {
     fn none(state: &'a State) -> Self {
         let now = state.clock.now();
         let mut in_force: Vec<_> = state.inventory.reservations.values().collect();
         in_force.retain(|it| it.start - state.policy.reservation_lead <= now && now < it.end);
         in_force.sort_by_key(|it| (now < it.start, it.created));
-        Self { state, in_force, used: BTreeMap::new() }
+        Self { state, all: in_force, used: BTreeMap::new() }
     }
 
     fn of(snapshot: &'a Snapshot) -> Self {
@@ -67,7 +67,7 @@ impl<'a> Usage<'a> {
         let has_room = |it: &Reservation| self.used(&it.name) < it.count && is_eligible(&it.name);
         let size =
             |it: &Reservation| [it.cpu, it.memory].map(|ceiling| ceiling.unwrap_or(u64::MAX));
-        let fitting = self.in_force.iter().filter(|it| it.serves(shape, pod) && has_room(it));
+        let fitting = self.all.iter().filter(|it| it.serves(shape, pod) && has_room(it));
         let best = fitting.min_by_key(|it| {
             (Some(&it.name) != current, self.state.clock.now() < it.start, size(it))
         });
@@ -92,7 +92,7 @@ pub(crate) fn rebook<'a>(snapshot: &Snapshot<'a>) -> Snapshot<'a> {
             state.gangs.get(id).pods().iter().map(|pod| pod.created).min(),
         )
     });
-    let (mut usage, mut matches) = (Usage::none(state), HashMap::default());
+    let (mut usage, mut matches) = (InForce::none(state), HashMap::default());
     for id in claimants {
         // A replica that has no pod yet goes by its siblings'.
         let siblings = || state.gangs.in_group(&id.group).find_map(|(_, gang)| gang.pods().first());
@@ -113,7 +113,7 @@ pub(crate) fn rebook<'a>(snapshot: &Snapshot<'a>) -> Snapshot<'a> {
 fn book<'a>(
     snapshot: &Snapshot<'a>,
     matches: HashMap<GangId, Name>,
-    usage: &Usage,
+    usage: &InForce,
     avoided: &BTreeSet<&Name>,
 ) -> Snapshot<'a> {
     let state = snapshot.state;
@@ -121,7 +121,7 @@ fn book<'a>(
     let mut outsiders: Vec<_> = outsiders.filter_map(|id| Some((id, snapshot.site(id)?))).collect();
     let mut fork = snapshot.without_kept_hosts();
     fork.overlay.set_aside.reset_bookings(matches);
-    for Reservation { name, shape, count, start, .. } in &usage.in_force {
+    for Reservation { name, shape, count, start, .. } in &usage.all {
         let used = usage.used(name);
         let unused = count.saturating_sub(used);
         // A slice that will be given back before the start needs no substitute.
@@ -162,7 +162,7 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
     if bookings.is_empty() {
         return rights;
     }
-    let mut usage = Usage::of(snapshot);
+    let mut usage = InForce::of(snapshot);
     let pod = largest(entry.pods()).unwrap_or(&entry.lead);
     let shapes = site::shapes(&state.inventory, &pod.demand.shape, 0);
     for _ in &entry.gangs {
@@ -178,17 +178,15 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
         *rights.credit.entry(name.clone()).or_default() += 1;
     }
     let (now, ends) = (state.clock.now(), state.run_end(&entry.head, &entry.lead));
-    let later = usage
-        .in_force
-        .iter()
-        .filter(|it| now < it.start && ends.is_some_and(|ends| ends <= it.start));
+    let later =
+        usage.all.iter().filter(|it| now < it.start && ends.is_some_and(|ends| ends <= it.start));
     rights.later = later.map(|reservation| reservation.name.clone()).collect();
     rights
 }
 
 /// Whether every reservation would be as well off without these sites.
 pub(super) fn can_spare(snapshot: &Snapshot, placements: &[Placement], rights: &Rights) -> bool {
-    let mut usage = Usage::of(snapshot);
+    let mut usage = InForce::of(snapshot);
     for (name, &gangs) in &rights.credit {
         usage.add(name, gangs);
     }

@@ -14,7 +14,11 @@ use super::{
 };
 use crate::{
     model::Name,
-    planner::{Wait, gang_id::GangId, state::Group},
+    planner::{
+        Wait,
+        gang_id::GangId,
+        state::{Group, Victims},
+    },
 };
 
 pub(crate) struct NoRoom {
@@ -137,7 +141,10 @@ impl Finder<'_> {
     fn pick(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Option<Vec<Placement>> {
         let Entry { gangs, samples, lead, .. } = self.entry;
         let is_uniform =
-            samples.iter().all(|pod| pod.demand == lead.demand && pod.attracts.is_empty());
+            samples.iter().all(|pod| pod.demand == lead.demand && pod.attracts.is_empty())
+                && self.entry.volume_affinities(snapshot.state).next().is_none();
+        let has_pod_affinity =
+            samples.iter().any(|pod| !(pod.attracts.is_empty() && pod.repels.is_empty()));
         if gangs.len() > 1
             && is_uniform
             && self.survey(snapshot, scope, excluded).placements.len() < gangs.len()
@@ -146,14 +153,18 @@ impl Finder<'_> {
         }
         let (mut placements, mut taken, mut paid_for) =
             (Vec::<Placement>::new(), HashSet::new(), BTreeSet::new());
+        let mut fork = snapshot.clone();
         for id in gangs {
             let placement = {
                 let excluded = |host: &Name| excluded(host) || taken.contains(host);
-                let search = search_for(snapshot, self.entry, id, self.rights);
+                let search = search_for(&fork, self.entry, id, self.rights);
                 let shape = placements.first().map(|first| &first.site.shape).or(search.shape);
                 let search = Search { shape, excluded: &excluded, paid_for: &paid_for, ..search };
                 self.run(&search, scope, 1).placements.pop()?
             };
+            if has_pod_affinity {
+                fork.grant(id, &placement.site, &Victims::default());
+            }
             taken.extend(placement.site.hosts.iter().cloned());
             paid_for.extend(placement.victims.iter().cloned());
             placements.push(placement);

@@ -26,7 +26,7 @@ use crate::{
         Flaw, Site,
         gang_id::GangId,
         site::{self, Piece},
-        state::{Cost, State},
+        state::{Cost, Victims},
     },
 };
 
@@ -70,7 +70,8 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// The site as a gang would claim it, and its victims.
-    pub(crate) fn into_claim(self, state: &State, id: &GangId) -> (Site, BTreeSet<GangId>) {
+    pub(crate) fn into_claim(self, snapshot: &Snapshot, id: &GangId) -> (Site, Victims) {
+        let (state, victims) = (snapshot.state, snapshot.victims(&self.site, self.victims));
         let Site { shape, id: mut slice, partitions, .. } = self.site;
         if matches!(slice, SliceId::Partition(_)) {
             // The same choice gives the same name, so a request that outlives a crash makes no duplicate.
@@ -85,7 +86,7 @@ impl Placement {
                 |&attempt: &usize| state.inventory.dynamic().contains_key(&*name(attempt));
             slice = SliceId::Dynamic(name((0..usize::MAX).take_while(is_taken).count()).into());
         }
-        (Site::find(&state.inventory, shape, slice, partitions), self.victims)
+        (Site::find(&state.inventory, shape, slice, partitions), victims)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     planner::{
         Site,
         gang_id::GangId,
-        state::{Bookings, SetAside, State},
+        state::{Bookings, SetAside, State, Victims},
     },
 };
 
@@ -80,7 +80,7 @@ impl<'a> Snapshot<'a> {
         self.overlay
     }
 
-    /// Every rule about who may have a host is here.
+    /// Who may have a host, for a new claim. Whether it would suit a gang's pods is for `fit` to say.
     pub(crate) fn access(&self, host: &str, rights: &Rights) -> Access<'_> {
         let Rights { group, credit, later } = rights;
         if let Some(name) = self.bookings().of_host(host)
@@ -159,9 +159,23 @@ impl<'a> Snapshot<'a> {
         self.overlay.set_aside.bookings()
     }
 
-    pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &BTreeSet<GangId>) {
-        victims.iter().chain([id]).for_each(|gang| self.revoke(gang));
-        let claim = (site.clone(), self.state.gangs.placed_pods(victims));
+    /// What goes when these gangs are preempted from a site. One that has moved on to another slice
+    /// loses only the pods that it left behind.
+    pub(crate) fn victims(&self, site: &Site, tenants: BTreeSet<GangId>) -> Victims {
+        let mut victims = Victims::default();
+        for id in tenants {
+            let has_moved =
+                self.site(&id).is_some_and(|own| !own.hosts.iter().any(|it| site.contains(it)));
+            let pods = self.state.gangs.get(&id).placed().filter(|pod| !has_moved || site.has(pod));
+            victims.pods.extend(pods.map(|pod| pod.uid.clone()));
+            victims.gangs.extend((!has_moved).then_some(id));
+        }
+        victims
+    }
+
+    pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &Victims) {
+        victims.gangs.iter().chain([id]).for_each(|gang| self.revoke(gang));
+        let claim = (site.clone(), victims.pods.clone());
         let changes = Arc::make_mut(&mut self.overlay.claims);
         changes.by_host.extend(site.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));
         changes.by_gang.insert(id.clone(), Some(claim));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     model::Name,
-    planner::{Flaw, Site, Wait, clock::Uptime},
+    planner::{Flaw, Site, Wait, clock::Uptime, gang_id::GangId},
 };
 
 /// Where a claim is in its life. Each timeout runs from the instant in the state that it ends.
@@ -65,13 +65,22 @@ pub(crate) enum Obstacle {
 }
 
 /// What kube-scheduler has made of a slice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Offer {
     Untested,
-    /// Its latest offer lacked one of the hosts.
-    Partial,
+    /// Its latest offer lacked this host.
+    Lacked(Name),
     /// A member has been passed, so later offers can't move the claim.
     Accepted,
+}
+
+/// Those in the way of a new claim.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Victims {
+    /// The gangs that lose their claims.
+    pub(crate) gangs: BTreeSet<GangId>,
+    /// The pods that must leave.
+    pub(crate) pods: BTreeSet<Name>,
 }
 
 #[derive(Debug)]
@@ -201,8 +210,8 @@ impl Claim {
         self.obstacle.map_or(Ok(()), |obstacle| Err(obstacle.into()))
     }
 
-    pub(crate) fn offer(&self) -> Offer {
-        self.offer
+    pub(crate) fn offer(&self) -> &Offer {
+        &self.offer
     }
 
     pub(crate) fn set_offer(&mut self, offer: Offer) {

@@ -52,6 +52,11 @@ impl Gang {
         self.pods.iter().filter(|pod| pod.is_waiting())
     }
 
+    /// When its oldest waiting member was created.
+    pub(crate) fn waiting_since(&self) -> Option<Time> {
+        self.waiting().map(|pod| pod.created).min()
+    }
+
     /// The members that take up a host, terminating ones included.
     pub(crate) fn placed(&self) -> impl Iterator<Item = &Arc<Worker>> {
         self.pods.iter().filter(|pod| pod.host().is_some())

@@ -1,7 +1,7 @@
 //! The pods that we place, in their groups and gangs.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     ops::RangeInclusive,
     sync::{Arc, LazyLock},
 };
@@ -90,14 +90,6 @@ impl Gangs {
 
     pub(crate) fn of_pod(&self, uid: &str) -> Option<&GangId> {
         self.by_pod.get(uid)
-    }
-
-    /// The UIDs of the pods that these gangs have on hosts.
-    pub(crate) fn placed_pods<'a>(
-        &self,
-        ids: impl IntoIterator<Item = &'a GangId>,
-    ) -> BTreeSet<Name> {
-        ids.into_iter().flat_map(|id| self.get(id).placed()).map(|pod| pod.uid.clone()).collect()
     }
 
     /// The pod that speaks for a gang. A replica that has none yet goes by its siblings'.

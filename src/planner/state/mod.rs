@@ -14,10 +14,7 @@ mod set_aside;
 mod slices;
 mod startup;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use self::{
     agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, members::*, routing::*,
@@ -71,17 +68,16 @@ impl State {
     }
 
     pub(crate) fn may_delete(&self, slice: &DynamicSlice) -> bool {
-        self.policy.manages(slice) && !self.slices.get(&slice.name).has_foreign_pod()
+        self.policy.manages(slice) && !self.slices.get(&slice.name).is_stuck()
     }
 
     /// Gives a gang a claim over hosts that only these victims stand on.
-    pub(crate) fn claim(&mut self, id: &GangId, site: Site, victims: &BTreeSet<GangId>) {
-        let pods = self.gangs.placed_pods(victims);
+    pub(crate) fn claim(&mut self, id: &GangId, site: Site, Victims { gangs, pods }: Victims) {
         // If the preemption is called off, they may find that part of their slice has gone.
         for uid in &pods {
             self.members.update(uid, Member::displace);
         }
-        for gang in victims.iter().chain([id]) {
+        for gang in gangs.iter().chain([id]) {
             self.release(gang);
         }
         let is_unformed = site.slice_name().is_some_and(|name| {

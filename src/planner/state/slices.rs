@@ -1,6 +1,6 @@
 //! What we remember about the Slice objects that we form.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{collections::BTreeMap, mem, sync::LazyLock, time::Duration};
 
 use ahash::HashMap;
 
@@ -16,23 +16,18 @@ pub(crate) struct Slices {
     suspects: HashMap<Name, Uptime>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct SliceNote {
     /// Whether this process asked for it and has not seen it Ready.
     is_forming: bool,
     /// When it was last Ready, or else created.
     last_well: Option<Uptime>,
     idle_since: Option<Uptime>,
-    deletion: Option<Deletion>,
-    has_foreign_pod: bool,
-}
-
-/// Our decision to delete a Slice.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Deletion {
-    pub(crate) since: Uptime,
-    /// Until then, a pod that was sent to it may still arrive.
-    pub(crate) not_before: Uptime,
+    /// When we decided to delete it.
+    doomed_at: Option<Uptime>,
+    /// The pods that were on their way to it then, and until when each may arrive.
+    expected: Vec<(Name, Uptime)>,
+    is_stuck: bool,
 }
 
 impl SliceNote {
@@ -56,30 +51,37 @@ impl SliceNote {
         self.idle_since
     }
 
-    pub(crate) fn deletion(self) -> Option<Deletion> {
-        self.deletion
+    pub(crate) fn doomed_at(&self) -> Option<Uptime> {
+        self.doomed_at
     }
 
-    /// True unless that had been decided already.
-    pub(crate) fn delete(&mut self, now: Uptime, not_before: Uptime) -> bool {
-        let is_news = self.deletion.is_none();
-        self.deletion.get_or_insert(Deletion { since: now, not_before });
+    /// Decides to delete it. True unless that had been decided already.
+    pub(crate) fn doom(&mut self, now: Uptime, expected: Vec<(Name, Uptime)>) -> bool {
+        let is_news = self.doomed_at.is_none();
+        if is_news {
+            (self.doomed_at, self.expected) = (Some(now), expected);
+        }
         is_news
     }
 
-    /// Whether a pod that we don't place runs on it.
-    pub(crate) fn has_foreign_pod(self) -> bool {
-        self.has_foreign_pod
+    pub(crate) fn expected(&self, now: Uptime) -> impl Iterator<Item = &Name> {
+        self.expected.iter().filter(move |(_, until)| now < *until).map(|(uid, _)| uid)
     }
 
-    pub(crate) fn set_foreign_pod(&mut self, has_one: bool) {
-        self.has_foreign_pod = has_one;
+    /// Whether a pod that we can't remove runs on it, so that it can't be deleted.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.is_stuck
+    }
+
+    pub(crate) fn set_stuck(&mut self, is_stuck: bool) {
+        self.is_stuck = is_stuck;
     }
 }
 
 impl Slices {
-    pub(crate) fn get(&self, name: &str) -> SliceNote {
-        self.notes.get(name).copied().unwrap_or_default()
+    pub(crate) fn get(&self, name: &str) -> &SliceNote {
+        static BLANK: LazyLock<SliceNote> = LazyLock::new(SliceNote::default);
+        self.notes.get(name).unwrap_or_else(|| &BLANK)
     }
 
     pub(crate) fn entry(&mut self, name: &Name) -> &mut SliceNote {

@@ -125,3 +125,19 @@ fn pods_that_repel_each_other_need_a_domain_each() {
     let by_host = with(&gang, APART, "kubernetes.io/hostname", &[("app", "gang")]);
     Scene::new(&nodes::pool("p", SHAPE)).run(&by_host);
 }
+
+#[test]
+fn replicas_that_attract_each_other_get_slices_in_one_domain() {
+    let mut hosts = nodes::pools("p", 3, SHAPE);
+    for (nth, host) in hosts.iter_mut().enumerate() {
+        host.label("zone", if nth / 2 == 1 { "a" } else { "b" });
+    }
+    let mut scene = Scene::new(&hosts);
+    let replicas = Workload::job_set("set", SHAPE, 2);
+    for replica in &replicas {
+        let own = [("jobset.sigs.k8s.io/jobset-name", "set")];
+        scene.add_pods(&with(replica, NEAR, "zone", &own), 0..2);
+    }
+    scene.pass(5);
+    assert_eq!([scene.pools(&replicas[0]), scene.pools(&replicas[1])], [["p0"], ["p2"]]);
+}

@@ -9,6 +9,7 @@ mod grouping;
 mod limits;
 mod matching;
 mod properties;
+mod races;
 mod records;
 mod reserving;
 mod restarts;

@@ -22,7 +22,7 @@ fn mounting(gang: &Workload, claim: &str) -> Workload {
 fn add_tied_pod(scene: &mut Scene, gang: &Workload, index: usize, host: &str) {
     let only = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [host] });
     let terms = json!({ "nodeSelectorTerms": [{ "matchExpressions": [only] }] });
-    let name = format!("disk-{index}");
+    let name = format!("{}-{index}", gang.name);
     let metadata = json!({ "name": name, "namespace": "default" });
     let volume = json!({ "metadata": metadata, "spec": { "nodeAffinity": { "required": terms } } });
     scene.show::<wire::PersistentVolume>(&volume);
@@ -137,4 +137,28 @@ fn a_pinned_pod_gets_as_long_for_its_volumes_as_kube_scheduler_gives_it() {
         scene.skip_to(time);
         assert_eq!(scene.told(&job, Reason::PlacementFailed).is_some(), is_evicted, "at {time}");
     }
+}
+
+#[test]
+fn replicas_that_start_together_each_return_to_their_own_volumes() {
+    let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
+    let replicas = Workload::job_set("set", SHAPE, 2);
+    for (replica, host) in replicas.iter().zip(["p1-0", "p0-1"]) {
+        add_tied_pod(&mut scene, replica, 0, host);
+    }
+    scene.pass(5);
+    assert_eq!([scene.hosts(&replicas[0]), scene.hosts(&replicas[1])], [["p1-0"], ["p0-1"]]);
+}
+
+#[test]
+fn a_pod_whose_volume_is_on_a_broken_host_holds_up_no_other_replacement() {
+    let (shape, mut hosts) = (Shape::v6e("4x4"), nodes::pool("p", Shape::v6e("4x4")));
+    let (mut scene, gang) =
+        (Scene::new(&hosts), scheduled_by("slicekeeper", outsider("gang", shape)));
+    scene.add_pods(&gang, 0..1);
+    scene.bind(&gang, 0, "p-0");
+    scene.show::<wire::Node>(&hosts[1].ready(false).0);
+    add_tied_pod(&mut scene, &gang, 1, "p-1");
+    add_tied_pod(&mut scene, &gang, 2, "p-2");
+    assert_eq!(scene.offer(&gang, 2, &["p-2"]), ["p-2"]);
 }

@@ -1,0 +1,82 @@
+//! Events that arrive in an unlucky order.
+
+use serde_json::json;
+use slicekeeper::{planner::Reason, translate::wire};
+
+use super::{Scene, at, outsider, scheduled_by, urgent};
+use crate::support::{Shape, Workload, nodes, shape::NODE_POOL};
+
+const SHAPE: Shape = Shape::v6e("2x4");
+const PAIR: Shape = Shape::tpu7x("2x2x2");
+
+#[test]
+fn a_preemptor_spares_the_successors_of_pods_that_are_leaving_its_slice() {
+    let mut hosts = nodes::pools("p", 2, SHAPE);
+    let (mut scene, low) = (Scene::new(&hosts), outsider("low", SHAPE));
+    scene.run(&low);
+    for pod in scene.running(&low) {
+        scene.patch_pod(pod.uid(), &json!({ "metadata": { "deletionTimestamp": at("00:05") } }));
+    }
+    scene.show::<wire::Node>(&hosts[0].ready(false).0);
+    scene.submit(&low);
+    scene.show::<wire::Node>(&hosts[0].ready(true).0);
+
+    scene.submit(&urgent(outsider("high", SHAPE)).selector(NODE_POOL, "p0"));
+    assert_eq!(scene.hosts(&low), ["p0-0", "p0-1", "p1-0", "p1-1"]);
+}
+
+#[test]
+fn a_scout_does_not_join_the_gang_that_claimed_its_slice_first() {
+    let mut scene = Scene::new(&[]);
+    let job = Workload::job("job", SHAPE).size(4).patch(&json!({ "spec": { "backoffLimit": 6 } }));
+    scene.submit(&job);
+    scene.add_nodes(&nodes::pool("p", SHAPE));
+    scene.planner.settle(scene.now);
+    scene.bind(&job, 0, "p-1");
+    scene.pass(5);
+    assert!(scene.told(&job, Reason::PlacementFailed).unwrap().contains("does not hold"));
+}
+
+#[test]
+fn a_host_that_was_not_offered_turns_out_to_be_only_crowded() {
+    let mut scene = Scene::new(&nodes::pool("p", SHAPE));
+    let gang = scheduled_by("slicekeeper", urgent(outsider("gang", SHAPE)).limit("cpu", "2"));
+    scene.submit(&gang);
+    assert!(scene.offer(&gang, 0, &["p-0"]).is_empty());
+
+    let filler = Workload::cpu_pod("filler", "1000").pod_spec(&json!({ "nodeName": "p-1" }));
+    scene.show::<wire::Pod>(&filler.pod(0));
+    scene.pass(1);
+    assert!(scene.pods_of(&gang)[0].annotation("slicekeeper.io/wake").is_some());
+}
+
+#[test]
+fn a_failed_slice_waits_only_for_pods_that_can_still_land_on_it() {
+    let mut scene = Scene::new(&nodes::cube("c", "block"));
+    let mount = json!({ "name": "data", "persistentVolumeClaim": { "claimName": "data" } });
+    let gang = outsider("gang", PAIR).pod_spec(&json!({ "volumes": [mount] }));
+    let gang = scheduled_by("slicekeeper", gang);
+    scene.submit(&gang);
+    assert!(!scene.offer(&gang, 0, &["c-0", "c-1"]).is_empty());
+    let slice = scene.formed[0].name.clone();
+    scene.report(&slice, "FAILED");
+    scene.pass(60);
+    assert!(scene.has_slice(&slice));
+
+    scene.end(&gang);
+    assert!(!scene.has_slice(&slice));
+}
+
+#[test]
+fn nobody_waits_for_the_hosts_of_a_failed_slice_that_a_pod_will_not_leave() {
+    let mut scene = Scene::new(&nodes::cube("c", "block"));
+    scene.submit_pods(&outsider("stuck", Shape::tpu7x("4x4x4")), 0..1);
+    scene.refuses_evictions = true;
+    scene.report(&scene.formed[0].name.clone(), "FAILED");
+    let next = outsider("next", PAIR);
+    scene.submit(&next);
+
+    scene.add_nodes(&nodes::cube("d", "block"));
+    scene.pass(5);
+    assert_eq!(scene.pools(&next), ["d"]);
+}
