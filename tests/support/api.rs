@@ -32,11 +32,16 @@ impl<'a> Kind<'a> {
     pub const CRD: Self = Self("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     pub const EVENT: Self = Self("v1", "Event");
     pub const JOB: Self = Self("batch/v1", "Job");
+    pub const JOB_SET: Self = Self("jobset.x-k8s.io/v1alpha2", "JobSet");
+    pub const KUEUE_WORKLOAD: Self = Self("kueue.x-k8s.io/v1beta2", "Workload");
+    pub const LEADER_WORKER_SET: Self = Self("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet");
     pub const LEASE: Self = Self("coordination.k8s.io/v1", "Lease");
     pub const NAMESPACE: Self = Self("v1", "Namespace");
     pub const NODE: Self = Self("v1", "Node");
     pub const POD: Self = Self("v1", "Pod");
+    pub const PRIORITY_CLASS: Self = Self("scheduling.k8s.io/v1", "PriorityClass");
     pub const SLICE: Self = Self("accelerator.gke.io/v1beta1", "Slice");
+    pub const STATEFUL_SET: Self = Self("apps/v1", "StatefulSet");
     pub const MUTATING_WEBHOOKS: Self =
         Self("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
     pub const VALIDATING_WEBHOOKS: Self =

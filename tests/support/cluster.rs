@@ -5,8 +5,9 @@ use std::{ops::Deref, sync::Arc, thread};
 use serde_json::{Value, json};
 
 use super::{
-    Api, Kind, Mode, Node, Object, Replica,
+    Api, Controller, Kind, Mode, Node, Object, Replica,
     api::Refusal,
+    controllers::Running,
     kubelet::Kubelet,
     mirror::Mirror,
     nodes,
@@ -29,7 +30,9 @@ pub struct Cluster {
     pub replicas: Vec<Replica>,
     pub kubelet: Kubelet,
     default_scheduler: Option<Process>,
-    _controllers: Process,
+    /// Runs the Job, StatefulSet and other built-in controllers.
+    pub controller_manager: Process,
+    _installed: Vec<Running>,
     pods: Arc<Mirror>,
     events: Mirror,
     api: Api,
@@ -56,7 +59,14 @@ impl Cluster {
 
     /// A cluster with neither slicekeeper nor a scheduler.
     pub fn bare() -> Self {
-        let plane = Loan::take();
+        Self::with_controllers(&[])
+    }
+
+    /// A bare cluster in which these controllers are installed.
+    pub fn with_controllers(installed: &[Controller]) -> Self {
+        let mut plane = Loan::take();
+        // These come first, because the garbage collector looks for new kinds only every 30 s.
+        let installed = installed.iter().map(|it| it.start(&mut plane)).collect();
         let mut controllers = tools::command(tools::path("kube-controller-manager"));
         controllers.args(["--kubeconfig", &plane.kubeconfig, "--controllers", CONTROLLERS]);
         controllers.args(["--secure-port=0", "--leader-elect=false"]);
@@ -68,7 +78,8 @@ impl Cluster {
             replicas: Vec::new(),
             kubelet: Kubelet::start(plane.admin(), pods.clone()),
             default_scheduler: None,
-            _controllers: Process::start("kube-controller-manager", controllers),
+            controller_manager: Process::start("kube-controller-manager", controllers),
+            _installed: installed,
             events: Mirror::start(&api, Kind::EVENT),
             pods,
             api,

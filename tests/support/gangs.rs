@@ -44,7 +44,7 @@ impl Cluster {
     }
 
     /// Creates the workload's namespace and PriorityClass, unless they exist.
-    fn prepare_for(&self, workload: &Workload) {
+    pub(super) fn prepare_for(&self, workload: &Workload) {
         let name = &workload.namespace;
         let namespace =
             json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
@@ -28,6 +29,7 @@ pub struct Kubelet {
 struct Holds {
     starting: AtomicBool,
     terminating: AtomicBool,
+    slow_to_stop: Mutex<Vec<Object>>,
 }
 
 impl Kubelet {
@@ -59,6 +61,18 @@ impl Kubelet {
     pub fn hold_terminating(&self, hold: bool) {
         self.holds.terminating.store(hold, Ordering::Relaxed);
     }
+
+    /// Like [`Self::hold_terminating`], for just these pods and until the next call.
+    pub fn hold_terminating_only(&self, pods: Vec<Object>) {
+        *self.holds.slow_to_stop.lock() = pods;
+    }
+}
+
+impl Holds {
+    fn keeps_terminating(&self, pod: &Object) -> bool {
+        self.terminating.load(Ordering::Relaxed)
+            || self.slow_to_stop.lock().iter().any(|it| it.uid() == pod.uid())
+    }
 }
 
 /// Moves a pod on by one state. Returns whether this version of it needs nothing more.
@@ -70,7 +84,7 @@ fn step(api: &Api, holds: &Holds, pod: &Object) -> bool {
         api.send("PATCH", &format!("{}/status", path_of(pod)), &patch)
     };
     let outcome = match (pod.is_terminating(), pod.phase()) {
-        (true, _) if holds.terminating.load(Ordering::Relaxed) => return false,
+        (true, _) if holds.keeps_terminating(pod) => return false,
         (true, "Pending" | "Running") => report("Failed"),
         (true, _) => {
             let options = json!({ "gracePeriodSeconds": 0, "preconditions": { "uid": pod.uid() } });

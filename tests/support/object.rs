@@ -33,6 +33,11 @@ impl Object {
         self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
 
+    /// The count at a JSON pointer, or 0 if there is none.
+    pub fn number(&self, pointer: &str) -> u64 {
+        self.pointer(pointer).and_then(Value::as_u64).unwrap_or_default()
+    }
+
     fn metadata(&self, field: &str) -> &str {
         self["metadata"][field].as_str().unwrap_or_default()
     }
@@ -66,6 +71,10 @@ impl Object {
         !self.metadata("deletionTimestamp").is_empty()
     }
 
+    pub fn is_owned_by(&self, owner: &Self) -> bool {
+        self.items("/metadata/ownerReferences").iter().any(|it| it["uid"] == owner.uid())
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Value> {
         self.items("/status/conditions").iter().find(|condition| condition["type"] == kind)
     }
@@ -73,6 +82,16 @@ impl Object {
     /// Whether that condition is `True`.
     pub fn is(&self, kind: &str) -> bool {
         self.condition(kind).is_some_and(|condition| condition["status"] == "True")
+    }
+
+    /// Whether the spec of a Job or a JobSet says to suspend it.
+    pub fn is_suspended(&self) -> bool {
+        self["spec"]["suspend"] == true
+    }
+
+    /// Whether a Job has ended.
+    pub fn is_finished(&self) -> bool {
+        self.is("Complete") || self.is("Failed")
     }
 
     /// The node that a pod is bound to.

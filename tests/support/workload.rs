@@ -21,6 +21,8 @@ pub struct Workload {
     pub shape: Shape,
     pub size: usize,
     controller: Controller,
+    /// The labels that tell its pods from others.
+    marks: Vec<(String, String)>,
     template: Value,
     /// Merged into the Job, StatefulSet or Deployment.
     overrides: Value,
@@ -31,7 +33,7 @@ enum Controller {
     Job,
     StatefulSet,
     Deployment,
-    // These have no controller in the test cluster, so the rig creates their pods.
+    // The rig creates the pods of these itself.
     LeaderWorkerSet,
     Ray,
     None,
@@ -52,6 +54,7 @@ impl Workload {
         });
         let (name, namespace) = (name.to_owned(), "default".to_owned());
         Self {
+            marks: vec![(APP.to_owned(), name.clone())],
             name,
             namespace,
             shape,
@@ -208,7 +211,18 @@ impl Workload {
     }
 
     pub fn owns(&self, pod: &Object) -> bool {
-        pod.label(APP) == Some(&self.name) && pod.namespace() == self.namespace
+        pod.namespace() == self.namespace
+            && self.marks.iter().all(|(key, value)| pod.label(key) == Some(value))
+    }
+
+    /// One of several gangs that a controller makes from this template, and gives these labels.
+    pub(super) fn found_by(&self, name: &str, labels: &[(&str, &str)]) -> Self {
+        let marks = labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
+        Self { name: name.to_owned(), marks, ..self.clone() }
+    }
+
+    pub(super) fn pod_template(&self) -> &Value {
+        &self.template
     }
 
     /// The PriorityClass that [`Self::priority`] named.
@@ -298,7 +312,7 @@ fn owners(version: &str, kind: &str, name: &str, uid: &str) -> Value {
     json!([{ "apiVersion": version, "kind": kind, "name": name, "uid": uid, "controller": true }])
 }
 
-fn hash(value: impl Hash) -> String {
+pub(super) fn hash(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())

@@ -7,17 +7,16 @@ mod rules;
 
 use std::{mem, sync::Arc, thread, time::Duration};
 
-use axum::{Router, http::header::CONTENT_TYPE, routing::post};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::task::JoinHandle;
 
 use self::lifecycle::{Controls, Lifecycle};
 use super::{
-    Api, Cluster, Kind, Object, https,
+    Api, Cluster, Kind, Object,
     mirror::Mirror,
-    process::{Port, Ticker},
+    process::Ticker,
     wait_for, wait_until,
+    webhook::{Verdict, Webhook},
 };
 
 /// How long each stage takes. All are zero at first, and [`Duration::MAX`] holds a stage until it
@@ -50,15 +49,14 @@ pub struct SliceController {
     controls: Arc<Mutex<Controls>>,
     /// Apart from `controls`, which is locked during the very requests that the webhook reviews.
     denials: Arc<Mutex<Vec<String>>>,
-    webhook: JoinHandle<()>,
     _ticker: Ticker,
-    _port: Port,
+    _webhook: Webhook,
 }
 
 impl SliceController {
     pub fn start(cluster: &Cluster) -> Self {
-        let (api, port, denials) = (cluster.plane.admin(), Port::reserve(), Arc::default());
-        let webhook = serve_webhook(cluster, &port, Arc::clone(&denials));
+        let (api, denials) = (cluster.plane.admin(), Arc::default());
+        let webhook = serve_webhook(cluster, Arc::clone(&denials));
         api.create_crd(&serde_saphyr::from_str(include_str!("crd.yaml")).expect("valid YAML"));
         wait_until("the Slice webhook to take effect", || {
             let refusal = api.dry_run(&manifest("probe", "1x1", &[])).err();
@@ -72,7 +70,7 @@ impl SliceController {
             let (slices, controls) = (slices.clone(), controls.clone());
             move || lifecycle.pass(&slices.objects(), &mut controls.lock())
         });
-        Self { api, slices, controls, denials, webhook, _ticker: ticker, _port: port }
+        Self { api, slices, controls, denials, _ticker: ticker, _webhook: webhook }
     }
 
     pub fn set_delays(&self, delays: Delays) {
@@ -130,7 +128,6 @@ impl SliceController {
 
 impl Drop for SliceController {
     fn drop(&mut self) {
-        self.webhook.abort();
         let refusals = self.take_refusals();
         if thread::panicking() {
             eprintln!("\n--- Slices (refused: {refusals:?})");
@@ -166,48 +163,24 @@ pub fn ready_status(reason: &str) -> &'static str {
     }
 }
 
-fn serve_webhook(
-    cluster: &Cluster,
-    port: &Port,
-    denials: Arc<Mutex<Vec<String>>>,
-) -> JoinHandle<()> {
-    let authority = &cluster.plane.authority;
-    cluster.create(&json!({
-        "apiVersion": Kind::VALIDATING_WEBHOOKS.0,
-        "kind": Kind::VALIDATING_WEBHOOKS.1,
-        "metadata": { "name": "slice-controller" },
-        "webhooks": [{
-            "name": "slices.accelerator.gke.io",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "timeoutSeconds": 30,
-            "clientConfig": {
-                "url": format!("https://{port}/"),
-                "caBundle": k8s_openapi::ByteString(authority.pem().into()),
-            },
-            "rules": [{
-                "apiGroups": ["accelerator.gke.io"],
-                "apiVersions": ["*"],
-                "resources": ["slices"],
-                "operations": ["CREATE", "UPDATE"],
-            }],
+fn serve_webhook(cluster: &Cluster, denials: Arc<Mutex<Vec<String>>>) -> Webhook {
+    let scope = json!({
+        "name": "slices.accelerator.gke.io",
+        "rules": [{
+            "apiGroups": ["accelerator.gke.io"],
+            "apiVersions": ["*"],
+            "resources": ["slices"],
+            "operations": ["CREATE", "UPDATE"],
         }],
-    }));
-
-    let answer =
-        async move |body: String| ([(CONTENT_TYPE, "application/json")], review(&body, &denials));
-    https::serve(port, &authority.issue(), Router::new().route("/", post(answer)))
-}
-
-fn review(body: &str, denials: &Mutex<Vec<String>>) -> String {
-    let review: Value = serde_json::from_str(body).expect("an AdmissionReview");
-    let request = &review["request"];
-    let slice = Object::from(request["object"].clone());
-    let complaint = rules::admit(&slice, &request["oldObject"]).err();
-    if let Some(complaint) = complaint.as_ref().filter(|_| request["dryRun"] != true) {
-        denials.lock().push(format!("{}: {complaint}", slice.name()));
-    }
-    let response = json!({ "uid": request["uid"], "allowed": complaint.is_none(), "status": { "message": complaint } });
-    json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response })
-        .to_string()
+    });
+    Webhook::serve(&cluster.plane, Kind::VALIDATING_WEBHOOKS, &scope, move |request| {
+        let slice = Object::from(request["object"].clone());
+        let Err(complaint) = rules::admit(&slice, &request["oldObject"]) else {
+            return Verdict::Allow;
+        };
+        if request["dryRun"] != true {
+            denials.lock().push(format!("{}: {complaint}", slice.name()));
+        }
+        Verdict::Deny(complaint)
+    })
 }

@@ -1,0 +1,156 @@
+//! A real controller from the user's folder, run as a local process on loopback.
+
+use std::{
+    fs,
+    path::{self, Path, PathBuf},
+};
+
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
+
+use super::{
+    super::{
+        Api,
+        object::merge,
+        plane::ControlPlane,
+        process::{Folder, Port, Process},
+        shape::TPU,
+        tools,
+    },
+    Controller, QUEUE,
+};
+
+pub(super) const VARIABLE: &str = "SLICEKEEPER_CONTROLLERS";
+
+/// Kueue reads a certificate from here even with its metrics off. The others are told to.
+const CERTIFICATES: &str = "etc/kueue/metrics/certs";
+
+pub(super) struct Manager {
+    _process: Process,
+    _port: Port,
+    _folder: Folder,
+}
+
+impl Manager {
+    pub(super) fn start(controller: Controller, root: &Path, plane: &ControlPlane) -> Self {
+        let name = folder_name(controller);
+        let [program, definitions, webhooks] =
+            ["manager", "crds.yaml", "webhooks.yaml"].map(|file| find(root, name, file));
+        let (api, port, folder) = (plane.admin(), Port::reserve(), Folder::new());
+        for definition in documents(&definitions) {
+            api.create_crd(&definition);
+        }
+        let mut routes = Vec::new();
+        for mut configuration in documents(&webhooks) {
+            configuration["metadata"]["name"] = name.into();
+            let webhooks = configuration["webhooks"].as_array_mut().expect("webhooks");
+            webhooks.retain(|webhook| is_served(controller, webhook));
+            for webhook in webhooks {
+                let route = webhook["clientConfig"]["service"]["path"].as_str().expect("a route");
+                let url = format!("https://{port}{route}");
+                routes.push(route.to_owned());
+                let authority = ByteString(plane.authority.pem().into());
+                webhook["clientConfig"] = json!({ "url": url, "caBundle": authority });
+            }
+            api.create(&configuration);
+        }
+
+        let identity = plane.authority.issue();
+        folder.write(&format!("{CERTIFICATES}/tls.crt"), identity.certificate);
+        folder.write(&format!("{CERTIFICATES}/tls.key"), identity.key);
+        let config = folder.write("config.json", configuration(controller, &port).to_string());
+        // The mount exists only in the new namespace, and ends with the process.
+        let mut command = tools::command("unshare");
+        command.args(["--user", "--map-root-user", "--mount", "sh", "-c"]);
+        command.args([r#"mount --bind "$0" /etc && exec "$@""#, &folder.path("etc")]).arg(program);
+        command.args(["--config", &config, "--kubeconfig", &plane.kubeconfig]);
+        let process = Process::start(name, command);
+
+        let client = Api::new(&format!("https://{port}"), &plane.authority.pem(), None);
+        process.wait_until_ready(|| {
+            routes.iter().all(|route| client.send("POST", route, &Value::Null).is_ok())
+        });
+        if controller == Controller::Kueue {
+            create_queue(&api);
+        }
+        Self { _process: process, _port: port, _folder: folder }
+    }
+}
+
+fn folder_name(controller: Controller) -> &'static str {
+    match controller {
+        Controller::JobSet => "jobset",
+        Controller::LeaderWorkerSet => "lws",
+        Controller::Kueue => "kueue",
+    }
+}
+
+fn find(root: &Path, controller: &str, file: &str) -> PathBuf {
+    let path = root.join(controller).join(file);
+    assert!(
+        path.is_file(),
+        "{} is missing. docs/development.md says what the folder in {VARIABLE} must hold; unset \
+         that variable to run the stand-ins.",
+        path.display()
+    );
+    path::absolute(path).expect("a working folder")
+}
+
+fn documents(path: &Path) -> Vec<Value> {
+    let text = fs::read_to_string(path).expect("a readable file");
+    serde_saphyr::from_multiple(&text).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// Kueue has webhooks for many kinds, of which it is given only Jobs.
+fn is_served(controller: Controller, webhook: &Value) -> bool {
+    let group = &webhook["rules"][0]["apiGroups"][0];
+    controller != Controller::Kueue || group == "batch" || group == "kueue.x-k8s.io"
+}
+
+/// By default each listens on every address, for webhooks, metrics and probes.
+fn configuration(controller: Controller, port: &Port) -> Value {
+    let certificates = format!("/{CERTIFICATES}");
+    let mut config = json!({
+        "kind": "Configuration",
+        "webhook": { "host": "127.0.0.1", "port": port.number(), "certDir": certificates },
+        "metrics": { "bindAddress": "0" },
+        "health": { "healthProbeBindAddress": "0" },
+        "leaderElection": { "leaderElect": false },
+        "internalCertManagement": { "enable": false },
+    });
+    let own = match controller {
+        Controller::JobSet => json!({
+            "apiVersion": "config.jobset.x-k8s.io/v1alpha1",
+            "featureGates": { "RestartJob": true, "InPlaceRestart": true },
+        }),
+        Controller::LeaderWorkerSet => json!({ "apiVersion": "config.lws.x-k8s.io/v1alpha1" }),
+        Controller::Kueue => json!({
+            "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+            "integrations": { "frameworks": ["batch/job"] },
+            // It would open another port.
+            "featureGates": { "VisibilityOnDemand": false },
+        }),
+    };
+    merge(&mut config, &own);
+    config
+}
+
+fn create_queue(api: &Api) {
+    let flavor = json!({ "name": QUEUE, "resources": [{ "name": TPU, "nominalQuota": 10_000 }] });
+    let quota = json!({
+        "namespaceSelector": {},
+        "resourceGroups": [{ "coveredResources": [TPU], "flavors": [flavor] }],
+    });
+    for (kind, namespace, spec) in [
+        ("ResourceFlavor", "", json!({})),
+        ("ClusterQueue", "", quota),
+        ("LocalQueue", "default", json!({ "clusterQueue": QUEUE })),
+    ] {
+        api.create(&json!({
+            "apiVersion": "kueue.x-k8s.io/v1beta2",
+            "kind": kind,
+            "metadata": { "name": QUEUE, "namespace": namespace },
+            "spec": spec,
+        }));
+    }
+}
