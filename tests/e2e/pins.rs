@@ -14,13 +14,13 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const IMPATIENT: [&str; 2] = ["--bind-timeout", "5s"];
 
 /// Host ports are one thing that kube-scheduler checks and slicekeeper does not.
-fn on_port(workload: Workload) -> Workload {
+pub(super) fn on_port(workload: Workload) -> Workload {
     let mut containers = workload.pod(0)["spec"]["containers"].take();
     containers[0]["ports"] = json!([{ "containerPort": 8471, "hostPort": 8471 }]);
     workload.pod_spec(&json!({ "containers": containers }))
 }
 
-fn take_port(cluster: &Cluster, host: &str) -> Workload {
+pub(super) fn take_port(cluster: &Cluster, host: &str) -> Workload {
     let pod = on_port(Workload::cpu_pod(&format!("on-{host}"), "1"))
         .selector("kubernetes.io/hostname", host);
     cluster.submit(&pod);
