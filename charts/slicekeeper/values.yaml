@@ -26,6 +26,10 @@ placement:
   sliceIdle: 1m
   sliceTimeout: 5m
   reservationLead: 1h
+  # 0 turns it off.
+  restartGrace: 2m
+  # Or "off".
+  moveAfter: 2m
 
 server:
   address: 0.0.0.0

@@ -51,6 +51,14 @@ pub enum Fault {
     ZeroRun,
     #[error("{0:?} is neither \"true\" nor \"false\"; write one of the two")]
     Switch(String),
+    #[error("{0:?} is not a number of slices; write a whole number from 1, such as \"2\"")]
+    MinSlices(String),
+    #[error(
+        "{fewest} is more than the job's replicas; write at most \"{replicas}\", or add replicas"
+    )]
+    MinSlicesAboveReplicas { fewest: u32, replicas: u32 },
+    #[error("all-or-nothing \"false\" lets each replica start alone; remove one of the two")]
+    MinSlicesApart,
     #[error("{value:?} is longer than the 7 days that {capacity} capacity lasts; shorten the run")]
     RunTooLong { value: String, capacity: &'static str },
     #[error("{capacity} capacity can't use the reservation {value:?}; select one or the other")]
@@ -83,7 +91,12 @@ impl Fault {
             Self::MisspeltTopology { .. } | Self::ImpossibleTopology { .. } => {
                 ("topology", Refusal)
             }
-            Self::Duration(_) | Self::ZeroRun | Self::Switch(_) => ("annotation", Refusal),
+            Self::Duration(_)
+            | Self::ZeroRun
+            | Self::Switch(_)
+            | Self::MinSlices(_)
+            | Self::MinSlicesAboveReplicas { .. }
+            | Self::MinSlicesApart => ("annotation", Refusal),
             Self::RunTooLong { .. } | Self::Reservation { .. } => ("flex-start", Refusal),
             Self::Protected => ("protected-annotation", Refusal),
             // A LimitRange may still supply the limit.

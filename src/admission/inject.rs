@@ -74,10 +74,8 @@ impl Rules {
 
     /// What brings the pod before placement. A pod that names a scheduler of its own is left to it.
     fn handover(&self, spec: &PodSpec) -> Option<Injection<'_>> {
-        if !matches!(
-            spec.scheduler_name.as_deref(),
-            None | Some("" | DEFAULT_SCHEDULER | gke::PACKING_SCHEDULER)
-        ) {
+        let named = spec.scheduler_name.as_deref().unwrap_or_default();
+        if !matches!(named, "" | DEFAULT_SCHEDULER) && !gke::SCHEDULERS.contains(&named) {
             return None;
         }
         match self.mode {

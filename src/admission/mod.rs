@@ -8,6 +8,7 @@ mod capacity;
 mod containers;
 mod fault;
 mod inject;
+mod min_slices;
 mod review;
 mod rollout;
 mod shape;
@@ -74,6 +75,7 @@ impl Rules {
         findings.extend(containers::missing_limits(&pod.spec));
         findings.extend(shape::findings(&self.catalog, pod, chips));
         findings.extend(capacity::findings(pod));
+        findings.extend(min_slices::finding(template));
         for finding in &mut findings {
             finding.field = template.field(&finding.field);
         }

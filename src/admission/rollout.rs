@@ -42,7 +42,13 @@ pub(super) fn findings(catalog: &Catalog, template: &Template) -> Vec<Finding> {
         let field = template.field(&annotation_field(ours::MAX_WAIT));
         findings.push(Fault::EndlessWait(template.kind.clone()).at(field));
     }
-    for key in [ours::MAX_RUN, ours::MAX_WAIT, ours::ALL_OR_NOTHING, ours::ALLOW_DEGRADED] {
+    for key in [
+        ours::MAX_RUN,
+        ours::MAX_WAIT,
+        ours::ALL_OR_NOTHING,
+        ours::MIN_SLICES,
+        ours::ALLOW_DEGRADED,
+    ] {
         if template.owner.annotations.get(key).is_some() && annotations.get(key).is_none() {
             let fault = Fault::Misplaced(template.field("metadata.annotations"));
             findings.push(fault.at(annotation_field(key)));

@@ -42,6 +42,40 @@ impl TryFrom<String> for DurationArg {
     }
 }
 
+/// A duration, or `off`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+struct DurationOrOff(Option<Duration>);
+
+impl FromStr for DurationOrOff {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let duration = (text != "off").then(|| parse_duration(text)).transpose();
+        duration.map(Self).map_err(|error| format!("{error}, or off"))
+    }
+}
+
+impl fmt::Display for DurationOrOff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.map(format_duration).as_deref().unwrap_or("off"))
+    }
+}
+
+impl From<DurationOrOff> for String {
+    fn from(duration: DurationOrOff) -> Self {
+        duration.to_string()
+    }
+}
+
+impl TryFrom<String> for DurationOrOff {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
 /// A timeout of nothing would give every claim up as it is made.
 fn timeout(text: &str) -> Result<DurationArg, String> {
     match text.parse() {
@@ -84,6 +118,12 @@ pub(super) struct PolicyArgs {
     /// Set slices aside this long before a reservation starts
     #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Policy::default().reservation_lead))]
     reservation_lead: DurationArg,
+    /// Keep a restarting workload's slices this long; 0 turns it off
+    #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Policy::default().restart_grace))]
+    restart_grace: DurationArg,
+    /// Move a gang that has lacked a host this long to a free slice; off never does
+    #[arg(long, value_name = "DURATION", default_value_t = DurationOrOff(Policy::default().move_after))]
+    move_after: DurationOrOff,
 }
 
 impl Default for PolicyArgs {
@@ -113,6 +153,8 @@ impl From<&PolicyArgs> for Policy {
             slice_idle: args.slice_idle.0,
             slice_timeout: args.slice_timeout.0,
             reservation_lead: args.reservation_lead.0,
+            restart_grace: args.restart_grace.0,
+            move_after: args.move_after.0,
             rival_packing: None,
         }
     }

@@ -87,6 +87,21 @@ mod tests {
     }
 
     #[test]
+    fn keeping_slices_and_moving_gangs_can_be_turned_off() {
+        for (flags, grace, move_after) in [
+            ("", 120, Some(120)),
+            ("--restart-grace=0 --move-after=off", 0, None),
+            ("--restart-grace=5m --move-after=0", 300, Some(0)),
+        ] {
+            let published = serde_json::to_string(&Settings::typed(flags).unwrap()).unwrap();
+            let policy = serde_json::from_str::<Settings>(&published).unwrap().policy();
+            assert_eq!(policy.restart_grace.as_secs(), grace, "{flags}");
+            assert_eq!(policy.move_after.map(|it| it.as_secs()), move_after, "{flags}");
+        }
+        assert!(Settings::typed("--move-after=never").unwrap_err().contains("or off"));
+    }
+
+    #[test]
     fn a_typed_mistake_is_named() {
         assert!(Settings::typed("--no-premption").unwrap_err().contains("--no-premption"));
     }

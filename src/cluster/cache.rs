@@ -10,7 +10,7 @@ use futures_util::{
 use kube::{Client, runtime::watcher};
 use tokio::time::timeout;
 
-use super::{KINDS, Kind, Update};
+use super::{Absence, KINDS, Kind, Update};
 use crate::model::{Change, Name};
 
 /// How long the API server may take over one page of a list.
@@ -71,7 +71,10 @@ impl Cache {
     /// Lists every kind: everywhere, or else in `namespace`, or else not at all.
     pub async fn load(client: &Client, namespace: &str) -> Result<Self, FetchError> {
         let lists = KINDS.iter().map(async |kind| {
-            let hidden = |visible_in| Some(Hidden { resource: kind.plural, visible_in });
+            // Most clusters lack such a kind, and a refusal doesn't tell whether this one has it.
+            let hidden = |visible_in| {
+                (!kind.may_be_forbidden()).then_some(Hidden { resource: kind.plural, visible_in })
+            };
             if let Some(list) = list(kind, client, None).await? {
                 return Ok::<_, FetchError>((Some(list), None));
             }
@@ -124,6 +127,7 @@ impl Cache {
             match update {
                 Update::Changed(change) => self.record(kind, change),
                 Update::Synced => drop(self.lost.remove(kind)),
+                Update::Absent(_) => {}
                 Update::Lost(error) => match FetchError::from(error) {
                     error if error.is_forbidden() => return error,
                     error => drop(self.lost.insert(kind, error)),
@@ -138,6 +142,7 @@ impl Cache {
             Change::Host(key, object) => (Some(key), object.is_some()),
             Change::Pod(key, object) => (Some(key), object.is_some()),
             Change::Owner(key, object) => (Some(key), object.is_some()),
+            Change::Admission(key, object) => (Some(key), object.is_some()),
             Change::Slice(key, object) => (Some(key), object.is_some()),
             Change::Budget(key, object) => (Some(key), object.is_some()),
             Change::Reservation(key, object) => (Some(key), object.is_some()),
@@ -167,6 +172,8 @@ async fn list(
         let update = timeout(TIMEOUT, stream.next()).await;
         match update.map_err(|_| FetchError::Timeout(kind.plural))? {
             Some(Update::Changed(change)) => changes.push(change),
+            Some(Update::Absent(Absence::Forbidden)) => return Ok(None),
+            Some(Update::Absent(Absence::NotServed)) => {}
             Some(Update::Lost(error)) => {
                 let error = FetchError::from(error);
                 return if error.is_forbidden() { Ok(None) } else { Err(error) };

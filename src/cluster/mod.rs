@@ -10,6 +10,6 @@ mod write;
 
 pub use self::{
     cache::{Cache, FetchError, Hidden},
-    watch::{KINDS, Kind, Update},
-    write::{carry_out, publish},
+    watch::{Absence, KINDS, Kind, Update},
+    write::{AnyNotice, carry_out, publish},
 };

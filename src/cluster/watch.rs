@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer};
 use tokio::time::sleep;
 
 use crate::{
-    model::Change,
+    model::{Change, WorkloadKind},
     translate::{
         index::{self, Indexed, Known},
         wire,
@@ -35,9 +35,24 @@ pub struct Kind {
     pub group: &'static str,
     pub version: &'static str,
     pub plural: &'static str,
-    /// Whether it is a custom resource, which a cluster may lack or gain later.
-    optional: bool,
+    need: Need,
     follow: fn(&'static Self, Client, Option<String>) -> BoxStream<'static, Update>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Always,
+    /// A custom resource, which a cluster may lack or gain later.
+    IfServed,
+    /// Another project's, which placement can also do without the right to read.
+    IfAllowed,
+}
+
+/// Why placement goes on without a kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    NotServed,
+    Forbidden,
 }
 
 /// What a stream reports.
@@ -46,6 +61,8 @@ pub enum Update {
     Changed(Change),
     /// The changes so far make a complete and current picture.
     Synced,
+    /// The kind is done without. This is said once, though the stream keeps trying.
+    Absent(Absence),
     /// The picture can't be trusted until the next `Synced`.
     Lost(Box<watcher::Error>),
 }
@@ -55,32 +72,66 @@ const fn kind<T: Indexed>(
     version: &'static str,
     plural: &'static str,
 ) -> Kind {
-    Kind { group, version, plural, optional: false, follow: follow::<T> }
+    Kind { group, version, plural, need: Need::Always, follow: follow::<T> }
 }
 
 pub(super) const SLICES: Kind =
-    Kind { optional: true, ..kind::<wire::Slice>("accelerator.gke.io", "v1beta1", "slices") };
+    Kind { need: Need::IfServed, ..kind::<wire::Slice>("accelerator.gke.io", "v1beta1", "slices") };
 pub(super) const RESERVATIONS: Kind = Kind {
-    optional: true,
+    need: Need::IfServed,
     ..kind::<index::TpuReservation>("slicekeeper.io", "v1alpha1", "tpureservations")
 };
 
+const JOBS: Kind = kind::<wire::Workload>("batch", "v1", "jobs");
+const JOB_SETS: Kind = Kind {
+    need: Need::IfAllowed,
+    ..kind::<wire::JobSet>("jobset.x-k8s.io", "v1alpha2", "jobsets")
+};
+const LEADER_WORKER_SETS: Kind = Kind {
+    need: Need::IfAllowed,
+    ..kind::<wire::LeaderWorkerSet>("leaderworkerset.x-k8s.io", "v1", "leaderworkersets")
+};
+const KUEUE_WORKLOADS: Kind = Kind {
+    need: Need::IfAllowed,
+    ..kind::<wire::KueueWorkload>("kueue.x-k8s.io", "v1beta2", "workloads")
+};
+
 /// Everything that placement follows.
-pub static KINDS: [Kind; 11] = [
+pub static KINDS: [Kind; 14] = [
     kind::<wire::Node>("", "v1", "nodes"),
     kind::<wire::Pod>("", "v1", "pods"),
     kind::<wire::Namespace>("", "v1", "namespaces"),
     kind::<wire::PersistentVolumeClaim>("", "v1", "persistentvolumeclaims"),
     kind::<wire::PersistentVolume>("", "v1", "persistentvolumes"),
-    kind::<wire::Workload>("batch", "v1", "jobs"),
+    JOBS,
     kind::<wire::Workload>("apps", "v1", "statefulsets"),
     kind::<wire::Workload>("apps", "v1", "replicasets"),
     kind::<wire::Budget>("policy", "v1", "poddisruptionbudgets"),
     SLICES,
     RESERVATIONS,
+    JOB_SETS,
+    LEADER_WORKER_SETS,
+    KUEUE_WORKLOADS,
 ];
 
 impl Kind {
+    pub fn of(workload: WorkloadKind) -> &'static Self {
+        match workload {
+            WorkloadKind::Job => &JOBS,
+            WorkloadKind::JobSet => &JOB_SETS,
+            WorkloadKind::LeaderWorkerSet => &LEADER_WORKER_SETS,
+        }
+    }
+
+    /// Whether placement goes on without the right to read it.
+    pub(super) fn may_be_forbidden(&self) -> bool {
+        self.need == Need::IfAllowed
+    }
+
+    pub(super) fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version)
+    }
+
     /// Lists, then watches for ever, in one namespace or in all. After any error it lists again.
     pub fn follow(
         &'static self,
@@ -111,8 +162,14 @@ fn follow<T: Indexed>(
         Some(namespace) => Api::namespaced_with(client, &namespace, &kind),
         None => Api::all_with(client, &kind),
     };
-    let state =
-        Follower { kind, api, events: None, known: Known::default(), delay: Duration::ZERO };
+    let state = Follower {
+        kind,
+        api,
+        events: None,
+        known: Known::default(),
+        delay: Duration::ZERO,
+        absence: None,
+    };
     let batches = stream::unfold(state, |mut state| async {
         Some((stream::iter(state.next().await), state))
     });
@@ -125,6 +182,8 @@ struct Follower<T: Indexed> {
     events: Option<BoxStream<'static, watcher::Result<Event<Watched<T>>>>>,
     known: Known,
     delay: Duration,
+    /// What was last reported, until a watch works.
+    absence: Option<Absence>,
 }
 
 impl<T: Indexed> Follower<T> {
@@ -141,7 +200,11 @@ impl<T: Indexed> Follower<T> {
                 self.known.begin_list();
                 Vec::new()
             }
-            Some(Ok(Event::InitApply(seen) | Event::Apply(seen))) => {
+            Some(Ok(Event::InitApply(seen))) => {
+                vec![Update::Changed(self.known.apply(seen.object))]
+            }
+            Some(Ok(Event::Apply(seen))) => {
+                self.absence = None;
                 vec![Update::Changed(self.known.apply(seen.object))]
             }
             Some(Ok(Event::Delete(seen))) => vec![Update::Changed(self.known.delete(&seen.object))],
@@ -153,20 +216,37 @@ impl<T: Indexed> Follower<T> {
             Some(Err(error)) => {
                 self.events = None;
                 self.delay = (self.delay * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
-                match &error {
-                    watcher::Error::InitialListFailed(kube::Error::Api(status))
-                        if self.kind.optional && status.code == 404 =>
-                    {
-                        self.kind.synced(self.known.end_list::<T>(), false)
-                    }
-                    _ => vec![Update::Lost(error.into())],
-                }
+                self.failed(error)
             }
             None => {
                 self.events = None;
                 Vec::new()
             }
         }
+    }
+
+    fn failed(&mut self, error: watcher::Error) -> Vec<Update> {
+        use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+
+        let (code, is_list) = match &error {
+            InitialListFailed(kube::Error::Api(status)) => (status.code, true),
+            WatchStartFailed(kube::Error::Api(status)) | WatchError(status) => (status.code, false),
+            _ => return vec![Update::Lost(error.into())],
+        };
+        let absence = match code {
+            404 if is_list && self.kind.need != Need::Always => Absence::NotServed,
+            403 if self.kind.may_be_forbidden() => Absence::Forbidden,
+            _ => return vec![Update::Lost(error.into())],
+        };
+        let is_news = self.absence.replace(absence) != Some(absence);
+        let mut updates = Vec::from_iter(is_news.then_some(Update::Absent(absence)));
+        if is_list {
+            updates.extend(self.kind.synced(self.known.end_list::<T>(), false));
+        } else {
+            // It may list but not watch, so its lists are all that there is.
+            self.delay = LONGEST_RETRY;
+        }
+        updates
     }
 }
 

@@ -1,18 +1,19 @@
 //! The requests that carry out placement's decisions.
 //!
-//! Each names the UID of what it changes, so none reaches a later object of the same name.
+//! Each that changes a pod, workload or Slice names its UID, so none reaches a later object of the
+//! same name.
 
 use axum::http::{Method, Request, header};
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::watch::{RESERVATIONS, SLICES};
+use super::watch::{Kind, RESERVATIONS, SLICES};
 use crate::{
     model::{
-        NodeTerm, Requirement, Time,
+        NodeTerm, Requirement, Time, WorkloadRef,
         names::{DELETION_COST, ours},
     },
-    planner::{Action, Notice, Overrun, PodAction, PodRef},
+    planner::{Action, Notice, Overrun, PodAction, PodRef, WorkloadAction, WorkloadNotice},
     translate::{reservation::TpuReservationStatus, wire::format_time},
 };
 
@@ -37,16 +38,30 @@ pub async fn carry_out(client: &Client, action: &Action) -> kube::Result<()> {
     send(client, write(action, Time::now())).await
 }
 
+/// A notice for a pod or for a workload.
+pub enum AnyNotice {
+    Pod(Notice),
+    Workload(WorkloadNotice),
+}
+
 /// Creates the event for one notice.
-pub async fn publish(
-    client: &Client,
-    Notice { pod, reason, message, wait }: &Notice,
-) -> kube::Result<()> {
+pub async fn publish(client: &Client, notice: &AnyNotice) -> kube::Result<()> {
+    let ((version, kind), (namespace, name, uid), reason, message, wait) = match notice {
+        AnyNotice::Pod(Notice { pod: PodRef { namespace, name, uid }, reason, message, wait }) => {
+            let kind = ("v1".to_owned(), "Pod".to_owned());
+            (kind, (namespace, name, uid), reason, message, wait.as_ref())
+        }
+        AnyNotice::Workload(WorkloadNotice { workload, reason, message }) => {
+            let WorkloadRef { kind, namespace, name, uid } = workload;
+            let kind = (Kind::of(*kind).api_version(), kind.to_string());
+            (kind, (namespace, name, uid), reason, message, None)
+        }
+    };
     let now = format_time(Time::now());
-    let annotations = wait.as_ref().map(|wait| json!({ours::WAIT: json!(wait).to_string()}));
+    let annotations = wait.map(|wait| json!({ours::WAIT: json!(wait).to_string()}));
     let body = json!({
-        "metadata": {"generateName": format!("{}.{}-", &*pod.name, ours::NAME), "annotations": annotations},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
+        "metadata": {"generateName": format!("{name}.{}-", ours::NAME), "annotations": annotations},
+        "involvedObject": {"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
         "type": if reason.is_normal() { "Normal" } else { "Warning" },
         "reason": reason.to_string(),
         "message": message,
@@ -55,7 +70,7 @@ pub async fn publish(
         "lastTimestamp": now,
         "count": 1,
     });
-    let path = format!("/api/v1/namespaces/{}/events", pod.namespace);
+    let path = format!("/api/v1/namespaces/{namespace}/events");
     send(client, Write { method: Method::POST, path, media: JSON, body }).await
 }
 
@@ -75,7 +90,7 @@ fn write(action: &Action, now: Time) -> Write {
         Action::Pod(pod, action) => return pod_write(pod, action, now),
         Action::CreateSlice { name, shape, partitions, gang } => {
             let slice = json!({
-                "apiVersion": format!("{}/{}", SLICES.group, SLICES.version),
+                "apiVersion": SLICES.api_version(),
                 "kind": "Slice",
                 "metadata": {"name": name, "labels": {ours::MANAGED: "true"}, "annotations": {ours::FORMED_FOR: gang}},
                 "spec": {"type": shape.accelerator, "topology": shape.topology, "partitionIds": partitions},
@@ -92,8 +107,32 @@ fn write(action: &Action, now: Time) -> Write {
             let path = format!("{}/{reservation}/status", RESERVATIONS.path());
             (Method::PATCH, path, MERGE, json!({"status": TpuReservationStatus::from(*usage)}))
         }
+        Action::Workload { workload, version, action } => {
+            return workload_write(workload, version, action);
+        }
+        Action::MarkHost { host, record } => {
+            let body = json!({"metadata": {"annotations": {ours::KEPT_FOR: record}}});
+            (Method::PATCH, format!("/api/v1/nodes/{host}"), MERGE, body)
+        }
     };
     Write { method, path, media, body }
+}
+
+/// The mark and `spec.suspend` change in one write, so that no crash can part them.
+fn workload_write(workload: &WorkloadRef, version: &str, action: &WorkloadAction) -> Write {
+    let WorkloadRef { kind, namespace, name, uid } = workload;
+    let kind = Kind::of(*kind);
+    let path =
+        format!("/apis/{}/namespaces/{namespace}/{}/{name}", kind.api_version(), kind.plural);
+    let (mark, spec) = match action {
+        WorkloadAction::Suspend(mark) => (Some(mark), json!({"suspend": true})),
+        WorkloadAction::Resume => (None, json!({"suspend": false})),
+        WorkloadAction::Unmark => (None, json!({})),
+    };
+    let metadata =
+        json!({"uid": uid, "resourceVersion": version, "annotations": {ours::REQUEUED: mark}});
+    let body = json!({"metadata": metadata, "spec": spec});
+    Write { method: Method::PATCH, path, media: MERGE, body }
 }
 
 fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {

@@ -19,6 +19,8 @@ pub struct Host {
     pub outage: Option<Outage>,
     /// When the cloud takes the host away.
     pub ends: Option<Time>,
+    /// Our record of the workload that its slice is kept for.
+    pub kept_for: Option<Name>,
     /// Absent on a node without TPUs, and on one whose labels make no sense.
     pub wiring: Option<Wiring>,
 }

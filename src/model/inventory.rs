@@ -13,7 +13,8 @@ use ahash::HashMap;
 
 use super::{
     Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
-    Recreation, Reservation, Shape, SliceId, Topology, Worker, names::ours,
+    Recreation, Reservation, Shape, SliceId, Suspension, Topology, Unit, Worker, Workload,
+    names::ours,
 };
 
 /// One object's new state under its key, or `None` if it is gone or of no interest.
@@ -24,6 +25,8 @@ pub enum Change {
     Pod(Name, Option<AnyPod>),
     /// By UID.
     Owner(Name, Option<Owner>),
+    /// A Workload of Kueue's, by UID, and its owners as `namespace/UID` while it is admitted.
+    Admission(Name, Option<Vec<Name>>),
     Slice(Name, Option<DynamicSlice>),
     /// Whether the cluster serves the Slice resource.
     SliceApi(bool),
@@ -74,7 +77,16 @@ pub struct Inventory {
     /// The Slice objects that list each partition id.
     listed: HashMap<Name, BTreeSet<Name>>,
     pub slice_api: bool,
-    pub owners: HashMap<Name, Owner>,
+    owners: HashMap<Name, Owner>,
+    /// By a workload's key: its UID.
+    workloads: HashMap<Name, Name>,
+    /// The UIDs of those that carry our mark.
+    requeued: BTreeSet<Name>,
+    admissions: HashMap<Name, Vec<Name>>,
+    /// How many admitted Workloads name each owner.
+    admitted: HashMap<Name, usize>,
+    /// The hosts that have a record of ours.
+    marked: BTreeSet<Name>,
     pub budgets: BTreeMap<Name, Budget>,
     pub reservations: BTreeMap<Name, Reservation>,
     pub namespaces: BTreeMap<Name, Labels>,
@@ -96,8 +108,8 @@ impl Inventory {
             Change::Pod(uid, pod) => self.set_pod(uid, pod),
             Change::Slice(name, slice) => self.set_slice(name, slice),
             Change::SliceApi(served) => self.slice_api = served,
-            Change::Owner(uid, Some(owner)) => drop(self.owners.insert(uid, owner)),
-            Change::Owner(uid, None) => drop(self.owners.remove(&uid)),
+            Change::Owner(uid, owner) => self.set_owner(uid, owner),
+            Change::Admission(uid, owners) => self.set_admission(uid, owners),
             Change::Budget(key, budget) => set(&mut self.budgets, key, budget),
             Change::Reservation(name, booked) => set(&mut self.reservations, name, booked),
             Change::Namespace(name, labels) => set(&mut self.namespaces, name, labels),
@@ -111,7 +123,9 @@ impl Inventory {
             self.wired.remove(&old);
             self.unoccupied.remove(&old);
         }
+        self.marked.remove(name);
         let Some(host) = host else { return };
+        self.marked.extend(host.kept_for.as_ref().map(|_| name.clone()));
         self.wired.add(&host);
         self.hosts.insert(name.clone(), host);
         self.note_occupancy(name);
@@ -155,6 +169,34 @@ impl Inventory {
             self.repellers.insert(uid.clone(), pod.clone());
         }
         self.pods.insert(uid, any);
+    }
+
+    fn set_owner(&mut self, uid: Name, owner: Option<Owner>) {
+        if let Some(old) = self.owners.remove(&uid).and_then(|old| old.workload)
+            && self.workloads.get(&old.key) == Some(&uid)
+        {
+            self.workloads.remove(&old.key);
+        }
+        self.requeued.remove(&uid);
+        let Some(owner) = owner else { return };
+        let is_marked =
+            |it: &Workload| matches!(it.suspension, Suspension::Ours(_) | Suspension::Undone);
+        self.requeued.extend(owner.workload.as_deref().is_some_and(is_marked).then(|| uid.clone()));
+        self.workloads.extend(owner.workload.as_ref().map(|new| (new.key.clone(), uid.clone())));
+        self.owners.insert(uid, owner);
+    }
+
+    fn set_admission(&mut self, uid: Name, owners: Option<Vec<Name>>) {
+        for owner in self.admissions.remove(&uid).into_iter().flatten() {
+            if let Some(count) = self.admitted.remove(&owner).filter(|&count| count > 1) {
+                self.admitted.insert(owner, count - 1);
+            }
+        }
+        let Some(owners) = owners else { return };
+        for owner in &owners {
+            *self.admitted.entry(owner.clone()).or_default() += 1;
+        }
+        self.admissions.insert(uid, owners);
     }
 
     fn set_slice(&mut self, name: Name, slice: Option<DynamicSlice>) {
@@ -217,6 +259,40 @@ impl Inventory {
 
     pub fn owner(&self, pod: &Worker) -> Option<&Owner> {
         self.owners.get(pod.origin.owner.as_ref()?)
+    }
+
+    pub fn owner_by_uid(&self, uid: &str) -> Option<&Owner> {
+        self.owners.get(uid)
+    }
+
+    /// A unit's workload, unless that has ended or been scaled down.
+    pub fn workload(&self, unit: &Unit) -> Option<&Workload> {
+        let workload = self.owners.get(self.workloads.get(&unit.workload)?)?.workload.as_deref();
+        workload.filter(|workload| unit.index < workload.units)
+    }
+
+    /// Those that carry our mark of a requeue.
+    pub fn marked_workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.requeued.iter().filter_map(|uid| self.owners.get(uid)?.workload.as_deref())
+    }
+
+    pub fn has_admissions(&self) -> bool {
+        !self.admitted.is_empty()
+    }
+
+    /// Whether an admitted Workload of Kueue's names a pod or something that it belongs to.
+    pub fn is_admitted(&self, pod: &Worker) -> bool {
+        self.has_admissions() && {
+            let workload = pod.origin.unit.as_ref().and_then(|unit| self.workload(unit));
+            let above = workload.into_iter().flat_map(|it| it.parent.iter().chain([&it.id.uid]));
+            let mut uids = above.chain(&pod.origin.owner).chain([&pod.uid]);
+            uids.any(|uid| self.admitted.contains_key(&*format!("{}/{uid}", pod.namespace)))
+        }
+    }
+
+    /// The hosts that have a record of ours, in order.
+    pub fn marked_hosts(&self) -> impl Iterator<Item = &Host> {
+        self.marked.iter().filter_map(|name| self.host(name))
     }
 
     /// Whether their controllers would recreate all of these pods, were they evicted.

@@ -13,10 +13,11 @@ mod slice;
 mod taint;
 mod time;
 mod topology;
+mod workload;
 
 pub use self::{
     directory::*, host::*, inventory::*, labels::*, pod::*, quantity::*, rules::*, slice::*,
-    taint::*, time::*, topology::*,
+    taint::*, time::*, topology::*, workload::*,
 };
 
 /// A name or UID that is cheap to copy.

@@ -11,9 +11,14 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// Names that GKE defines.
 pub mod gke {
-    /// A profile of GKE's own scheduler. Under the `optimize-utilization` autoscaling profile, GKE
-    /// gives this name to pods that asked for none.
-    pub const PACKING_SCHEDULER: &str = "gke.io/optimize-utilization-scheduler";
+    /// The profiles of GKE's own scheduler. Under the `optimize-utilization` autoscaling profile,
+    /// GKE gives the first to pods that asked for none.
+    pub const SCHEDULERS: [&str; 4] = [
+        "gke.io/optimize-utilization-scheduler",
+        "gke.io/high-throughput-scheduler",
+        "gke.io/default-scheduler",
+        "gke.io/first-fit",
+    ];
     /// Node label: the TPU generation.
     pub const ACCELERATOR: &str = "cloud.google.com/gke-tpu-accelerator";
     /// Node label: the topology of the slice that the node is wired into.
@@ -51,6 +56,8 @@ pub mod ours {
     pub const GANG: &str = "slicekeeper.io/gang";
     /// Pod annotation: `"true"` or `"false"` says whether a JobSet's replicas start together.
     pub const ALL_OR_NOTHING: &str = "slicekeeper.io/all-or-nothing";
+    /// Pod annotation: the fewest replicas that a JobSet's replicated job starts with.
+    pub const MIN_SLICES: &str = "slicekeeper.io/min-slices";
     /// Pod annotation: `"false"` refuses degraded partitions and Slices.
     pub const ALLOW_DEGRADED: &str = "slicekeeper.io/allow-degraded";
     /// Pod annotation: how long the gang may run.
@@ -68,6 +75,11 @@ pub mod ours {
     pub const PROTECTED: [&str; 3] = [HOLD, PIN, DEADLINE];
     /// Pod annotation, written by us: any change makes kube-scheduler retry the pod.
     pub const WAKE: &str = "slicekeeper.io/wake";
+
+    /// Job or JobSet annotation, written by us with `spec.suspend`: what it was requeued for.
+    pub const REQUEUED: &str = "slicekeeper.io/requeued";
+    /// Node annotation, written by us: the workload that the node's slice is kept for.
+    pub const KEPT_FOR: &str = "slicekeeper.io/kept-for";
 
     /// Pod condition: the gang ran out of time to wait.
     pub const MAX_WAIT_EXCEEDED: &str = "slicekeeper.io/MaxWaitExceeded";

@@ -49,6 +49,14 @@ impl Pod {
         }
     }
 
+    /// The node that it is bound to, even if it has finished.
+    pub fn node(&self) -> Option<&Name> {
+        match &self.place {
+            Place::Bound(host) => Some(host),
+            Place::Open | Place::Pinned(_) => None,
+        }
+    }
+
     pub fn is_bound(&self) -> bool {
         matches!(self.place, Place::Bound(_))
     }
@@ -99,6 +107,8 @@ pub struct Worker {
     pub gated_by_others: bool,
     /// Whether a scheduler has tried it and failed.
     pub unschedulable: bool,
+    /// Whether its kubelet refused to run it.
+    pub rejected: bool,
     pub max_wait: Option<Duration>,
     pub active_deadline: Option<Duration>,
     pub marks: Marks,
@@ -189,6 +199,20 @@ pub struct Origin {
     pub size: Option<usize>,
     /// Set where the group is a whole replicated job, whose replicas may have to start together.
     pub replica: Option<Replica>,
+    pub unit: Option<Unit>,
+    /// Its replicated job, in a JobSet.
+    pub part: Option<Name>,
+    /// How often its JobSet had restarted when it was made.
+    pub attempt: u32,
+}
+
+/// The pods that restart and are requeued together: a Job, a JobSet or a LeaderWorkerSet's group.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Unit {
+    /// `namespace/UID`, or `namespace/lws/name` since a LeaderWorkerSet's pods don't carry its UID.
+    /// The namespace is the pod's own, so labels can't reach another tenant's workload.
+    pub workload: Name,
+    pub index: u32,
 }
 
 /// How a group that has more pods than a slice has hosts becomes several gangs.
@@ -204,10 +228,11 @@ pub enum Split {
     ByFilling,
 }
 
-/// A pod's place in a JobSet's replicated job.
+/// A pod's place in a JobSet's replicated job, or among a LeaderWorkerSet's subgroups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Replica {
     pub index: u32,
+    /// The replicas that start together. Any of a higher index join them later.
     pub count: u32,
     /// Unset where the pod states no topology; replicas of several pods then start together.
     pub together: Option<bool>,

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LabelSelector, Name, Pod, Shape, StatedShape, Time, Worker};
+use super::{LabelSelector, Name, Pod, Shape, StatedShape, Time, Worker, Workload};
 
-/// An unfinished Job, StatefulSet or ReplicaSet whose pods ask for chips.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// An unfinished Job, StatefulSet, ReplicaSet, JobSet or LeaderWorkerSet whose pods ask for chips.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Owner {
     /// The pods that it runs at once.
     pub size: usize,
@@ -18,6 +18,10 @@ pub struct Owner {
     pub retries_per_index: Option<u32>,
     /// Whether some pod of a Job has completed.
     pub finishing: bool,
+    /// When a Job last started or was resumed.
+    pub started: Option<Time>,
+    /// Set unless it is only a part of one, as a JobSet's Jobs are.
+    pub workload: Option<Box<Workload>>,
 }
 
 /// A PodDisruptionBudget.

@@ -220,7 +220,7 @@ fn judge_offer(state: &State, id: &GangId, pod: &Worker, offer: &[&str]) -> (Off
         let ids =
             refused.iter().map(|&(id, claim, _)| claim.victims().is_empty().then(|| id.clone()));
         let entry = Entry::new(state, ids.collect::<Option<_>>()?)?;
-        let placements = find_room(&snapshot, &entry, &is_withheld).ok()?;
+        let placements = find_room(&snapshot, &entry, &is_withheld).ok()?.own;
         entry.gangs.into_iter().zip(placements).map(grant).collect::<Option<Vec<_>>>()
     };
     moves().map_or_else(|| (Offer::Lacked(lacking.clone()), Vec::new()), |it| (Offer::Untested, it))

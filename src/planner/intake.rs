@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Outbox, PodAction, schedule::Snapshot, state::State};
-use crate::model::{AnyPod, Change, Labels, Name, Route, Worker, names::ours};
+use crate::model::{
+    AnyPod, Change, Labels, Name, Route, Suspension, Worker, Workload, names::ours,
+};
 
 /// Records a change that a watch reported.
 pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
@@ -48,8 +50,21 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             }
         }
         Change::Reservation(..) | Change::SliceApi(_) => state.agenda.add_queue(),
+        Change::Owner(ref uid, ref owner) => {
+            let known = state.inventory.owner_by_uid(uid).into_iter().chain(owner);
+            let matters = |it: &Workload| {
+                it.suspension != Suspension::None
+                    || state.set_aside.kept_slices().iter().next().is_some()
+            };
+            if known.filter_map(|owner| owner.workload.as_deref()).any(matters) {
+                state.agenda.add_workloads();
+            }
+        }
         // These change often and free no host, so the next tick is soon enough.
-        Change::Owner(..) | Change::Budget(..) | Change::VolumeClaim(..) | Change::Volume(..) => {}
+        Change::Admission(..)
+        | Change::Budget(..)
+        | Change::VolumeClaim(..)
+        | Change::Volume(..) => {}
     }
     state.inventory.apply(change);
 }
@@ -94,7 +109,7 @@ pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
         set_pod(state, outbox, &uid, None);
     }
     let State { histories, gangs, inventory, .. } = state;
-    histories.expire(|id| gangs.contains(id), |job| inventory.owners.contains_key(job), now);
+    histories.expire(|id| gangs.contains(id), |job| inventory.owner_by_uid(job).is_some(), now);
 }
 
 fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
@@ -119,6 +134,9 @@ fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<A
             state.agenda.add_queue();
         }
         left.into_iter().chain(entered).for_each(|host| touch_host(state, host));
+    }
+    if old.iter().any(|old| state.returns.get(old.origin.unit.as_ref()).is_requeuing()) {
+        state.agenda.add_workloads();
     }
     state.inventory.apply(Change::Pod(uid.clone(), pod));
     replace(state, outbox, uid, old.as_ref(), new.as_ref());

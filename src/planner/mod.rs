@@ -37,7 +37,10 @@ use std::{collections::BTreeSet, mem, time::Duration};
 
 pub use self::{
     extender::Verdict,
-    outbox::{Action, Charge, Milestone, Notice, Outbox, Overrun, PodAction, PodRef, Reason},
+    outbox::{
+        Action, Charge, Milestone, Notice, Outbox, Overrun, PodAction, PodRef, Reason,
+        WorkloadAction, WorkloadNotice,
+    },
     policy::Policy,
     wait::{Flaw, Wait, need},
 };
@@ -94,6 +97,10 @@ impl Planner {
             if self.state.agenda.take_slices() {
                 lifecycle::inspect_slices(&mut self.state, &mut self.outbox);
             }
+            if self.state.agenda.take_workloads() {
+                lifecycle::follow_requeues(&mut self.state, &mut self.outbox);
+                lifecycle::review_kept_slices(&mut self.state);
+            }
             self.review(&groups);
             touched.extend(groups);
             if self.state.agenda.take_queue() {
@@ -121,10 +128,12 @@ impl Planner {
         }
         state.agenda.add_queue();
         state.agenda.add_slices();
+        state.agenda.add_workloads();
         for pod in state.routing.to_ungate().iter().filter_map(|uid| state.inventory.pod(uid)) {
             outbox.act(pod, PodAction::Ungate);
         }
         self.settle(now);
+        lifecycle::mark_hosts(&self.state, &mut self.outbox);
         for reservation in self.state.inventory.reservations.values() {
             let usage = self.usage(reservation);
             if reservation.reported != Some(usage) {
@@ -147,7 +156,9 @@ impl Planner {
 
     /// Whether there is anything to hand over.
     pub fn has_output(&self) -> bool {
-        !self.outbox.actions.is_empty() || !self.outbox.notices.is_empty()
+        !self.outbox.actions.is_empty()
+            || !self.outbox.notices.is_empty()
+            || !self.outbox.workload_notices.is_empty()
     }
 
     pub fn inventory(&self) -> &Inventory {
@@ -179,6 +190,9 @@ impl Planner {
         for key in &groups {
             let Some(group) = self.state.gangs.group(key) else { continue };
             let (size, gangs) = grouping::divide(&self.state, key, group);
+            for id in self.state.gangs.ids(key).iter().filter(|id| !gangs.contains_key(id)) {
+                lifecycle::note_end(&mut self.state, &mut self.outbox, id);
+            }
             for id in self.state.regroup(key, size, gangs) {
                 self.enqueue(&id);
             }
@@ -186,6 +200,7 @@ impl Planner {
         lifecycle::follow_pods(&mut self.state, &groups);
         if !mem::replace(&mut self.has_recovered, true) {
             lifecycle::restore_holds(&mut self.state);
+            lifecycle::restore_kept_slices(&mut self.state);
         }
         groups
     }

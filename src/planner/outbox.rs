@@ -5,13 +5,14 @@ use std::{sync::Arc, time::Duration};
 use strum::{Display, VariantNames};
 
 use super::Wait;
-use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage, Worker};
+use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage, Worker, Workload, WorkloadRef};
 
 /// Everything that decisions have produced since the outbox was last taken.
 #[derive(Debug, Default)]
 pub struct Outbox {
     pub actions: Vec<Action>,
     pub notices: Vec<Notice>,
+    pub workload_notices: Vec<WorkloadNotice>,
     pub milestones: Vec<Milestone>,
 }
 
@@ -36,9 +37,41 @@ impl From<&Pod> for PodRef {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     Pod(PodRef, PodAction),
-    CreateSlice { name: Name, shape: Shape, partitions: Vec<Name>, gang: Name },
-    DeleteSlice { name: Name, uid: Name },
-    ReportUsage { reservation: Name, usage: Usage },
+    CreateSlice {
+        name: Name,
+        shape: Shape,
+        partitions: Vec<Name>,
+        gang: Name,
+    },
+    DeleteSlice {
+        name: Name,
+        uid: Name,
+    },
+    ReportUsage {
+        reservation: Name,
+        usage: Usage,
+    },
+    /// Only if the workload still has this `resourceVersion`.
+    Workload {
+        workload: WorkloadRef,
+        version: Name,
+        action: WorkloadAction,
+    },
+    /// Set or remove a host's record of the workload that its slice is kept for.
+    MarkHost {
+        host: Name,
+        record: Option<Name>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum WorkloadAction {
+    /// Set `spec.suspend`, and our mark to this text.
+    Suspend(Name),
+    /// Clear both.
+    Resume,
+    /// Remove only the mark.
+    Unmark,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -100,6 +133,14 @@ pub struct Notice {
     pub wait: Option<Wait>,
 }
 
+/// An event for a workload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WorkloadNotice {
+    pub workload: WorkloadRef,
+    pub reason: Reason,
+    pub message: String,
+}
+
 /// An event's reason. The names are public surface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantNames)]
 pub enum Reason {
@@ -113,12 +154,18 @@ pub enum Reason {
     PlacementFailed,
     MaxWaitExceeded,
     MaxRunExceeded,
+    SlicesKept,
+    Requeued,
+    Moving,
 }
 
 impl Reason {
     /// Whether the event reports progress and not trouble.
     pub fn is_normal(self) -> bool {
-        matches!(self, Self::SliceClaimed | Self::Preempting | Self::SliceForming)
+        matches!(
+            self,
+            Self::SliceClaimed | Self::Preempting | Self::SliceForming | Self::SlicesKept
+        )
     }
 }
 
@@ -132,6 +179,11 @@ pub enum Milestone {
     /// A Slice of ours became Ready after this long.
     SliceFormed(Duration),
     SliceFailed,
+    /// A workload's slices were kept while it restarts.
+    RestartKept,
+    Requeued,
+    /// A gang that lost a host was sent to another slice.
+    Moved,
     /// What every reservation has come to since the last time.
     Charged(Vec<Charge>),
 }
@@ -147,6 +199,26 @@ pub struct Charge {
 impl Outbox {
     pub(super) fn act(&mut self, pod: &Pod, action: PodAction) {
         self.actions.push(Action::Pod(pod.into(), action));
+    }
+
+    /// Every pod of a workload may ask for the same change.
+    pub(super) fn change(&mut self, workload: &Workload, action: WorkloadAction) {
+        let action = Action::Workload {
+            workload: workload.id.clone(),
+            version: workload.version.clone(),
+            action,
+        };
+        if self.actions.last() != Some(&action) {
+            self.actions.push(action);
+        }
+    }
+
+    pub(super) fn tell_workload(&mut self, workload: &Workload, reason: Reason, message: String) {
+        self.workload_notices.push(WorkloadNotice {
+            workload: workload.id.clone(),
+            reason,
+            message,
+        });
     }
 
     pub(super) fn tell(&mut self, pod: &Pod, reason: Reason, message: impl Into<String>) {

@@ -17,6 +17,9 @@ pub struct Policy {
     pub slice_idle: Duration,
     pub slice_timeout: Duration,
     pub reservation_lead: Duration,
+    /// Zero turns it off.
+    pub restart_grace: Duration,
+    pub move_after: Option<Duration>,
     /// Ranks hosts by name in place of the tightest fit. The packing benchmark's baselines use it.
     pub rival_packing: Option<fn(&str, Time) -> usize>,
 }
@@ -53,6 +56,8 @@ impl Default for Policy {
             slice_idle: Duration::from_mins(1),
             slice_timeout: Duration::from_mins(5),
             reservation_lead: Duration::from_hours(1),
+            restart_grace: Duration::from_mins(2),
+            move_after: Some(Duration::from_mins(2)),
             rival_packing: None,
         }
     }

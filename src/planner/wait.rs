@@ -30,10 +30,14 @@ pub enum Wait {
     Reserved(Name),
     /// Preemption would make room, but a disruption budget forbids it.
     Budget,
+    /// Preemption would make room, but Kueue admitted the victims.
+    Kueue,
     /// Another controller's scheduling gate holds one of its pods.
     Gated,
     /// Some of its pods are still on a slice that it doesn't hold.
     Displaced,
+    /// Its workload's earlier pods are still leaving.
+    Restarting,
     /// One of its pods was released so that the autoscaler would add hosts.
     Scouting,
     /// Its last Slice failed to form.
@@ -119,8 +123,10 @@ impl fmt::Display for Wait {
             Self::Kept => "the free hosts are kept for a gang that is ahead in the queue",
             Self::Reserved(name) => return write!(f, "reservation {name} holds the free hosts"),
             Self::Budget => "a disruption budget forbids the preemption that would make room",
+            Self::Kueue => "Kueue admitted what it would preempt, and only Kueue may stop that",
             Self::Gated => "another controller's scheduling gate holds the gang",
             Self::Displaced => "some of its pods are still on a slice that it does not hold",
+            Self::Restarting => "its workload is restarting, and earlier pods are still leaving",
             Self::Scouting => "one pod was released so that the autoscaler adds a slice",
             Self::BackingOff => "its last Slice failed to form; another will be tried",
             Self::Recording => "its claim is being recorded",

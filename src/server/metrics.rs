@@ -59,6 +59,9 @@ pub struct Metrics {
     pub preempt: Route,
     waits: Histogram,
     preemptions: Counter,
+    restarts: Counter,
+    requeues: Counter,
+    moves: Counter,
     formations: Histogram,
     slice_failures: Counter,
     reserved: Family<Labels<2>, Counter<f64, AtomicU64>>,
@@ -86,6 +89,9 @@ impl Default for Metrics {
             preempt: route("preempt", &["allowed", "refused", "unavailable"]),
             waits: Histogram::new(WAIT_BUCKETS),
             preemptions: Counter::default(),
+            restarts: Counter::default(),
+            requeues: Counter::default(),
+            moves: Counter::default(),
             formations: Histogram::new(FORMATION_BUCKETS),
             slice_failures: Counter::default(),
             reserved: Family::default(),
@@ -101,6 +107,10 @@ impl Default for Metrics {
         registry.register("slice_formation_seconds", "Time to form a Slice", formations.clone());
         registry.register("slice_failures", "Slices that failed", slice_failures.clone());
         registry.register("reserved_chip_seconds", "Booked chip time", reserved.clone());
+        let Self { registry, restarts, requeues, moves, .. } = &mut metrics;
+        registry.register("kept_restarts", "Restarts that had slices kept", restarts.clone());
+        registry.register("requeued_workloads", "Workloads suspended to requeue", requeues.clone());
+        registry.register("moved_gangs", "Gangs moved after losing a host", moves.clone());
         metrics
     }
 }
@@ -112,6 +122,9 @@ impl Metrics {
             Milestone::Preempted => drop(self.preemptions.inc()),
             Milestone::SliceFormed(time) => self.formations.observe(time.as_secs_f64()),
             Milestone::SliceFailed => drop(self.slice_failures.inc()),
+            Milestone::RestartKept => drop(self.restarts.inc()),
+            Milestone::Requeued => drop(self.requeues.inc()),
+            Milestone::Moved => drop(self.moves.inc()),
             Milestone::Charged(charges) => self.charge(&charges),
         }
     }

@@ -28,7 +28,7 @@ const FLAG: &str = "--starvation-after=0";
 
 /// Waits until one of the workloads' pods has been told this, and `explain` says the same of it.
 #[track_caller]
-fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> String {
+pub(super) fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> String {
     let words = wait.to_string();
     wait_for(&format!("events and explain to say that {words}"), || {
         let mut pods = workloads.iter().flat_map(|workload| cluster.pods_of(workload));
@@ -47,9 +47,15 @@ fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> String {
 }
 
 #[test]
-fn every_reason_is_brought_about_here() {
+fn every_reason_is_brought_about() {
+    let sources = [
+        include_str!("waits.rs"),
+        include_str!("workloads/restarts.rs"),
+        include_str!("workloads/victims.rs"),
+    ]
+    .concat();
     for reason in Wait::VARIANTS {
-        assert!(include_str!("waits.rs").contains(&format!("&Wait::{reason}")), "{reason}");
+        assert!(sources.contains(&format!("&Wait::{reason}")), "{reason}");
     }
 }
 

@@ -286,3 +286,21 @@ fn every_value_is_documented() {
         check(key, value, &first_cells);
     }
 }
+
+#[test]
+fn the_restart_grace_and_the_move_can_be_set_turned_off_or_left_out() {
+    for (grace, move_after, expected) in [
+        (json!("5m"), json!("off"), &["--restart-grace=5m", "--move-after=off"][..]),
+        (json!(0), json!(0), &["--restart-grace=0", "--move-after=0"]),
+        // What YAML makes of a bare off.
+        (json!("0"), json!(false), &["--restart-grace=0", "--move-after=off"]),
+        // A null removes the key, as reusing the first release's values does.
+        (Value::Null, Value::Null, &[]),
+    ] {
+        let chart =
+            Rendered::new(&json!({"placement": {"restartGrace": grace, "moveAfter": move_after}}));
+        let mut args = chart.args();
+        args.retain(|arg| arg.starts_with("--restart-grace") || arg.starts_with("--move-after"));
+        assert_eq!(args, expected);
+    }
+}

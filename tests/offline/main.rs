@@ -19,5 +19,6 @@ mod program;
 mod reference;
 mod review;
 mod status_and_explain;
+mod translation;
 mod validate;
 mod workloads;

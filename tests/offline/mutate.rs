@@ -126,11 +126,18 @@ fn gates_mode_gates_what_the_default_scheduler_would_place() {
 
 #[test]
 fn a_scheduler_that_gke_filled_in_counts_as_the_default_one() {
-    let pod = with_spec(&json!({"schedulerName": "gke.io/optimize-utilization-scheduler"}));
-    assert_eq!(mutated(&Rules::default(), &pod)["spec"]["schedulerName"], "slicekeeper");
-    let gated = mutated(&gates(), &pod);
-    assert_eq!(gated["spec"]["schedulerName"], pod["spec"]["schedulerName"]);
-    assert_eq!(gated["spec"]["schedulingGates"], json!([{"name": ours::GATE}]));
+    for name in [
+        "optimize-utilization-scheduler",
+        "high-throughput-scheduler",
+        "default-scheduler",
+        "first-fit",
+    ] {
+        let pod = with_spec(&json!({"schedulerName": format!("gke.io/{name}")}));
+        assert_eq!(mutated(&Rules::default(), &pod)["spec"]["schedulerName"], "slicekeeper");
+        let gated = mutated(&gates(), &pod);
+        assert_eq!(gated["spec"]["schedulerName"], pod["spec"]["schedulerName"]);
+        assert_eq!(gated["spec"]["schedulingGates"], json!([{"name": ours::GATE}]));
+    }
 }
 
 #[test]

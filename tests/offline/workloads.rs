@@ -149,3 +149,32 @@ fn an_update_is_refused_only_if_it_changes_the_demand() {
         assert_eq!(updated(&rules, &stored, &new, "user").verdict, verdict, "{new}");
     }
 }
+
+#[test]
+fn a_bad_min_slices_is_refused_with_the_fix() {
+    for (fewest, together, fix) in [
+        ("1", "true", None),
+        ("3", "true", None),
+        ("4", "true", Some(r#"write at most "3""#)),
+        ("0", "true", Some("a whole number from 1")),
+        ("-1", "true", Some("a whole number from 1")),
+        ("1.5", "true", Some("a whole number from 1")),
+        ("", "true", Some("a whole number from 1")),
+        ("2", "false", Some("remove one of the two")),
+    ] {
+        let annotations = json!({ours::MIN_SLICES: fewest, ours::ALL_OR_NOTHING: together});
+        let container = json!({"resources": {"limits": {"google.com/tpu": 4}}});
+        let pod =
+            json!({"metadata": {"annotations": annotations}, "spec": {"containers": [container]}});
+        let jobs = json!({"replicatedJobs": [{"replicas": 3, "template": job(&pod, 1)}]});
+        let set = object("jobset.x-k8s.io/v1alpha2", "JobSet", &jobs);
+        let findings = Rules::default().findings(&templates(&set).unwrap()[0]);
+        assert_eq!(findings.len(), usize::from(fix.is_some()), "{fewest}: {findings:?}");
+        for (finding, fix) in findings.iter().zip(fix) {
+            assert!(finding.refuses() && finding.to_string().contains(fix), "{finding}");
+            assert!(
+                finding.field.ends_with("template.metadata.annotations[slicekeeper.io/min-slices]")
+            );
+        }
+    }
+}

@@ -198,7 +198,7 @@ fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Action) {
             cluster.log(format!("Slice {name} is deleted"));
             gke::delete(cluster, &name, &uid);
         }
-        Action::ReportUsage { .. } => {}
+        Action::ReportUsage { .. } | Action::Workload { .. } | Action::MarkHost { .. } => {}
     }
 }
 

@@ -22,7 +22,7 @@ mod kubelet;
 pub mod metrics;
 mod mirror;
 pub mod nodes;
-mod object;
+pub mod object;
 mod owners;
 pub mod pki;
 mod plane;

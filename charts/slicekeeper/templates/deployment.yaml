@@ -78,6 +78,14 @@ spec:
             - --slice-idle={{ .sliceIdle }}
             - --slice-timeout={{ .sliceTimeout }}
             - --reservation-lead={{ .reservationLead }}
+            {{- /* Values reused from release 0.1 lack these two. */}}
+            {{- if hasKey . "restartGrace" }}
+            - --restart-grace={{ .restartGrace }}
+            {{- end }}
+            {{- if hasKey . "moveAfter" }}
+            {{- /* YAML reads a bare off as false. */}}
+            - --move-after={{ toString .moveAfter | replace "false" "off" }}
+            {{- end }}
             {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.server.logLevel | quote }}}

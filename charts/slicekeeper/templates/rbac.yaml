@@ -18,6 +18,9 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [list, watch]}
   - {apiGroups: [slicekeeper.io], resources: [tpureservations], verbs: [list, watch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
   # What it writes.
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
@@ -25,6 +28,11 @@ rules:
   {{- if .Values.placement.sliceManagement }}
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [create, delete]}
   {{- end }}
+  # To requeue a workload by suspending it.
+  - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
+  # To record whom a slice is kept for, where tenants can't write.
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   # To know its own writes at admission.
   - {apiGroups: [authentication.k8s.io], resources: [selfsubjectreviews], verbs: [create]}
 {{- $roles := dict "" $name }}

@@ -20,6 +20,8 @@ metadata:
   {{- include "slicekeeper.ungateRights" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

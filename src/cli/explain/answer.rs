@@ -10,7 +10,7 @@ use crate::{
     model::{Name, Time},
     planner::{
         Flaw, Wait, need,
-        report::{Forecast, GangReport, GangState, Miss, Title},
+        report::{Forecast, GangReport, GangState, Miss, Title, WorkloadReport, WorkloadState},
     },
 };
 
@@ -69,6 +69,24 @@ impl Answer {
             queue_length: 0,
             tense: Tense::Is,
         }
+    }
+
+    /// For a workload that has slices kept for it, or that was requeued.
+    pub(super) fn between_pods(report: &WorkloadReport) -> Self {
+        let slices = match listing(report.slices.iter().cloned(), 3) {
+            none if none.is_empty() => none,
+            slices => format!(" ({slices})"),
+        };
+        let advice = match report.state {
+            WorkloadState::Restarting => "Wait for its new pods, which return to these slices.",
+            WorkloadState::Starting => "Wait for its controller to create the other parts' pods.",
+            WorkloadState::Requeued => {
+                "Wait: slicekeeper resumes it once its pods have gone. If slicekeeper no longer \
+                 runs, use `slicekeeper ungate`."
+            }
+        };
+        let answer = Self::plain(report.title.clone(), &format!("is {}{slices}", report.message));
+        Self { advice: vec![advice.to_owned()], ..answer }
     }
 
     /// For a run of like gangs, out of the workload's `total`.

@@ -252,8 +252,18 @@ impl PodMaker<'_> {
                 ],
             ),
             "LeaderWorkerSet" => {
-                let key = format!("{prefix}{replica}/{}", self.subgroup(template, index));
-                ("leaderworkerset.sigs.k8s.io", vec![("name", name.clone()), ("group-key", key)])
+                let mut fields =
+                    vec![("name", name.clone()), ("group-key", format!("{prefix}{replica}"))];
+                if let Some((subgroup, size)) = self.subgroup(template, index) {
+                    let whole = &self.object["spec"]["leaderWorkerTemplate"]["size"];
+                    fields.extend([
+                        ("subgroup-key", format!("{prefix}{replica}/{subgroup}")),
+                        ("subgroup-index", subgroup.to_string()),
+                        ("subgroup-size", size.to_string()),
+                        ("size", whole.to_string()),
+                    ]);
+                }
+                ("leaderworkerset.sigs.k8s.io", fields)
             }
             kind if kind.starts_with("Ray") => (
                 "ray.io",
@@ -267,11 +277,11 @@ impl PodMaker<'_> {
         fields.into_iter().map(|(field, value)| (format!("{domain}/{field}"), value)).collect()
     }
 
-    /// The subgroup of a LeaderWorkerSet's pod. A leader with chips takes the first place.
-    fn subgroup(&self, template: &Template, index: u32) -> u64 {
+    /// The subgroup of a LeaderWorkerSet's pod, and its size. A leader with chips comes first.
+    fn subgroup(&self, template: &Template, index: u32) -> Option<(u64, u64)> {
         let policy = &self.object["spec"]["leaderWorkerTemplate"]["subGroupPolicy"];
         let leaders = template.group.as_ref().map_or(0, |(_, pods)| pods - template.workers);
-        let size = policy["subGroupSize"].as_u64();
-        size.and_then(|size| u64::from(index + leaders).checked_div(size)).unwrap_or(0)
+        let size = policy["subGroupSize"].as_u64()?;
+        Some((u64::from(index + leaders).checked_div(size)?, size))
     }
 }

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     cluster::lookup,
     model::{Time, Worker},
-    planner::report::{Forecast, GangReport, GangState, Title},
+    planner::report::{Forecast, GangReport, GangState, Title, WorkloadReport},
 };
 
 const EXAMPLES: &str = "\
@@ -57,6 +57,8 @@ pub(super) struct Args {
 #[derive(Serialize)]
 struct Explanation {
     answers: Vec<Answer>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    workloads: Vec<WorkloadReport>,
     notes: Vec<String>,
 }
 
@@ -66,7 +68,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         (None, Some(file)) => block_on(of_manifest(args, DryRun::read(file)?))?,
         (None, None) => bail!("name a workload, such as job/train, or pass -f FILE"),
     };
-    args.output.print(&explanation, |Explanation { answers, notes }| {
+    args.output.print(&explanation, |Explanation { answers, notes, .. }| {
         let mut out = Layout::for_stdout();
         for answer in answers {
             answer.write(&mut out);
@@ -95,10 +97,13 @@ async fn of_target(args: &Args, target: &Target) -> anyhow::Result<Explanation> 
             answer.quote(&view.events(namespace, &pod).await?, forecast.now());
         }
     }
+    let mut workloads = forecast.workloads();
+    workloads.retain(|it| it.title == title || gangs.iter().any(|gang| gang.title == it.title));
+    answers.splice(..0, workloads.iter().map(Answer::between_pods));
     if answers.is_empty() {
         answers.push(target.explain_absence(title, &view, &all).await?);
     }
-    Ok(Explanation { answers, notes: view.caveats() })
+    Ok(Explanation { answers, workloads, notes: view.caveats() })
 }
 
 async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation> {
@@ -134,7 +139,7 @@ async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation
     if classes.is_none() {
         notes.push("You may not list priorityclasses, so priority 0 is assumed.".to_owned());
     }
-    Ok(Explanation { answers, notes })
+    Ok(Explanation { answers, workloads: Vec::new(), notes })
 }
 
 /// The gangs that have such a pod, those that stand alike together and the worst off first.

@@ -9,7 +9,7 @@ use super::answer::Answer;
 use crate::{
     cli::view::ClusterView,
     cluster::lookup,
-    model::{Time, Worker},
+    model::{Time, Worker, names::ours},
     planner::report::{GangReport, Title},
 };
 
@@ -116,6 +116,11 @@ impl Target {
 /// How an object's status says that it has stopped, if it does.
 fn stop_reason(object: &Value) -> Option<String> {
     const STOPS: [&str; 5] = ["Complete", "Completed", "Succeeded", "Failed", "Suspended"];
+    if object["spec"]["suspend"] == true
+        && object["metadata"]["annotations"][ours::REQUEUED].is_string()
+    {
+        return Some("requeued by slicekeeper, which will resume it".to_owned());
+    }
     let status = &object["status"];
     let conditions = status["conditions"].as_array().into_iter().flatten();
     let holding = conditions.filter(|it| it["status"] == "True").map(|it| (&it["type"], it));
@@ -131,6 +136,15 @@ fn stop_reason(object: &Value) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_our_own_suspension_is_called_a_requeue() {
+        let status = serde_json::json!({"conditions": [{"type": "Suspended", "status": "True"}]});
+        let mut job = serde_json::json!({"spec": {"suspend": true}, "status": status});
+        assert_eq!(stop_reason(&job).unwrap(), "Suspended");
+        job["metadata"]["annotations"][ours::REQUEUED] = "job/urgent".into();
+        assert!(stop_reason(&job).unwrap().starts_with("requeued"));
+    }
 
     #[test]
     fn kinds_are_spelled_as_kubectl_allows() {

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     model::Time,
-    planner::report::{GangReport, ReservationReport, ShapeReport},
+    planner::report::{GangReport, ReservationReport, ShapeReport, Title, WorkloadReport},
 };
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -58,6 +58,8 @@ struct Status {
     shapes: Vec<ShapeReport>,
     reservations: Vec<ReservationReport>,
     gangs: Vec<GangReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    workloads: Vec<WorkloadReport>,
     notes: Vec<String>,
     /// The one namespace whose gangs are listed.
     #[serde(skip)]
@@ -116,8 +118,12 @@ impl Status {
     async fn take(view: &ClusterView, args: &Args) -> Self {
         let forecast = view.forecast(Vec::new(), Time::now());
         let namespace = (!args.all_namespaces).then(|| view.cluster.namespace.clone());
-        let (mut gangs, unlisted): (Vec<_>, Vec<_>) = (forecast.gangs().into_iter())
-            .partition(|gang| namespace.as_deref().is_none_or(|it| *it == *gang.title.namespace));
+        let is_listed =
+            |title: &Title| namespace.as_deref().is_none_or(|it| *it == *title.namespace);
+        let (mut gangs, unlisted): (Vec<_>, Vec<_>) =
+            forecast.gangs().into_iter().partition(|gang| is_listed(&gang.title));
+        let mut workloads = forecast.workloads();
+        workloads.retain(|workload| is_listed(&workload.title));
         let mut notes = view.caveats();
         if view.cache.outage().is_none()
             && let Err(error) = view.correct_from_events(&mut gangs).await
@@ -129,6 +135,7 @@ impl Status {
             shapes: forecast.shapes(),
             reservations: reservations.unwrap_or_default(),
             gangs,
+            workloads,
             notes,
             namespace,
             unlisted: unlisted.len(),
@@ -149,6 +156,7 @@ impl Status {
         map::draw(&mut out, &self.shapes, &keys);
         tables::reservations(&mut out, &self.reservations);
         tables::gangs(&mut out, &self.gangs, &keys, self.namespace.is_none());
+        tables::workloads(&mut out, &self.workloads, &keys, self.namespace.is_none());
 
         let absence = match (&self.namespace, self.gangs.is_empty(), self.unlisted) {
             (None, true, _) => Some("No gang runs or waits.".to_owned()),

@@ -3,7 +3,7 @@
 use super::map::{Keys, shape_name};
 use crate::{
     cli::layout::{BAD, DIM, DOUBTFUL, GOOD, Layout, Span, Style, listing, roughly},
-    planner::report::{GangReport, GangState, ReservationReport, ShapeReport},
+    planner::report::{GangReport, GangState, ReservationReport, ShapeReport, WorkloadReport},
 };
 
 pub(super) fn shapes(out: &mut Layout, shapes: &[ShapeReport]) {
@@ -77,6 +77,31 @@ pub(super) fn gangs(out: &mut Layout, gangs: &[GangReport], keys: &Keys, with_na
     }
     out.table(&["", "NAMESPACE", "HOLDER", "SHAPE", "STATE", "PODS", "AGE", "SLICE"], &holders);
     out.table(&["#", "NAMESPACE", "WAITING", "SHAPE", "PRIORITY", "AGE", "WHY"], &queue);
+}
+
+/// Those that are between two sets of pods.
+pub(super) fn workloads(
+    out: &mut Layout,
+    workloads: &[WorkloadReport],
+    keys: &Keys,
+    with_namespace: bool,
+) {
+    let row = |WorkloadReport { title, message, slices, .. }: &WorkloadReport| {
+        let details = match listing(slices.iter().cloned(), 1) {
+            none if none.is_empty() => message.clone(),
+            slices => format!("{message}; {slices}"),
+        };
+        vec![
+            if slices.is_empty() { Span::default() } else { keys.of(title) },
+            Span::plain(if with_namespace { &title.namespace } else { "" }),
+            Span::plain(&title.workload),
+            Span::new(details, DOUBTFUL),
+        ]
+    };
+    out.table(
+        &["", "NAMESPACE", "WORKLOAD", "STATE"],
+        &workloads.iter().map(row).collect::<Vec<_>>(),
+    );
 }
 
 fn state(state: GangState) -> Span {

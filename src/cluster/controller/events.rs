@@ -12,8 +12,8 @@ use tracing::{debug, info, warn};
 
 use super::writer::TIMEOUT;
 use crate::{
-    cluster,
-    planner::{Notice, Reason},
+    cluster::{self, AnyNotice},
+    planner::{Notice, Reason, WorkloadNotice},
 };
 
 /// At most 50 events a second.
@@ -24,7 +24,7 @@ const BACKLOG: usize = 5_000;
 #[derive(Default)]
 pub(super) struct Events {
     /// News first; then the reasons for waiting, of which a large gang has one for every pod.
-    queues: Mutex<[VecDeque<Notice>; 2]>,
+    queues: Mutex<[VecDeque<AnyNotice>; 2]>,
     wakeup: Notify,
 }
 
@@ -38,13 +38,27 @@ impl Events {
             } else {
                 info!(namespace = &*pod.namespace, pod = &*pod.name, ?reason, "{message}");
             }
-            let queue = &mut self.queues.lock()[usize::from(is_routine)];
-            if queue.len() == BACKLOG {
-                queue.pop_front();
-            }
-            queue.push_back(notice);
-            self.wakeup.notify_one();
+            self.push(AnyNotice::Pod(notice), is_routine);
         }
+    }
+
+    pub(super) fn submit_for_workloads(&self, notices: Vec<WorkloadNotice>) {
+        for notice in notices {
+            let WorkloadNotice { workload, reason, message } = &notice;
+            let (namespace, name) = (&*workload.namespace, &*workload.name);
+            info!(namespace, kind = %workload.kind, name, ?reason, "{message}");
+            let is_routine = *reason == Reason::WaitingForSlice;
+            self.push(AnyNotice::Workload(notice), is_routine);
+        }
+    }
+
+    fn push(&self, notice: AnyNotice, is_routine: bool) {
+        let queue = &mut self.queues.lock()[usize::from(is_routine)];
+        if queue.len() == BACKLOG {
+            queue.pop_front();
+        }
+        queue.push_back(notice);
+        self.wakeup.notify_one();
     }
 
     pub(super) async fn run(&self, client: &Client) -> Infallible {

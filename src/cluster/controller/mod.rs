@@ -20,7 +20,7 @@ use tracing::{info, warn};
 
 use self::{events::Events, writer::Writer};
 use crate::{
-    cluster::{KINDS, Update, lease::Role},
+    cluster::{Absence, KINDS, Update, lease::Role},
     model::Time,
     planner::{Milestone, Outbox, Planner, Policy, TICK, report::Readings},
 };
@@ -200,6 +200,12 @@ impl Controller {
             match update {
                 Update::Changed(change) => state.planner.apply(change),
                 Update::Synced => drop(state.unsynced.remove(kind)),
+                Update::Absent(Absence::NotServed) => {
+                    info!(kind, "the cluster does not serve this kind; placing without it");
+                }
+                Update::Absent(Absence::Forbidden) => {
+                    warn!(kind, "no right to list and watch this kind; placing without it");
+                }
                 Update::Lost(error) => {
                     warn!(kind, %error, "cannot follow the cluster; deciding nothing until it is listed again");
                     state.unsynced.insert(kind);
@@ -230,6 +236,7 @@ impl Controller {
             };
             let outbox = self.step(is_tick);
             writer.submit(outbox.actions);
+            events.submit_for_workloads(outbox.workload_notices);
             events.submit(outbox.notices);
             outbox.milestones.into_iter().for_each(count);
         }

@@ -31,7 +31,9 @@ impl From<&Action> for Key {
     fn from(action: &Action) -> Self {
         let (name, pod_action) = match action {
             Action::Pod(pod, action) => (&pod.uid, Some(discriminant(action))),
-            Action::CreateSlice { name, .. }
+            Action::Workload { workload, .. } => (&workload.uid, None),
+            Action::MarkHost { host: name, .. }
+            | Action::CreateSlice { name, .. }
             | Action::DeleteSlice { name, .. }
             | Action::ReportUsage { reservation: name, .. } => (name, None),
         };

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::transition::{Effect, Event, advance, next};
+use super::{
+    requeue::{self, Outcome},
+    transition::{Effect, Event, advance, next},
+};
 use crate::{
-    model::Worker,
+    model::{Route, Worker},
     planner::{
         Outbox, PodAction, Reason, Site,
         gang_id::GangId,
@@ -23,17 +26,19 @@ pub(super) enum Cause<'a> {
     Misplaced { gang: &'a GangId, reason: Reason, why: &'a str },
 }
 
+/// Requeues the pods' workloads where that can be done, and otherwise evicts the pods.
 pub(super) fn disrupt(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker>], cause: Cause) {
     match cause {
         Cause::Preemption { by, is_news } => {
             for pod in pods {
-                request(outbox, pod);
+                let is_near = pod.namespace == by.namespace;
+                let purpose =
+                    if is_near { &by.origin.workload } else { "a workload in another namespace" };
+                if requeue::begin(state, pod, purpose, false) != Outcome::OverBudget {
+                    request(state, outbox, pod);
+                }
                 if is_news {
-                    let whose = if pod.namespace == by.namespace {
-                        &by.origin.workload
-                    } else {
-                        "another namespace"
-                    };
+                    let whose = if is_near { &by.origin.workload } else { "another namespace" };
                     let message = format!(
                         "its gang's hosts go to a gang of priority {} in {whose}",
                         by.priority
@@ -43,17 +48,32 @@ pub(super) fn disrupt(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker
             }
         }
         Cause::SliceLost { gang, why } => {
-            order(state, outbox, pods, Reason::SliceFailed, why);
+            let outcome =
+                pods.first().map(|pod| requeue::begin(state, pod, "the loss of its Slice", true));
+            order(state, outbox, pods, Order::Evict, Reason::SliceFailed, &verdict(outcome, why));
             state.release(gang);
         }
-        Cause::Misplaced { .. } if pods.is_empty() => {}
-        Cause::Misplaced { gang, reason, why } if !state.inventory.would_recreate(pods) => {
-            let message =
-                format!("{why}; nothing would recreate the pods, so delete or resubmit them");
-            report(state, outbox, gang, reason, &message);
-        }
         Cause::Misplaced { gang, reason, why } => {
-            order(state, outbox, pods, reason, why);
+            let Some(first) = pods.first() else { return };
+            let would_recreate = state.inventory.would_recreate(pods);
+            // One pod that will be replaced anyway is not worth the rest of its workload.
+            let is_minor = would_recreate
+                && (first.route == Route::Scout
+                    || pods.len() < staying(state, gang).len()
+                    || !state.claims.has_started(gang));
+            let outcome = (!is_minor)
+                .then(|| requeue::begin(state, first, "a slice that it can be whole on", true));
+            let kind = match outcome {
+                Some(Outcome::Requeuing) => Order::Requeue,
+                _ if would_recreate => Order::Evict,
+                _ => {
+                    let message = format!(
+                        "{why}; nothing would recreate the pods, so delete or resubmit them"
+                    );
+                    return report(state, outbox, gang, reason, &message);
+                }
+            };
+            order(state, outbox, pods, kind, reason, &verdict(outcome, why));
             if state.claims.has_started(gang) && staying(state, gang).is_empty() {
                 leave_slice(state, gang);
             }
@@ -61,14 +81,20 @@ pub(super) fn disrupt(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker
     }
 }
 
+fn verdict(outcome: Option<Outcome>, why: &str) -> String {
+    format!("{}: {why}", if outcome == Some(Outcome::Requeuing) { "requeued" } else { "evicted" })
+}
+
 /// Asks for a pod to go. It is asked for again at every tick.
-pub(super) fn request(outbox: &mut Outbox, pod: &Worker) {
-    outbox.act(pod, PodAction::Evict);
+pub(super) fn request(state: &mut State, outbox: &mut Outbox, pod: &Worker) {
+    if !requeue::request(state, outbox, pod) {
+        outbox.act(pod, PodAction::Evict);
+    }
 }
 
 /// The running members that are not already to be evicted.
 pub(super) fn staying(state: &State, id: &GangId) -> Vec<Arc<Worker>> {
-    let stays = |pod: &&Arc<Worker>| state.members.get(&pod.uid).order() != Some(Order::Evict);
+    let stays = |pod: &&Arc<Worker>| !state.members.get(&pod.uid).is_leaving();
     state.gangs.get(id).running().filter(stays).cloned().collect()
 }
 
@@ -90,16 +116,23 @@ pub(super) fn report(
     }
 }
 
-fn order(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker>], reason: Reason, why: &str) {
+fn order(
+    state: &mut State,
+    outbox: &mut Outbox,
+    pods: &[Arc<Worker>],
+    order: Order,
+    reason: Reason,
+    message: &str,
+) {
     for pod in pods {
-        state.members.update(&pod.uid, |member| member.set_order(Some(Order::Evict)));
-        outbox.tell(pod, reason, format!("evicted: {why}"));
+        state.members.update(&pod.uid, |member| member.set_order(Some(order)));
+        outbox.tell(pod, reason, message);
     }
 }
 
 fn leave_slice(state: &mut State, id: &GangId) {
     // Members that were terminating already would claim the slice again.
-    for pod in state.gangs.get(id).placed() {
+    for pod in state.gangs.get(id).placed().filter(|pod| !pod.is_live()) {
         state.members.update(&pod.uid, |member| member.set_order(Some(Order::Evict)));
     }
     if let Some(site) = state.claims.site(id) {

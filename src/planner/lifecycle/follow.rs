@@ -8,7 +8,7 @@ use crate::{
     planner::{
         Site,
         gang_id::GangId,
-        state::{Gang, Offer, Order, State, Victims},
+        state::{Gang, Offer, State, Victims},
     },
 };
 
@@ -29,7 +29,7 @@ pub(crate) fn follow_pods(state: &mut State, groups: &BTreeSet<Name>) {
 
 /// The members that give a gang the right to the slice that they are on.
 fn anchors<'a>(state: &'a State, gang: &'a Gang) -> impl Iterator<Item = &'a Arc<Worker>> {
-    gang.placed().filter(|pod| state.members.get(&pod.uid).order() != Some(Order::Evict))
+    gang.placed().filter(|pod| !state.members.get(&pod.uid).is_leaving())
 }
 
 /// Terminating pods keep a slice for their replacements, unless those are better off elsewhere.

@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// The Job controller and kube-scheduler have clocks of their own, and cut times to whole seconds.
+const CLOCK_SKEW: Duration = Duration::from_secs(2);
+
 /// Whether a gang's later pods are all retries. A Job that reuses it for further tasks has runs.
 fn runs_once(state: &State, pod: &Worker) -> bool {
     let job =
@@ -29,13 +32,21 @@ fn started_at(state: &State, pod: &Worker) -> Option<Time> {
     pod.bound_at.or_else(|| Some(state.clock.time_at(state.members.get(&pod.uid).placed_at()?)))
 }
 
+/// Whether a deadline is that of a run which began after the pod's Job was last resumed.
+fn is_current(state: &State, pod: &Worker, deadline: Time) -> bool {
+    let resumed = state.inventory.owner(pod).and_then(|job| job.started);
+    resumed
+        .zip(pod.demand.max_run)
+        .is_none_or(|(resumed, limit)| resumed + limit <= deadline + CLOCK_SKEW)
+}
+
 /// The deadline that the gang's pods show, past and present.
 fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
     let deadline_of = |pod: &Arc<Worker>| {
         let start = started_at(state, pod).filter(|_| pod.is_bound());
         // The annotation holds whole seconds.
         let from_start = || Some(Time((start? + pod.demand.max_run?).0.div_euclid(1000) * 1000));
-        pod.marks.deadline.or_else(from_start)
+        pod.marks.deadline.or_else(from_start).filter(|&deadline| is_current(state, pod, deadline))
     };
     let was_member = |pod: &Worker| {
         state
@@ -64,7 +75,11 @@ pub(crate) fn watch_deadline(state: &mut State, outbox: &mut Outbox, id: &GangId
         lead.origin.owner.clone().filter(|_| lead.origin.recreation == Recreation::WithRetries);
     let has_ended = job.is_none() || (gang.is_finishing() && !runs_once(state, lead));
     let is_between_runs = has_ended && gang.placed().next().is_none();
-    let remembered = state.histories.get(id).deadline().filter(|_| !is_between_runs);
+    let remembered = state
+        .histories
+        .get(id)
+        .deadline()
+        .filter(|&it| !is_between_runs && is_current(state, lead, it));
     let deadline = remembered.or_else(|| deadline_shown(state, id));
     state.histories.entry(id, state.clock.uptime()).set_deadline(deadline, job);
     if deadline.is_some_and(|deadline| deadline <= state.clock.now()) {

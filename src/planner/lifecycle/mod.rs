@@ -4,10 +4,13 @@ mod binding;
 mod disruption;
 mod follow;
 mod grant;
+mod host_marks;
 mod limits;
 mod prepare;
 mod record;
 mod repair;
+mod requeue;
+mod restart;
 mod review;
 mod slices;
 mod transition;
@@ -20,13 +23,16 @@ pub(super) use self::{
     disruption::{call_off_refused, end_evictions},
     follow::follow_pods,
     grant::carry_out,
+    host_marks::{mark_hosts, restore_kept_slices},
     limits::watch_deadline,
     record::{restore_formed_slices, restore_holds},
+    requeue::follow_requeues,
+    restart::{note_end, review_kept_slices},
     review::review,
     slices::{inspect_slices, note_stuck, sweep_slices},
 };
 use super::{
-    Outbox, PodAction,
+    Outbox, PodAction, Reason,
     gang_id::{GangId, fnv},
     state::{ClaimState, Group, Order, State},
 };
@@ -48,9 +54,16 @@ pub(super) fn reconcile(state: &mut State, outbox: &mut Outbox, key: &Name) {
             set_deletion_cost(state, outbox, &id);
         }
     }
-    for pod in state.gangs.group(key).into_iter().flat_map(Group::live) {
+    let ordered = state
+        .gangs
+        .group(key)
+        .into_iter()
+        .flat_map(Group::live)
+        .filter(|pod| state.members.get(&pod.uid).order().is_some());
+    for pod in &ordered.cloned().collect::<Vec<_>>() {
         match state.members.get(&pod.uid).order() {
-            Some(Order::Evict) => disruption::request(outbox, pod),
+            Some(Order::Evict) => disruption::request(state, outbox, pod),
+            Some(Order::Requeue) => _ = requeue::request(state, outbox, pod),
             Some(Order::Fail(limit)) if !pod.is_bound() => outbox.act(pod, PodAction::Fail(limit)),
             Some(Order::Scout) if pod.route == Route::Gated => outbox.act(pod, PodAction::Scout),
             _ => {}
@@ -95,6 +108,19 @@ fn tell_wait(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     for pod in gang.waiting() {
         if state.members.update(&pod.uid, |member| member.tell(wait)) == Some(true) {
             outbox.tell_wait(pod, wait);
+            if gang.pods().first() == Some(pod)
+                && id.replica == 0
+                && id.part == 0
+                && pod.demand.shape.hosts() != Some(1)
+                && let Some(workload) =
+                    pod.origin.unit.as_ref().and_then(|unit| state.inventory.workload(unit))
+            {
+                outbox.tell_workload(
+                    workload,
+                    Reason::WaitingForSlice,
+                    wait.message(&pod.demand.shape),
+                );
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Creator, Name, Route, Shape, SliceId, SliceState, Topology, Worker},
+    model::{Creator, Inventory, Name, Route, Shape, SliceId, SliceState, Topology, Worker},
     planner::{
         Outbox, PodAction, Site,
         gang_id::GangId,
@@ -35,16 +35,46 @@ struct Record {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Hold {
     replica: u32,
     part: u32,
+    #[serde(flatten)]
+    site: StoredSite,
+}
+
+/// A site, as our annotations name it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct StoredSite {
     accelerator: Name,
     topology: Topology,
     chips_per_host: u32,
     slice: SliceId,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partitions: Vec<Name>,
+}
+
+impl From<&Site> for StoredSite {
+    fn from(site: &Site) -> Self {
+        let Site { shape: Shape { accelerator, topology, chips_per_host }, id, partitions, .. } =
+            site;
+        let (accelerator, slice, partitions) =
+            (accelerator.clone(), id.clone(), partitions.clone());
+        Self {
+            accelerator,
+            topology: *topology,
+            chips_per_host: *chips_per_host,
+            slice,
+            partitions,
+        }
+    }
+}
+
+impl StoredSite {
+    pub(super) fn find(self, inventory: &Inventory) -> Option<Site> {
+        let shape = Shape::new(self.accelerator, self.topology, self.chips_per_host)?;
+        Some(Site::find(inventory, shape, self.slice, self.partitions))
+    }
 }
 
 /// Whether a claim may be acted on only once the cluster records it.
@@ -85,8 +115,11 @@ pub(super) fn record_holds(state: &mut State, outbox: &mut Outbox, key: &Name) {
     let Some(group) = state.gangs.group(key) else { return };
     let claims = state.gangs.in_group(key).filter_map(|(id, _)| Some((id, state.claims.get(id)?)));
     let claims = claims.filter(|(id, claim)| needs_record(state, id, claim));
-    let (ids, claims): (Vec<_>, Vec<_>) =
-        claims.map(|(id, claim)| (id, hold(id, claim.site()))).unzip();
+    let (ids, claims): (Vec<_>, Vec<_>) = claims
+        .map(|(id, claim)| {
+            (id, Hold { replica: id.replica, part: id.part, site: claim.site().into() })
+        })
+        .unzip();
     let record = Some(Record { version: VERSION, claims })
         .filter(|_| !ids.is_empty() || needs_mark(state, key));
     let text: Option<Name> = record.and_then(|it| serde_json::to_string(&it).ok()).map(Into::into);
@@ -136,9 +169,7 @@ fn restore(state: &mut State, id: &GangId, hold: Hold, priority: i32) -> Option<
     } else {
         state.gangs.startup(&id.group).awaits(id)
     };
-    let shape =
-        Shape::new(hold.accelerator, hold.topology, hold.chips_per_host).filter(|_| is_wanted)?;
-    let site = Site::find(&state.inventory, shape, hold.slice, hold.partitions);
+    let site = hold.site.find(&state.inventory).filter(|_| is_wanted)?;
     let snapshot = Snapshot::of(state);
     let tenants = site.hosts.iter().flat_map(|host| snapshot.tenants(host));
     let victims: BTreeSet<GangId> = tenants.map(Option::<&_>::cloned).collect::<Option<_>>()?;
@@ -183,17 +214,5 @@ pub(crate) fn restore_formed_slices(state: &mut State) {
         if site.hosts.iter().all(|host| snapshot.is_vacant(host)) {
             state.claim(&id, site, Victims::default());
         }
-    }
-}
-
-fn hold(id: &GangId, site: &Site) -> Hold {
-    Hold {
-        replica: id.replica,
-        part: id.part,
-        accelerator: site.shape.accelerator.clone(),
-        topology: site.shape.topology,
-        chips_per_host: site.shape.chips_per_host,
-        slice: site.id.clone(),
-        partitions: site.partitions.clone(),
     }
 }

@@ -7,12 +7,12 @@ use super::{
     transition::{Effect, Event, Headcount, advance},
 };
 use crate::{
-    model::{Place, Worker, format_duration},
+    model::{Name, Outage, Place, Worker, format_duration},
     planner::{
-        Outbox, Reason,
+        Flaw, Milestone, Outbox, Reason,
         gang_id::GangId,
-        schedule::Snapshot,
-        state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, State},
+        schedule::{Snapshot, broken_budget, find_free},
+        state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, Purpose, State},
     },
 };
 
@@ -34,6 +34,7 @@ pub(super) fn repair(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         }
     }
     count_members(state, outbox, id);
+    move_off_lost_host(state, outbox, id);
 }
 
 fn is_overdue(state: &State, pod: &Worker) -> bool {
@@ -140,4 +141,36 @@ fn count_members(state: &mut State, outbox: &mut Outbox, id: &GangId) {
             report(state, outbox, id, reason, why);
         }
     }
+}
+
+/// A gang that has lacked a host for long enough starts again on a free slice, if there is one.
+fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Option<()> {
+    let claim = state.claims.get(id).filter(|claim| claim.state().has_started())?;
+    let (after, pods) = (state.policy.move_after?, staying(state, id));
+    state.clock.has_reached(claim.state().idle_since()? + after).then_some(())?;
+    let flaw = claim.site().as_piece().health(&state.inventory).err()?;
+    // A cordon takes nothing from a pod that is there.
+    let is_lost = |name: &Name| {
+        let outage = state.inventory.host(name).and_then(|host| host.outage);
+        outage == Some(Outage::NotReady)
+            || (outage.is_some() && state.inventory.occupants(name).all(|pod| !pod.is_live()))
+    };
+    let first = pods
+        .first()
+        .filter(|_| flaw == Flaw::MissingHosts || claim.site().hosts.iter().any(is_lost))?;
+    let snapshot = Snapshot::of(state);
+    let will_return = state.requeuable(first).is_some() || state.inventory.would_recreate(&pods);
+    (will_return && broken_budget(state, [id], &snapshot.promised_evictions()).is_none())
+        .then_some(())?;
+    let site = find_free(&snapshot, id)?.site;
+
+    let why = &format!("{} {flaw}, so its gang moves to {}", claim.site().id, site.id);
+    let span = state.policy.restart_grace.max(state.policy.bind_timeout);
+    if let Some(kept) = state.kept_slice(first, site, Purpose::Restart, span) {
+        outbox.tell_workload(state.inventory.workload(&kept.unit)?, Reason::Moving, why.clone());
+        state.set_aside.keep_slice(kept);
+    }
+    outbox.milestones.push(Milestone::Moved);
+    disrupt(state, outbox, &pods, Cause::Misplaced { gang: id, reason: Reason::Moving, why });
+    Some(())
 }

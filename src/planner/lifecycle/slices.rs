@@ -15,7 +15,7 @@ use crate::{
         Action, Milestone, Outbox, Reason, Site,
         gang_id::GangId,
         intake,
-        state::{Claim, LANDING_WINDOW, Order, State},
+        state::{Claim, LANDING_WINDOW, State},
     },
 };
 
@@ -50,9 +50,7 @@ impl Managed {
     fn note_stuck(&self, state: &mut State) {
         // An eviction from a failed Slice can be refused for ever.
         let is_refusing = |pod: &Pod| {
-            self.holder.is_none()
-                && pod.is_live()
-                && state.members.get(&pod.uid).order() == Some(Order::Evict)
+            self.holder.is_none() && pod.is_live() && state.members.get(&pod.uid).is_leaving()
         };
         let has_one = self
             .occupants(state)
@@ -203,7 +201,13 @@ fn lose(state: &mut State, outbox: &mut Outbox, id: &GangId, why: &str) {
 pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
     let (clock, now) = (state.clock, state.clock.uptime());
     for managed in Managed::all(state) {
-        let is_idle = managed.holder.is_none() && managed.occupants(state).next().is_none();
+        let is_kept = managed
+            .hosts
+            .first()
+            .and_then(|host| state.set_aside.kept_slices().of_host(host))
+            .is_some_and(|it| it.site.slice_name() == Some(&managed.slice.name));
+        let is_idle =
+            managed.holder.is_none() && !is_kept && managed.occupants(state).next().is_none();
         // Pods get their grace period to checkpoint. One on a dead host never finishes leaving.
         let is_clear =
             managed.occupants(state).all(|pod| pod.gone_by.is_some_and(|gone| gone <= clock.now()));

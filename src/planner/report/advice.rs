@@ -38,8 +38,12 @@ impl Wait {
                  starts, a slicekeeper.io/max-run that ends in time may borrow its slices."
             }
             Self::Budget => "Relax the disruption budget, or wait for the holder to end.",
+            Self::Kueue => {
+                "Wait for a holder to end, or let Kueue preempt it through its ClusterQueue."
+            }
             Self::Gated => "Ask the owner of the pod's spec.schedulingGates, such as Kueue.",
             Self::Displaced => "Delete the pods that have a host, so that the gang starts afresh.",
+            Self::Restarting => "Nothing: it goes on when the earlier pods have terminated.",
             Self::Scouting => "Wait for the autoscaler. If no node comes, see that pod's events.",
             Self::Preempting => "Nothing: it starts when the preempted pods have terminated.",
             Self::Forming | Self::Clearing | Self::BackingOff => {

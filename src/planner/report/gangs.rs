@@ -240,7 +240,7 @@ fn progress(state: &State, gang: &Gang, held: Option<&Site>) -> GangState {
 pub(super) fn overrun(state: &State, pod: &Worker) -> Option<Overrun> {
     match state.members.get(&pod.uid).order()? {
         Order::Fail(limit) => Some(limit),
-        Order::Evict | Order::Scout => None,
+        Order::Evict | Order::Requeue | Order::Scout => None,
     }
 }
 

@@ -183,6 +183,14 @@ impl Inquiry<'_> {
                     "is kept for {}",
                     name(&Title::of(state.gangs.group(group)?.pods().next()?))
                 ),
+                Access::Awaited(_) => {
+                    let kept =
+                        piece.hosts().find_map(|host| snapshot.kept_slices().of_host(host))?;
+                    format!(
+                        "is kept for {}",
+                        name(&Title::of_workload(state.inventory.workload(&kept.unit)?))
+                    )
+                }
                 Access::Held | Access::Down | Access::Free => return None,
             };
             return Some((0, cause));

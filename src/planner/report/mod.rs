@@ -11,6 +11,7 @@ mod gangs;
 mod largest;
 mod misses;
 mod readings;
+mod workloads;
 
 use std::fmt;
 
@@ -22,13 +23,14 @@ pub use self::{
     gangs::{GangReport, GangState},
     misses::Miss,
     readings::{Readings, ReservationReport},
+    workloads::{WorkloadReport, WorkloadState},
 };
 use super::{
     Planner, Policy,
     schedule::{self, Entry, Plan, Snapshot},
     state::State,
 };
-use crate::model::{Change, Inventory, Name, Time, Worker};
+use crate::model::{Change, Inventory, Name, Time, Worker, Workload};
 
 /// A cluster as it is, and what placement would make of it.
 #[derive(Debug)]
@@ -51,13 +53,24 @@ impl Title {
         Self { namespace: pod.namespace.clone(), workload: pod.origin.workload.clone() }
     }
 
+    fn of_workload(workload: &Workload) -> Self {
+        Self { namespace: workload.id.namespace.clone(), workload: workload.id.title() }
+    }
+
     /// The workload whose pod is on a host, or else the one that holds it.
     fn on_host(snapshot: &Snapshot, host: &str) -> Option<Self> {
         let State { inventory, gangs, .. } = snapshot.state;
         let pod = match inventory.occupants(host).next() {
             Some(pod) => (gangs.of_pod(&pod.uid))
                 .map_or_else(|| inventory.worker(&pod.uid), |id| gangs.representative(id)),
-            None => gangs.representative(snapshot.holder(host)?),
+            None => match snapshot.holder(host) {
+                Some(id) => gangs.representative(id),
+                None => {
+                    return inventory
+                        .workload(&snapshot.kept_slices().of_host(host)?.unit)
+                        .map(Self::of_workload);
+                }
+            },
         };
         pod.map(|pod| Self::of(pod))
     }
@@ -112,6 +125,11 @@ impl Forecast {
     /// Gangs that hold a slice, then the queue in order.
     pub fn gangs(&self) -> Vec<GangReport> {
         gangs::gangs(&self.planned(), &self.queue, &self.plan.decisions)
+    }
+
+    /// Those that have slices kept for them, or that we have suspended.
+    pub fn workloads(&self) -> Vec<WorkloadReport> {
+        workloads::workloads(&self.state)
     }
 
     /// For a gang that holds a slice, what is wrong with that. Otherwise every slice, nearest first.

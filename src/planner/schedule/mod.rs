@@ -7,6 +7,7 @@
 mod affinity;
 mod fit;
 mod packing;
+mod parts;
 mod preemption;
 mod queue;
 mod reservations;
@@ -23,16 +24,19 @@ pub(crate) use self::{
     preemption::{broken_budget, may_displace},
     queue::{Entry, entries},
     reservations::{rebook, rights},
-    room::{find_room, search_for},
+    room::{find_free, find_room, search_for},
     search::{Placement, Scope, Search},
     snapshot::{Access, Overlay, Rights, Snapshot},
     volumes::{Assignment, Volumes},
 };
-use self::{queue::Class, room::NoRoom};
+use self::{
+    queue::Class,
+    room::{NoRoom, Room},
+};
 use super::{
     Flaw, Site, Wait,
     gang_id::GangId,
-    state::{State, Victims},
+    state::{Purpose, State, Victims},
 };
 use crate::model::{Name, Route, StatedShape};
 
@@ -78,11 +82,17 @@ pub(crate) fn schedule(snapshot: &Snapshot, queue: &[Entry]) -> Plan {
                 dead_end.turn_away(&mut snapshot, entry)
             } else {
                 match find_room(&snapshot, entry, &|_| false) {
-                    Ok(placements) => {
+                    Ok(Room { own: placements, others }) => {
                         for (id, placement) in entry.gangs.iter().zip(placements) {
                             let (site, victims) = placement.into_claim(&snapshot, id);
                             snapshot.grant(id, &site, &victims);
                             decisions.push(Decision::Grant(id.clone(), site, victims));
+                        }
+                        let span = state.policy.incomplete_after;
+                        for kept in others.into_iter().filter_map(|it| {
+                            state.kept_slice(&entry.lead, it.site, Purpose::Start, span)
+                        }) {
+                            snapshot.overlay.set_aside.keep_slice(kept);
                         }
                         snapshot = rebook(&snapshot);
                         continue;

@@ -1,6 +1,9 @@
 //! Who may be preempted, what that costs, and whether disruption budgets allow it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::snapshot::Snapshot;
 use crate::{
@@ -11,32 +14,75 @@ use crate::{
     },
 };
 
-/// Whether a gang of this priority may take the slice of `victim`.
-pub(crate) fn may_displace(snapshot: &Snapshot, victim: &GangId, priority: i32) -> bool {
-    let (state, gang) = (snapshot.state, snapshot.state.gangs.get(victim));
-    let Some(group) = state.gangs.group(&victim.group) else { return false };
-    let theirs = gang.priority().or_else(|| group.pods().map(|pod| pod.priority).max());
-    // Replicas that are starting together would be left with only some of their slices.
-    let is_starting = group.startup().is_under_way() && state.has_begun(&victim.group);
-    theirs.is_some_and(|theirs| theirs < priority)
-        && snapshot.bookings().of_gang(victim).is_none()
-        && !is_starting
-        && !state.is_landing(gang)
+/// These gangs, and all others that would go down with them.
+fn casualties<'a>(
+    state: &'a State,
+    victims: impl IntoIterator<Item = &'a GangId>,
+) -> BTreeSet<&'a GangId> {
+    let mut all = BTreeSet::new();
+    for id in victims {
+        let is_running = state.gangs.get(id).running().next().is_some();
+        if all.insert(id)
+            && is_running
+            && let Some(unit) = state.fate_shared_with(id)
+        {
+            all.extend(state.gangs.in_unit(unit).map(|(id, _)| id));
+        }
+    }
+    all
 }
 
-pub(super) fn cost<'a>(state: &State, victims: impl Iterator<Item = &'a GangId>) -> Cost {
-    victims.map(|id| state.gangs.get(id).cost()).sum()
+/// Whether a gang of this priority may take the slice of `victim`.
+pub(crate) fn may_displace(snapshot: &Snapshot, victim: &GangId, priority: i32) -> bool {
+    outranks(snapshot, victim, priority) && !is_kueues(snapshot.state, victim)
+}
+
+pub(super) fn is_kueues(state: &State, id: &GangId) -> bool {
+    state.inventory.has_admissions()
+        && state.gangs.representative(id).is_some_and(|pod| state.inventory.is_admitted(pod))
+}
+
+/// As [`may_displace`], whatever Kueue has admitted.
+pub(super) fn outranks(snapshot: &Snapshot, victim: &GangId, priority: i32) -> bool {
+    let state = snapshot.state;
+    let yields = |id: &GangId| {
+        let (gang, Some(group)) = (state.gangs.get(id), state.gangs.group(&id.group)) else {
+            return false;
+        };
+        let theirs = gang.priority().or_else(|| group.pods().map(|pod| pod.priority).max());
+        // Replicas that are starting together would be left with only some of their slices.
+        let is_starting = group.startup().is_under_way() && state.has_begun(&id.group);
+        theirs.is_some_and(|theirs| theirs < priority)
+            && snapshot.bookings().of_gang(id).is_none()
+            && !is_starting
+            && !state.is_landing(gang)
+    };
+    yields(victim) && casualties(state, [victim]).into_iter().all(yields)
+}
+
+/// What these victims would lose beyond what is lost already, by a requeue or for those `paid_for`.
+pub(super) fn cost<'a>(
+    state: &'a State,
+    victims: impl IntoIterator<Item = &'a GangId>,
+    paid_for: &BTreeSet<GangId>,
+) -> Cost {
+    let (all, lost) = (casualties(state, victims), OnceCell::new());
+    let is_fresh = |id: &&GangId| {
+        !lost.get_or_init(|| casualties(state, paid_for)).contains(id)
+            && !state.returns.get(state.gangs.unit(&id.group)).is_requeuing()
+    };
+    all.into_iter().filter(is_fresh).map(|id| state.gangs.get(id).cost()).sum()
 }
 
 /// A budget that would stop some of these evictions, on top of those already promised.
-pub(crate) fn broken_budget<'a, 'v>(
+pub(crate) fn broken_budget<'a>(
     state: &'a State,
-    victims: impl IntoIterator<Item = &'v GangId>,
+    victims: impl IntoIterator<Item = &'a GangId>,
     promised: &BTreeSet<&Name>,
 ) -> Option<&'a Budget> {
     // The Eviction API consults budgets for running pods only, but a pod beside running ones
     // may be running itself by then.
-    let casualties: Vec<_> = victims
+    let casualties: Vec<_> = casualties(state, victims)
         .into_iter()
         .flat_map(|id| state.gangs.get(id).running())
         .map(|pod| &*pod.pod)

@@ -10,7 +10,7 @@ use std::{
 
 use super::{snapshot::Snapshot, volumes};
 use crate::{
-    model::{Demand, Name, NodeTerm, Recreation, Route, Shape, Split, Time, Worker},
+    model::{Demand, Name, NodeTerm, Recreation, Route, Shape, Split, Time, Unit, Worker},
     planner::{
         Wait,
         gang_id::GangId,
@@ -34,7 +34,10 @@ pub(crate) struct Entry {
     pub(crate) lead: Arc<Worker>,
     pub(super) samples: Vec<Arc<Worker>>,
     pub(crate) priority: i32,
+    /// When its present wait began.
     pub(super) since: Time,
+    /// The same, unless it has restarted or been requeued.
+    age: Time,
 }
 
 /// All that a search's outcome depends on, pod affinity aside. Entries of one class fail alike.
@@ -43,6 +46,8 @@ pub(super) struct Class<'a> {
     demands: Vec<&'a Demand>,
     volumes: Vec<&'a [NodeTerm]>,
     namespace: &'a Name,
+    /// Set where slices are kept for it, or it starts with other parts.
+    unit: Option<&'a Unit>,
     priority: i32,
     slices: usize,
     shape: Option<Shape>,
@@ -101,12 +106,23 @@ impl Entry {
         let priority =
             gangs.iter().filter_map(|gang| gang.priority()).max().unwrap_or(lead.priority);
         let since = gangs.into_iter().filter_map(Gang::waiting_since).min().unwrap_or(lead.created);
-        Some(Self { group: head.group.clone(), gangs: ids, head, lead, samples, priority, since })
+        let age =
+            state.returns.get(lead.origin.unit.as_ref()).since().map_or(since, |it| it.min(since));
+        Some(Self {
+            group: head.group.clone(),
+            gangs: ids,
+            head,
+            lead,
+            samples,
+            priority,
+            since,
+            age,
+        })
     }
 
     fn order(&self, state: &State) -> impl Ord + use<'_> {
         let name = (&self.lead.namespace, &self.lead.origin.workload, &self.head);
-        (state.agenda.is_demoted(&self.group), Reverse(self.priority), self.since, name)
+        (state.agenda.is_demoted(&self.group), Reverse(self.priority), self.age, name)
     }
 
     /// The pods whose constraints count.
@@ -137,6 +153,11 @@ impl Entry {
             demands: self.pods().map(|pod| &pod.demand).collect(),
             volumes: self.volume_affinities(state).collect(),
             namespace: &self.lead.namespace,
+            unit: self.lead.origin.unit.as_ref().filter(|unit| {
+                snapshot.kept_slices().of_unit(unit).next().is_some()
+                    || (self.lead.origin.part.is_some()
+                        && state.inventory.workload(unit).is_some_and(|it| !it.parts.is_empty()))
+            }),
             priority: self.priority,
             slices: self.gangs.len(),
             shape: snapshot.shape_taken(&self.group).cloned(),
@@ -158,12 +179,22 @@ impl Entry {
 
     /// What keeps it from being served even if there is room.
     pub(super) fn hold_up(&self, state: &State) -> Option<HoldUp> {
+        let startup = state.gangs.startup(&self.group);
         self.gangs.iter().find_map(|id| {
             let gang = state.gangs.get(id);
             let (wait, is_lasting) = if gang.waiting().any(|pod| pod.gated_by_others) {
                 (Wait::Gated, false)
             } else if gang.running().next().is_some() {
                 (Wait::Displaced, false)
+            } else if state.returns.get(self.lead.origin.unit.as_ref()).is_requeuing()
+                || self.has_predecessors(state)
+            {
+                (Wait::Restarting, false)
+            } else if self.lead.origin.replica.is_some_and(|it| id.replica >= it.count)
+                && startup.is_under_way()
+                && !startup.has_begun()
+            {
+                (Wait::TooFew(startup.replicas()), false)
             } else if gang.waiting().any(|pod| is_scout(state, pod)) {
                 (Wait::Scouting, true)
             } else if !state.clock.has_reached(state.histories.get(id).retry_at())
@@ -177,6 +208,27 @@ impl Entry {
         })
     }
 
+    /// Whether an earlier attempt of its JobSet is still leaving slices that will be kept for it.
+    fn has_predecessors(&self, state: &State) -> bool {
+        let origin = &self.lead.origin;
+        let is_due = origin.attempt > 0
+            && self.lead.demand.shape.hosts() != Some(1)
+            && !state.policy.restart_grace.is_zero();
+        let Some(unit) =
+            origin.unit.as_ref().filter(|it| is_due && state.inventory.workload(it).is_some())
+        else {
+            return false;
+        };
+        let is_leaving = |pod: &Arc<Worker>| {
+            let due = pod.gone_by.unwrap_or(self.since) + state.policy.bind_timeout;
+            pod.origin.attempt < origin.attempt && state.clock.now() < due
+        };
+        state
+            .gangs
+            .in_unit(unit)
+            .any(|(id, gang)| state.claims.contains(id) && gang.placed().any(is_leaving))
+    }
+
     /// Whether it has waited for all of its `max-wait`. Time in another controller's queue ends nothing.
     pub(super) fn is_overdue(&self, state: &State) -> bool {
         let Some(limit) = self.lead.max_wait else { return false };
@@ -187,6 +239,7 @@ impl Entry {
         // Creation times are cut to whole seconds, so a wait may be up to one shorter than it seems.
         (limit.is_zero() || self.since + limit + Duration::from_secs(1) <= state.clock.now())
             && !self.waiting(state).any(|pod| pod.gated_by_others)
+            && !state.returns.get(self.lead.origin.unit.as_ref()).was_requeued()
     }
 
     /// Replicas that start together hold all their slices or none, until one has begun.

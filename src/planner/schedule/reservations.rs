@@ -158,7 +158,11 @@ fn book<'a>(
 /// The hosts that are set aside, and that an entry may have all the same.
 pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
     let (state, bookings) = (snapshot.state, snapshot.bookings().all());
-    let mut rights = Rights { group: Some(entry.group.clone()), ..Rights::default() };
+    let mut rights = Rights {
+        group: Some(entry.group.clone()),
+        unit: entry.lead.origin.unit.clone(),
+        ..Rights::default()
+    };
     if bookings.is_empty() {
         return rights;
     }

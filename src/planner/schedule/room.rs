@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     fit::Fit,
+    parts,
     queue::Entry,
     reservations,
     search::{Found, HostSet, Placement, Scope, Search},
@@ -27,23 +28,55 @@ pub(crate) struct NoRoom {
     pub(super) is_general: bool,
 }
 
-/// A site for each of the entry's gangs, using no `excluded` host.
+/// A site for each of an entry's gangs, and for each slice of the parts that start with it.
+pub(crate) struct Room {
+    pub(crate) own: Vec<Placement>,
+    pub(super) others: Vec<Placement>,
+}
+
+/// Uses no `excluded` host.
 pub(crate) fn find_room(
     snapshot: &Snapshot,
     entry: &Entry,
     excluded: HostSet,
-) -> Result<Vec<Placement>, NoRoom> {
-    let state = snapshot.state;
+) -> Result<Room, NoRoom> {
     let rights = reservations::rights(snapshot, entry);
     let finder = Finder { entry, rights: &rights, is_particular: Cell::new(false) };
+    let own = find_own(snapshot, &finder, excluded)?;
+    let parts = parts::others(snapshot, entry);
+    let find =
+        |snapshot, taken, scopes| parts::find(snapshot, entry, &parts, &rights, taken, scopes);
+    let scopes = [Scope::Vacant, Scope::Preempting(entry.priority)];
+    let scopes = scopes.split_at(1 + usize::from(entry.may_preempt(snapshot.state))).0;
+    if let Some(others) = find(snapshot, &own, scopes) {
+        return Ok(Room { own, others });
+    }
+    // Parts that the fleet could never hold at once take turns.
+    let empty = snapshot.without_kept_hosts().without_reservations();
+    match find(&empty, &own, &[Scope::Eventually]) {
+        Some(others) => {
+            Err(NoRoom { wait: Wait::TooFew(own.len() + others.len()), is_general: false })
+        }
+        None => Ok(Room { own, others: Vec::new() }),
+    }
+}
+
+fn find_own(
+    snapshot: &Snapshot,
+    finder: &Finder,
+    excluded: HostSet,
+) -> Result<Vec<Placement>, NoRoom> {
+    let (state, Finder { entry, rights, .. }) = (snapshot.state, finder);
     let has_reservations = !snapshot.bookings().all().is_empty();
-    let may_preempt = entry.may_preempt(state) && state.inventory.has_worker_below(entry.priority);
+    let has_lower = state.inventory.has_worker_below(entry.priority)
+        || snapshot.kept_slices().iter().any(|it| it.priority < entry.priority);
+    let may_preempt = has_lower && entry.may_preempt(state);
     let preempt = |scope| may_preempt.then(|| finder.pick(snapshot, scope, excluded))?;
     // A reservation holds a number of slices. It may be able to spare these and take others.
     let swap = || {
         let unbooked = has_reservations.then(|| snapshot.without_reservations())?;
         let placements = finder.pick(&unbooked, Scope::Vacant, excluded)?;
-        reservations::can_spare(snapshot, &placements, &rights).then_some(placements)
+        reservations::can_spare(snapshot, &placements, rights).then_some(placements)
     };
     let vacant = finder.pick(snapshot, Scope::Vacant, excluded).or_else(swap);
     if let Some(placements) = vacant.or_else(|| preempt(Scope::Preempting(entry.priority))) {
@@ -55,7 +88,7 @@ pub(crate) fn find_room(
     let Found { placements: nearest, miss } =
         finder.survey(&unkept.without_reservations(), Scope::Eventually, &|_| false);
     let is_free = nearest.len() == slices && nearest.iter().all(|it| it.rank.busy == 0);
-    let reserved = |host: &Name| match snapshot.access(host, &rights) {
+    let reserved = |host: &Name| match snapshot.access(host, rights) {
         Access::Reserved(name) => Some(name.clone()),
         _ => None,
     };
@@ -74,6 +107,10 @@ pub(crate) fn find_room(
         && preempt(Scope::Unbudgeted(entry.priority)).is_some()
     {
         Wait::Budget
+    } else if state.inventory.has_admissions()
+        && preempt(Scope::Unprotected(entry.priority)).is_some()
+    {
+        Wait::Kueue
     } else if slices > 1 {
         Wait::TooFew(slices)
     } else {
@@ -87,14 +124,27 @@ pub(super) fn keep_room(snapshot: &mut Snapshot, entry: &Entry) -> bool {
     // What is kept for its own group's other gangs is not for this one.
     let rights = Rights { group: None, ..reservations::rights(snapshot, entry) };
     let finder = Finder { entry, rights: &rights, is_particular: Cell::new(false) };
-    let nearest = finder.survey(snapshot, Scope::Eventually, &|_| false).placements;
+    let mut nearest = finder.survey(snapshot, Scope::Eventually, &|_| false).placements;
     // Nothing is kept for what the fleet could never serve.
     if nearest.len() < entry.gangs.len() {
         return false;
     }
+    let others = parts::others(snapshot, entry);
+    nearest.extend(
+        parts::find(snapshot, entry, &others, &rights, &nearest, &[Scope::Eventually])
+            .unwrap_or_default(),
+    );
     let keeps_free_host = nearest.iter().any(|it| it.rank.busy < it.site.hosts.len());
     snapshot.overlay.set_aside.keep(nearest.into_iter().flat_map(|it| it.site.hosts), &entry.group);
     keeps_free_host
+}
+
+/// A slice that is free for a running gang to move to.
+pub(crate) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Placement> {
+    let entry = Entry::new(snapshot.state, vec![id.clone()])?;
+    // What is kept for its workload is for another gang's move.
+    let rights = Rights { unit: None, ..reservations::rights(snapshot, &entry) };
+    search_for(snapshot, &entry, id, &rights).run(Scope::Vacant, 1).placements.pop()
 }
 
 /// The search for one of an entry's gangs.

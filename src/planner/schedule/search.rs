@@ -38,6 +38,8 @@ pub(crate) enum Scope {
     Preempting(i32),
     /// The same, as if there were no budgets. It tells whether budgets are the obstacle.
     Unbudgeted(i32),
+    /// The same, and as if Kueue had admitted nothing.
+    Unprotected(i32),
     /// Any, the least busy first: where the gang could go if it waited long enough.
     Eventually,
 }
@@ -99,6 +101,8 @@ pub(super) struct Rank {
     /// For a reservation, whose pods are unknown: a host has a taint that admission doesn't cover.
     pub(super) tainted: bool,
     cost: Cost,
+    /// Slices are kept for the workload, and this is not one of them.
+    is_away: bool,
     crowded: bool,
     suspect: bool,
     degraded: bool,
@@ -205,6 +209,9 @@ impl<'a> Search<'a> {
         let is_suspect = |host: &Name| {
             state.slices.is_suspect(host) || history.is_some_and(|it| it.avoids(host))
         };
+        let (kept, unit) = (self.snapshot.kept_slices(), self.rights.unit.as_ref());
+        let has_home = unit.is_some_and(|unit| kept.of_unit(unit).next().is_some());
+        let is_home = |host: &Name| kept.of_host(host).map(|it| &it.unit) == unit;
         let is_tainted = |name: &Name| {
             let host = state.inventory.host(name);
             host.is_some_and(|host| host.taints.iter().any(|taint| taint.key != TPU))
@@ -218,7 +225,7 @@ impl<'a> Search<'a> {
         let wants_full = |size| match scope {
             Scope::Vacant => false,
             Scope::Eventually => size < shape.hosts() || whole_slices.get() < count,
-            Scope::Preempting(_) | Scope::Unbudgeted(_) => true,
+            Scope::Preempting(_) | Scope::Unbudgeted(_) | Scope::Unprotected(_) => true,
         };
         let mut displaceable = HashMap::new();
         for piece in self.pieces(shape, wants_full) {
@@ -238,7 +245,8 @@ impl<'a> Search<'a> {
             }
             let rank = Rank {
                 tainted: self.gang.is_none() && piece.hosts().any(is_tainted),
-                cost: preemption::cost(state, victims.difference(self.paid_for)),
+                cost: preemption::cost(state, &victims, self.paid_for),
+                is_away: has_home && !piece.hosts().all(is_home),
                 suspect: piece.hosts().any(is_suspect),
                 formed_for_another: self.formed_for(&piece).is_some_and(|key| **key != *digest),
                 slack: match state.policy.rival_packing.zip(piece.hosts().next()) {
@@ -294,18 +302,24 @@ impl<'a> Search<'a> {
                 (Access::Reserved(_) | Access::Kept(_), _) => return None,
                 // A host that is down is a flaw, which the fit reports.
                 (Access::Free | Access::Down, _) => {}
+                (Access::Awaited(_), Scope::Vacant) => return None,
                 (Access::Held, Scope::Vacant) => {
                     snapshot.tenants(host).all(|tenant| self.is_own(tenant)).then_some(())?;
                 }
-                (Access::Held, Scope::Eventually) => busy += 1,
-                (Access::Held, Scope::Preempting(priority) | Scope::Unbudgeted(priority)) => {
+                (Access::Held | Access::Awaited(_), Scope::Eventually) => busy += 1,
+                (
+                    access,
+                    Scope::Preempting(priority)
+                    | Scope::Unbudgeted(priority)
+                    | Scope::Unprotected(priority),
+                ) => {
+                    if matches!(access, Access::Awaited(theirs) if theirs >= priority) {
+                        return None;
+                    }
                     for tenant in snapshot.tenants(host) {
                         let tenant = tenant?;
                         if !victims.contains(tenant) {
-                            let is_sibling = self.gang.is_some_and(|id| id.group == tenant.group);
-                            let judge = || {
-                                !is_sibling && preemption::may_displace(snapshot, tenant, priority)
-                            };
+                            let judge = || self.may_displace(tenant, priority, scope);
                             displaceable.entry(tenant).or_insert_with(judge).then_some(())?;
                             victims.insert(tenant.clone());
                         }
@@ -314,6 +328,16 @@ impl<'a> Search<'a> {
             }
         }
         Some((victims, busy))
+    }
+
+    fn may_displace(&self, tenant: &GangId, priority: i32, scope: Scope) -> bool {
+        let state = self.snapshot.state;
+        let is_sibling = self.gang.is_some_and(|id| id.group == tenant.group)
+            || (self.rights.unit.is_some()
+                && self.rights.unit.as_ref() == state.gangs.unit(&tenant.group));
+        !is_sibling
+            && preemption::outranks(self.snapshot, tenant, priority)
+            && (matches!(scope, Scope::Unprotected(_)) || !preemption::is_kueues(state, tenant))
     }
 
     fn access(&self, host: &Name) -> Option<Access<'_>> {
@@ -405,10 +429,8 @@ impl<'a> Search<'a> {
         let any = |test: fn(&Rank) -> bool| parts.iter().any(|part| test(&part.rank));
         Rank {
             busy: parts.iter().map(|part| part.rank.busy).sum(),
-            cost: preemption::cost(
-                self.snapshot.state,
-                victims.into_iter().filter(|id| !self.paid_for.contains(id)),
-            ),
+            cost: preemption::cost(self.snapshot.state, victims, self.paid_for),
+            is_away: any(|rank| rank.is_away),
             tainted: any(|rank| rank.tainted),
             crowded: any(|rank| rank.crowded),
             suspect: any(|rank| rank.suspect),

@@ -8,11 +8,11 @@ use std::{
 use ahash::HashMap;
 
 use crate::{
-    model::{Name, Shape},
+    model::{Name, Shape, Unit},
     planner::{
         Site,
         gang_id::GangId,
-        state::{Bookings, SetAside, State, Victims},
+        state::{Bookings, KeptSlices, SetAside, State, Victims},
     },
 };
 
@@ -23,7 +23,9 @@ pub(crate) enum Access<'a> {
     Reserved(&'a Name),
     /// For this group, which has waited long.
     Kept(&'a Name),
-    /// By a claim or a pod. Unlike those above, preemption or waiting may free it.
+    /// For a workload whose pods are yet to come. Only a priority above this may take it.
+    Awaited(i32),
+    /// By a claim or a pod. Preemption or waiting may free it.
     Held,
     Down,
     Free,
@@ -34,6 +36,8 @@ pub(crate) enum Access<'a> {
 pub(crate) struct Rights {
     /// The group whose kept hosts it may have.
     pub(super) group: Option<Name>,
+    /// The unit whose kept slices it may have.
+    pub(super) unit: Option<Unit>,
     /// The reservations that its gangs would count against, and how many of them would.
     pub(super) credit: BTreeMap<Name, usize>,
     /// The reservations that start after its run limit ends.
@@ -42,10 +46,10 @@ pub(crate) struct Rights {
 
 impl Rights {
     pub(crate) const NONE: &Self =
-        &Self { group: None, credit: BTreeMap::new(), later: BTreeSet::new() };
+        &Self { group: None, unit: None, credit: BTreeMap::new(), later: BTreeSet::new() };
 }
 
-/// A copy is a fork: it costs three reference counts, and never changes the original or the state.
+/// A copy is a fork: it costs a few reference counts, and never changes the original or the state.
 #[derive(Clone)]
 pub(crate) struct Snapshot<'a> {
     /// Claims and what is set aside must be read through the snapshot, not from here.
@@ -82,16 +86,20 @@ impl<'a> Snapshot<'a> {
 
     /// Who may have a host, for a new claim. Whether it would suit a gang's pods is for `fit` to say.
     pub(crate) fn access(&self, host: &str, rights: &Rights) -> Access<'_> {
-        let Rights { group, credit, later } = rights;
+        let Rights { group, unit, credit, later } = rights;
+        let kept = self.kept_slices().of_host(host);
+        let is_home = kept.is_some_and(|kept| Some(&kept.unit) == unit.as_ref());
         if let Some(name) = self.bookings().of_host(host)
             && !(credit.contains_key(name) || later.contains(name))
         {
             Access::Reserved(name)
-        } else if let Some(starving) = self.overlay.set_aside.kept_for(host)
+        } else if let Some(starving) = self.overlay.set_aside.kept_for(host).filter(|_| !is_home)
             // A reservation's own gangs do not queue behind anyone.
             && !group.as_ref().is_some_and(|own| own == starving || !credit.is_empty())
         {
             Access::Kept(starving)
+        } else if let Some(kept) = kept.filter(|_| !is_home) {
+            Access::Awaited(kept.priority)
         } else if !self.is_vacant(host) {
             Access::Held
         } else if self.state.inventory.host(host).is_none_or(|host| host.outage.is_some()) {
@@ -155,6 +163,10 @@ impl<'a> Snapshot<'a> {
         known.chain(granted).find_map(|id| self.site(id)).map(|site| &site.shape)
     }
 
+    pub(crate) fn kept_slices(&self) -> &KeptSlices {
+        self.overlay.set_aside.kept_slices()
+    }
+
     pub(crate) fn bookings(&self) -> &Bookings {
         self.overlay.set_aside.bookings()
     }
@@ -164,6 +176,14 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn victims(&self, site: &Site, tenants: BTreeSet<GangId>) -> Victims {
         let mut victims = Victims::default();
         for id in tenants {
+            // The rest of a workload goes with any live pod of it.
+            if self.state.gangs.get(&id).running().any(|pod| site.has(pod))
+                && let Some(unit) =
+                    self.state.gangs.representative(&id).and_then(|pod| self.state.requeuable(pod))
+            {
+                let pods = self.state.gangs.in_unit(unit).flat_map(|(_, gang)| gang.placed());
+                victims.pods.extend(pods.map(|pod| pod.uid.clone()));
+            }
             let has_moved =
                 self.site(&id).is_some_and(|own| !own.hosts.iter().any(|it| site.contains(it)));
             let pods = self.state.gangs.get(&id).placed().filter(|pod| !has_moved || site.has(pod));
@@ -175,6 +195,7 @@ impl<'a> Snapshot<'a> {
 
     pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &Victims) {
         victims.gangs.iter().chain([id]).for_each(|gang| self.revoke(gang));
+        self.overlay.set_aside.take(site, self.state.gangs.unit(&id.group));
         let claim = (site.clone(), victims.pods.clone());
         let changes = Arc::make_mut(&mut self.overlay.claims);
         changes.by_host.extend(site.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));

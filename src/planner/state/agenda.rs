@@ -9,6 +9,7 @@ pub(crate) struct Agenda {
     groups: BTreeSet<Name>,
     is_queue_due: bool,
     are_slices_due: bool,
+    are_workloads_due: bool,
     /// The groups that may be waiting, so that a pass over the queue leaves running ones alone.
     queued: BTreeSet<Name>,
     /// Groups that let a claim lapse, and go last in the next pass over the queue.
@@ -17,7 +18,10 @@ pub(crate) struct Agenda {
 
 impl Agenda {
     pub(crate) fn is_empty(&self) -> bool {
-        self.groups.is_empty() && !self.is_queue_due && !self.are_slices_due
+        self.groups.is_empty()
+            && !self.is_queue_due
+            && !self.are_slices_due
+            && !self.are_workloads_due
     }
 
     pub(crate) fn add_group(&mut self, group: &Name) {
@@ -51,6 +55,15 @@ impl Agenda {
 
     pub(crate) fn take_slices(&mut self) -> bool {
         mem::take(&mut self.are_slices_due)
+    }
+
+    /// For a change to a workload that has slices kept or is being requeued.
+    pub(crate) fn add_workloads(&mut self) {
+        self.are_workloads_due = true;
+    }
+
+    pub(crate) fn take_workloads(&mut self) -> bool {
+        mem::take(&mut self.are_workloads_due)
     }
 
     pub(super) fn enqueue(&mut self, group: &Name) {

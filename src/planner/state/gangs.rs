@@ -1,7 +1,7 @@
 //! The pods that we place, in their groups and gangs.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
     sync::{Arc, LazyLock},
 };
@@ -13,7 +13,7 @@ use super::{
     startup::Startup,
 };
 use crate::{
-    model::{Name, Route, Worker},
+    model::{Name, Origin, Route, Unit, Worker},
     planner::gang_id::GangId,
 };
 
@@ -21,6 +21,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub(crate) struct Group {
     pods: BTreeMap<Name, Arc<Worker>>,
+    unit: Option<Unit>,
     size: usize,
     startup: Startup,
 }
@@ -33,6 +34,11 @@ impl Group {
 
     pub(crate) fn live(&self) -> impl Iterator<Item = &Arc<Worker>> {
         self.pods().filter(|pod| pod.is_live())
+    }
+
+    /// The unit of its first pod.
+    pub(crate) fn unit(&self) -> Option<&Unit> {
+        self.unit.as_ref()
     }
 
     /// The pods that one replica has, or should have.
@@ -56,6 +62,8 @@ pub(crate) struct Gangs {
     by_id: BTreeMap<GangId, Gang>,
     /// By UID. A finished pod stays listed under the gang that it was in.
     by_pod: HashMap<Name, GangId>,
+    /// The keys of each unit's groups.
+    by_unit: HashMap<Unit, BTreeSet<Name>>,
 }
 
 impl Gangs {
@@ -105,6 +113,25 @@ impl Gangs {
         self.groups.iter()
     }
 
+    pub(crate) fn unit(&self, key: &Name) -> Option<&Unit> {
+        self.group(key)?.unit()
+    }
+
+    pub(crate) fn groups_in_unit(
+        &self,
+        unit: &Unit,
+    ) -> impl Iterator<Item = (&Name, &Group)> + Clone + use<'_> {
+        self.by_unit
+            .get(unit)
+            .into_iter()
+            .flatten()
+            .filter_map(|key| self.groups.get_key_value(key))
+    }
+
+    pub(crate) fn in_unit(&self, unit: &Unit) -> impl Iterator<Item = (&GangId, &Gang)> + use<'_> {
+        self.groups_in_unit(unit).flat_map(|(key, _)| self.in_group(key))
+    }
+
     pub(crate) fn startup(&self, key: &Name) -> &Startup {
         self.group(key).map_or(Startup::NONE, Group::startup)
     }
@@ -119,7 +146,13 @@ impl Gangs {
 
     /// The pod joins a gang when its group is next divided.
     pub(crate) fn add_pod(&mut self, pod: &Arc<Worker>) {
-        let group = self.groups.entry(pod.origin.group.clone()).or_default();
+        let Origin { group: key, unit, .. } = &pod.origin;
+        let group = self.groups.entry(key.clone()).or_insert_with(|| {
+            if let Some(unit) = unit {
+                self.by_unit.entry(unit.clone()).or_default().insert(key.clone());
+            }
+            Group { unit: unit.clone(), ..Group::default() }
+        });
         group.pods.insert(pod.uid.clone(), pod.clone());
     }
 
@@ -143,7 +176,10 @@ impl Gangs {
             0
         });
         for pod in group.pods.values() {
-            if pod.route != Route::Scout && (pod.is_bound() || pod.host().is_some()) {
+            if pod.route != Route::Scout
+                && pod.replica() < replica.count
+                && (pod.is_bound() || pod.host().is_some())
+            {
                 group.startup.mark_started(pod.replica());
             }
         }
@@ -175,8 +211,11 @@ impl Gangs {
 
     /// Removes a group that has no pods.
     pub(super) fn prune(&mut self, key: &Name) {
-        if self.group(key).is_some_and(|group| group.pods.is_empty()) {
-            self.groups.remove(key);
+        if self.group(key).is_some_and(|group| group.pods.is_empty())
+            && let Some(unit) = self.groups.remove(key).and_then(|group| group.unit)
+            && self.by_unit.get_mut(&unit).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        {
+            self.by_unit.remove(&unit);
         }
     }
 

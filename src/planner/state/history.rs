@@ -42,6 +42,10 @@ impl History {
         self.avoided.contains(host)
     }
 
+    pub(crate) fn avoids_all(&self, site: &Site) -> bool {
+        self.stalled_at.is_some() && site.hosts.iter().all(|host| self.avoids(host))
+    }
+
     /// When it last held a slice and could not start.
     pub(crate) fn stalled_at(&self) -> Option<Uptime> {
         self.stalled_at

@@ -28,6 +28,8 @@ pub(crate) struct Landing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
     Evict,
+    /// It goes with its workload's suspend, and is not evicted if that fails.
+    Requeue,
     Fail(Overrun),
     Scout,
 }
@@ -108,6 +110,10 @@ impl Member {
 
     pub(crate) fn order(&self) -> Option<Order> {
         self.order
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self.order, Some(Order::Evict | Order::Requeue))
     }
 
     pub(crate) fn set_order(&mut self, order: Option<Order>) {

@@ -8,20 +8,24 @@ mod claims;
 mod gang;
 mod gangs;
 mod history;
+mod kept;
 mod members;
+mod returns;
 mod routing;
 mod set_aside;
 mod slices;
 mod startup;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(crate) use self::{
-    agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, members::*, routing::*,
-    set_aside::*, slices::*,
+    agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, kept::*, members::*, returns::*,
+    routing::*, set_aside::*, slices::*,
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
-use crate::model::{DynamicSlice, Inventory, Name, Phase, Time, Worker};
+use crate::model::{
+    DynamicSlice, Inventory, Name, Phase, Suspension, Time, Unit, Worker, WorkloadKind,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct State {
@@ -34,6 +38,7 @@ pub(crate) struct State {
     pub(crate) claims: Claims,
     pub(crate) set_aside: SetAside,
     pub(crate) histories: Histories,
+    pub(crate) returns: Returns,
     pub(crate) slices: Slices,
     pub(crate) agenda: Agenda,
 }
@@ -71,6 +76,48 @@ impl State {
         self.policy.manages(slice) && !self.slices.get(&slice.name).is_stuck()
     }
 
+    /// A pod's unit, if its slices are to be taken by suspending its workload.
+    pub(crate) fn requeuable<'a>(&self, pod: &'a Worker) -> Option<&'a Unit> {
+        let unit = pod.origin.unit.as_ref()?;
+        let workload = self.inventory.workload(unit)?;
+        // Where a Job's tasks are independent and an eviction is free, a suspend would only hurt more.
+        let is_task_fleet = workload.id.kind == WorkloadKind::Job
+            && (self.inventory.owner(pod).zip(pod.demand.shape.hosts()))
+                .is_some_and(|(job, hosts)| job.retries == usize::MAX && job.size > hosts);
+        let is_suited = workload.can_suspend
+            && matches!(workload.suspension, Suspension::None | Suspension::Ours(_))
+            && self.returns.get(Some(unit)).requeue() != Some(&Requeue::Refused);
+        (is_suited && !is_task_fleet && !self.inventory.is_admitted(pod)).then_some(unit)
+    }
+
+    /// The unit that goes down with a gang: that of a JobSet or a LeaderWorkerSet restarts whole.
+    pub(crate) fn fate_shared_with(&self, id: &GangId) -> Option<&Unit> {
+        let pod = self.gangs.representative(id)?;
+        let unit = pod.origin.unit.as_ref()?;
+        let is_job = self.inventory.workload(unit)?.id.kind == WorkloadKind::Job;
+        if is_job { self.requeuable(pod) } else { Some(unit) }
+    }
+
+    /// A site, as it would be kept for a pod's workload from now on.
+    pub(crate) fn kept_slice(
+        &self,
+        pod: &Worker,
+        site: Site,
+        purpose: Purpose,
+        span: Duration,
+    ) -> Option<KeptSlice> {
+        let unit = pod.origin.unit.clone()?;
+        let uid = self.inventory.workload(&unit)?.id.uid.clone();
+        let is_reserved = self
+            .gangs
+            .of_pod(&pod.uid)
+            .is_some_and(|id| self.set_aside.bookings().of_gang(id).is_some());
+        // What can't be preempted while it runs can't be while it restarts.
+        let priority =
+            if is_reserved || self.inventory.is_admitted(pod) { i32::MAX } else { pod.priority };
+        Some(KeptSlice { unit, uid, site, purpose, priority, until: self.clock.uptime() + span })
+    }
+
     /// Gives a gang a claim over hosts that only these victims stand on.
     pub(crate) fn claim(&mut self, id: &GangId, site: Site, Victims { gangs, pods }: Victims) {
         // If the preemption is called off, they may find that part of their slice has gone.
@@ -80,6 +127,7 @@ impl State {
         for gang in gangs.iter().chain([id]) {
             self.release(gang);
         }
+        self.set_aside.take(&site, self.gangs.unit(&id.group));
         let is_unformed = site.slice_name().is_some_and(|name| {
             self.inventory.slice_api
                 && self.policy.may_form(name)
@@ -159,6 +207,13 @@ impl State {
         self.gangs.check();
         for (id, _) in self.claims.iter() {
             assert!(self.gangs.contains(id), "{id:?} has a claim, and is no gang");
+        }
+        for kept in self.set_aside.kept_slices().iter().filter(|it| it.purpose == Purpose::Restart)
+        {
+            assert!(
+                kept.site.hosts.iter().all(|it| self.claims.claimant(it).is_none()),
+                "{kept:?} is claimed"
+            );
         }
         for id in self.set_aside.bookings().gangs().keys() {
             assert!(self.claims.contains(id), "{id:?} uses a reservation without a claim");

@@ -1,12 +1,13 @@
-//! The hosts that the last pass over the queue set aside, for starving gangs and for reservations.
+//! The hosts that are set aside: for starving gangs, for reservations and for absent workloads.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use ahash::HashMap;
 
+use super::kept::{KeptSlice, KeptSlices, Purpose};
 use crate::{
-    model::{Name, Reservation, Stage, Time, Usage},
-    planner::gang_id::GangId,
+    model::{Name, Reservation, Stage, Time, Unit, Usage},
+    planner::{Site, gang_id::GangId},
 };
 
 /// A copy shares its contents until one of the two changes.
@@ -15,6 +16,8 @@ pub(crate) struct SetAside {
     /// By host: the group that it is kept for.
     kept: Arc<HashMap<Name, Name>>,
     bookings: Arc<Bookings>,
+    /// Unlike the others, these last from one pass over the queue to the next.
+    slices: Arc<KeptSlices>,
 }
 
 /// What the reservations in force have.
@@ -56,6 +59,33 @@ impl SetAside {
 
     pub(crate) fn keep_as(&mut self, other: &Self) {
         self.kept = other.kept.clone();
+    }
+
+    pub(crate) fn kept_slices(&self) -> &KeptSlices {
+        &self.slices
+    }
+
+    pub(crate) fn keep_slice(&mut self, kept: KeptSlice) {
+        Arc::make_mut(&mut self.slices).insert(kept);
+    }
+
+    /// Frees the kept slice that a host is in.
+    pub(crate) fn free_slice(&mut self, host: &str) {
+        if self.slices.of_host(host).is_some() {
+            Arc::make_mut(&mut self.slices).remove(host);
+        }
+    }
+
+    /// Notes a claim on a site. It ends the keeping of its hosts, or else of a like slice of its unit's.
+    pub(crate) fn take(&mut self, site: &Site, unit: Option<&Unit>) {
+        let is_home =
+            site.hosts.iter().any(|host| self.slices.of_host(host).map(|it| &it.unit) == unit);
+        let is_like =
+            |kept: &&KeptSlice| kept.site.shape == site.shape && kept.purpose == Purpose::Start;
+        let replaced =
+            unit.filter(|_| !is_home).and_then(|unit| self.slices.of_unit(unit).find(is_like));
+        let replaced = replaced.and_then(|kept| kept.site.hosts.first()).cloned();
+        site.hosts.iter().chain(&replaced).for_each(|host| self.free_slice(host));
     }
 
     pub(crate) fn bookings(&self) -> &Bookings {

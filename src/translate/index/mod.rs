@@ -1,6 +1,7 @@
 //! Turns watched objects into changes to the inventory.
 
 mod node;
+mod owner;
 
 use std::{collections::HashSet, error::Error};
 
@@ -10,13 +11,13 @@ use tracing::warn;
 
 use crate::{
     model::{
-        Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, Owner, QuantityError,
-        Requirement, Reservation, SliceState, StatedShape, names::ours,
+        Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, QuantityError, Requirement,
+        Reservation, SliceState, StatedShape, names::ours,
     },
     translate::{
         reservation::{TpuReservationSpec, TpuReservationStatus},
         wire::{self, Metadata},
-        workload::{self, request},
+        workload,
     },
 };
 
@@ -57,8 +58,14 @@ impl Known {
     pub fn apply<T: Indexed>(&mut self, object: T) -> Change {
         let key = object.key();
         self.unconfirmed.remove(&key);
-        self.keys.insert(key.clone());
-        T::change(key, Some(object))
+        let change = T::change(key.clone(), Some(object));
+        // A cluster may have any number of Jobs that are finished or ask for no chips.
+        if matches!(change, Change::Owner(_, None) | Change::Admission(_, None)) {
+            self.keys.remove(&key);
+        } else {
+            self.keys.insert(key);
+        }
+        change
     }
 
     pub fn delete<T: Indexed>(&mut self, object: &T) -> Change {
@@ -97,7 +104,10 @@ pub type TpuReservation = wire::Object<Box<RawValue>, Box<RawValue>>;
 
 indexed!(wire::Node, name, Change::Host, |node| Some(Box::new(node::read(node))));
 indexed!(wire::Pod, workload::key, Change::Pod, |pod| workload::read(&pod));
-indexed!(wire::Workload, workload::key, Change::Owner, |workload| owner(&workload));
+indexed!(wire::Workload, workload::key, Change::Owner, |it| owner::built_in(&it));
+indexed!(wire::JobSet, workload::key, Change::Owner, |set| owner::job_set(&set));
+indexed!(wire::LeaderWorkerSet, workload::key, Change::Owner, |set| owner::leader_worker_set(&set));
+indexed!(wire::KueueWorkload, workload::key, Change::Admission, |it| owner::admission(&it));
 indexed!(wire::Slice, name, Change::Slice, slice);
 indexed!(wire::Budget, path, Change::Budget, budget);
 indexed!(TpuReservation, name, Change::Reservation, reservation);
@@ -113,51 +123,6 @@ fn name(metadata: &Metadata) -> Name {
 
 fn path(metadata: &Metadata) -> Name {
     format!("{}/{}", metadata.namespace, metadata.name).into()
-}
-
-fn owner(wire::Workload { metadata, spec, status }: &wire::Workload) -> Option<Owner> {
-    let has_ended = ["Complete", "Failed", "FailureTarget"]
-        .iter()
-        .any(|end| wire::holds(&status.conditions, end));
-    if has_ended
-        || metadata.deletion_timestamp.is_some()
-        || request::chips(&spec.template.spec) == 0
-    {
-        return None;
-    }
-    // A pod that never started has no exit code. Others end by SIGTERM, or by SIGKILL after it.
-    let actions = [None, Some(143), Some(137)].map(|exit_code| action_on_eviction(spec, exit_code));
-    let (retries, retries_per_index) = if actions.iter().any(|action| action.starts_with("Fail")) {
-        (0, None)
-    } else if actions.contains(&"Count") {
-        (
-            spec.backoff_limit.unwrap_or(0).saturating_sub(status.failed),
-            spec.backoff_limit_per_index,
-        )
-    } else {
-        (usize::MAX, None)
-    };
-    let size = spec.replicas.or(spec.parallelism).unwrap_or(1);
-    Some(Owner {
-        size: size.min(spec.completions.unwrap_or(size)),
-        completions: spec.completions.unwrap_or(size),
-        first_index: spec.ordinals.as_ref().map_or(0, |ordinals| ordinals.start),
-        retries,
-        retries_per_index,
-        finishing: status.succeeded > 0,
-    })
-}
-
-/// What a Job does about an evicted pod. The first rule that matches decides.
-fn action_on_eviction(job: &wire::WorkloadSpec, exit_code: Option<i32>) -> &str {
-    let mut rules = job.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
-    let rule = rules.find(|rule| match &rule.on_exit_codes {
-        Some(codes) => {
-            exit_code.is_some_and(|code| codes.values.contains(&code) == (codes.operator == "In"))
-        }
-        None => wire::holds(&rule.on_pod_conditions, "DisruptionTarget"),
-    });
-    rule.map_or("Count", |rule| &rule.action)
 }
 
 fn slice(wire::Slice { metadata, spec, status }: wire::Slice) -> Option<DynamicSlice> {

@@ -5,7 +5,8 @@ use tracing::warn;
 use crate::{
     model::{
         Health, Host, Labels, Name, Outage, Partition, Resources, SliceId, Topology, TopologyError,
-        Wiring, names::gke,
+        Wiring,
+        names::{gke, ours},
     },
     translate::wire::{self, Amount, Metadata},
 };
@@ -51,6 +52,7 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
     let allocatable = &status.allocatable;
     Host {
         ends: metadata.annotations.get(gke::TERMINATION).and_then(wire::parse_time),
+        kept_for: metadata.annotations.get(ours::KEPT_FOR).map(Into::into),
         name: metadata.name.into(),
         labels: metadata.labels,
         taints: spec

@@ -6,12 +6,13 @@
 mod json;
 mod objects;
 mod pod;
+mod sets;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-pub use self::{json::parse, objects::*, pod::*};
+pub use self::{json::parse, objects::*, pod::*, sets::*};
 use crate::model::{Labels, Quantity, QuantityError, Time};
 
 /// Reads an explicit `null` as the default, as the API server does.

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Condition, Metadata, NodeSelector, Pod, ResourceList, or_default};
-use crate::model::{LabelSelector, Taint};
+use super::{Condition, Metadata, NodeSelector, Pod, ResourceList, optional_time, or_default};
+use crate::model::{LabelSelector, Taint, Time};
 
 /// An object of the usual form.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -27,6 +27,7 @@ pub type Budget = Object<BudgetSpec, BudgetStatus>;
 pub type PersistentVolumeClaim = Object<VolumeClaimSpec>;
 pub type PersistentVolume = Object<VolumeSpec>;
 pub type Slice = Object<SliceSpec, Conditions>;
+pub type KueueWorkload = Object<Unread, Conditions>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -56,6 +57,9 @@ pub struct WorkloadSpec {
     pub backoff_limit: Option<usize>,
     pub backoff_limit_per_index: Option<u32>,
     pub pod_failure_policy: Option<FailurePolicy>,
+    #[serde(deserialize_with = "or_default")]
+    pub suspend: bool,
+    pub managed_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -89,8 +93,10 @@ pub struct ExitCodes {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct WorkloadStatus {
+    #[serde(deserialize_with = "optional_time")]
+    pub start_time: Option<Time>,
     pub failed: usize,
     pub succeeded: usize,
     #[serde(deserialize_with = "or_default")]

@@ -163,6 +163,7 @@ pub struct ClaimReference {
 #[serde(default)]
 pub struct PodStatus {
     pub phase: String,
+    pub reason: String,
     #[serde(deserialize_with = "or_default")]
     pub conditions: Vec<Condition>,
 }

@@ -5,6 +5,7 @@ pub mod request;
 
 use std::{sync::Arc, time::Duration};
 
+pub(super) use self::origin::{Start, leader_worker_set_key, scoped_key};
 use crate::{
     model::{
         AnyPod, Demand, Marks, Name, NodeTerm, Phase, Place, Pod, PodTerm, Requirement, Resources,
@@ -24,8 +25,11 @@ pub fn key(wire::Metadata { uid, namespace, name, .. }: &wire::Metadata) -> Name
 pub fn read(pod: &wire::Pod) -> Option<AnyPod> {
     match worker(pod) {
         Some(worker) => {
-            // A finished pod tells its gang something. One that was a gang by itself has none.
-            let matters = !worker.is_finished() || !origin::stands_alone(&worker);
+            // A finished pod tells its gang something. One that was a gang by itself has none,
+            // but its failure tells that its workload is about to restart.
+            let matters = !worker.is_finished()
+                || !origin::stands_alone(&worker)
+                || (worker.phase == Phase::Failed && worker.origin.unit.is_some());
             matters.then(|| AnyPod::Worker(worker.into()))
         }
         None => Some(common(pod, 0, None))
@@ -65,6 +69,8 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
         gated_by_others,
         unschedulable: scheduled
             .is_some_and(|c| c.status == "False" && c.reason != "SchedulingGated"),
+        rejected: common.phase == Phase::Failed
+            && (status.reason == "UnexpectedAdmissionError" || status.reason.starts_with("OutOf")),
         max_wait: annotation(ours::MAX_WAIT).and_then(|text| parse_duration(text).ok()),
         active_deadline: spec.active_deadline_seconds.map(Duration::from_secs),
         marks: Marks {

@@ -1,13 +1,14 @@
 //! Recognises the pods that belong together, by the labels that their controllers put on them.
 
-use std::str::FromStr;
+use std::{num::NonZeroU32, str::FromStr};
 
 use crate::{
-    model::{Demand, Name, Origin, Recreation, Replica, Split, Worker, names::ours},
+    model::{Demand, Name, Origin, Recreation, Replica, Split, Unit, Worker, names::ours},
     translate::wire::{Metadata, Pod, PodSpec},
 };
 
 const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
 const ALONE: &str = "pod:";
 
 /// What one kind of controller says about a pod.
@@ -17,13 +18,57 @@ struct Group {
     split: Split,
     size: Option<usize>,
     replica: Option<Replica>,
+    unit: Option<Unit>,
+    part: Option<Name>,
+    attempt: u32,
+}
+
+/// How the replicas of a JobSet's replicated job start.
+pub(in crate::translate) struct Start {
+    /// The fewest that it starts with.
+    pub(in crate::translate) count: u32,
+    pub(in crate::translate) together: Option<bool>,
+}
+
+impl Start {
+    pub(in crate::translate) fn of(pod: &Metadata, demand: &Demand, replicas: u32) -> Self {
+        let fewest: Option<NonZeroU32> =
+            pod.annotations.get(ours::MIN_SLICES).and_then(|text| text.parse().ok());
+        Self {
+            count: fewest.map_or(replicas, |fewest| replicas.min(fewest.get())),
+            // To ask for a least number is to ask that they start together, even on single hosts.
+            together: all_or_nothing(pod).or(fewest.map(|_| true)).or(is_multi_host(demand)),
+        }
+    }
+}
+
+fn all_or_nothing(pod: &Metadata) -> Option<bool> {
+    pod.annotations.get(ours::ALL_OR_NOTHING)?.parse().ok()
+}
+
+fn is_multi_host(demand: &Demand) -> Option<bool> {
+    demand.shape.hosts().map(|hosts| hosts > 1)
+}
+
+/// What pods and Kueue know an object by.
+pub(in crate::translate) fn scoped_key(namespace: &str, uid: &str) -> Name {
+    format!("{namespace}/{uid}").into()
+}
+
+pub(in crate::translate) fn leader_worker_set_key(namespace: &str, name: &str) -> Name {
+    format!("{namespace}/lws/{name}").into()
+}
+
+/// The unit of a Job or a JobSet.
+fn only_unit(pod: &Metadata, uid: &str) -> Unit {
+    Unit { workload: scoped_key(&pod.namespace, uid), index: 0 }
 }
 
 pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
     let (pod, spec) = (&pod.metadata, &pod.spec);
     // The leader and the workers of a LeaderWorkerSet have different owners, so labels come first.
     let recognised = by_hand(pod)
-        .or_else(|| leader_worker_set(pod))
+        .or_else(|| leader_worker_set(pod, demand))
         .or_else(|| ray(pod))
         .or_else(|| job_set(pod, demand))
         .or_else(|| pod_group(pod, spec))
@@ -65,6 +110,9 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
         split: group.split,
         size: group.size,
         replica: group.replica,
+        unit: group.unit,
+        part: group.part,
+        attempt: group.attempt,
     }
 }
 
@@ -81,7 +129,7 @@ impl Group {
             (None, Some(index)) => Split::ByIndex { index, first: None },
             (None, None) => Split::ByFilling,
         };
-        Self { key, workload, split, size: None, replica: None }
+        Self { key, workload, split, size: None, replica: None, unit: None, part: None, attempt: 0 }
     }
 }
 
@@ -99,18 +147,17 @@ fn by_hand(pod: &Metadata) -> Option<Group> {
     Some(Group::new(format!("gang:{name}"), format!("gang/{name}"), pod))
 }
 
-fn leader_worker_set(pod: &Metadata) -> Option<Group> {
+fn leader_worker_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
     let field = |name| text(pod, &format!("leaderworkerset.sigs.k8s.io/{name}"));
     let name = field("name");
+    let replica = subgroup(pod, demand);
+    // Subgroups that start together are the replicas of one group.
+    let of_subgroup = |name| field(name).filter(|_| replica.is_none());
     let by_index = || {
-        Some(format!(
-            "{}/{}/{}",
-            name?,
-            field("group-index")?,
-            field("subgroup-index").unwrap_or_default()
-        ))
+        let subgroup = of_subgroup("subgroup-index").unwrap_or_default();
+        Some(format!("{}/{}/{subgroup}", name?, field("group-index")?))
     };
-    let key = field("subgroup-key")
+    let key = of_subgroup("subgroup-key")
         .or_else(|| field("group-key"))
         .map(str::to_owned)
         .or_else(by_index)?;
@@ -119,12 +166,34 @@ fn leader_worker_set(pod: &Metadata) -> Option<Group> {
         field("worker-index") != Some("0") && field("leader-requests-tpus") != Some("true");
     let whole =
         || Some(field("size")?.parse::<usize>().ok()?.saturating_sub(usize::from(has_cpu_leader)));
+    let unit = || {
+        let index = field("group-index")?.parse().ok()?;
+        Some(Unit { workload: leader_worker_set_key(&pod.namespace, name?), index })
+    };
     Some(Group {
         workload: format!("leaderworkerset/{}", name.unwrap_or(&key)),
         key: format!("lws:{key}"),
         split: Split::Never,
         size: field("subgroup-size").and_then(|size| size.parse().ok()).or_else(whole),
-        replica: None,
+        replica,
+        unit: unit(),
+        part: None,
+        attempt: 0,
+    })
+}
+
+/// A pod's place among multi-host subgroups that start together.
+fn subgroup(pod: &Metadata, demand: &Demand) -> Option<Replica> {
+    let field = |name| number::<u32>(pod, &format!("leaderworkerset.sigs.k8s.io/{name}"));
+    let pods =
+        field("subgroup-size").filter(|&pods| pods > 1 && demand.shape.hosts() != Some(1))?;
+    // A leader that is left over makes no subgroup of its own.
+    let (index, count) = (field("subgroup-index")?, field("size")? / pods);
+    let together = all_or_nothing(pod).or(is_multi_host(demand));
+    (count > 1 && index < count && together != Some(false)).then_some(Replica {
+        index,
+        count,
+        together,
     })
 }
 
@@ -133,13 +202,9 @@ fn ray(pod: &Metadata) -> Option<Group> {
     let group = pod.labels.get("ray.io/group").unwrap_or_default();
     let replica =
         pod.labels.get("ray.io/worker-group-replica-name").or(pod.labels.get("replicaIndex"));
-    Some(Group {
-        key: format!("ray:{cluster}/{group}/{}", replica.unwrap_or_default()),
-        workload: format!("raycluster/{cluster}"),
-        split: if replica.is_some() { Split::Never } else { Split::ByFilling },
-        size: None,
-        replica: None,
-    })
+    let key = format!("ray:{cluster}/{group}/{}", replica.unwrap_or_default());
+    let split = if replica.is_some() { Split::Never } else { Split::ByFilling };
+    Some(Group { split, ..Group::new(key, format!("raycluster/{cluster}"), pod) })
 }
 
 fn job_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
@@ -151,10 +216,13 @@ fn job_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
     let mut group =
         Group::new(format!("jobset:{name}/{set}/{job}/{attempt}"), format!("jobset/{name}"), pod);
 
-    let count = field("replicatedjob-replicas").and_then(|count| count.parse().ok()).unwrap_or(1);
-    let chosen = pod.annotations.get(ours::ALL_OR_NOTHING).and_then(|choice| choice.parse().ok());
-    let together = chosen.or(demand.shape.hosts().map(|hosts| hosts > 1));
-    if count > 1 && index < count && together != Some(false) {
+    group.unit = field("jobset-uid").map(|uid| only_unit(pod, uid));
+    group.part = field("replicatedjob-name").map(Into::into);
+    group.attempt = attempt.parse().unwrap_or(0);
+
+    let replicas = field("replicatedjob-replicas").and_then(|text| text.parse().ok()).unwrap_or(1);
+    let Start { count, together } = Start::of(pod, demand, replicas);
+    if replicas > 1 && index < replicas && together != Some(false) {
         group.replica = Some(Replica { index, count, together });
     } else {
         group.key = format!("{}/{index}", group.key);
@@ -164,7 +232,7 @@ fn job_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
 
 fn pod_group(pod: &Metadata, spec: &PodSpec) -> Option<Group> {
     let native = spec.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_deref());
-    let name = native.or(pod.labels.get("kueue.x-k8s.io/pod-group-name"))?;
+    let name = native.or(pod.annotations.get(KUEUE_GROUP)).or(pod.labels.get(KUEUE_GROUP))?;
     let size = number(pod, "kueue.x-k8s.io/pod-group-total-count");
     Some(Group { size, ..Group::new(format!("podgroup:{name}"), format!("podgroup/{name}"), pod) })
 }
@@ -172,7 +240,8 @@ fn pod_group(pod: &Metadata, spec: &PodSpec) -> Option<Group> {
 fn by_owner(pod: &Metadata) -> Option<Group> {
     if let Some(owner) = pod.controller() {
         let workload = format!("{}/{}", owner.kind.to_lowercase(), owner.name);
-        return Some(Group::new(format!("owner:{}", owner.uid), workload, pod));
+        let unit = (owner.kind == "Job").then(|| only_unit(pod, &owner.uid));
+        return Some(Group { unit, ..Group::new(format!("owner:{}", owner.uid), workload, pod) });
     }
     // An orphaned pod keeps its Job's labels.
     let uid = pod.labels.get("batch.kubernetes.io/controller-uid")?;

@@ -1,13 +1,15 @@
 //! A workload that restarts keeps its slices.
 
 use serde_json::{Value, json};
+use slicekeeper::planner::Wait;
 
 use super::{
     DYNAMIC, JOB_SET, SHAPE, assert_untouched, failure_policy, fragile, is_bound, job, job_set,
-    max_restarts, run_all, start, start_dynamic, wait_answered, wait_event,
+    max_restarts, run_all, start, start_dynamic, wait_event,
 };
-use crate::support::{
-    Cluster, Controller, Mode, Owner, Run, Workload, in_both_modes, stays, wait_until,
+use crate::{
+    support::{Cluster, Controller, Mode, Owner, Run, Workload, in_both_modes, stays, wait_until},
+    waits::told,
 };
 
 in_both_modes!(
@@ -112,7 +114,8 @@ fn a_restart_whose_old_pods_are_slow_to_stop_evicts_no_bystander(mode: Mode) {
     cluster.kubelet.hold_terminating_only(cluster.pods_of(&set.gangs[1]));
     cluster.fail_pod(&set.gangs[0]);
     wait_until("the first new pods", || !cluster.uids_of(&set.gangs).is_subset(&before.pods));
-    wait_answered(&cluster, &set.gangs[0]);
+    told(&cluster, &[&set.gangs[0]], &Wait::Restarting);
+    assert!(cluster.slicekeeper(&["status"]).success().contains("restarting, kept for "));
     assert_untouched(&cluster, &[(bystander, &standing)]);
 
     cluster.kubelet.hold_terminating_only(Vec::new());

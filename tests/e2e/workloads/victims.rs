@@ -1,10 +1,15 @@
 //! A victim costs all that it loses, and what Kueue admitted is no victim.
 
+use slicekeeper::planner::Wait;
+
 use super::{
     JOB_SET, assert_untouched, job, job_set, queued, run_all, start, urgent, wait_answered,
     wait_requeued,
 };
-use crate::support::{Controller, Mode, Owner, in_both_modes, let_pods_age};
+use crate::{
+    support::{Controller, Mode, Owner, in_both_modes, let_pods_age},
+    waits::told,
+};
 
 in_both_modes!(kueue_decides_between_the_jobs_that_it_admitted);
 
@@ -45,6 +50,7 @@ fn kueue_decides_between_the_jobs_that_it_admitted(mode: Mode) {
     assert_untouched(&cluster, &[(&low, &before)]);
     let reason = cluster.wait_waiting(&high);
     assert!(reason.contains("Kueue"), "{reason}");
+    told(&cluster, &[&high], &Wait::Kueue);
 
     cluster.finish(&low.gangs[0]);
     cluster.wait_whole(&high);

@@ -17,6 +17,7 @@ mod scene;
 mod slice_choice;
 mod slice_life;
 mod volumes;
+mod workloads;
 
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, ops::Range, time::Duration};
 use serde_json::{Value, json};
 use slicekeeper::{
     model::{Change, Name, Time, Usage},
-    planner::{Action, Notice, Planner, PodAction, Policy, Reason},
+    planner::{Action, Notice, Planner, PodAction, Policy, Reason, WorkloadAction, WorkloadNotice},
     translate::{
         index::{self, Indexed},
         wire, workload,
@@ -30,6 +30,11 @@ pub(super) struct Scene {
     pub(super) formed: Vec<Formed>,
     /// As a disruption budget may.
     pub(super) refuses_evictions: bool,
+    /// Whether its Jobs are workloads. Otherwise they name another controller, and are evicted.
+    pub(super) has_job_controller: bool,
+    /// As the API server does where we lack the right.
+    pub(super) refuses_suspends: bool,
+    pub(super) workload_notices: Vec<WorkloadNotice>,
     policy: Policy,
     nodes: Vec<Value>,
     pods: Vec<Value>,
@@ -58,6 +63,9 @@ impl Scene {
             outcome: "ACTIVE",
             formed: Vec::new(),
             refuses_evictions: false,
+            has_job_controller: false,
+            refuses_suspends: false,
+            workload_notices: Vec::new(),
             policy,
             nodes: nodes.iter().map(|node| node.0.clone()).collect(),
             pods: Vec::new(),
@@ -125,6 +133,11 @@ impl Scene {
         }
         let job = workload.manifest().map(|mut job| {
             job["metadata"]["uid"] = workload.name.clone().into();
+            if !self.has_job_controller {
+                job["spec"]["managedBy"] = "example.com/scene".into();
+            } else if let Some(known) = self.job(&workload) {
+                return known;
+            }
             self.planner.apply(applied::<wire::Workload>(&job));
             self.jobs.push(job.clone());
             Object::from(job)
@@ -253,6 +266,7 @@ impl Scene {
         self.planner.check();
         let outbox = self.planner.take_outbox();
         self.notices.extend(outbox.notices);
+        self.workload_notices.extend(outbox.workload_notices);
         outbox.actions.into_iter().for_each(|action| self.carry_out(action));
     }
 
@@ -269,7 +283,65 @@ impl Scene {
             }
             Action::DeleteSlice { name, .. } => self.remove_slice(&name),
             Action::ReportUsage { .. } => {}
+            Action::Workload { workload, action, .. } => self.change_job(&workload.name, action),
+            Action::MarkHost { host, record } => {
+                let patch =
+                    json!({ "metadata": { "annotations": { "slicekeeper.io/kept-for": record } } });
+                self.patch_node(&host, &patch);
+            }
         }
+    }
+
+    fn change_job(&mut self, name: &str, action: WorkloadAction) {
+        let (mark, spec) = match action {
+            WorkloadAction::Suspend(_) if self.refuses_suspends => return,
+            WorkloadAction::Suspend(mark) => (Some(mark), json!({ "suspend": true })),
+            WorkloadAction::Resume => {
+                self.patch_job(
+                    name,
+                    &json!({ "status": { "startTime": wire::format_time(self.now) } }),
+                );
+                (None, json!({ "suspend": false }))
+            }
+            WorkloadAction::Unmark => (None, json!({})),
+        };
+        let metadata = json!({ "annotations": { "slicekeeper.io/requeued": mark } });
+        self.patch_job(name, &json!({ "metadata": metadata, "spec": spec }));
+        for pod in self
+            .pods
+            .extract_if(.., |pod| mark.is_some() && pod["metadata"]["labels"]["app"] == name)
+        {
+            self.planner.apply(read::<wire::Pod>(&pod).deleted());
+        }
+    }
+
+    pub(super) fn job(&self, workload: &Workload) -> Option<Object> {
+        self.jobs
+            .iter()
+            .find(|job| job["metadata"]["name"] == workload.name)
+            .cloned()
+            .map(Object::from)
+    }
+
+    pub(super) fn patch_job(&mut self, name: &str, patch: &Value) {
+        for job in self.jobs.iter_mut().filter(|job| job["metadata"]["name"] == name) {
+            json_patch::merge(job, patch);
+            self.planner.apply(applied::<wire::Workload>(job));
+        }
+    }
+
+    pub(super) fn patch_node(&mut self, name: &str, patch: &Value) {
+        for node in self.nodes.iter_mut().filter(|node| node["metadata"]["name"] == name) {
+            json_patch::merge(node, patch);
+            self.planner.apply(applied::<wire::Node>(node));
+        }
+    }
+
+    /// Deletes a workload's pods while no decider is up.
+    pub(super) fn end_unseen(&mut self, workload: &Workload) {
+        self.pods.retain(|pod| !workload.owns(&pod.clone().into()));
+        self.restart();
+        self.settle();
     }
 
     fn change_pod(&mut self, uid: &str, action: PodAction) {

@@ -170,3 +170,17 @@ fn the_flags_that_running_servers_publish_come_before_the_deployments() {
     assert_eq!(status(&[("Failed", &tpu)]), [false, false, false]);
     assert_eq!(status(&[("Running", &unknown)]), [false, false, true]);
 }
+
+#[test]
+fn other_projects_kinds_may_be_hidden() {
+    let mut cluster = busy_cluster();
+    cluster.forbidden = vec![
+        "/apis/jobset.x-k8s.io/v1alpha2/jobsets",
+        "/apis/jobset.x-k8s.io/v1alpha2/namespaces/default/jobsets",
+        "/apis/leaderworkerset.x-k8s.io/v1/leaderworkersets",
+        "/apis/kueue.x-k8s.io/v1beta2/workloads",
+        "/apis/kueue.x-k8s.io/v1beta2/namespaces/default/workloads",
+    ];
+    let shown = cluster.serve().transcript(&["status"]);
+    assert_eq!(shown, busy_cluster().serve().transcript(&["status"]));
+}

@@ -1,4 +1,6 @@
-//! `slicekeeper ungate`: hands waiting pods back to the cluster.
+//! `slicekeeper ungate`: hands waiting pods and requeued workloads back to the cluster.
+
+mod resume;
 
 use std::process::ExitCode;
 
@@ -25,11 +27,12 @@ Examples:
   slicekeeper ungate --dry-run    See what still waits for slicekeeper
   slicekeeper ungate              Free it, after uninstalling or leaving gates mode";
 
-/// Lift slicekeeper's scheduling gate from every pod that has it
+/// Lift slicekeeper's scheduling gate from every pod, and resume what it suspended
 ///
 /// Freed pods are scheduled one by one, with no regard for slices. Other controllers' gates stay.
 /// Pending pods that name slicekeeper's scheduler can't be changed, so they are listed for you to
-/// recreate. It covers all namespaces unless given -n, and exits with 1 if any pod stays gated.
+/// recreate. It covers all namespaces unless given -n, and exits with 1 if any pod stays gated or
+/// any Job or JobSet that slicekeeper requeued stays suspended.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
@@ -38,7 +41,7 @@ pub(super) struct Args {
     /// The scheduler name that the webhook gave pods
     #[arg(long, value_name = "NAME", default_value = ours::NAME)]
     scheduler_name: String,
-    /// List the pods and change nothing
+    /// List the pods and workloads, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -52,6 +55,8 @@ struct Report {
     ungated: Vec<PodName>,
     failed: Vec<Failure>,
     to_recreate: Vec<PodName>,
+    #[serde(flatten)]
+    workloads: resume::Report,
 }
 
 #[derive(Clone, Serialize)]
@@ -70,7 +75,8 @@ struct Failure {
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let report = block_on(ungate(args))?;
     args.output.print(&report, render)?;
-    Ok(if report.failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_done = report.failed.is_empty() && report.workloads.still_suspended.is_empty();
+    Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 async fn ungate(args: &Args) -> anyhow::Result<Report> {
@@ -79,9 +85,16 @@ async fn ungate(args: &Args) -> anyhow::Result<Report> {
     let (gated, to_recreate) = find(&cluster, args).await.map_err(|e| cluster.explain(&e))?;
     let mut report = Report { dry_run: args.dry_run, to_recreate, ..Report::default() };
     if args.dry_run {
-        return Ok(Report { ungated: gated, ..report });
+        report.ungated = gated;
+    } else {
+        lift_gates(&cluster, gated, &mut report).await;
     }
-    let lifts = stream::iter(gated).map(async |pod| (lift_gate(&cluster, &pod).await, pod));
+    let workloads = resume::all(&cluster, args.connection.namespace.as_deref(), args.dry_run).await;
+    Ok(Report { workloads: workloads.map_err(|error| cluster.explain(&error))?, ..report })
+}
+
+async fn lift_gates(cluster: &Cluster, gated: Vec<PodName>, report: &mut Report) {
+    let lifts = stream::iter(gated).map(async |pod| (lift_gate(cluster, &pod).await, pod));
     let mut lifts = lifts.buffered(PATCHES_AT_ONCE);
     while let Some((outcome, pod)) = lifts.next().await {
         match outcome {
@@ -92,7 +105,6 @@ async fn ungate(args: &Args) -> anyhow::Result<Report> {
             }
         }
     }
-    Ok(report)
 }
 
 /// The unbound pods that have our gate, and those that name our scheduler.
@@ -143,9 +155,21 @@ fn render(report: &Report) -> String {
     let ungated = if report.dry_run { "would be ungated" } else { "ungated" };
     let recreate = "names slicekeeper's scheduler; once that is gone, delete and recreate it";
     let failed = |failure: &Failure| line(&failure.pod, &format!("still gated: {}", failure.error));
+    let workload = |name: &resume::WorkloadName, text: &str| {
+        escape(&format!("{} in {}: {text}", name.workload, name.namespace)).into_owned() + "\n"
+    };
+    let resumed = if report.dry_run { "would be resumed" } else { "resumed" };
+    let suspended =
+        |it: &resume::Failure| workload(&it.name, &format!("still suspended: {}", it.error));
     let text: String = (report.ungated.iter().map(|pod| line(pod, ungated)))
         .chain(report.failed.iter().map(failed))
         .chain(report.to_recreate.iter().map(|pod| line(pod, recreate)))
+        .chain(report.workloads.resumed.iter().map(|name| workload(name, resumed)))
+        .chain(report.workloads.still_suspended.iter().map(suspended))
         .collect();
-    if text.is_empty() { "No pod is waiting for slicekeeper.\n".to_owned() } else { text }
+    let text =
+        if text.is_empty() { "No pod is waiting for slicekeeper.\n".to_owned() } else { text };
+    let unchecked =
+        |kind| format!("You may not list {kind}, so any that were requeued stay suspended.\n");
+    [text].into_iter().chain(report.workloads.unchecked.iter().map(unchecked)).collect()
 }

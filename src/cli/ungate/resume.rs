@@ -1,0 +1,130 @@
+//! Resumes the Jobs and JobSets that the server suspended and is no longer there to resume.
+
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
+use serde::Serialize;
+
+use super::PAGE;
+use crate::{
+    cli::connection::Cluster,
+    cluster::{self, Kind},
+    model::{WorkloadKind, WorkloadRef, names::ours},
+    planner::{Action, WorkloadAction},
+};
+
+/// A controller's status updates conflict with a guarded write, but soon end once it is suspended.
+const ATTEMPTS: usize = 5;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) resumed: Vec<WorkloadName>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) still_suspended: Vec<Failure>,
+    /// The resources that the caller may not list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) unchecked: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+pub(super) struct WorkloadName {
+    pub(super) namespace: String,
+    /// Such as `job/train`.
+    pub(super) workload: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct Failure {
+    #[serde(flatten)]
+    pub(super) name: WorkloadName,
+    pub(super) error: String,
+}
+
+pub(super) async fn all(
+    cluster: &Cluster,
+    namespace: Option<&str>,
+    dry_run: bool,
+) -> kube::Result<Report> {
+    let mut report = Report::default();
+    for kind in [WorkloadKind::Job, WorkloadKind::JobSet] {
+        let marked = match marked(&api(cluster, kind, namespace)).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
+                report.unchecked.extend((status.code == 403).then_some(Kind::of(kind).plural));
+                continue;
+            }
+            marked => marked?,
+        };
+        for (namespace, name) in marked {
+            let outcome = resume(cluster, kind, &namespace, &name, dry_run).await;
+            let workload = format!("{}/{name}", kind.to_string().to_lowercase());
+            let name = WorkloadName { namespace, workload };
+            match outcome {
+                Ok(was_ours) => report.resumed.extend(was_ours.then_some(name)),
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                Err(error) => {
+                    let error = cluster.explain(&error).to_string();
+                    report.still_suspended.push(Failure { name, error });
+                }
+            }
+        }
+    }
+    Ok(report)
+}
+
+fn api(cluster: &Cluster, kind: WorkloadKind, namespace: Option<&str>) -> Api<DynamicObject> {
+    let Kind { group, version, plural, .. } = Kind::of(kind);
+    let kind = GroupVersionKind::gvk(group, version, &kind.to_string());
+    let (client, resource) =
+        (cluster.client.clone(), ApiResource::from_gvk_with_plural(&kind, plural));
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    }
+}
+
+/// The namespace and name of each object that has our mark.
+async fn marked(api: &Api<DynamicObject>) -> kube::Result<Vec<(String, String)>> {
+    let (mut params, mut marked) = (ListParams::default().limit(PAGE), Vec::new());
+    loop {
+        let page = api.list_metadata(&params).await?;
+        let ours = page.iter().filter(|it| it.annotations().contains_key(ours::REQUEUED));
+        marked.extend(ours.map(|it| (it.namespace().unwrap_or_default(), it.name_any())));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(marked);
+        }
+    }
+}
+
+/// Resumes a workload if the suspension is ours, and tells whether it was.
+async fn resume(
+    cluster: &Cluster,
+    kind: WorkloadKind,
+    namespace: &str,
+    name: &str,
+    dry_run: bool,
+) -> kube::Result<bool> {
+    let api = api(cluster, kind, Some(namespace));
+    let mut retries = 1..ATTEMPTS;
+    loop {
+        let object = api.get(name).await?;
+        let is_ours = object.annotations().contains_key(ours::REQUEUED)
+            && object.data["spec"]["suspend"] == true;
+        if dry_run || !is_ours {
+            return Ok(is_ours);
+        }
+        let uid = object.uid().unwrap_or_default().into();
+        let action = Action::Workload {
+            workload: WorkloadRef { kind, namespace: namespace.into(), name: name.into(), uid },
+            version: object.resource_version().unwrap_or_default().into(),
+            action: WorkloadAction::Resume,
+        };
+        match cluster::carry_out(&cluster.client, &action).await {
+            Err(kube::Error::Api(status)) if status.code == 409 && retries.next().is_some() => {}
+            outcome => return outcome.map(|()| true),
+        }
+    }
+}

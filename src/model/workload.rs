@@ -1,0 +1,67 @@
+//! Workloads: what users apply, and what outlives its pods.
+
+use std::sync::Arc;
+
+use super::{Name, Worker};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+pub enum WorkloadKind {
+    Job,
+    JobSet,
+    LeaderWorkerSet,
+}
+
+/// Names one incarnation of a workload.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WorkloadRef {
+    pub kind: WorkloadKind,
+    pub namespace: Name,
+    pub name: Name,
+    pub uid: Name,
+}
+
+/// One that asks for chips, has not ended, and is run by its usual controller.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub id: WorkloadRef,
+    /// What its pods know it by: see [`Unit::workload`](super::Unit::workload).
+    pub key: Name,
+    /// Its `resourceVersion`, which guards our writes.
+    pub version: Name,
+    pub suspension: Suspension,
+    /// False where there is no `spec.suspend`, or its controller is known to undo ours.
+    pub can_suspend: bool,
+    /// The UID of its controller.
+    pub parent: Option<Name>,
+    /// A LeaderWorkerSet's groups. Other kinds have one.
+    pub units: u32,
+    /// The replicated jobs of a JobSet that start together, if there are several.
+    pub parts: Vec<Part>,
+}
+
+/// What `spec.suspend` and our mark say between them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Suspension {
+    None,
+    /// Both are set. The mark says what it was requeued for.
+    Ours(Name),
+    Others,
+    /// Our mark is there, and someone has resumed it.
+    Undone,
+}
+
+impl WorkloadRef {
+    /// What people call it, such as `job/train`.
+    pub fn title(&self) -> Name {
+        format!("{}/{}", self.kind.to_string().to_lowercase(), self.name).into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Part {
+    pub name: Name,
+    /// The slices that it needs in order to start.
+    pub slices: usize,
+    /// Its pod template, before admission.
+    pub pod: Arc<Worker>,
+}

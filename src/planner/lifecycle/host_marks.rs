@@ -1,0 +1,140 @@
+//! The node annotation that lets a kept slice outlast its decider. Tenants can't write to nodes.
+//!
+//! The first host of a slice carries it. A multi-host gang gets one as soon as it runs whole, since
+//! its pods can all go while no decider is up. Every later release must read the format:
+//!
+//! ```json
+//! {"version":1,"workload":"team/UID","unit":0,"uid":"UID","priority":0,"since":1798272000000,
+//!  "purpose":"restart","until":1798279200000,"accelerator":"tpu-v6e-slice","topology":"4x4",
+//!  "chipsPerHost":4,"slice":{"pool":"pool-a"}}
+//! ```
+//!
+//! Times are in milliseconds. `until` is absent while the gang runs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{record::StoredSite, restart};
+use crate::{
+    model::{Host, Name, Time, Unit},
+    planner::{
+        Action, Outbox,
+        gang_id::GangId,
+        schedule::Snapshot,
+        state::{Claim, ClaimState, KeptSlice, Purpose, State},
+    },
+};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    version: u32,
+    workload: Name,
+    unit: u32,
+    uid: Name,
+    priority: i32,
+    /// The workload's age in the queue.
+    since: Option<i64>,
+    purpose: Purpose,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<i64>,
+    #[serde(flatten)]
+    site: StoredSite,
+}
+
+fn text(
+    state: &State,
+    kept: &KeptSlice,
+    created: Option<Time>,
+    until: Option<Time>,
+) -> Option<Name> {
+    let since = state.returns.get(Some(&kept.unit)).since().or(created);
+    let mark = Mark {
+        version: VERSION,
+        workload: kept.unit.workload.clone(),
+        unit: kept.unit.index,
+        uid: kept.uid.clone(),
+        priority: kept.priority,
+        since: since.map(|time| time.0),
+        purpose: kept.purpose,
+        until: until.map(|time| time.0),
+        site: (&kept.site).into(),
+    };
+    serde_json::to_string(&mark).ok().map(Into::into)
+}
+
+/// The UID of the workload that a claim's first host should name.
+fn owner<'a>(state: &'a State, id: &GangId, claim: &Claim) -> Option<&'a Name> {
+    let is_due = claim.site().hosts.len() > 1 && !state.policy.restart_grace.is_zero();
+    let unit = state.gangs.group(&id.group).filter(|_| is_due)?.unit()?;
+    Some(&state.inventory.workload(unit)?.id.uid)
+}
+
+/// Asks for the marks that are missing or outdated, and for the removal of all others.
+pub(crate) fn mark_hosts(state: &State, outbox: &mut Outbox) {
+    let mark_of = |name: &Name| state.inventory.host(name)?.kept_for.as_ref();
+    let mut changes: BTreeMap<&Name, Option<Name>> = BTreeMap::new();
+    for Host { name, kept_for, .. } in state.inventory.marked_hosts() {
+        let claim = state.claims.claimant(name).and_then(|id| Some((id, state.claims.get(id)?)));
+        let uid = claim.and_then(|(id, claim)| owner(state, id, claim));
+        if !uid.zip(kept_for.as_ref()).is_some_and(|(uid, mark)| mark.contains(&**uid)) {
+            changes.insert(name, None);
+        }
+    }
+    for (id, claim) in state.claims.iter().filter(|(_, it)| it.state() == ClaimState::Running) {
+        let Some((uid, host)) = owner(state, id, claim).zip(claim.site().hosts.first()) else {
+            continue;
+        };
+        if !mark_of(host).is_some_and(|mark| mark.contains(&**uid) && !mark.contains(r#""until""#))
+            && let Some(pod) = state.gangs.representative(id)
+            && let Some(kept) = state.kept_slice(
+                pod,
+                claim.site().clone(),
+                Purpose::Restart,
+                state.policy.restart_grace,
+            )
+        {
+            changes.insert(host, text(state, &kept, Some(pod.created), None));
+        }
+    }
+    for kept in state.set_aside.kept_slices().iter() {
+        let record = text(state, kept, None, Some(state.clock.time_at(kept.until)));
+        changes.extend(kept.site.hosts.first().map(|host| (host, record)));
+    }
+    for (host, record) in
+        changes.into_iter().filter(|(host, record)| mark_of(host) != record.as_ref())
+    {
+        outbox.actions.push(Action::MarkHost { host: host.clone(), record });
+    }
+}
+
+/// Keeps the slices that an earlier decider marked, unless they have found another use.
+pub(crate) fn restore_kept_slices(state: &mut State) {
+    let marks = state
+        .inventory
+        .marked_hosts()
+        .filter_map(|host| serde_json::from_str::<Mark>(host.kept_for.as_ref()?).ok());
+    for mark in marks.filter(|mark| mark.version == VERSION).collect::<Vec<_>>() {
+        let Mark { uid, priority, purpose, .. } = mark;
+        let unit = Unit { workload: mark.workload, index: mark.unit };
+        let Some(site) = mark.site.find(&state.inventory) else { continue };
+        let grace = state.policy.restart_grace;
+        let until = state.clock.uptime_at(mark.until.map_or(state.clock.now() + grace, Time));
+        let kept = KeptSlice { unit, uid, site, purpose, priority, until };
+        let snapshot = Snapshot::of(state);
+        let is_vacant = kept.site.hosts.iter().all(|host| snapshot.is_vacant(host));
+        if state.inventory.workload(&kept.unit).is_some_and(|it| it.id.uid == kept.uid)
+            && let Some(since) = mark.since
+        {
+            state.returns.entry(&kept.unit).keep_age(Time(since));
+        }
+        if (is_vacant || purpose == Purpose::Start)
+            && restart::is_expected(state, &kept)
+            && !state.clock.has_reached(until)
+        {
+            state.set_aside.keep_slice(kept);
+        }
+    }
+}

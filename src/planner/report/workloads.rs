@@ -1,0 +1,73 @@
+//! Workloads that are between two sets of pods.
+
+use serde::Serialize;
+
+use super::Title;
+use crate::{
+    model::{Suspension, format_duration},
+    planner::state::{Purpose, State},
+};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadReport {
+    #[serde(flatten)]
+    pub title: Title,
+    pub state: WorkloadState,
+    /// Such as `restarting, kept for 1m40s` or `requeued for job/x`.
+    pub message: String,
+    /// The slices that are kept for it.
+    pub slices: Vec<String>,
+    pub kept_seconds: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkloadState {
+    Restarting,
+    /// Some of its parts have started, and slices are kept for the others.
+    Starting,
+    Requeued,
+}
+
+pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
+    let mut reports: Vec<WorkloadReport> = Vec::new();
+    for kept in state.set_aside.kept_slices().iter() {
+        let Some(title) = state.inventory.workload(&kept.unit).map(Title::of_workload) else {
+            continue;
+        };
+        if let Some(report) = reports.last_mut().filter(|report| report.title == title) {
+            report.slices.push(kept.site.id.to_string());
+            continue;
+        }
+        let left = state.clock.time_at(kept.until).since(state.clock.now());
+        let (stage, word) = match kept.purpose {
+            Purpose::Restart => (WorkloadState::Restarting, "restarting"),
+            Purpose::Start => (WorkloadState::Starting, "starting"),
+        };
+        let (message, slices) =
+            (format!("{word}, kept for {}", format_duration(left)), vec![kept.site.id.to_string()]);
+        reports.push(WorkloadReport {
+            title,
+            state: stage,
+            message,
+            slices,
+            kept_seconds: Some(left.as_secs()),
+        });
+    }
+    for workload in state.inventory.marked_workloads() {
+        if let Suspension::Ours(purpose) = &workload.suspension {
+            let (title, message) =
+                (Title::of_workload(workload), format!("requeued for {purpose}"));
+            reports.push(WorkloadReport {
+                title,
+                state: WorkloadState::Requeued,
+                message,
+                slices: Vec::new(),
+                kept_seconds: None,
+            });
+        }
+    }
+    reports.sort_by(|a, b| a.title.cmp(&b.title));
+    reports
+}

@@ -1,0 +1,198 @@
+//! What is kept for a Job that restarts, and how one is requeued.
+
+use serde_json::json;
+use slicekeeper::planner::{Policy, Reason};
+
+use super::{Scene, outsider, urgent};
+use crate::support::{Shape, Workload, nodes};
+
+const SHAPE: Shape = Shape::v6e("2x4");
+const KEPT_FOR: &str = "slicekeeper.io/kept-for";
+
+/// A Job runs on the only slice, and a rival of its priority waits.
+fn contest(job: &Workload) -> (Scene, Workload) {
+    let (mut scene, rival) =
+        (Scene::new(&nodes::pool("p", job.shape)), outsider("rival", job.shape));
+    scene.has_job_controller = true;
+    scene.run(job);
+    scene.refuse(&rival);
+    (scene, rival)
+}
+
+fn job() -> Workload {
+    Workload::job("job", SHAPE)
+}
+
+#[test]
+fn a_job_that_replaces_all_its_pods_returns_to_its_slice() {
+    for shape in [SHAPE, Shape::v6e("2x2")] {
+        let job = Workload::job("job", shape);
+        let (mut scene, rival) = contest(&job);
+        scene.exit(&job, "Failed");
+        assert!(scene.hosts(&rival).is_empty());
+        scene.run(&job);
+        assert_eq!(
+            scene.workload_notices.iter().filter(|it| it.reason == Reason::SlicesKept).count(),
+            1
+        );
+    }
+}
+
+#[test]
+fn the_slice_is_kept_only_for_the_grace_and_the_job_is_next() {
+    let (mut scene, rival) = contest(&job());
+    let second = outsider("second", SHAPE);
+    scene.refuse(&second);
+    scene.end(&job());
+    scene.skip_to("00:03");
+    assert!(scene.runs(&rival));
+
+    scene.refuse(&job());
+    scene.end(&rival);
+    assert!(scene.runs(&job()));
+}
+
+#[test]
+fn a_higher_priority_takes_a_kept_slice() {
+    let (mut scene, _) = contest(&job());
+    scene.end(&job());
+    scene.run(&urgent(outsider("urgent", SHAPE)));
+}
+
+#[test]
+fn nothing_is_kept_for_a_job_that_is_not_coming_back_to_it() {
+    type Ending = fn(&mut Scene, &Workload);
+    let endings: [Ending; 5] = [
+        |scene, job| scene.exit(job, "Succeeded"),
+        |scene, job| {
+            scene.end(job);
+            scene.patch_job("job", &json!({ "spec": { "suspend": true } }));
+        },
+        |scene, job| {
+            scene.end(job);
+            scene.patch_job("job", &json!({ "spec": { "parallelism": 0 } }));
+        },
+        |scene, job| {
+            let refused =
+                json!({ "status": { "phase": "Failed", "reason": "UnexpectedAdmissionError" } });
+            scene.patch_pod(scene.running(job)[0].uid(), &refused);
+            scene.exit(job, "Failed");
+        },
+        |scene, job| {
+            scene.skip_to("01:01");
+            scene.exit(job, "Failed");
+        },
+    ];
+    for (nth, end) in endings.into_iter().enumerate() {
+        let job = job().annotation("slicekeeper.io/max-run", "1h");
+        let (mut scene, rival) = contest(&job);
+        end(&mut scene, &job);
+        scene.pass(2);
+        assert!(scene.runs(&rival), "ending {nth}");
+    }
+}
+
+#[test]
+fn a_slice_stays_kept_even_if_no_decider_saw_the_pods_go() {
+    let (mut scene, rival) = contest(&job());
+    scene.end_unseen(&job());
+    assert!(scene.hosts(&rival).is_empty());
+
+    // Nor does each new decider start the grace again.
+    scene.skip_to("00:02");
+    scene.restart();
+    scene.skip_to("00:03");
+    assert!(scene.runs(&rival));
+    assert!(scene.planner.inventory().hosts().all(|host| host.kept_for.is_none()));
+}
+
+/// Add samples; never edit one.
+#[test]
+fn a_mark_on_a_host_is_read_as_it_was_first_released() {
+    let mark = r#"{"version":1,"workload":"default/job","unit":0,"uid":"job","priority":0,"since":1893456000000,"purpose":"restart","until":1893456120000,"accelerator":"tpu-v6e-slice","topology":"2x4","chipsPerHost":4,"slice":{"pool":"p1"}}"#;
+    let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
+    scene.has_job_controller = true;
+    scene.add_pods(&job(), 0..2);
+    scene.patch_node("p1-0", &json!({ "metadata": { "annotations": { KEPT_FOR: mark } } }));
+    scene.restart();
+    scene.pass(5);
+    assert_eq!(scene.pools(&job()), ["p1"]);
+}
+
+#[test]
+fn a_requeued_job_keeps_its_place_and_gets_its_limits_afresh() {
+    let job = job()
+        .annotation("slicekeeper.io/max-run", "1h")
+        .annotation("slicekeeper.io/max-wait", "1m");
+    let ((mut scene, _), high) = (contest(&job), urgent(outsider("high", SHAPE)));
+    scene.skip_to("00:50");
+    scene.run(&high);
+    assert!(
+        scene.workload_notices.iter().any(|it| it.message.starts_with("requeued for gang/high"))
+    );
+    assert!(!scene.job(&job).unwrap().is_suspended());
+
+    scene.refuse(&job);
+    scene.skip_to("02:00");
+    scene.end(&high);
+    assert!(scene.runs(&job));
+    let deadline = scene.running(&job)[0].annotation("slicekeeper.io/deadline").unwrap().to_owned();
+    assert!(deadline.starts_with("2030-01-01T03:00"), "{deadline}");
+}
+
+#[test]
+fn a_job_that_we_may_not_suspend_is_evicted_after_a_while() {
+    let ((mut scene, _), high) = (contest(&job()), urgent(outsider("high", SHAPE)));
+    scene.refuses_suspends = true;
+    scene.refuse(&high);
+    assert!(scene.runs(&job()));
+    scene.pass(25);
+    assert!(scene.runs(&high));
+}
+
+#[test]
+fn a_fleet_of_tasks_that_ignores_disruptions_loses_only_the_pod_in_the_way() {
+    let shape = Shape::v6e("2x2");
+    let disrupted = json!([{ "type": "DisruptionTarget", "status": "True" }]);
+    let rules = json!([{ "action": "Ignore", "onPodConditions": disrupted }]);
+    let fleet = Workload::job("fleet", shape)
+        .size(3)
+        .patch(&json!({ "spec": { "podFailurePolicy": { "rules": rules } } }));
+    let mut scene = Scene::new(&nodes::single_hosts("p", 3, shape));
+    scene.has_job_controller = true;
+    scene.run(&fleet);
+    scene.run(&urgent(outsider("high", shape)));
+    assert_eq!(scene.hosts(&fleet).len(), 2);
+}
+
+#[test]
+fn an_incomplete_job_with_no_retries_is_requeued() {
+    let policy = Policy { evict_incomplete: true, ..Policy::default() };
+    let mut scene = Scene::with_policy(&nodes::pool("p", SHAPE), policy);
+    scene.has_job_controller = true;
+    scene.submit_pods(&job(), 0..1);
+    scene.skip_to("00:11");
+    assert!(scene.told(&job(), Reason::GangIncomplete).unwrap().starts_with("requeued: "));
+    assert!(scene.pods_of(&job()).is_empty() && !scene.job(&job()).unwrap().is_suspended());
+}
+
+#[test]
+fn a_gang_that_lost_a_host_moves_unless_that_is_turned_off() {
+    let on = Policy::default();
+    for (move_after, pool) in [(on.move_after, "p1"), (None, "p0")] {
+        let mut hosts = nodes::pools("p", 2, SHAPE);
+        let mut scene = Scene::with_policy(&hosts, Policy { move_after, ..on.clone() });
+        scene.has_job_controller = true;
+        scene.run(&job());
+        scene.patch_node("p0-1", &hosts[1].ready(false).0);
+        scene.pass(100);
+        assert_eq!(scene.pools(&job()), ["p0"]);
+
+        scene.pass(30);
+        if scene.pods_of(&job()).is_empty() {
+            scene.refuse(&outsider("rival", SHAPE));
+            scene.run(&job());
+        }
+        assert_eq!(scene.pools(&job()), [pool]);
+    }
+}
