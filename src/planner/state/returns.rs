@@ -58,7 +58,7 @@ impl Return {
     }
 
     pub(crate) fn set_requeue(&mut self, requeue: Option<Requeue>) {
-        self.was_requeued |= matches!(requeue, Some(Requeue::Suspended { .. }));
+        self.was_requeued |= matches!(requeue, Some(Requeue::Suspended { .. } | Requeue::Resuming));
         self.requeue = requeue;
     }
 
