@@ -96,9 +96,13 @@ fn pinned_pods_that_nothing_would_recreate_are_reported_and_left() {
     let cluster = Cluster::with_flags(Mode::Gates, &IMPATIENT);
     cluster.add_nodes(nodes::pools("pool", 2, SHAPE));
     let no_retries = json!({ "spec": { "backoffLimit": 0 } });
+    // The label makes the Job a plain gang, which is not requeued.
     let stuck = [
         ("pool0", Workload::bare_pods("bare", SHAPE)),
-        ("pool1", Workload::job("job", SHAPE).patch(&no_retries)),
+        (
+            "pool1",
+            Workload::job("job", SHAPE).patch(&no_retries).label("slicekeeper.io/gang", "job"),
+        ),
     ];
     let stuck = stuck.map(|(pool, workload)| {
         let squatter = take_port(&cluster, &format!("{pool}-3"));

@@ -99,7 +99,7 @@ async fn of_target(args: &Args, target: &Target) -> anyhow::Result<Explanation> 
     }
     let mut workloads = forecast.workloads();
     workloads.retain(|it| it.title == title || gangs.iter().any(|gang| gang.title == it.title));
-    answers.splice(..0, workloads.iter().map(Answer::between_pods));
+    answers.extend(workloads.iter().map(Answer::between_pods));
     if answers.is_empty() {
         answers.push(target.explain_absence(title, &view, &all).await?);
     }

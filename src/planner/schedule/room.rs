@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     fit::Fit,
-    parts,
+    parts, preemption,
     queue::Entry,
     reservations,
     search::{Found, HostSet, Placement, Scope, Search},
@@ -187,22 +187,46 @@ impl Finder<'_> {
         self.run(&search, scope, self.entry.gangs.len())
     }
 
-    /// A site for each gang, chosen one after another so that each packs against the last.
+    /// A site for each gang.
     fn pick(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Option<Vec<Placement>> {
         let Entry { gangs, samples, lead, .. } = self.entry;
         let is_uniform =
             samples.iter().all(|pod| pod.demand == lead.demand && pod.attracts.is_empty())
                 && self.entry.volume_affinities(snapshot.state).next().is_none();
-        let has_pod_affinity =
-            samples.iter().any(|pod| !(pod.attracts.is_empty() && pod.repels.is_empty()));
         if gangs.len() > 1
             && is_uniform
             && self.survey(snapshot, scope, excluded).placements.len() < gangs.len()
         {
             return None;
         }
-        let (mut placements, mut taken, mut paid_for) =
-            (Vec::<Placement>::new(), HashSet::new(), BTreeSet::new());
+        let first = self.pick_in_turn(snapshot, scope, excluded, BTreeSet::new())?;
+        // The dearest victim goes last. Since it goes anyway, its other slices may spare the rest.
+        let Some(dearest) = first.iter().skip(1).rfind(|it| !it.victims.is_empty()) else {
+            return Some(first);
+        };
+        let second = self.pick_in_turn(snapshot, scope, excluded, dearest.victims.clone());
+        let cost = |placements: &Vec<Placement>| {
+            preemption::cost(
+                snapshot.state,
+                placements.iter().flat_map(|it| &it.victims),
+                &BTreeSet::new(),
+            )
+        };
+        [first].into_iter().chain(second).min_by_key(cost)
+    }
+
+    /// Each gang packs against the last.
+    fn pick_in_turn(
+        &self,
+        snapshot: &Snapshot,
+        scope: Scope,
+        excluded: HostSet,
+        mut paid_for: BTreeSet<GangId>,
+    ) -> Option<Vec<Placement>> {
+        let Entry { gangs, samples, .. } = self.entry;
+        let has_pod_affinity =
+            samples.iter().any(|pod| !(pod.attracts.is_empty() && pod.repels.is_empty()));
+        let (mut placements, mut taken) = (Vec::<Placement>::new(), HashSet::new());
         let mut fork = snapshot.clone();
         for id in gangs {
             let placement = {
