@@ -135,7 +135,8 @@ fn count_members(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         let why = &format!(
             "its gang has been incomplete for {after}: {present} of {hosts} pods are on their hosts"
         );
-        if state.policy.evict_incomplete {
+        // A member on its way would land on this slice while its gang starts again on another.
+        if state.policy.evict_incomplete && !state.is_landing(state.gangs.get(id)) {
             disrupt(state, outbox, &staying(state, id), Cause::Misplaced { gang: id, reason, why });
         } else {
             report(state, outbox, id, reason, why);

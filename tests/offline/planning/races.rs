@@ -1,13 +1,21 @@
 //! Events that arrive in an unlucky order.
 
 use serde_json::json;
-use slicekeeper::{planner::Reason, translate::wire};
+use slicekeeper::{
+    planner::{Policy, Reason},
+    translate::wire,
+};
 
 use super::{Scene, at, outsider, scheduled_by, urgent};
 use crate::support::{Shape, Workload, nodes, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
 const PAIR: Shape = Shape::tpu7x("2x2x2");
+
+/// A Job that would recreate its evicted pods.
+fn retrying_job(shape: Shape) -> Workload {
+    Workload::job("job", shape).patch(&json!({ "spec": { "backoffLimit": 6 } }))
+}
 
 #[test]
 fn a_preemptor_spares_the_successors_of_pods_that_are_leaving_its_slice() {
@@ -28,7 +36,7 @@ fn a_preemptor_spares_the_successors_of_pods_that_are_leaving_its_slice() {
 #[test]
 fn a_scout_does_not_join_the_gang_that_claimed_its_slice_first() {
     let mut scene = Scene::new(&[]);
-    let job = Workload::job("job", SHAPE).size(4).patch(&json!({ "spec": { "backoffLimit": 6 } }));
+    let job = retrying_job(SHAPE).size(4);
     scene.submit(&job);
     scene.add_nodes(&nodes::pool("p", SHAPE));
     scene.planner.settle(scene.now);
@@ -79,4 +87,20 @@ fn nobody_waits_for_the_hosts_of_a_failed_slice_that_a_pod_will_not_leave() {
     scene.add_nodes(&nodes::cube("d", "block"));
     scene.pass(5);
     assert_eq!(scene.pools(&next), ["d"]);
+}
+
+#[test]
+fn an_incomplete_gang_is_not_evicted_while_a_member_is_on_its_way() {
+    let policy = Policy { evict_incomplete: true, ..Policy::default() };
+    let mut scene = Scene::with_policy(&nodes::pool("p", SHAPE), policy);
+    let job = scheduled_by("slicekeeper", retrying_job(SHAPE));
+    scene.submit(&job);
+    scene.bind(&job, 0, "p-0");
+    scene.pass(598);
+    assert_eq!(scene.offer(&job, 1, &["p-1"]), ["p-1"]);
+    scene.pass(5);
+    assert_eq!(scene.hosts(&job), ["p-0"]);
+
+    scene.pass(10);
+    assert!(scene.hosts(&job).is_empty());
 }
