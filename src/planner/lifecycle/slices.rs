@@ -48,10 +48,9 @@ impl Managed {
     }
 
     fn note_stuck(&self, state: &mut State) {
-        // An eviction from a failed Slice can be refused for ever.
-        let is_refusing = |pod: &Pod| {
-            self.holder.is_none() && pod.is_live() && state.members.get(&pod.uid).is_leaving()
-        };
+        // An eviction can be refused for ever. Who holds the Slice must not matter here, or a claim
+        // on its hosts would undo itself.
+        let is_refusing = |pod: &Pod| pod.is_live() && state.members.get(&pod.uid).is_leaving();
         let has_one = self
             .occupants(state)
             .any(|pod| state.gangs.of_pod(&pod.uid).is_none() || is_refusing(pod));

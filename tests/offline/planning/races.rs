@@ -104,3 +104,20 @@ fn an_incomplete_gang_is_not_evicted_while_a_member_is_on_its_way() {
     scene.pass(10);
     assert!(scene.hosts(&job).is_empty());
 }
+
+#[test]
+fn a_preemptor_waits_for_a_pod_that_is_being_evicted_from_the_slice_in_its_way() {
+    let mut scene = Scene::new(&nodes::cube("c", "block"));
+    let job = retrying_job(Shape::tpu7x("4x4x4"));
+    scene.run(&job);
+    let unbound = json!({ "spec": { "nodeName": null }, "status": null });
+    scene.patch_pod(scene.running(&job)[0].uid(), &unbound);
+    scene.refuses_evictions = true;
+    scene.skip_to("00:11");
+    let high = urgent(outsider("high", PAIR));
+    scene.refuse(&high);
+
+    scene.refuses_evictions = false;
+    scene.pass(15);
+    assert!(scene.runs(&high));
+}
