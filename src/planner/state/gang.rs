@@ -14,6 +14,8 @@ pub(crate) struct Gang {
     samples: Vec<Arc<Worker>>,
     cost: Cost,
     is_finishing: bool,
+    /// Whether it has a scout on a host, and another member has had a host beside it.
+    is_scout_followed: bool,
     pub(super) status: Status,
 }
 
@@ -29,6 +31,9 @@ impl Gang {
         let is_same =
             samples.iter().map(|it| &it.demand).eq(self.samples.iter().map(|it| &it.demand));
         (self.pods, self.samples, self.is_finishing) = (pods, samples, is_finishing);
+        let is_scout = |pod: &Arc<Worker>| pod.route == Route::Scout;
+        self.is_scout_followed = self.placed().any(is_scout)
+            && (self.is_scout_followed || !self.running().all(is_scout));
         let loss = |pod: &Arc<Worker>| Cost {
             priority: Some(pod.priority),
             chips: pod.chips.into(),
@@ -72,9 +77,11 @@ impl Gang {
         self.pods.iter().map(|pod| pod.priority).max()
     }
 
-    /// Whether all that it has on a host is a pod that kube-scheduler placed unaided.
+    /// Whether all that it has had on its slice is a pod that kube-scheduler placed unaided.
     pub(crate) fn is_only_scouted(&self) -> bool {
-        self.placed().next().is_some() && self.placed().all(|pod| pod.route == Route::Scout)
+        !self.is_scout_followed
+            && self.placed().next().is_some()
+            && self.placed().all(|pod| pod.route == Route::Scout)
     }
 
     /// Whether a member has completed, so that it is short for a good reason.

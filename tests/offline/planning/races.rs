@@ -121,3 +121,20 @@ fn a_preemptor_waits_for_a_pod_that_is_being_evicted_from_the_slice_in_its_way()
     scene.pass(15);
     assert!(scene.runs(&high));
 }
+
+#[test]
+fn a_scout_that_was_followed_keeps_its_slice_when_a_host_breaks() {
+    let (mut scene, job) = (Scene::new(&[]), retrying_job(SHAPE));
+    scene.submit(&job);
+    let mut hosts = nodes::pool("p", SHAPE);
+    scene.add_nodes(&hosts);
+    scene.bind(&job, 0, "p-0");
+    scene.pass(5);
+    assert!(scene.runs(&job));
+
+    scene.show::<wire::Node>(&hosts[1].ready(false).0);
+    scene.patch_pod(scene.running(&job)[1].uid(), &json!({ "status": { "phase": "Failed" } }));
+    scene.submit_pods(&job, 1..2);
+    scene.skip_to("00:05");
+    assert_eq!(scene.hosts(&job), ["p-0"]);
+}
