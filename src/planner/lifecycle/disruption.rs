@@ -166,6 +166,28 @@ pub(crate) fn end_evictions(state: &mut State) {
     }
 }
 
+/// Calls off the eviction of pods that are on a slice which their gang doesn't hold, once it could.
+/// A disruption budget may be refusing it until the gang is whole.
+pub(super) fn spare_strays(state: &mut State, id: &GangId) {
+    if state.claims.contains(id) || state.claims.evicting().contains_key(id) {
+        return;
+    }
+    for pod in state.gangs.get(id).running() {
+        let member = state.members.get(&pod.uid);
+        let is_unclaimed = |site: Site| {
+            site.hosts.iter().all(|host| {
+                state.claims.claimant(host).is_none() && site.is_wired(&state.inventory, host)
+            })
+        };
+        if member.is_in_transit()
+            && member.order() == Some(Order::Evict)
+            && Site::under(&state.inventory, pod).is_some_and(is_unclaimed)
+        {
+            state.members.update(&pod.uid, |member| member.set_order(None));
+        }
+    }
+}
+
 /// Lets a gang take its slice back if it can't be made to leave. A disruption budget that waits for
 /// the gang's missing pods would otherwise keep them waiting for ever.
 pub(crate) fn call_off_refused(state: &mut State, outbox: &mut Outbox) {

@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
-use super::transition::{Event, advance};
+use super::{
+    disruption::spare_strays,
+    transition::{Event, advance},
+};
 use crate::{
     model::{Name, Worker},
     planner::{
@@ -21,6 +24,7 @@ pub(crate) fn follow_pods(state: &mut State, groups: &BTreeSet<Name>) {
     // Where pods of two gangs share a slice, the one with more of them keeps it.
     gangs.sort();
     for (_, _, id) in gangs {
+        spare_strays(state, &id);
         if !state.claims.contains(&id) || follow_claim(state, &id) {
             adopt(state, &id);
         }

@@ -138,3 +138,24 @@ fn a_scout_that_was_followed_keeps_its_slice_when_a_host_breaks() {
     scene.skip_to("00:05");
     assert_eq!(scene.hosts(&job), ["p-0"]);
 }
+
+#[test]
+fn a_victim_that_could_not_be_evicted_gets_its_slice_back_once_that_is_free() {
+    let whole = Shape::v6e("4x4");
+    let mut scene = Scene::new(&nodes::sub_sliced_pool("p", whole, &["2x4"]));
+    let (job, other) = (retrying_job(whole), outsider("other", SHAPE).inside("4x4"));
+    let high = urgent(outsider("high", SHAPE).inside("4x4"));
+    scene.run(&job);
+    scene.refuses_evictions = true;
+    scene.refuse(&high);
+    for pod in &scene.running(&job)[2..] {
+        scene.patch_pod(pod.uid(), &json!({ "status": { "phase": "Failed" } }));
+    }
+    scene.run(&other);
+    scene.end(&high);
+    scene.submit_pods(&job, 2..4);
+    assert!(scene.told(&job, Reason::PlacementFailed).unwrap().contains("does not hold"));
+
+    scene.end(&other);
+    assert!(scene.runs(&job));
+}

@@ -50,6 +50,8 @@ enum Fact {
     LoneScout(Gang, usize),
     /// The gang is on these hosts, or waits for a slice among them.
     Wanted(Gang, Hosts),
+    /// A pod of the gang is on the host, or is being bound to it.
+    Present(Gang, usize),
 }
 
 /// A time for which a fact was true, but for gaps too short for the planner to be sure to see.
@@ -95,6 +97,11 @@ impl Watch {
                 note(Fact::LoneScout(pod.gang, host));
             }
         }
+        for pod in cluster.pods.values() {
+            if let Some(host) = pod.host().or(pod.assumed.map(|(host, _)| host)) {
+                note(Fact::Present(pod.gang, host));
+            }
+        }
         for pod in cluster.pods.values().filter(|_| cluster.settings.autoscales) {
             let selected = || cluster.fleet.selected(cluster.jobs[pod.gang.0].shape);
             if let Some(hosts) = cluster.slice_of(pod).or_else(|| pod.is_waiting().then(selected)) {
@@ -117,11 +124,11 @@ impl Watch {
         // remove the cause.
         let stands = |(_, at): &&(Cause, Second)| cluster.now <= at + cluster.settings.bind_timeout;
         let repair = self.repairs.get(&uid).filter(stands).map(|(repair, _)| *repair);
-        repair.or_else(|| self.hold(cluster, pod, slice).map(Cause::Hold))
+        repair.or_else(|| self.hold(cluster, pod, slice, REWRITE).map(Cause::Hold))
     }
 
-    fn hold(&self, cluster: &Cluster, pod: &Pod, slice: Hosts) -> Option<Hold> {
-        let holds = self.lately(cluster, REWRITE).filter_map(|(fact, spell)| {
+    fn hold(&self, cluster: &Cluster, pod: &Pod, slice: Hosts, age: Second) -> Option<Hold> {
+        let holds = self.lately(cluster, age).filter_map(|(fact, spell)| {
             let Fact::Held(preemptor, hosts) = fact else { return None };
             let theirs = &cluster.jobs[preemptor.0];
             let outranks = theirs.preempts && theirs.priority > cluster.jobs[pod.gang.0].priority;
@@ -149,6 +156,13 @@ impl Watch {
                 Fact::LoneScout(gang, host) if is_ours(gang, host) && pod.is_scout => {
                     (has_lasted(settings.bind_timeout) || self.is_taken(cluster, gang, slice))
                         .then_some("scout evicted")
+                }
+                // A victim's empty hosts are free at once. If its preemption is then called off, it
+                // can't become whole where it is.
+                Fact::Present(gang, host) if gang != pod.gang && slice >> host & 1 == 1 => {
+                    let was_victim = self.hold(cluster, pod, slice, cluster.now - pod.created);
+                    (was_victim.is_some() && self.hold(cluster, pod, slice, 0).is_none())
+                        .then_some("evicted from a slice that was partly given away")
                 }
                 _ => None,
             }
