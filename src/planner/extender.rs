@@ -154,6 +154,7 @@ impl Planner {
         state.clock.set(now);
         intake::hear_of(state, &mut self.outbox, pod);
         // The scheduler would not be asking if its last attempt were still under way.
+        state.slices.stop_expecting(&pod.uid);
         if state.members.get(&pod.uid).landing().is_some() {
             state.members.update(&pod.uid, Member::end_landing);
             state.agenda.add_group(&state.inventory.worker(&pod.uid)?.origin.group);

@@ -88,6 +88,13 @@ impl Slices {
         self.notes.entry(name.clone()).or_default()
     }
 
+    /// Notes that a pod is on its way to no doomed Slice.
+    pub(crate) fn stop_expecting(&mut self, pod: &Name) {
+        for note in self.notes.values_mut() {
+            note.expected.retain(|(uid, _)| uid != pod);
+        }
+    }
+
     pub(crate) fn is_suspect(&self, host: &str) -> bool {
         self.suspects.contains_key(host)
     }

@@ -159,3 +159,20 @@ fn a_victim_that_could_not_be_evicted_gets_its_slice_back_once_that_is_free() {
     scene.end(&other);
     assert!(scene.runs(&job));
 }
+
+#[test]
+fn a_failed_slice_does_not_wait_for_a_pod_that_the_scheduler_asks_about_again() {
+    let mut scene = Scene::new(&nodes::cube("c", "block"));
+    let mount = json!({ "name": "data", "persistentVolumeClaim": { "claimName": "data" } });
+    let gang = outsider("gang", PAIR).pod_spec(&json!({ "volumes": [mount] }));
+    let gang = scheduled_by("slicekeeper", gang);
+    scene.submit(&gang);
+    assert!(!scene.offer(&gang, 0, &["c-0", "c-1"]).is_empty());
+    let slice = scene.formed[0].name.clone();
+    scene.report(&slice, "FAILED");
+    scene.pass(5);
+
+    assert!(scene.offer(&gang, 0, &["c-0", "c-1"]).is_empty());
+    scene.pass(5);
+    assert!(!scene.has_slice(&slice));
+}
