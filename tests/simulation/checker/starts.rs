@@ -105,8 +105,13 @@ impl Checker {
             .len()
         };
         let has = |taken| (used.len() + free(taken)).min(reservation.count);
+        // A claim is not taken back for a slice whose last host registers after it was granted.
+        let was_spare = |then| {
+            let taken = taken | cluster.fleet.those(|host| host.registered > Some(then));
+            has(taken | slice) >= has(taken)
+        };
         assert!(
-            has(taken | slice) >= has(taken),
+            (cluster.now - PATIENCE..=cluster.now).rev().any(was_spare),
             "gang {gang:?} took {slice:#b}, which the reservation needs"
         );
     }
