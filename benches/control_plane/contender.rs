@@ -29,7 +29,9 @@ impl Contender {
             "affinity" => Self::Affinity,
             "gates" => Self::Gates,
             "extender" => Self::Extender,
-            _ => panic!("CONTENDERS has {name:?}; use limit, scheduler, affinity, gates, extender"),
+            _ => panic!(
+                "CONTENDERS has {name:?}; use limit, scheduler, affinity, gates, extender, restart"
+            ),
         }
     }
 
@@ -42,10 +44,10 @@ impl Contender {
     }
 
     /// The Job as this contender's user would write it. Only the limit may look at `pool`.
-    pub(crate) fn manifest(self, job: Workload, pool: &str) -> Value {
+    pub(crate) fn adapt(self, job: Workload, pool: &str) -> Workload {
         let required = |rule| json!({ "requiredDuringSchedulingIgnoredDuringExecution": rule });
         let affinity = match self {
-            Self::Gates | Self::Extender => return job.manifest().expect("a Job"),
+            Self::Gates | Self::Extender => return job,
             Self::Scheduler => Value::Null,
             Self::Limit => {
                 let term = |host| {
@@ -67,7 +69,7 @@ impl Contender {
                 json!({ "podAffinity": pool_of("In"), "podAntiAffinity": pool_of("NotIn") })
             }
         };
-        job.tolerating(TPU).pod_spec(&json!({ "affinity": affinity })).manifest().expect("a Job")
+        job.tolerating(TPU).pod_spec(&json!({ "affinity": affinity }))
     }
 }
 

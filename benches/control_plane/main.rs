@@ -8,6 +8,7 @@ mod support;
 
 mod bindings;
 mod contender;
+mod restart;
 mod routes;
 mod scenario;
 mod status;
@@ -33,8 +34,11 @@ const PROGRAMS: [(&str, &str); 5] = [
 fn main() {
     let pools = setting("POOLS", 144);
     assert!(pools > SINGLES, "POOLS must be over {SINGLES}, to leave room for a burst");
-    let chosen = setting("CONTENDERS", "limit,scheduler,affinity,gates,extender".to_owned());
-    let contenders: Vec<_> = chosen.split(',').map(Contender::named).collect();
+    let chosen =
+        setting("CONTENDERS", "limit,scheduler,affinity,gates,extender,restart".to_owned());
+    let (restart, contenders): (Vec<_>, Vec<_>) =
+        chosen.split(',').partition(|it| *it == "restart");
+    let contenders = contenders.into_iter().map(Contender::named).collect::<Vec<_>>();
 
     let (mut outcomes, mut costs, mut latencies) = (BTreeMap::new(), None, None);
     for contender in contenders {
@@ -61,6 +65,9 @@ fn main() {
     }
     if let Some(costs) = costs {
         costs.report(&mut targets);
+    }
+    if !restart.is_empty() {
+        compare_restarts(pools, &mut targets);
     }
     targets.print();
 }
@@ -93,4 +100,16 @@ fn compare(outcomes: &BTreeMap<Contender, Outcome>, targets: &mut Targets) {
         targets.at_most(&format!("{mode}: peak memory"), memory, 48.0, " MiB");
         targets.at_most(&format!("{mode}: CPU"), cpu.as_secs_f64(), 3.0, " s");
     }
+}
+
+fn compare_restarts(pools: usize, targets: &mut Targets) {
+    assert!(pools > restart::SLICES, "POOLS must be over {}, for the JobSet", restart::SLICES);
+    let [limit, gates] = [Contender::Limit, Contender::Gates].map(|contender| {
+        let outcome = restart::measure(contender, pools);
+        println!("{contender}: a JobSet restarts in {}", time(outcome.restart));
+        outcome
+    });
+    targets.ratio("gates mode: a restart, against the limit", gates.restart, limit.restart, 2.0);
+    let memory = gates.peak_memory.expect("slicekeeper ran");
+    targets.at_most("gates mode: peak memory beside 10,000 other Jobs", memory, 40.0, " MiB");
 }

@@ -57,8 +57,8 @@ impl Scenario {
 
     pub(crate) fn run(&self) -> Outcome {
         let job = |index| {
-            self.contender
-                .manifest(Workload::job(&format!("job-{index}"), SHAPE), &pool_name(index))
+            let job = Workload::job(&format!("job-{index}"), SHAPE);
+            self.contender.adapt(job, &pool_name(index)).manifest().expect("a Job")
         };
         let jobs: Vec<_> = (0..self.pools).map(job).collect();
         let bindings = Bindings::watch(self.cluster.kubeconfig());
