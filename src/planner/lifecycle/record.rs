@@ -152,10 +152,14 @@ pub(crate) fn restore_holds(state: &mut State) {
         let priority = group.live().map(|pod| pod.priority).max();
         (key.clone(), holds.unwrap_or_default(), priority.unwrap_or_default())
     };
-    for (key, holds, priority) in state.gangs.groups().map(read).collect::<Vec<_>>() {
-        state.gangs.update_startup(&key, |startup| {
+    let records: Vec<_> = state.gangs.groups().map(read).collect();
+    // Whether a hold's victims may be displaced depends on how far their own groups have started.
+    for (key, holds, _) in &records {
+        state.gangs.update_startup(key, |startup| {
             startup.inherit(holds.iter().map(|it| it.replica).collect());
         });
+    }
+    for (key, holds, priority) in records {
         for hold in holds {
             let id = GangId { group: key.clone(), replica: hold.replica, part: hold.part };
             restore(state, &id, hold, priority);

@@ -176,3 +176,24 @@ fn a_failed_slice_does_not_wait_for_a_pod_that_the_scheduler_asks_about_again() 
     scene.pass(5);
     assert!(!scene.has_slice(&slice));
 }
+
+#[test]
+fn a_hold_on_the_slice_of_a_job_sets_last_replica_survives_a_restart() {
+    let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
+    let replicas = Workload::job_set("set", SHAPE, 2);
+    for replica in &replicas {
+        scene.run(replica);
+    }
+    scene.refuses_evictions = true;
+    let high = urgent(outsider("high", SHAPE));
+    scene.refuse(&high);
+    let (victim, spared): (Vec<_>, Vec<_>) =
+        replicas.iter().partition(|it| scene.told(it, Reason::Preempted).is_some());
+    let cleared = scene.pools(victim[0]);
+    scene.end(spared[0]);
+
+    scene.restart();
+    scene.refuses_evictions = false;
+    scene.pass(5);
+    assert_eq!(scene.pools(&high), cleared);
+}
