@@ -124,13 +124,14 @@ fn workload_write(workload: &WorkloadRef, version: &str, action: &WorkloadAction
     let kind = Kind::of(*kind);
     let path =
         format!("/apis/{}/namespaces/{namespace}/{}/{name}", kind.api_version(), kind.plural);
-    let (mark, spec) = match action {
-        WorkloadAction::Suspend(mark) => (Some(mark), json!({"suspend": true})),
-        WorkloadAction::Resume => (None, json!({"suspend": false})),
-        WorkloadAction::Unmark => (None, json!({})),
+    let (annotations, spec) = match action {
+        WorkloadAction::Suspend(mark) => (json!({ours::REQUEUED: mark}), json!({"suspend": true})),
+        WorkloadAction::Resume => {
+            (json!({ours::REQUEUED: null, ours::WAS_REQUEUED: "true"}), json!({"suspend": false}))
+        }
+        WorkloadAction::Unmark => (json!({ours::REQUEUED: null}), json!({})),
     };
-    let metadata =
-        json!({"uid": uid, "resourceVersion": version, "annotations": {ours::REQUEUED: mark}});
+    let metadata = json!({"uid": uid, "resourceVersion": version, "annotations": annotations});
     let body = json!({"metadata": metadata, "spec": spec});
     Write { method: Method::PATCH, path, media: MERGE, body }
 }

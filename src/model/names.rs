@@ -78,6 +78,8 @@ pub mod ours {
 
     /// Job or JobSet annotation, written by us with `spec.suspend`: what it was requeued for.
     pub const REQUEUED: &str = "slicekeeper.io/requeued";
+    /// Job or JobSet annotation, written by us on resuming it: `"true"` ends its `max-wait`.
+    pub const WAS_REQUEUED: &str = "slicekeeper.io/was-requeued";
     /// Node annotation, written by us: the workload that the node's slice is kept for.
     pub const KEPT_FOR: &str = "slicekeeper.io/kept-for";
 

@@ -29,6 +29,8 @@ pub struct Workload {
     /// Its `resourceVersion`, which guards our writes.
     pub version: Name,
     pub suspension: Suspension,
+    /// Whether we have ever suspended and resumed it.
+    pub was_requeued: bool,
     /// False where there is no `spec.suspend`, or its controller is known to undo ours.
     pub can_suspend: bool,
     /// The UID of its controller.

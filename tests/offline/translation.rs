@@ -210,12 +210,15 @@ fn a_lone_pod_that_failed_matters_to_its_job() {
 
 #[test]
 fn kueue_names_owners_while_it_admits_them() {
-    let owners = |conditions: &[&str]| {
-        let object = patched(json!({"metadata": metadata()}), &controlled_by("Job"));
+    let owners_of = |template: Value, conditions: &[&str]| {
+        let object = json!({"metadata": metadata(), "spec": {"podSets": [{"template": template}]}});
+        let object = patched(object, &controlled_by("Job"));
         let object: wire::KueueWorkload = parsed(&patched(object, &holding(conditions)));
         let Change::Admission(_, owners) = object.applied() else { panic!("not an admission") };
         owners
     };
+    assert_eq!(owners_of(json!({}), &["Admitted"]), None, "it asks for no chips");
+    let owners = |conditions| owners_of(pod("4x4"), conditions);
     assert_eq!(owners(&["Admitted"]), Some(vec!["team/parent".into()]));
     assert_eq!(owners(&["QuotaReserved"]), None);
     assert_eq!(owners(&["Admitted", "Finished"]), None);

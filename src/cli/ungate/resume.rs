@@ -111,20 +111,21 @@ async fn resume(
     let mut retries = 1..ATTEMPTS;
     loop {
         let object = api.get(name).await?;
-        let is_ours = object.annotations().contains_key(ours::REQUEUED)
-            && object.data["spec"]["suspend"] == true;
-        if dry_run || !is_ours {
+        let is_marked = object.annotations().contains_key(ours::REQUEUED);
+        let is_ours = is_marked && object.data["spec"]["suspend"] == true;
+        if dry_run || !is_marked {
             return Ok(is_ours);
         }
         let uid = object.uid().unwrap_or_default().into();
         let action = Action::Workload {
             workload: WorkloadRef { kind, namespace: namespace.into(), name: name.into(), uid },
             version: object.resource_version().unwrap_or_default().into(),
-            action: WorkloadAction::Resume,
+            // Left in place, the mark would make a later suspend look like ours.
+            action: if is_ours { WorkloadAction::Resume } else { WorkloadAction::Unmark },
         };
         match cluster::carry_out(&cluster.client, &action).await {
             Err(kube::Error::Api(status)) if status.code == 409 && retries.next().is_some() => {}
-            outcome => return outcome.map(|()| true),
+            outcome => return outcome.map(|()| is_ours),
         }
     }
 }

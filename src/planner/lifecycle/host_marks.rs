@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{record::StoredSite, restart};
 use crate::{
-    model::{Host, Name, Time, Unit},
+    model::{Host, Name, Suspension, Time, Unit},
     planner::{
         Action, Outbox,
         gang_id::GangId,
@@ -129,6 +129,15 @@ pub(crate) fn restore_kept_slices(state: &mut State) {
             && let Some(since) = mark.since
         {
             state.returns.entry(&kept.unit).keep_age(Time(since));
+        }
+        // Slices are kept for a workload that we have suspended only if that was for its own good.
+        if mark.until.is_some()
+            && state
+                .inventory
+                .workload(&kept.unit)
+                .is_some_and(|it| matches!(it.suspension, Suspension::Ours(_)))
+        {
+            state.returns.entry(&kept.unit).set_repair(true);
         }
         if (is_vacant || purpose == Purpose::Start)
             && restart::is_expected(state, &kept)

@@ -1,6 +1,6 @@
 //! Takes a workload's pods by suspending and resuming it, which costs it no retry and no restart.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     model::{Name, Suspension, Unit, Worker, Workload},
@@ -14,6 +14,7 @@ use crate::{
 
 /// How long our suspend may take to show, at most. After that we evict.
 const PATIENCE: Duration = Duration::from_secs(20);
+const RETRY_AFTER: Duration = Duration::from_mins(10);
 /// A suspend that has not been asked for in this long is no longer wanted.
 const WANTED_FOR: Duration = Duration::from_secs(3);
 
@@ -33,7 +34,7 @@ pub(super) fn begin(state: &mut State, pod: &Worker, purpose: &str, is_repair: b
         return Outcome::Requeuing;
     }
     let gangs = state.gangs.in_unit(unit).map(|(id, _)| id);
-    if broken_budget(state, gangs, &std::collections::BTreeSet::new()).is_some() {
+    if broken_budget(state, gangs, &BTreeSet::new()).is_some() {
         return Outcome::OverBudget;
     }
     let now = state.clock.uptime();
@@ -85,6 +86,9 @@ fn follow(
 ) -> Option<Requeue> {
     let (clock, timeout) = (state.clock, state.policy.bind_timeout);
     let has_passed = |since: &Uptime, span| clock.has_reached(*since + span);
+    // A write that fails may work later, but whoever undoes our suspend would do so again.
+    let [for_now, for_good] =
+        [Some(clock.uptime() + RETRY_AFTER), None].map(|until| Requeue::Refused { until });
     match (&workload.suspension, before) {
         (Suspension::Ours(mark), None | Some(Requeue::Asked { .. })) => {
             if before.is_some() {
@@ -103,16 +107,16 @@ fn follow(
                 return before.cloned();
             }
             outbox.change(workload, WorkloadAction::Resume);
-            Some(if is_ignored { Requeue::Refused } else { Requeue::Resuming })
+            Some(if is_ignored { for_now } else { Requeue::Resuming })
         }
-        (Suspension::Ours(_), Some(Requeue::Resuming | Requeue::Refused)) => {
+        (Suspension::Ours(_), Some(Requeue::Resuming | Requeue::Refused { .. })) => {
             outbox.change(workload, WorkloadAction::Resume);
             before.cloned()
         }
         // Left in place, the mark would make us resume a later suspend of someone else's.
         (Suspension::Undone, _) => {
             outbox.change(workload, WorkloadAction::Unmark);
-            Some(Requeue::Refused)
+            Some(for_good)
         }
         (Suspension::None, Some(Requeue::Asked { renewed, .. }))
             if has_passed(renewed, WANTED_FOR) =>
@@ -124,10 +128,9 @@ fn follow(
         {
             before.cloned()
         }
-        (
-            Suspension::None,
-            Some(Requeue::Asked { .. } | Requeue::Suspended { .. } | Requeue::Refused),
-        ) => Some(Requeue::Refused),
+        (Suspension::None, Some(Requeue::Asked { .. })) => Some(for_now),
+        (Suspension::None, Some(Requeue::Suspended { .. })) => Some(for_good),
+        (Suspension::None, Some(Requeue::Refused { .. })) => before.cloned(),
         (Suspension::None, None | Some(Requeue::Resuming)) | (Suspension::Others, _) => None,
     }
 }

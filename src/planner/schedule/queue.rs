@@ -229,17 +229,22 @@ impl Entry {
             .any(|(id, gang)| state.claims.contains(id) && gang.placed().any(is_leaving))
     }
 
-    /// Whether it has waited for all of its `max-wait`. Time in another controller's queue ends nothing.
+    /// Whether it has waited for all of its `max-wait`, and for want of a slice.
     pub(super) fn is_overdue(&self, state: &State) -> bool {
         let Some(limit) = self.lead.max_wait else { return false };
         let limit = match self.lead.origin.recreation {
             Recreation::Always => limit.max(SHORTEST_REPEATED_WAIT),
             Recreation::Never | Recreation::WithRetries => limit,
         };
+        let was_requeued = |unit| {
+            state.returns.get(Some(unit)).is_requeuing()
+                || state.inventory.workload(unit).is_some_and(|it| it.was_requeued)
+        };
         // Creation times are cut to whole seconds, so a wait may be up to one shorter than it seems.
         (limit.is_zero() || self.since + limit + Duration::from_secs(1) <= state.clock.now())
             && !self.waiting(state).any(|pod| pod.gated_by_others)
-            && !state.returns.get(self.lead.origin.unit.as_ref()).was_requeued()
+            && !self.lead.origin.unit.as_ref().is_some_and(was_requeued)
+            && !self.has_predecessors(state)
     }
 
     /// Replicas that start together hold all their slices or none, until one has begun.

@@ -51,6 +51,14 @@ pub(crate) fn find_room(
     if let Some(others) = find(snapshot, &own, scopes) {
         return Ok(Room { own, others });
     }
+    // The entry may have taken the only slice that suits another part.
+    if let Some(others) = find(snapshot, &[], scopes) {
+        let is_theirs =
+            |host: &Name| excluded(host) || others.iter().any(|it| it.site.contains(host));
+        if let Ok(own) = find_own(snapshot, &finder, &is_theirs) {
+            return Ok(Room { own, others });
+        }
+    }
     // Parts that the fleet could never hold at once take turns.
     let empty = snapshot.without_kept_hosts().without_reservations();
     match find(&empty, &own, &[Scope::Eventually]) {

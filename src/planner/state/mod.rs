@@ -86,7 +86,7 @@ impl State {
                 .is_some_and(|(job, hosts)| job.retries == usize::MAX && job.size > hosts);
         let is_suited = workload.can_suspend
             && matches!(workload.suspension, Suspension::None | Suspension::Ours(_))
-            && self.returns.get(Some(unit)).requeue() != Some(&Requeue::Refused);
+            && !self.returns.get(Some(unit)).is_refused(self.clock.uptime());
         (is_suited && !is_task_fleet && !self.inventory.is_admitted(pod)).then_some(unit)
     }
 

@@ -20,8 +20,10 @@ pub(crate) enum Requeue {
         since: Uptime,
     },
     Resuming,
-    /// Our suspend was refused, undone or ignored, so from now on the workload is evicted.
-    Refused,
+    /// Our suspend was refused, undone or ignored, so the workload is evicted: for good, or until then.
+    Refused {
+        until: Option<Uptime>,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -29,7 +31,6 @@ pub(crate) struct Return {
     /// The age that it keeps in the queue.
     since: Option<Time>,
     requeue: Option<Requeue>,
-    was_requeued: bool,
     /// Whether the requeue is for its own good, so that it keeps its other slices.
     is_repair: bool,
 }
@@ -45,7 +46,7 @@ impl Return {
 
     /// Its later gangs are new runs, as old as their pods.
     pub(crate) fn end_run(&mut self) {
-        (self.since, self.was_requeued) = (None, false);
+        self.since = None;
     }
 
     pub(crate) fn requeue(&self) -> Option<&Requeue> {
@@ -54,16 +55,15 @@ impl Return {
 
     /// Whether its pods are going by our suspend.
     pub(crate) fn is_requeuing(&self) -> bool {
-        self.requeue.as_ref().is_some_and(|requeue| *requeue != Requeue::Refused)
+        self.requeue.as_ref().is_some_and(|requeue| !matches!(requeue, Requeue::Refused { .. }))
     }
 
     pub(crate) fn set_requeue(&mut self, requeue: Option<Requeue>) {
-        self.was_requeued |= matches!(requeue, Some(Requeue::Suspended { .. } | Requeue::Resuming));
         self.requeue = requeue;
     }
 
-    pub(crate) fn was_requeued(&self) -> bool {
-        self.was_requeued
+    pub(crate) fn is_refused(&self, now: Uptime) -> bool {
+        matches!(self.requeue, Some(Requeue::Refused { until }) if until.is_none_or(|until| now < until))
     }
 
     pub(crate) fn is_repair(&self) -> bool {
@@ -80,8 +80,7 @@ pub(crate) struct Returns(BTreeMap<Unit, Return>);
 
 impl Returns {
     pub(crate) fn get(&self, unit: Option<&Unit>) -> &Return {
-        const NONE: &Return =
-            &Return { since: None, requeue: None, was_requeued: false, is_repair: false };
+        const NONE: &Return = &Return { since: None, requeue: None, is_repair: false };
         unit.and_then(|unit| self.0.get(unit)).unwrap_or(NONE)
     }
 

@@ -134,11 +134,13 @@ pub(super) fn leader_worker_set(set: &wire::LeaderWorkerSet) -> Option<Owner> {
 
 /// The owners of a Workload that Kueue has admitted.
 pub(super) fn admission(admitted: &wire::KueueWorkload) -> Option<Vec<Name>> {
-    let wire::KueueWorkload { metadata, status, .. } = admitted;
+    let wire::KueueWorkload { metadata, spec, status } = admitted;
+    // Anyone can name an owner, so a Workload without chips must shield nothing.
+    let has_chips = spec.pod_sets.iter().any(|set| asks_for_chips(&set.template));
     let holds = |kind| wire::holds(&status.conditions, kind);
     let owners = metadata.owner_references.iter();
     let keys = owners.map(|owner| workload::scoped_key(&metadata.namespace, &owner.uid));
-    (holds("Admitted") && !holds("Finished")).then(|| keys.collect())
+    (has_chips && holds("Admitted") && !holds("Finished")).then(|| keys.collect())
 }
 
 /// A workload of one unit and no parts.
@@ -159,6 +161,7 @@ fn whole(kind: WorkloadKind, metadata: &Metadata, is_suspended: bool) -> Workloa
             (true, None) => Suspension::Others,
             (true, Some(mark)) => Suspension::Ours(mark.into()),
         },
+        was_requeued: metadata.annotations.is_true(ours::WAS_REQUEUED),
         can_suspend: true,
         parent: metadata.controller().map(|owner| owner.uid.as_str().into()),
         units: 1,

@@ -27,7 +27,20 @@ pub type Budget = Object<BudgetSpec, BudgetStatus>;
 pub type PersistentVolumeClaim = Object<VolumeClaimSpec>;
 pub type PersistentVolume = Object<VolumeSpec>;
 pub type Slice = Object<SliceSpec, Conditions>;
-pub type KueueWorkload = Object<Unread, Conditions>;
+pub type KueueWorkload = Object<KueueWorkloadSpec, Conditions>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KueueWorkloadSpec {
+    #[serde(deserialize_with = "or_default")]
+    pub pod_sets: Vec<PodSet>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodSet {
+    pub template: Pod,
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

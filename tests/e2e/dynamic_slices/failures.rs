@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
-
 use super::{SMALL, gang, nth_slice, partitions, run, slice_under, start};
 use crate::support::{Mode, Workload, in_both_modes, nodes, slices::Fault, wait_until};
 
@@ -28,11 +26,10 @@ fn after_a_failure_or_a_timeout_other_partitions_are_tried(mode: Mode) {
 
 fn a_failed_slices_job_ends_up_running_elsewhere(mode: Mode) {
     let (cluster, gke) = start(mode, &[], nodes::cubes("b", 1));
-    // Counted by index, the Job controller's delay is 10 s and not 10 s doubled for each pod.
-    let job = Workload::job("job", SMALL).patch(&json!({ "spec": { "backoffLimitPerIndex": 1 } }));
+    let job = Workload::job("job", SMALL);
     let broken = run(&cluster, &gke, &job);
     gke.report(broken.name(), "FAILED");
-    assert!(cluster.wait_event(&job, "SliceFailed").starts_with("evicted"));
+    assert!(cluster.wait_event(&job, "SliceFailed").starts_with("requeued"));
     wait_until("the failed Slice to go", || gke.slice(broken.name()).is_none());
     assert_ne!(partitions(&slice_under(&cluster, &gke, &job)), partitions(&broken));
 }

@@ -297,10 +297,9 @@ impl Scene {
             WorkloadAction::Suspend(_) if self.refuses_suspends => return,
             WorkloadAction::Suspend(mark) => (Some(mark), json!({ "suspend": true })),
             WorkloadAction::Resume => {
-                self.patch_job(
-                    name,
-                    &json!({ "status": { "startTime": wire::format_time(self.now) } }),
-                );
+                let metadata = json!({ "annotations": { "slicekeeper.io/was-requeued": "true" } });
+                let status = json!({ "startTime": wire::format_time(self.now) });
+                self.patch_job(name, &json!({ "metadata": metadata, "status": status }));
                 (None, json!({ "suspend": false }))
             }
             WorkloadAction::Unmark => (None, json!({})),

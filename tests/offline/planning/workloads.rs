@@ -196,3 +196,30 @@ fn a_gang_that_lost_a_host_moves_unless_that_is_turned_off() {
         assert_eq!(scene.pools(&job()), [pool]);
     }
 }
+
+#[test]
+fn a_new_decider_does_not_fail_a_requeued_job_for_waiting() {
+    let job = job().annotation("slicekeeper.io/max-wait", "1m");
+    let (mut scene, _) = contest(&job);
+    scene.run(&urgent(outsider("high", SHAPE)));
+    scene.refuse(&job);
+    scene.restart();
+    scene.skip_to("00:10");
+    assert_eq!(scene.told(&job, Reason::MaxWaitExceeded), None);
+}
+
+#[test]
+fn a_suspend_that_once_failed_is_tried_again_later() {
+    let ((mut scene, rival), high) = (contest(&job()), urgent(outsider("high", SHAPE)));
+    scene.end(&rival);
+    scene.refuses_suspends = true;
+    scene.submit(&high);
+    scene.pass(25);
+    scene.end(&high);
+    scene.run(&job());
+
+    scene.refuses_suspends = false;
+    scene.skip_to("00:20");
+    scene.run(&high);
+    assert!(scene.workload_notices.iter().any(|it| it.reason == Reason::Requeued));
+}
