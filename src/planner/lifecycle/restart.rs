@@ -8,7 +8,7 @@ use crate::{
         Milestone, Outbox, Reason, Site,
         gang_id::GangId,
         schedule::Snapshot,
-        state::{KeptSlice, Purpose, State},
+        state::{Group, KeptSlice, Purpose, State},
     },
 };
 
@@ -63,7 +63,7 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, kept: &KeptSlice) -> bool
             || state.set_aside.kept_slices().of_host(host).is_some()
             || (bookings.of_gang(id).is_none() && bookings.of_host(host).is_some())
     };
-    let mut pods = state.gangs.group(&id.group).into_iter().flat_map(|group| group.pods());
+    let mut pods = state.gangs.group(&id.group).into_iter().flat_map(Group::pods);
     let was_rejected =
         pods.any(|pod| pod.rejected && pod.node().is_some_and(|host| site.contains(host)));
     let was_sent_away =

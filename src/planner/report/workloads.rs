@@ -41,7 +41,7 @@ pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
             continue;
         }
         let left = state.clock.time_at(kept.until).since(state.clock.now());
-        let (stage, word) = match kept.purpose {
+        let (phase, word) = match kept.purpose {
             Purpose::Restart => (WorkloadState::Restarting, "restarting"),
             Purpose::Start => (WorkloadState::Starting, "starting"),
         };
@@ -49,7 +49,7 @@ pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
             (format!("{word}, kept for {}", format_duration(left)), vec![kept.site.id.to_string()]);
         reports.push(WorkloadReport {
             title,
-            state: stage,
+            state: phase,
             message,
             slices,
             kept_seconds: Some(left.as_secs()),

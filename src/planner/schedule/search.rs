@@ -299,10 +299,11 @@ impl<'a> Search<'a> {
         let (mut victims, mut busy) = (BTreeSet::new(), 0);
         for host in piece.hosts() {
             match (self.access(host)?, scope) {
-                (Access::Reserved(_) | Access::Kept(_), _) => return None,
+                (Access::Reserved(_) | Access::Kept(_), _)
+                | (Access::Awaited(_), Scope::Vacant) => return None,
                 // A host that is down is a flaw, which the fit reports.
                 (Access::Free | Access::Down, _) => {}
-                (Access::Awaited(_), Scope::Vacant) => return None,
+
                 (Access::Held, Scope::Vacant) => {
                     snapshot.tenants(host).all(|tenant| self.is_own(tenant)).then_some(())?;
                 }
