@@ -9,6 +9,7 @@ use crate::{
     fillers::Filler,
     fleet::{Fleet, Hosts, Shape},
     scenario::{Job, Mode, Reservation, Second, Settings},
+    workloads::Workload,
 };
 
 /// A job, and one of its gangs.
@@ -27,6 +28,8 @@ pub(crate) struct Pod {
     pub(crate) gang: Gang,
     /// Its place in its gang.
     pub(crate) rank: usize,
+    /// How often its JobSet had restarted.
+    pub(crate) attempt: usize,
     pub(crate) created: Second,
     pub(crate) phase: Phase,
     pub(crate) gated: bool,
@@ -91,6 +94,7 @@ pub(crate) enum Object {
     Node(usize),
     Pod(usize),
     Job(usize),
+    JobSet(usize),
     Slice(String),
     Budget(usize),
     Filler(usize),
@@ -99,8 +103,8 @@ pub(crate) enum Object {
 
 impl Object {
     /// What comes and goes with a job.
-    pub(crate) fn of_job(job: usize) -> [Self; 3] {
-        [Self::Job(job), Self::Budget(job), Self::VolumeClaim(job)]
+    pub(crate) fn of_job(job: usize) -> [Self; 4] {
+        [Self::Job(job), Self::JobSet(job), Self::Budget(job), Self::VolumeClaim(job)]
     }
 }
 
@@ -112,6 +116,8 @@ pub(crate) struct Cluster {
     pub(crate) jobs: Vec<Job>,
     /// The jobs that have arrived and not ended, with the evictions that each budget still allows.
     pub(crate) active: BTreeMap<usize, Option<usize>>,
+    /// Those of them that are workloads.
+    pub(crate) workloads: BTreeMap<usize, Workload>,
     pub(crate) pods: BTreeMap<usize, Pod>,
     pub(crate) fillers: BTreeMap<usize, Filler>,
     /// By job.
@@ -122,6 +128,8 @@ pub(crate) struct Cluster {
     pub(crate) changed: Vec<Object>,
     /// The pods whose eviction the planner has asked for since the checker last looked.
     pub(crate) condemned: Vec<usize>,
+    /// The same, of the jobs that it has asked to suspend.
+    pub(crate) to_suspend: Vec<usize>,
     pub(crate) journal: Vec<String>,
     pub(crate) tally: BTreeMap<&'static str, usize>,
     verbose: bool,
@@ -136,9 +144,11 @@ pub(crate) fn time(second: Second) -> Time {
 impl Cluster {
     pub(crate) fn random(rng: &mut Rng, mode: Mode, verbose: bool) -> Self {
         let fleet = Fleet::random(rng);
-        let jobs: Vec<_> = (0..rng.usize(3..=9)).map(|_| Job::random(rng, &fleet)).collect();
+        let has_workloads = rng.bool();
+        let jobs: Vec<_> =
+            (0..rng.usize(3..=9)).map(|_| Job::random(rng, &fleet, has_workloads)).collect();
         let reservation = Reservation::random(rng, &fleet);
-        let settings = Settings::random(rng, &fleet);
+        let settings = Settings::random(rng, &fleet, has_workloads);
         if verbose {
             let pools: Vec<_> = fleet.hosts.iter().map(|host| (host.pool, host.block)).collect();
             println!("each host's pool and block: {pools:?}\n{reservation:?}\n{settings:?}");
@@ -151,6 +161,7 @@ impl Cluster {
             fleet,
             jobs,
             active: BTreeMap::new(),
+            workloads: BTreeMap::new(),
             pods: BTreeMap::new(),
             fillers: BTreeMap::new(),
             volumes: BTreeMap::new(),
@@ -158,6 +169,7 @@ impl Cluster {
             reservation,
             changed: Vec::new(),
             condemned: Vec::new(),
+            to_suspend: Vec::new(),
             journal: Vec::new(),
             tally: BTreeMap::new(),
             verbose,

@@ -67,6 +67,8 @@ pub(crate) struct Host {
     pub(crate) ready: bool,
     /// The Slice that GKE has labelled it with.
     pub(crate) slice: Option<(String, Shape)>,
+    /// Our annotation on its Node.
+    pub(crate) kept_for: Option<String>,
 }
 
 pub(crate) struct Fleet {
@@ -90,8 +92,15 @@ impl Fleet {
 
     fn add(&mut self, count: usize, wired: Option<Shape>, block: usize) -> usize {
         let pool = self.hosts.len();
-        let host =
-            Host { pool, wired, block, registered: Some(Second::MIN), ready: true, slice: None };
+        let host = Host {
+            pool,
+            wired,
+            block,
+            registered: Some(Second::MIN),
+            ready: true,
+            slice: None,
+            kept_for: None,
+        };
         self.hosts.resize(pool + count, host);
         pool
     }

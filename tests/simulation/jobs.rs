@@ -6,7 +6,8 @@ use fastrand::Rng;
 
 use crate::{
     cluster::{Cluster, Gang, Object, Phase, Pod},
-    scenario::{Mode, Second},
+    scenario::{Manager, Mode, Second},
+    workloads::Workload,
 };
 
 #[derive(Default)]
@@ -27,6 +28,9 @@ impl Jobs {
         {
             cluster.log(format!("job{job} arrives"));
             cluster.active.insert(job, cluster.jobs[job].budget);
+            if cluster.jobs[job].manager != Manager::Foreign {
+                cluster.workloads.insert(job, Workload::new(now));
+            }
             cluster.changed.extend(Object::of_job(job));
         }
         for uid in cluster.uids(|pod| pod.gone_by.is_some_and(|gone| gone <= now)) {
@@ -62,13 +66,20 @@ impl Jobs {
         }
     }
 
+    pub(crate) fn forget_completions(&mut self, job: usize) {
+        self.completed.retain(|((of, _), _)| *of != job);
+    }
+
     /// The members that have no pod, and that their controller would create now.
     pub(crate) fn missing(&self, cluster: &Cluster) -> Vec<(Gang, usize)> {
         let live = cluster.pods.values().filter(|pod| pod.is_live());
         let present: BTreeMap<_, _> =
             live.map(|pod| ((pod.gang, pod.rank), pod.bound.is_some())).collect();
         let mut missing = Vec::new();
-        for (&number, job) in cluster.active.keys().map(|number| (number, &cluster.jobs[*number])) {
+        let wants_pods =
+            |job: &&usize| cluster.workloads.get(job).is_none_or(|it| it.wants_pods(cluster.now));
+        for &number in cluster.active.keys().filter(wants_pods) {
+            let job = &cluster.jobs[number];
             for gang in (0..job.gangs).map(|gang| (number, gang)) {
                 let is_led = !job.leader_first
                     || present.get(&(gang, 0)) == Some(&true)
@@ -89,6 +100,7 @@ pub(crate) fn create(cluster: &mut Cluster, (gang, rank): (Gang, usize)) {
     let pod = Pod {
         gang,
         rank,
+        attempt: cluster.workloads.get(&gang.0).map_or(0, |workload| workload.attempt),
         created: cluster.now,
         phase: Phase::Pending,
         gated: cluster.mode == Mode::Gates,
@@ -111,6 +123,7 @@ pub(crate) fn create(cluster: &mut Cluster, (gang, rank): (Gang, usize)) {
 pub(crate) fn end(cluster: &mut Cluster, job: usize, how: &str) {
     if cluster.active.remove(&job).is_some() {
         cluster.log(format!("job{job} {how}"));
+        cluster.workloads.remove(&job);
         cluster.changed.extend(Object::of_job(job));
         cluster.uids(|pod| pod.gang.0 == job).into_iter().for_each(|uid| cluster.delete_pod(uid));
     }

@@ -19,6 +19,7 @@ mod scenario;
 mod scheduler;
 mod server;
 mod wire;
+mod workloads;
 
 use std::{collections::BTreeMap, env, panic, thread};
 
@@ -51,6 +52,17 @@ const MUST_HAPPEN: &[&str] = &[
     "filler preempted",
     "volume provisioned",
     "binding took minutes",
+    "workload restarted",
+    "restarted on its slice",
+    "room kept for a restart",
+    "kept slice outlived the server",
+    "requeued for a higher priority",
+    "requeued for a repair",
+    "requeued to move",
+    "evicted to move",
+    "suspend undone",
+    "evicted in place of a suspend",
+    "suspended by its user",
 ];
 /// The same, of what only gates mode has.
 const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[

@@ -11,7 +11,7 @@ use crate::{
     scenario::{LAG, Mode, SLICE_IDLE, STORM, Second},
     scheduler::{self, Scheduler},
     server::{Server, WATCHES},
-    wire,
+    wire, workloads,
 };
 
 /// Far longer than every job takes, one after another.
@@ -67,6 +67,9 @@ impl Run {
         self.step(|run| run.server.tick(&mut run.cluster));
         self.step(|run| run.jobs.advance(&mut run.cluster, &mut run.rng));
         self.step(|run| {
+            workloads::advance(&mut run.cluster, &mut run.jobs, &mut run.checker, &mut run.rng);
+        });
+        self.step(|run| {
             let failed = gke::advance(&mut run.cluster, &mut run.rng);
             run.checker.fault(&run.cluster, failed);
         });
@@ -95,6 +98,7 @@ impl Run {
             self.server.observe(&mut self.cluster);
             self.checker.each_step(&mut self.cluster);
         }
+        self.checker.judge_suspends(&mut self.cluster);
         self.checker.judge_evictions(&mut self.cluster);
     }
 
@@ -214,7 +218,7 @@ impl Run {
         if self.cluster.mode == Mode::Extender {
             self.cluster.pods.values_mut().for_each(|pod| pod.assumed = None);
         }
-        self.checker.restarted(&self.cluster);
+        self.checker.restarted(&mut self.cluster);
         self.server = Server::start(&mut self.cluster);
     }
 

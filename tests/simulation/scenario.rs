@@ -33,10 +33,12 @@ pub(crate) struct Settings {
     pub(crate) incomplete_after: Second,
     pub(crate) autoscales: bool,
     pub(crate) has_fillers: bool,
+    pub(crate) restart_grace: Second,
+    pub(crate) move_after: Option<Second>,
 }
 
 impl Settings {
-    pub(crate) fn random(rng: &mut Rng, fleet: &Fleet) -> Self {
+    pub(crate) fn random(rng: &mut Rng, fleet: &Fleet, has_workloads: bool) -> Self {
         let is_hasty = rng.usize(..3) == 0;
         Self {
             evict_incomplete: is_hasty && rng.usize(..4) > 0,
@@ -44,7 +46,14 @@ impl Settings {
             incomplete_after: if is_hasty { 25 } else { 600 },
             autoscales: !fleet.is_dynamic && rng.usize(..3) == 0,
             has_fillers: rng.usize(..4) == 0,
+            restart_grace: if rng.bool() { 12 } else { 30 },
+            move_after: (has_workloads && rng.bool()).then_some(6),
         }
+    }
+
+    /// How long a suspend gets to show before the planner evicts.
+    pub(crate) fn suspend_timeout(&self) -> Second {
+        (self.bind_timeout / 2).min(20)
     }
 
     pub(crate) fn policy(&self) -> Policy {
@@ -57,6 +66,8 @@ impl Settings {
             reservation_lead: seconds(LEAD),
             slice_idle: seconds(SLICE_IDLE),
             slice_timeout: seconds(SLICE_TIMEOUT),
+            restart_grace: seconds(self.restart_grace),
+            move_after: self.move_after.map(seconds),
             ..Policy::default()
         }
     }
@@ -72,9 +83,20 @@ pub(crate) enum Kind {
     JobSet,
 }
 
+/// Who runs a job, which decides whether the planner sees more of it than its pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Manager {
+    /// Its `managedBy` names another controller, so it is no workload.
+    Foreign,
+    Usual,
+    /// The usual controller, beside a tool that syncs it from Git and may undo a suspend.
+    Synced,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
     pub(crate) kind: Kind,
+    pub(crate) manager: Manager,
     pub(crate) namespace: &'static str,
     pub(crate) shape: Shape,
     pub(crate) gangs: usize,
@@ -95,7 +117,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn random(rng: &mut Rng, fleet: &Fleet) -> Self {
+    pub(crate) fn random(rng: &mut Rng, fleet: &Fleet, has_workloads: bool) -> Self {
         let shape = fleet.random_shape(rng);
         let kind = [Kind::Indexed, Kind::Indexed, Kind::Plain, Kind::JobSet][rng.usize(..4)];
         let gangs = match kind {
@@ -105,6 +127,11 @@ impl Job {
         };
         Self {
             kind,
+            manager: match rng.usize(..10) {
+                0 if has_workloads => Manager::Synced,
+                1..8 if has_workloads => Manager::Usual,
+                _ => Manager::Foreign,
+            },
             namespace: ["red", "blue"][rng.usize(..2)],
             shape,
             gangs,

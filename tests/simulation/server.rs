@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use slicekeeper::{
     model::{Change, names::ours},
-    planner::{Action, Overrun, Planner, PodAction},
+    planner::{Action, Overrun, Planner, PodAction, WorkloadAction},
     translate::wire::format_time,
 };
 
@@ -14,10 +14,10 @@ use crate::{
     fleet::each,
     gke, jobs, record,
     scenario::{LAG, Second},
-    wire,
+    wire, workloads,
 };
 
-pub(crate) const WATCHES: usize = 6;
+pub(crate) const WATCHES: usize = 7;
 /// How long the real writer lets the watch take to show a write before it sends it again.
 const ECHO: Second = 5;
 
@@ -41,6 +41,7 @@ fn watch_of(object: &Object) -> usize {
         Object::Slice(_) => 3,
         Object::Budget(_) => 4,
         Object::VolumeClaim(_) => 5,
+        Object::JobSet(_) => 6,
     }
 }
 
@@ -149,20 +150,34 @@ impl Server {
                 notice.pod.uid, notice.reason, notice.message
             ));
         }
+        for notice in outbox.workload_notices {
+            let name = notice.workload.name;
+            cluster.log(format!("{name} is told {:?}: {}", notice.reason, notice.message));
+        }
         self.created.retain(|(at, _)| cluster.now < at + ECHO);
         let is_due = |action: &Action| {
             !matches!(action, Action::ReportUsage { .. })
                 && self.created.iter().all(|(_, created)| created != action)
         };
         for action in outbox.actions.into_iter().filter(is_due) {
-            if let Action::Pod(pod, PodAction::Evict) = &action {
-                cluster.condemned.push(pod.uid.parse().expect("a UID"));
+            match &action {
+                Action::Pod(pod, PodAction::Evict) => {
+                    cluster.condemned.push(pod.uid.parse().expect("a UID"));
+                }
+                Action::Workload { workload, action: WorkloadAction::Suspend(_), .. } => {
+                    cluster.to_suspend.push(wire::job_number(&workload.name));
+                }
+                _ => {}
             }
             let same = self.writes.iter_mut().find(|(_, queued)| match (queued, &action) {
                 (Action::Pod(a, first), Action::Pod(b, second)) => {
                     a.uid == b.uid
                         && std::mem::discriminant(first) == std::mem::discriminant(second)
                 }
+                (Action::Workload { workload: a, .. }, Action::Workload { workload: b, .. }) => {
+                    a == b
+                }
+                (Action::MarkHost { host: a, .. }, Action::MarkHost { host: b, .. }) => a == b,
                 (queued, action) => queued == action,
             });
             match same {
@@ -198,7 +213,22 @@ fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Action) {
             cluster.log(format!("Slice {name} is deleted"));
             gke::delete(cluster, &name, &uid);
         }
-        Action::ReportUsage { .. } | Action::Workload { .. } | Action::MarkHost { .. } => {}
+        Action::Workload { workload, version, action } => {
+            workloads::perform(
+                cluster,
+                checker,
+                wire::job_number(&workload.name),
+                &version,
+                action,
+            );
+        }
+        Action::MarkHost { host, record } => {
+            let host = wire::node_number(&host);
+            cluster.log(format!("n{host} is marked {record:?}"));
+            cluster.fleet.hosts[host].kept_for = record.map(|text| text.to_string());
+            cluster.changed.push(Object::Node(host));
+        }
+        Action::ReportUsage { .. } => {}
     }
 }
 

@@ -1,6 +1,6 @@
 //! Presents the model's objects as the API server would, and reads them through the real index.
 
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 use slicekeeper::{
     model::{
         Change,
@@ -16,7 +16,8 @@ use crate::{
     cluster::{Cluster, Object, Phase, Pod, Slice, time},
     fillers::{Filler, Resource},
     fleet::DYNAMIC,
-    scenario::{Kind, Mode},
+    scenario::{Job, Kind, Mode},
+    workloads::Workload,
 };
 
 pub(crate) fn node_name(host: usize) -> String {
@@ -25,6 +26,19 @@ pub(crate) fn node_name(host: usize) -> String {
 
 pub(crate) fn node_number(name: &str) -> usize {
     name[1..].parse().expect("a node's name")
+}
+
+fn job_name(job: usize) -> String {
+    format!("job{job}")
+}
+
+pub(crate) fn job_number(name: &str) -> usize {
+    name.trim_start_matches("job").parse().expect("a job's name")
+}
+
+/// A Job's UID is its name, and a JobSet's has to differ.
+pub(crate) fn workload_uid(cluster: &Cluster, job: usize) -> String {
+    if cluster.jobs[job].kind == Kind::JobSet { format!("set{job}") } else { job_name(job) }
 }
 
 /// A partition's id is its first host and its size.
@@ -42,9 +56,12 @@ pub(crate) fn change(cluster: &Cluster, object: &Object) -> Change {
             cluster.pods.contains_key(uid).then(|| pod(cluster, *uid)),
         ),
         Object::Job(job) => wire::Workload::change(
-            format!("job{job}").into(),
+            job_name(*job).into(),
             is_active(job).then(|| owner(cluster, *job)),
         ),
+        Object::JobSet(job) => {
+            wire::JobSet::change(format!("set{job}").into(), job_set(cluster, *job))
+        }
         Object::Slice(name) => wire::Slice::change(
             name.as_str().into(),
             cluster.slices.get(name).map(|found| slice(name, found)),
@@ -101,7 +118,7 @@ fn filler(uid: usize, filler: &Filler) -> wire::Pod {
             priority: Some(filler.priority),
             ..asking_for(ResourceList { tpu: None, ..limits })
         },
-        status: wire::PodStatus { phase: "Running".to_owned(), conditions: Vec::new() },
+        status: wire::PodStatus { phase: "Running".to_owned(), ..Default::default() },
     }
 }
 
@@ -142,12 +159,13 @@ fn node(cluster: &Cluster, number: usize) -> wire::Node {
             label(gke::TOPOLOGY, shape.topology);
         }
     }
+    let kept_for = host.kept_for.as_deref().map(|record| (ours::KEPT_FOR, record));
     let capacity = resources("100", "100Gi");
     wire::Node {
         metadata: Metadata {
             name: node_name(number),
             labels: labels.into_iter().collect(),
-            annotations: [(gke::CREATED_BY_MIG, "mig")].into_iter().collect(),
+            annotations: kept_for.into_iter().chain([(gke::CREATED_BY_MIG, "mig")]).collect(),
             ..Default::default()
         },
         spec: wire::NodeSpec::default(),
@@ -199,6 +217,7 @@ pub(crate) fn pod(cluster: &Cluster, uid: usize) -> wire::Pod {
             }
             .to_owned(),
             conditions: scheduled.into_iter().collect(),
+            ..Default::default()
         },
     }
 }
@@ -207,7 +226,7 @@ fn pod_metadata(cluster: &Cluster, uid: usize, pod: &Pod) -> Metadata {
     const INDEX: &str = "batch.kubernetes.io/job-completion-index";
     let (number, gang) = pod.gang;
     let job = &cluster.jobs[number];
-    let name = format!("job{number}");
+    let name = job_name(number);
     let mut labels = vec![("job", name.clone())];
     match job.kind {
         Kind::Plain => {}
@@ -215,6 +234,9 @@ fn pod_metadata(cluster: &Cluster, uid: usize, pod: &Pod) -> Metadata {
         Kind::JobSet => labels.extend([
             (INDEX, pod.rank.to_string()),
             ("jobset.sigs.k8s.io/jobset-name", name.clone()),
+            ("jobset.sigs.k8s.io/jobset-uid", workload_uid(cluster, number)),
+            ("jobset.sigs.k8s.io/replicatedjob-name", "workers".to_owned()),
+            ("jobset.sigs.k8s.io/restart-attempt", pod.attempt.to_string()),
             ("jobset.sigs.k8s.io/job-index", gang.to_string()),
             ("jobset.sigs.k8s.io/replicatedjob-replicas", job.gangs.to_string()),
         ]),
@@ -244,12 +266,58 @@ fn pod_metadata(cluster: &Cluster, uid: usize, pod: &Pod) -> Metadata {
 /// One Job stands for all of a JobSet's, which are alike.
 fn owner(cluster: &Cluster, number: usize) -> wire::Workload {
     let job = &cluster.jobs[number];
-    let mut owner = wire::Workload::default();
-    owner.spec.template.spec = four_chips();
-    owner.spec.parallelism =
-        Some(job.shape.hosts * if job.kind == Kind::JobSet { 1 } else { job.gangs });
-    owner.spec.backoff_limit = Some(1_000);
-    owner
+    let mut object = json!({
+        "metadata": {"name": job_name(number), "namespace": job.namespace, "uid": job_name(number)},
+        "spec": job_spec(job),
+    });
+    if let Some(workload) = cluster.workloads.get(&number) {
+        let is_stopped = if workload.is_stopped { "True" } else { "False" };
+        object["status"] = json!({
+            "startTime": wire::format_time(time(workload.started)),
+            "conditions": [{"type": "Suspended", "status": is_stopped}],
+        });
+        if job.kind == Kind::JobSet {
+            let (name, uid) = (job_name(number), workload_uid(cluster, number));
+            object["metadata"]["ownerReferences"] =
+                json!([{"kind": "JobSet", "name": name, "uid": uid, "controller": true}]);
+        } else {
+            show_suspension(&mut object, workload);
+        }
+    } else {
+        object["spec"]["managedBy"] = json!("example.com/another-controller");
+    }
+    from_value(object).expect("a Job")
+}
+
+fn job_set(cluster: &Cluster, number: usize) -> Option<wire::JobSet> {
+    let job = &cluster.jobs[number];
+    let workload = cluster.workloads.get(&number).filter(|_| job.kind == Kind::JobSet)?;
+    let uid = workload_uid(cluster, number);
+    let workers =
+        json!({"name": "workers", "replicas": job.gangs, "template": {"spec": job_spec(job)}});
+    let mut object = json!({
+        "metadata": {"name": job_name(number), "namespace": job.namespace, "uid": uid},
+        "spec": {"replicatedJobs": [workers]},
+        "status": {"restarts": workload.attempt},
+    });
+    show_suspension(&mut object, workload);
+    Some(from_value(object).expect("a JobSet"))
+}
+
+fn job_spec(job: &Job) -> Value {
+    json!({
+        "parallelism": job.shape.hosts * if job.kind == Kind::JobSet { 1 } else { job.gangs },
+        "backoffLimit": 1_000,
+        "template": {"spec": {"containers": [{"resources": {"limits": {"google.com/tpu": "4"}}}]}},
+    })
+}
+
+fn show_suspension(object: &mut Value, workload: &Workload) {
+    object["metadata"]["resourceVersion"] = json!(workload.version.to_string());
+    object["spec"]["suspend"] = json!(workload.suspension.is_some());
+    if let Some(mark) = &workload.mark {
+        object["metadata"]["annotations"] = json!({ours::REQUEUED: mark});
+    }
 }
 
 fn slice(name: &str, slice: &Slice) -> wire::Slice {
@@ -279,7 +347,7 @@ fn budget(cluster: &Cluster, job: usize) -> Option<wire::Budget> {
     let allowed = (*cluster.active.get(&job)?)?;
     let budget = json!({
         "metadata": {"namespace": cluster.jobs[job].namespace},
-        "spec": {"selector": {"matchLabels": {"job": format!("job{job}")}}},
+        "spec": {"selector": {"matchLabels": {"job": job_name(job)}}},
         "status": {"disruptionsAllowed": allowed},
     });
     Some(from_value(budget).expect("a budget"))

@@ -1,4 +1,4 @@
-//! Every eviction has a cause, on the hosts of the gang that is evicted and at that time.
+//! Every eviction and suspend has a cause, on the hosts of a gang that it ends and at that time.
 //!
 //! A request is judged when the planner makes it, so that a late, lost or refused write hides
 //! nothing. The planner's view is up to [`LAG`] old, and its watches lag separately, so each fact
@@ -25,6 +25,8 @@ pub(super) enum Cause {
     Hold(Hold),
     /// The gang can't run where it is. The text is what the tally calls it.
     Repair(&'static str),
+    /// The gang has been short for long enough, and one of its hosts is down.
+    Move,
 }
 
 /// A recorded hold of a higher priority.
@@ -38,6 +40,8 @@ pub(super) struct Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fact {
     Held(Gang, Hosts),
+    /// A workload's gang is on this slice.
+    On(Gang, Hosts),
     SliceFailed(Hosts),
     Broken(usize),
     /// A pod of the gang is pinned to the host, and not bound.
@@ -108,7 +112,10 @@ impl Watch {
                 note(Fact::Wanted(pod.gang, hosts));
             }
         }
-        if cluster.settings.evict_incomplete {
+        for pod in cluster.pods.values().filter(|pod| cluster.workloads.contains_key(&pod.gang.0)) {
+            cluster.slice_of(pod).into_iter().for_each(|slice| note(Fact::On(pod.gang, slice)));
+        }
+        if cluster.settings.evict_incomplete || cluster.settings.move_after.is_some() {
             short_gangs(cluster).for_each(|gang| note(Fact::Short(gang)));
         }
     }
@@ -117,56 +124,100 @@ impl Watch {
     pub(super) fn find(&mut self, cluster: &Cluster, uid: usize) -> Option<Cause> {
         let pod = &cluster.pods[&uid];
         let slice = cluster.slice_at(pod.host()?, cluster.jobs[pod.gang.0].shape)?;
-        if let Some(repair) = self.repair(cluster, pod, slice).map(Cause::Repair) {
+        if let Some(repair) = self.repair(cluster, pod.gang, slice, Some(pod)) {
             self.repairs.insert(uid, (repair, cluster.now));
         }
         // A repair stands until it is carried out or called off, though its first evictions may
         // remove the cause.
         let stands = |(_, at): &&(Cause, Second)| cluster.now <= at + cluster.settings.bind_timeout;
         let repair = self.repairs.get(&uid).filter(stands).map(|(repair, _)| *repair);
-        repair.or_else(|| self.hold(cluster, pod, slice, REWRITE).map(Cause::Hold))
+        repair.or_else(|| self.hold(cluster, pod.gang, slice, REWRITE).map(Cause::Hold))
     }
 
-    fn hold(&self, cluster: &Cluster, pod: &Pod, slice: Hosts, age: Second) -> Option<Hold> {
+    /// The cause for which the planner may ask now that a workload be suspended, and whose it is.
+    pub(super) fn find_for_workload(
+        &mut self,
+        cluster: &Cluster,
+        job: usize,
+    ) -> Option<(Gang, Cause)> {
+        let slices = || {
+            self.lately(cluster, LAG).filter_map(|(fact, _)| match fact {
+                Fact::On(gang, slice) if gang.0 == job => Some((gang, slice)),
+                _ => None,
+            })
+        };
+        let repair = |(gang, slice)| Some((gang, self.repair(cluster, gang, slice, None)?));
+        let hold =
+            |(gang, slice)| Some((gang, Cause::Hold(self.hold(cluster, gang, slice, REWRITE)?)));
+        let Some((gang, repair)) = slices().find_map(repair) else {
+            return slices().find_map(hold);
+        };
+        // Its pods are evicted for the same cause if the suspend fails.
+        for uid in cluster.uids(|pod| pod.gang == gang) {
+            self.repairs.insert(uid, (repair, cluster.now));
+        }
+        Some((gang, repair))
+    }
+
+    fn hold(&self, cluster: &Cluster, gang: Gang, slice: Hosts, age: Second) -> Option<Hold> {
         let holds = self.lately(cluster, age).filter_map(|(fact, spell)| {
             let Fact::Held(preemptor, hosts) = fact else { return None };
             let theirs = &cluster.jobs[preemptor.0];
-            let outranks = theirs.preempts && theirs.priority > cluster.jobs[pod.gang.0].priority;
+            let outranks = theirs.preempts && theirs.priority > cluster.jobs[gang.0].priority;
             (outranks && hosts & slice != 0)
                 .then_some((spell.until, Hold { preemptor, hosts, since: spell.since }))
         });
         holds.max_by_key(|(until, _)| *until).map(|(_, hold)| hold)
     }
 
-    fn repair(&self, cluster: &Cluster, pod: &Pod, slice: Hosts) -> Option<&'static str> {
+    /// For one pod of a gang, or else for any.
+    fn repair(
+        &self,
+        cluster: &Cluster,
+        own: Gang,
+        slice: Hosts,
+        pod: Option<&Pod>,
+    ) -> Option<Cause> {
         let settings = &cluster.settings;
         let facts = || self.lately(cluster, LAG);
-        let is_ours = |gang, host: usize| gang == pod.gang && slice >> host & 1 == 1;
-        facts().find_map(|(fact, spell)| {
+        let is_ours = |gang, host: usize| gang == own && slice >> host & 1 == 1;
+        let is_short_for = |span| {
+            facts()
+                .any(|(fact, spell)| fact == Fact::Short(own) && spell.since + span <= cluster.now)
+        };
+        let must_move = || {
+            settings.move_after.is_some_and(is_short_for)
+                && facts().any(|(fact, _)| matches!(fact, Fact::Broken(host) if is_ours(own, host)))
+        };
+        let repair = facts().find_map(|(fact, spell)| {
             let has_lasted = |span| spell.since + span <= cluster.now;
             match fact {
                 Fact::SliceFailed(hosts) if hosts == slice => Some("evicted from a failed Slice"),
                 Fact::Pinned(gang, host) if is_ours(gang, host) => facts()
                     .any(|(other, _)| other == Fact::Broken(host))
                     .then_some("evicted for a pin to a broken host"),
-                Fact::PinOverdue(gang) if gang == pod.gang => Some("evicted for an overdue pin"),
-                Fact::Short(gang) if gang == pod.gang && has_lasted(settings.incomplete_after) => {
-                    Some("evicted as incomplete")
+                Fact::PinOverdue(gang) if gang == own => Some("evicted for an overdue pin"),
+                Fact::Short(gang) if gang == own && settings.evict_incomplete => {
+                    has_lasted(settings.incomplete_after).then_some("evicted as incomplete")
                 }
-                Fact::LoneScout(gang, host) if is_ours(gang, host) && pod.is_scout => {
+                Fact::LoneScout(gang, host)
+                    if is_ours(gang, host) && pod.is_none_or(|pod| pod.is_scout) =>
+                {
                     (has_lasted(settings.bind_timeout) || self.is_taken(cluster, gang, slice))
                         .then_some("scout evicted")
                 }
                 // A victim's empty hosts are free at once. If its preemption is then called off, it
                 // can't become whole where it is.
-                Fact::Present(gang, host) if gang != pod.gang && slice >> host & 1 == 1 => {
-                    let was_victim = self.hold(cluster, pod, slice, cluster.now - pod.created);
-                    (was_victim.is_some() && self.hold(cluster, pod, slice, 0).is_none())
+                Fact::Present(gang, host) if gang != own && slice >> host & 1 == 1 => {
+                    let since = pod.map_or(cluster.jobs[own.0].arrives, |pod| pod.created);
+                    let was_victim = self.hold(cluster, own, slice, cluster.now - since);
+                    (was_victim.is_some() && self.hold(cluster, own, slice, 0).is_none())
                         .then_some("evicted from a slice that was partly given away")
                 }
                 _ => None,
             }
-        })
+        });
+        repair.map(Cause::Repair).or_else(|| must_move().then_some(Cause::Move))
     }
 
     /// Whether another gang may have a claim on some of these hosts. Nothing is kept for a scout

@@ -49,8 +49,14 @@ impl Checker {
             let Some(cause) = self.causes.find(cluster, uid) else {
                 panic!("pod {uid} of gang {:?} is evicted for no reason", pod.gang);
             };
+            assert!(
+                !matches!(cause, Cause::Hold(_))
+                    || self.requeues.cannot_suspend(cluster, pod.gang.0),
+                "pod {uid} of gang {:?} is preempted by eviction, though it can be suspended",
+                pod.gang
+            );
             self.evictions.causes.insert(uid, cause);
-            self.evictions.evicted.insert(pod.gang, cluster.now);
+            self.evictions.asked(pod.gang, cluster.now);
         }
     }
 
@@ -65,7 +71,7 @@ impl Checker {
         let pod = &cluster.pods[&uid];
         let is_news = |at: Second| hold.since <= at + PATIENCE;
         assert!(
-            watch.shrunk.get(&pod.gang.0).is_some_and(|at| is_news(*at))
+            watch.has_shrunk(pod.gang.0, hold.since - PATIENCE)
                 || pod.bound.is_some_and(|(_, at)| is_news(at)),
             "gang {:?} is preempted past its budget",
             pod.gang
@@ -74,13 +80,20 @@ impl Checker {
     }
 
     pub(crate) fn evicting(&mut self, cluster: &mut Cluster, uid: usize) {
+        let gang = cluster.pods[&uid].gang;
         match self.evictions.causes[&uid] {
             Cause::Repair(what) => cluster.count(what),
-            Cause::Hold(hold) => self.preempting(cluster, cluster.pods[&uid].gang, hold),
+            Cause::Move => cluster.count("evicted to move"),
+            Cause::Hold(hold) => {
+                if cluster.workloads.contains_key(&gang.0) {
+                    cluster.count("evicted in place of a suspend");
+                }
+                self.preempting(cluster, gang, hold);
+            }
         }
     }
 
-    fn preempting(&mut self, cluster: &mut Cluster, gang: Gang, hold: Hold) {
+    pub(super) fn preempting(&mut self, cluster: &mut Cluster, gang: Gang, hold: Hold) {
         let (watch, Hold { preemptor, hosts, .. }) = (&mut self.evictions, hold);
         // Replicas start together, so a fault under any of their slices frees them all.
         let theirs = holds(cluster).into_iter().filter(|((job, _), _)| *job == preemptor.0);
@@ -104,6 +117,15 @@ fn outbids(cluster: &Cluster, pod: &Pod, job: usize) -> bool {
 }
 
 impl Watch {
+    /// The planner has asked for some of a gang's pods to go.
+    pub(super) fn asked(&mut self, gang: Gang, now: Second) {
+        self.evicted.insert(gang, now);
+    }
+
+    pub(super) fn has_shrunk(&self, job: usize, since: Second) -> bool {
+        self.shrunk.get(&job).is_some_and(|at| since <= *at)
+    }
+
     pub(super) fn is_being_evicted(&self, gang: Gang, now: Second) -> bool {
         self.evicted.get(&gang).is_some_and(|at| now < at + PATIENCE)
     }
@@ -113,7 +135,7 @@ impl Watch {
         self.debts.keys().map(|gang| (*gang, self.stakes[&gang.0]))
     }
 
-    fn is_shaken(&self, cluster: &Cluster, hosts: Hosts) -> bool {
+    pub(super) fn is_shaken(&self, cluster: &Cluster, hosts: Hosts) -> bool {
         hosts & cluster.fleet.broken() != 0
             || self
                 .faults

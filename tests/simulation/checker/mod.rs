@@ -4,11 +4,15 @@
 //! 2. No gang waits while a slice that it may take stands free (`waiting`).
 //! 3. Nobody is evicted without a cause (`causes`) or in vain (`evictions`).
 //! 4. Replicas start together, reservations keep their slices, and time limits hold (`starts`).
+//! 5. A restart loses no slice to an equal priority (`restarts`).
+//! 6. No preemption fails a workload that can be suspended (`requeues`).
 //!
 //! The planner sees the cluster late, so a promise about progress allows it [`PATIENCE`].
 
 mod causes;
 mod evictions;
+mod requeues;
+mod restarts;
 mod starts;
 mod waiting;
 
@@ -37,6 +41,8 @@ pub(crate) struct Checker {
     causes: causes::Watch,
     evictions: evictions::Watch,
     starts: starts::Watch,
+    restarts: restarts::Watch,
+    requeues: requeues::Watch,
 }
 
 impl Checker {
@@ -78,6 +84,7 @@ impl Checker {
             "gangs share hosts: {slices:?}"
         );
 
+        self.note_keeps(cluster);
         let before = std::mem::replace(&mut self.slices, slices.clone());
         for (gang, slice) in
             slices.into_iter().filter(|(gang, slice)| before.get(gang) != Some(slice))
@@ -88,6 +95,7 @@ impl Checker {
             }
             self.starting(cluster, gang, slice);
             self.evictions.starting(cluster, gang, slice);
+            self.restarts.starting(cluster, gang, slice);
             self.started.insert(gang);
         }
         self.starts.note_holds(cluster);
@@ -103,9 +111,12 @@ impl Checker {
 
     pub(crate) fn each_second(&mut self, cluster: &mut Cluster) {
         self.note_facts(cluster);
+        self.check_keeps(cluster);
+        self.note_keeps(cluster);
         self.check_waiting(cluster);
         self.check_limits(cluster);
         self.evictions.each_second(cluster);
+        requeues::check_resumed(cluster);
     }
 
     /// These hosts, or a Slice on them, broke, were mended or were filled.
@@ -118,11 +129,22 @@ impl Checker {
 
     /// A pod that dies can take its group's record with it.
     pub(crate) fn pod_lost(&mut self, cluster: &Cluster, uid: usize) {
-        self.evictions.excuse(cluster.pods[&uid].gang.0);
-        self.starts.excuse(cluster.pods[&uid].gang.0);
+        self.stopping(cluster.pods[&uid].gang.0);
     }
 
-    pub(crate) fn restarted(&mut self, cluster: &Cluster) {
+    /// A job loses pods, and with them what it held and had had cleared.
+    pub(crate) fn stopping(&mut self, job: usize) {
+        self.evictions.excuse(job);
+        self.starts.excuse(job);
+    }
+
+    /// A job's next pods have their whole `max-run` before them.
+    pub(crate) fn run_ended(&mut self, job: usize) {
+        self.starts.forget_run(job);
+    }
+
+    pub(crate) fn restarted(&mut self, cluster: &mut Cluster) {
+        self.restarts.restart(cluster);
         self.waiting.restart();
         self.starts.restart(cluster);
     }
@@ -149,6 +171,10 @@ impl Checker {
             cluster.slices.iter().filter(|(_, slice)| slice.formed_for.is_some()).collect();
         assert!(left.is_empty(), "Slices were left behind: {left:?}");
         assert!(holds(cluster).is_empty(), "holds were left behind");
+        let marked = cluster.fleet.those(|host| host.kept_for.is_some());
+        assert!(marked == 0, "records were left on {marked:#b}");
+        let suspended = cluster.workloads.iter().find(|(_, it)| it.mark.is_some());
+        assert!(suspended.is_none(), "a workload was left with our mark: {suspended:?}");
         self.evictions.at_the_end();
     }
 }

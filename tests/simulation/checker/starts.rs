@@ -27,7 +27,9 @@ impl Watch {
     pub(super) fn note_holds(&mut self, cluster: &Cluster) {
         self.recorded.extend(holds(cluster).into_iter().map(|(gang, _)| gang));
         for pod in cluster.pods.values().filter(|pod| cluster.jobs[pod.gang.0].max_run.is_some()) {
-            if let Some((_, since)) = pod.bound {
+            // A workload's pods that have ended may be those of an earlier run.
+            let counts = pod.is_live() || !cluster.workloads.contains_key(&pod.gang.0);
+            if let Some((_, since)) = pod.bound.filter(|_| counts) {
                 self.bound.entry(pod.gang).or_insert(since);
             }
         }
@@ -35,6 +37,15 @@ impl Watch {
 
     pub(super) fn excuse(&mut self, job: usize) {
         self.excused.insert(job);
+    }
+
+    pub(super) fn forget_run(&mut self, job: usize) {
+        self.bound.retain(|(of, _), _| *of != job);
+    }
+
+    pub(super) fn is_out_of_time(&self, cluster: &Cluster, gang: Gang) -> bool {
+        let limit = cluster.jobs[gang.0].max_run;
+        limit.is_some_and(|limit| self.bound.get(&gang).is_none_or(|at| at + limit <= cluster.now))
     }
 
     /// A deadline is stored on pods, so a restart loses it if every pod that was bound has gone.
@@ -133,8 +144,10 @@ impl Checker {
         for pod in cluster.pods.values().filter(|pod| pod.is_live()) {
             let job = &cluster.jobs[pod.gang.0];
             if let Some((limit, first)) = job.max_run.zip(self.starts.bound.get(&pod.gang)) {
+                // A workload that is between pods can't be failed.
+                let returned = cluster.workloads.get(&pod.gang.0).map_or(0, |it| it.returns);
                 assert!(
-                    now <= first + limit + PATIENCE,
+                    now <= (first + limit).max(returned) + PATIENCE,
                     "gang {:?} outlives its max-run",
                     pod.gang
                 );
@@ -162,7 +175,9 @@ impl Checker {
                 job.max_wait.is_some_and(|limit| job.arrives + limit <= cluster.now)
             }
             Overrun::MaxRun => {
-                job.max_run.is_some_and(|limit| job.arrives + limit <= cluster.now)
+                let started =
+                    cluster.workloads.get(&pod.gang.0).map_or(job.arrives, |it| it.started);
+                job.max_run.is_some_and(|limit| started + limit <= cluster.now)
                     && (self.started.contains(&pod.gang) || self.landed.contains(&pod.gang))
             }
         };

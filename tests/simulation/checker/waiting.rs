@@ -40,6 +40,13 @@ fn unfit(cluster: &Cluster, (job, _): Gang) -> Hosts {
     cluster.fleet.broken() | cluster.filled(|filler| !filler.yields_to(&cluster.jobs[job]))
 }
 
+/// Whether a workload's slice is held for another, while its budget holds the suspend back.
+fn is_spared_by_budget(cluster: &Cluster, (job, _): Gang, slice: Hosts) -> bool {
+    cluster.workloads.contains_key(&job)
+        && cluster.active[&job] < cluster.jobs[job].budget
+        && holds(cluster).iter().any(|((holder, _), hosts)| *holder != job && hosts & slice != 0)
+}
+
 impl Checker {
     pub(super) fn check_waiting(&mut self, cluster: &mut Cluster) {
         let now = cluster.now;
@@ -51,6 +58,7 @@ impl Checker {
                     cluster.slices.values().any(|it| it.hosts == *slice && it.reason != "ACTIVE");
                 if slice & !cluster.occupied() & !unfit(cluster, gang) != 0
                     && !has_failed
+                    && !is_spared_by_budget(cluster, gang, *slice)
                     && !self.evictions.is_being_evicted(gang, now)
                 {
                     let since = self.waiting.vacancies.get(&gang).copied().unwrap_or(now);
@@ -120,9 +128,15 @@ impl Checker {
         free.retain(|site| site & barred == 0);
 
         let order = |gang: Gang| (Reverse(cluster.jobs[gang.0].priority), waiters[&gang]);
+        // A workload keeps its age through restarts and requeues.
+        let best_order = |gang: Gang| {
+            let job = &cluster.jobs[gang.0];
+            let is_workload = cluster.workloads.contains_key(&gang.0);
+            if is_workload { (Reverse(job.priority), job.arrives) } else { order(gang) }
+        };
         let starving = waiters.keys().filter(|&&other| {
             other.0 != gang.0
-                && order(other) <= order(gang)
+                && best_order(other) <= order(gang)
                 && waiters[&other] + STARVATION <= cluster.now
                 && !self.slices.contains_key(&other)
         });
@@ -132,12 +146,15 @@ impl Checker {
             .flat_map(|(_, sites)| sites)
             .fold(0, |all, site| all | site);
         let is_kept = |site: &Hosts| site & kept != 0;
-        let is_booked = |site: &Hosts| self.is_booked(cluster, gang, *site, taken);
+        let restarting = self.restarts.kept_from(gang.0);
+        let awaits_restart = |site: &Hosts| site & restarting != 0;
+        let is_booked = |site: &Hosts| self.is_booked(cluster, gang, *site, taken | restarting);
         let rules = [
             ("room kept against starvation", free.iter().any(is_kept)),
             ("room held by a reservation", free.iter().any(is_booked)),
+            ("room kept for a restart", free.iter().any(awaits_restart)),
         ];
-        free.retain(|site| !is_kept(site) && !is_booked(site));
+        free.retain(|site| !is_kept(site) && !is_booked(site) && !awaits_restart(site));
         for (rule, _) in rules.into_iter().filter(|(_, applies)| *applies) {
             cluster.count(rule);
         }

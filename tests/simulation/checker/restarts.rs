@@ -1,0 +1,144 @@
+//! A restart loses no slice to an equal priority.
+//!
+//! The planner's view is late, so this keeps two bounds: the slices that it must be keeping, for
+//! the promise, and those that it may be keeping, for which others can be made to wait.
+
+use std::collections::BTreeMap;
+
+use super::{Checker, PATIENCE};
+use crate::{
+    cluster::{Cluster, Gang, Phase, Pod},
+    fleet::{Hosts, each},
+    scenario::{LAG, Second},
+    wire,
+    workloads::Suspension,
+};
+
+#[derive(Default)]
+pub(super) struct Watch {
+    owed: BTreeMap<Gang, Owed>,
+    /// When each workload was last on each slice.
+    left: BTreeMap<(usize, Hosts), Second>,
+}
+
+/// A slice that a gang has run whole on.
+struct Owed {
+    slice: Hosts,
+    since: Second,
+    last_whole: Second,
+    /// Whether all its pods have gone since.
+    is_vacated: bool,
+}
+
+/// Whether the annotation on one of its hosts gives a slice to this workload.
+fn is_recorded(cluster: &Cluster, job: usize, slice: Hosts) -> bool {
+    let uid = wire::workload_uid(cluster, job);
+    each(slice).any(|host| {
+        cluster.fleet.hosts[host].kept_for.as_ref().is_some_and(|record| record.contains(&uid))
+    })
+}
+
+impl Watch {
+    /// The hosts that may be kept for other workloads than this.
+    pub(super) fn kept_from(&self, job: usize) -> Hosts {
+        self.left.keys().filter(|(of, _)| *of != job).fold(0, |all, (_, slice)| all | slice)
+    }
+
+    /// A new server keeps what the hosts record, and its clocks start again.
+    pub(super) fn restart(&mut self, cluster: &mut Cluster) {
+        self.owed.retain(|gang, owed| is_recorded(cluster, gang.0, owed.slice));
+        if self.owed.values().any(|owed| owed.is_vacated) {
+            cluster.count("kept slice outlived the server");
+        }
+        for &job in cluster.workloads.keys() {
+            let sites = cluster.fleet.sites(cluster.jobs[job].shape);
+            let recorded = sites.filter(|site| is_recorded(cluster, job, *site));
+            self.left.extend(recorded.map(|site| ((job, site), cluster.now)));
+        }
+    }
+
+    pub(super) fn starting(&mut self, cluster: &mut Cluster, gang: Gang, slice: Hosts) {
+        let taken = |of: &Gang, owed: &mut Owed| *of == gang || owed.slice & slice != 0;
+        for ((job, _), owed) in self.owed.extract_if(.., taken) {
+            assert!(
+                job == gang.0 || cluster.jobs[gang.0].priority > cluster.jobs[job].priority,
+                "gang {gang:?} took {:#b}, which job{job} ran whole on at {}s",
+                owed.slice,
+                owed.last_whole
+            );
+            if job == gang.0 && owed.slice == slice {
+                cluster.count("restarted on its slice");
+            }
+        }
+    }
+}
+
+impl Checker {
+    /// Follows the slices that workloads are on, and lets go of those that they have lost.
+    pub(super) fn note_keeps(&mut self, cluster: &Cluster) {
+        for pod in cluster.pods.values().filter(|pod| cluster.workloads.contains_key(&pod.gang.0)) {
+            let slice = cluster.slice_of(pod);
+            self.restarts.left.extend(slice.map(|slice| ((pod.gang.0, slice), cluster.now)));
+        }
+        let owed = self.restarts.owed.iter();
+        let lost = owed.filter(|(gang, owed)| self.may_lose(cluster, **gang, owed));
+        let lost: Vec<_> = lost.map(|(gang, _)| *gang).collect();
+        self.restarts.owed.retain(|gang, owed| {
+            owed.is_vacated = !self.slices.contains_key(gang);
+            !lost.contains(gang)
+        });
+    }
+
+    pub(super) fn check_keeps(&mut self, cluster: &Cluster) {
+        let (now, grace) = (cluster.now, cluster.settings.restart_grace);
+        self.restarts.left.retain(|(job, _), at| {
+            let is_wanted = cluster.workloads.get(job).is_some_and(|workload| {
+                !matches!(workload.suspension, Some(Suspension::Users { .. }))
+            });
+            is_wanted && now <= *at + grace
+        });
+        for (&gang, &slice) in &self.slices {
+            let hosts = cluster.jobs[gang.0].shape.hosts;
+            let is_seen = |pod: &&Pod| {
+                pod.gang == gang && pod.is_live() && pod.bound.is_some_and(|(_, at)| at + LAG < now)
+            };
+            if !cluster.workloads.contains_key(&gang.0)
+                || cluster.pods.values().filter(is_seen).count() < hosts
+            {
+                continue;
+            }
+            let fresh = Owed { slice, since: now, last_whole: now, is_vacated: false };
+            let owed = self.restarts.owed.entry(gang).or_insert(fresh);
+            owed.last_whole = now;
+            assert!(
+                hosts == 1 || now <= owed.since + PATIENCE || is_recorded(cluster, gang.0, slice),
+                "gang {gang:?} has run since {}s, and its hosts don't record it",
+                owed.since
+            );
+        }
+    }
+
+    /// Whether a stated rule may have ended a gang's right to its slice.
+    fn may_lose(&self, cluster: &Cluster, gang: Gang, owed: &Owed) -> bool {
+        let (now, job) = (cluster.now, &cluster.jobs[gang.0]);
+        let touches = |site: Hosts| site & owed.slice != 0;
+        let has_succeeded = |pod: &Pod| pod.gang == gang && pod.phase == Phase::Succeeded;
+        // A claim on a slice that has no pods need not show in the cluster.
+        let outbids = |pod: &Pod| {
+            let theirs = &cluster.jobs[pod.gang.0];
+            pod.is_waiting()
+                && theirs.priority > job.priority
+                && cluster.fleet.sites(theirs.shape).any(touches)
+        };
+        let is_booked = cluster.reservation.as_ref().is_some_and(|reservation| {
+            reservation.is_in_force(now) && cluster.fleet.bookable(reservation.shape).any(touches)
+        });
+        owed.last_whole + cluster.settings.restart_grace <= now
+            || cluster.workloads.get(&gang.0).is_none_or(|it| it.suspension.is_some())
+            || cluster.pods.values().any(|pod| has_succeeded(pod) || outbids(pod))
+            || is_booked
+            || self.starts.is_out_of_time(cluster, gang)
+            || self.evictions.is_being_evicted(gang, now)
+            || self.evictions.is_shaken(cluster, owed.slice)
+    }
+}
