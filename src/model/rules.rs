@@ -20,6 +20,8 @@ pub struct Owner {
     pub finishing: bool,
     /// When a Job last started or was resumed.
     pub started: Option<Time>,
+    /// Whether a Job's status still says that it is suspended. Its new pods can show before that ends.
+    pub is_stopped: bool,
     /// Set unless it is only a part of one, as a JobSet's Jobs are.
     pub workload: Option<Box<Workload>>,
 }

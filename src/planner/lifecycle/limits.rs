@@ -34,10 +34,10 @@ fn started_at(state: &State, pod: &Worker) -> Option<Time> {
 
 /// Whether a deadline is that of a run which began after the pod's Job was last resumed.
 fn is_current(state: &State, pod: &Worker, deadline: Time) -> bool {
-    let resumed = state.inventory.owner(pod).and_then(|job| job.started);
-    resumed
-        .zip(pod.demand.max_run)
-        .is_none_or(|(resumed, limit)| resumed + limit <= deadline + CLOCK_SKEW)
+    let Some((job, limit)) = state.inventory.owner(pod).zip(pod.demand.max_run) else {
+        return true;
+    };
+    !job.is_stopped && job.started.is_none_or(|resumed| resumed + limit <= deadline + CLOCK_SKEW)
 }
 
 /// The deadline that the gang's pods show, past and present.

@@ -51,6 +51,7 @@ pub(super) fn built_in(
         retries_per_index,
         finishing: status.succeeded > 0,
         started: status.start_time,
+        is_stopped: wire::holds(&status.conditions, "Suspended"),
         workload: is_workload.then(|| whole(WorkloadKind::Job, metadata, spec.suspend).into()),
     })
 }
