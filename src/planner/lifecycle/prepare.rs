@@ -10,7 +10,7 @@ use super::{
 use crate::{
     model::{Name, Worker},
     planner::{
-        Milestone, Outbox, Reason,
+        Milestone, Outbox, Reason, Site,
         gang_id::GangId,
         schedule::{Access, Entry, Fit, Snapshot, rights},
         state::{Claim, Obstacle, State, Step},
@@ -74,7 +74,15 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 }
 
 fn live_victims<'a>(state: &'a State, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Worker>> {
-    claim.victims().iter().filter_map(|uid| state.inventory.worker(uid)).filter(|pod| pod.is_live())
+    // A workload's other slices go with its suspend. If that has failed, they are not in the way.
+    let is_bystander = |pod: &Worker| {
+        pod.origin.unit.as_ref().is_some_and(|unit| state.inventory.workload(unit).is_some())
+            && state.requeuable(pod).is_none()
+            && Site::under(&state.inventory, pod)
+                .is_some_and(|own| !own.hosts.iter().any(|host| claim.site().contains(host)))
+    };
+    let victims = claim.victims().iter().filter_map(|uid| state.inventory.worker(uid));
+    victims.filter(move |pod| pod.is_live() && !is_bystander(pod))
 }
 
 fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
