@@ -111,13 +111,17 @@ fn the_promises_hold() {
     let failures = failures.concat();
     assert!(failures.is_empty(), "these seeds failed; set SEED to replay one: {failures:?}");
 
+    let mut missing = Vec::new();
     for &what in MUST_HAPPEN.iter().chain(MUST_HAPPEN_BEHIND_GATES) {
         let [extender, gates] = [Mode::Extender, Mode::Gates]
             .map(|mode| tallies.iter().filter_map(|tally| tally.get(&(what, mode))).sum::<usize>());
         println!("{what}: {extender} times in extender mode, {gates} in gates mode");
         let needs_gates = MUST_HAPPEN_BEHIND_GATES.contains(&what);
-        assert!((extender > 0 || needs_gates) && gates > 0, "the seeds are too tame");
+        if (extender == 0 && !needs_gates) || gates == 0 {
+            missing.push(what);
+        }
     }
+    assert!(missing.is_empty(), "the seeds are too tame for {missing:?}");
 }
 
 #[test]

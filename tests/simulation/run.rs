@@ -225,8 +225,10 @@ impl Run {
     /// Broken hosts lose their pods and come back.
     fn mend(&mut self) {
         let Self { cluster, rng, checker, .. } = self;
+        // Few gangs would stay incomplete for long enough to be evicted.
+        let odds = if cluster.settings.evict_incomplete { 40 } else { 15 };
         for host in crate::fleet::each(cluster.fleet.broken() & !cluster.fleet.unregistered()) {
-            if rng.usize(..15) == 0 {
+            if rng.usize(..odds) == 0 {
                 cluster.log(format!("n{host} is mended"));
                 cluster.fleet.hosts[host].ready = true;
                 cluster.changed.push(Object::Node(host));
