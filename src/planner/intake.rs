@@ -16,7 +16,12 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             {
                 state.agenda.add_group(&gang.group);
             }
-            if pod.is_none() && state.inventory.worker(&uid).is_some_and(|old| !old.is_bound()) {
+            if pod.is_none()
+                && state
+                    .inventory
+                    .worker(&uid)
+                    .is_some_and(|old| !old.is_bound() || old.gone_by.is_some())
+            {
                 state.routing.mark_deleted(&uid, state.clock.uptime());
             }
             return set_pod(state, outbox, &uid, pod);

@@ -74,12 +74,15 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 }
 
 fn live_victims<'a>(state: &'a State, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Worker>> {
-    // A workload's other slices go with its suspend. If that has failed, they are not in the way.
-    let is_bystander = |pod: &Worker| {
-        pod.origin.unit.as_ref().is_some_and(|unit| state.inventory.workload(unit).is_some())
-            && state.requeuable(pod).is_none()
-            && Site::under(&state.inventory, pod)
-                .is_some_and(|own| !own.hosts.iter().any(|host| claim.site().contains(host)))
+    let on_site = claim.site().occupants(&state.inventory).filter(|pod| pod.is_live());
+    let on_site = on_site.filter_map(|pod| state.inventory.worker(&pod.uid));
+    let suspended: HashSet<_> = on_site.filter_map(|pod| state.requeuable(pod)).collect();
+    // A workload's other slices go only with its suspend, which may have failed or be needless by now.
+    let is_bystander = move |pod: &Worker| {
+        pod.origin.unit.as_ref().is_some_and(|unit| {
+            state.inventory.workload(unit).is_some() && !suspended.contains(unit)
+        }) && Site::under(&state.inventory, pod)
+            .is_some_and(|own| !own.hosts.iter().any(|host| claim.site().contains(host)))
     };
     let victims = claim.victims().iter().filter_map(|uid| state.inventory.worker(uid));
     victims.filter(move |pod| pod.is_live() && !is_bystander(pod))

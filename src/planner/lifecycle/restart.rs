@@ -65,7 +65,7 @@ fn was_interrupted(state: &State, pod: &Arc<Worker>) -> bool {
         || match state.inventory.pod(&pod.uid) {
             Some(now) => now.phase != Phase::Succeeded,
             // A pod that fills a slice is forgotten when it completes.
-            None => pod.demand.shape.hosts() != Some(1),
+            None => pod.demand.shape.hosts() != Some(1) || state.routing.is_deleted(&pod.uid),
         }
 }
 

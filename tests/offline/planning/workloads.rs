@@ -3,8 +3,8 @@
 use serde_json::json;
 use slicekeeper::planner::{Policy, Reason};
 
-use super::{Scene, outsider, urgent};
-use crate::support::{Shape, Workload, nodes};
+use super::{Scene, at, outsider, urgent};
+use crate::support::{Shape, Workload, nodes, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
 const KEPT_FOR: &str = "slicekeeper.io/kept-for";
@@ -222,4 +222,30 @@ fn a_suspend_that_once_failed_is_tried_again_later() {
     scene.skip_to("00:20");
     scene.run(&high);
     assert!(scene.workload_notices.iter().any(|it| it.reason == Reason::Requeued));
+}
+
+#[test]
+fn a_single_host_is_kept_though_its_pod_is_deleted_and_gone_at_once() {
+    let job = Workload::job("job", Shape::v6e("2x2"));
+    let (mut scene, rival) = contest(&job);
+    let deleted = json!({ "metadata": { "deletionTimestamp": at("00:01") } });
+    scene.patch_pod(scene.running(&job)[0].uid(), &deleted);
+    scene.end(&job);
+    assert!(scene.hosts(&rival).is_empty());
+}
+
+#[test]
+fn a_job_is_not_suspended_for_a_slice_that_it_has_left() {
+    let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
+    scene.has_job_controller = true;
+    let (job, high) = (job().size(4), urgent(outsider("high", SHAPE)).selector(NODE_POOL, "p0"));
+    scene.run(&job);
+    scene.add_pods(&high, 0..2);
+    scene.planner.settle(scene.now);
+    for pod in &scene.running(&job)[..2] {
+        scene.patch_pod(pod.uid(), &json!({ "status": { "phase": "Succeeded" } }));
+    }
+    scene.pass(5);
+    assert!(scene.runs(&high));
+    assert_eq!(scene.pools(&job), ["p1"]);
 }
