@@ -315,8 +315,10 @@ fn job_spec(job: &Job) -> Value {
 fn show_suspension(object: &mut Value, workload: &Workload) {
     object["metadata"]["resourceVersion"] = json!(workload.version.to_string());
     object["spec"]["suspend"] = json!(workload.suspension.is_some());
+    object["metadata"]["annotations"] =
+        json!({ours::WAS_REQUEUED: workload.was_requeued.to_string()});
     if let Some(mark) = &workload.mark {
-        object["metadata"]["annotations"] = json!({ours::REQUEUED: mark});
+        object["metadata"]["annotations"][ours::REQUEUED] = json!(mark);
     }
 }
 

@@ -22,6 +22,7 @@ pub(crate) struct Workload {
     pub(crate) suspension: Option<Suspension>,
     /// What our annotation says.
     pub(crate) mark: Option<String>,
+    pub(crate) was_requeued: bool,
     /// How often a JobSet has restarted.
     pub(crate) attempt: usize,
     /// When its Jobs were created or last resumed.
@@ -155,7 +156,9 @@ pub(crate) fn perform(
             });
         }
         WorkloadAction::Resume => {
-            edit(cluster, job, "is resumed", |it| (it.suspension, it.mark) = (None, None));
+            edit(cluster, job, "is resumed", |it| {
+                (it.suspension, it.mark, it.was_requeued) = (None, None, true);
+            });
         }
         WorkloadAction::Unmark => edit(cluster, job, "is unmarked", |it| it.mark = None),
     }
