@@ -204,7 +204,8 @@ impl Fleet {
         }
         assert_eq!(self.filter(Work::FilterWaiting, &arrivals[0], offer), 0);
 
-        let (_, leavers) = gang(pool);
+        let (job, leavers) = gang(pool);
+        self.planner.apply(deleted::<wire::Workload>(&job));
         for pod in &leavers[1..] {
             self.planner.apply(deleted::<wire::Pod>(pod));
         }
