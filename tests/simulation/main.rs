@@ -28,6 +28,9 @@ use self::{run::Run, scenario::Mode};
 /// How often each kind of thing happened in each mode.
 type Tally = BTreeMap<(&'static str, Mode), usize>;
 
+/// Fewer may well miss something rare, and are not held to [`MUST_HAPPEN`].
+const USUAL_SEEDS: u64 = 1_000;
+
 /// What the seeds must bring about between them, so that the checks aren't met by idleness.
 const MUST_HAPPEN: &[&str] = &[
     "gang started",
@@ -101,7 +104,7 @@ fn the_promises_hold() {
         Run::new(seed, true).play();
         return;
     }
-    let seeds = number("SEEDS").unwrap_or(1_000);
+    let seeds = number("SEEDS").unwrap_or(USUAL_SEEDS);
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let (tallies, failures): (Vec<_>, Vec<_>) = thread::scope(|scope| {
         let share = |first| scope.spawn(move || play_all((first..seeds).step_by(threads)));
@@ -121,7 +124,7 @@ fn the_promises_hold() {
             missing.push(what);
         }
     }
-    assert!(missing.is_empty(), "the seeds are too tame for {missing:?}");
+    assert!(missing.is_empty() || seeds < USUAL_SEEDS, "the seeds are too tame for {missing:?}");
 }
 
 #[test]
