@@ -16,8 +16,9 @@ use crate::support::{
 in_both_modes!(the_installed_chart_places_jobs_and_spares_other_pods_when_down);
 
 const SHAPE: Shape = Shape::v6e("4x4");
-/// With no kube-proxy, the server listens on the Service's own address.
-const ADDRESS: &str = "127.77.0.200";
+/// With no kube-proxy, the server listens on the Service's own address. The API server draws the
+/// addresses of other Services from above the first 16.
+const ADDRESS: &str = "127.77.0.10";
 
 /// The release `tpu` in the namespace `ops`, with one replica running.
 struct Release {

@@ -68,7 +68,7 @@ fn register(cluster: &Cluster, endpoint: watch::Receiver<SocketAddr>) {
         }
         json!({ "apiVersion": kind.0, "kind": kind.1, "metadata": metadata, field: value })
     };
-    let address = "127.77.0.77";
+    let address = "127.77.0.11";
     let listener = RUNTIME.block_on(TcpListener::bind((address, 0))).unwrap();
     let port = listener.local_addr().unwrap().port();
     RUNTIME.spawn(forward(listener, endpoint));
