@@ -125,7 +125,9 @@ impl Replica<'_> {
                 .run_of(pod)
                 .filter(|_| pod.route == Route::Scout)
                 .map(|run| self.part_of(pod).unwrap_or(run));
-            let claimant = || self.own_part(self.state.claims.claimant(host));
+            // Nor does it draw in a pod of another run that was pinned beside it.
+            let is_settled = |id: &&GangId| !self.state.gangs.get(id).is_only_scouted();
+            let claimant = || self.own_part(self.state.claims.claimant(host).filter(is_settled));
             match own.or_else(claimant).or_else(|| self.part_of(pod)) {
                 Some(part) => parts.entry(part).or_default().push(pod.clone()),
                 None => newcomers.push((pod, host)),

@@ -197,3 +197,19 @@ fn a_hold_on_the_slice_of_a_job_sets_last_replica_survives_a_restart() {
     scene.pass(5);
     assert_eq!(scene.pools(&high), cleared);
 }
+
+#[test]
+fn a_scout_is_not_followed_onto_a_slice_where_another_run_has_a_pod() {
+    let (mut scene, job) = (Scene::new(&[]), retrying_job(SHAPE).size(4));
+    scene.submit(&job);
+    scene.add_nodes(&nodes::pool("p", SHAPE));
+    let pinned = json!({
+        "metadata": { "annotations": { "slicekeeper.io/pin": "p-0" } },
+        "spec": { "schedulingGates": null },
+    });
+    scene.patch_pod(scene.pods_of(&job)[2].uid(), &pinned);
+    scene.bind(&job, 0, "p-0");
+    scene.restart();
+    scene.pass(5);
+    assert!(scene.pods_of(&job)[1].is_gated());
+}
