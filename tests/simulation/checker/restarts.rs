@@ -133,7 +133,17 @@ impl Checker {
         let is_booked = cluster.reservation.as_ref().is_some_and(|reservation| {
             reservation.is_in_force(now) && cluster.fleet.bookable(reservation.shape).any(touches)
         });
+        // A single host's replacement doesn't wait for its predecessor if another host is free.
+        let has =
+            |test: fn(&Pod) -> bool| cluster.pods.values().any(|it| it.gang == gang && test(it));
+        let live = || cluster.pods.values().filter(|pod| pod.is_live()).filter_map(Pod::host);
+        let is_spare = |site: Hosts| site != owed.slice && live().all(|host| site != 1 << host);
+        let is_replaced_elsewhere = job.shape.hosts == 1
+            && has(Pod::is_waiting)
+            && has(|pod| pod.host().is_some())
+            && cluster.fleet.sites(job.shape).any(is_spare);
         owed.last_whole + cluster.settings.restart_grace <= now
+            || is_replaced_elsewhere
             || cluster.workloads.get(&gang.0).is_none_or(|it| it.suspension.is_some())
             || cluster.pods.values().any(|pod| has_succeeded(pod) || outbids(pod))
             || is_booked

@@ -52,8 +52,8 @@ impl Watch {
     pub(super) fn restart(&mut self, cluster: &Cluster) {
         self.bound.retain(|gang, since| {
             let shows = |pod: &Pod| {
-                pod.annotations.contains_key(ours::DEADLINE)
-                    || pod.bound.is_some_and(|(_, at)| at == *since)
+                let is_marked = pod.annotations.contains_key(ours::DEADLINE);
+                pod.bound.is_some_and(|(_, at)| at == *since || (at > *since && is_marked))
             };
             cluster.pods.values().any(|pod| pod.gang == *gang && shows(pod))
         });
