@@ -41,7 +41,7 @@ fn is_worth_keeping(state: &State, gang: &Gang, site: &Site) -> bool {
     let slice = site.slice_name().and_then(|name| state.inventory.dynamic().get(name));
     anchors(state, gang).any(|pod| pod.is_live() && site.has(pod))
         || state.is_landing(gang)
-        || (site.shape.hosts() > 1
+        || ((site.shape.hosts() > 1 || gang.placed().any(|pod| state.is_restarting(pod)))
             && site.as_piece().health(&state.inventory).is_ok()
             && slice.is_none_or(|it| {
                 it.state.is_ready() && state.slices.get(&it.name).doomed_at().is_none()

@@ -14,9 +14,7 @@ use crate::{
 
 /// Looks at a gang whose last members have just gone, before it is forgotten.
 pub(crate) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Option<()> {
-    let Some(last) = state.gangs.get(id).placed().next().cloned() else {
-        return keep_again(state, id);
-    };
+    let last = state.gangs.get(id).placed().next()?.clone();
     let unit = last.origin.unit.as_ref()?;
     state.inventory.workload(unit)?;
     let is_still_placed = state.inventory.pod(&last.uid).is_some_and(|pod| pod.host().is_some());
@@ -45,18 +43,6 @@ pub(crate) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
         outbox.milestones.push(Milestone::RestartKept);
     }
     Some(())
-}
-
-/// A gang that claimed a kept slice and went before it was placed leaves the slice as it was.
-fn keep_again(state: &mut State, id: &GangId) -> Option<()> {
-    let group = state.gangs.group(&id.group)?;
-    // A replica that starts with others keeps its claim without pods.
-    let site =
-        state.claims.site(id).filter(|_| !(group.is_wanted() && group.startup().awaits(id)))?;
-    let kept = state.set_aside.reclaimed_slices().of_host(site.hosts.first()?)?.clone();
-    let is_same = kept.site == *site && group.unit() == Some(&kept.unit);
-    let is_due = is_same && !state.clock.has_reached(kept.until) && is_expected(state, &kept);
-    is_due.then(|| state.set_aside.keep_slice(kept))
 }
 
 /// Whether a pod that has left its host, of which this is the last copy before that, did not complete.

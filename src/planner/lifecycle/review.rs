@@ -84,6 +84,7 @@ fn lapse(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     }
     state.histories.entry(id, state.clock.uptime()).stall(site);
     state.agenda.demote(&id.group);
+    state.claims.update(id, Claim::forget_keeping);
     if !state.gangs.startup(&id.group).awaits(id) {
         return;
     }

@@ -88,7 +88,7 @@ pub(super) fn form(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     else {
         return;
     };
-    if let Some(first) = state.gangs.get(id).pods().first() {
+    if let Some(first) = state.gangs.get(id).waiting().next() {
         outbox.tell(
             first,
             Reason::SliceForming,

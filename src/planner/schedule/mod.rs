@@ -121,7 +121,7 @@ pub(crate) fn schedule(snapshot: &Snapshot, queue: &[Entry]) -> Plan {
             wait = Wait::Scouting;
         }
         for id in entry.siblings_to_revoke(state) {
-            snapshot.revoke(&id);
+            snapshot.give_back(&id);
             decisions.push(Decision::Revoke(id));
         }
         let refuse =

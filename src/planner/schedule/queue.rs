@@ -172,6 +172,8 @@ impl Entry {
         let mut volumes = self.waiting(state).flat_map(|pod| &pod.volumes);
         state.policy.preemption
             && self.pods().all(|pod| pod.demand.may_preempt)
+            // A single host's replacement is a new gang, which comes before the old one has gone.
+            && !(self.lead.demand.shape.hosts() == Some(1) && state.is_restarting(&self.lead))
             // A pod can't run without its volumes, and a mistyped claim never comes.
             && volumes.all(|key| state.inventory.volume_claims.contains_key(key))
             && stalls.all(|stalled| state.clock.has_reached(stalled + PREEMPTION_PAUSE))

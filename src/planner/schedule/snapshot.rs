@@ -12,7 +12,7 @@ use crate::{
     planner::{
         Site,
         gang_id::GangId,
-        state::{Bookings, KeptSlices, SetAside, State, Victims},
+        state::{Bookings, Claim, KeptSlices, SetAside, State, Victims},
     },
 };
 
@@ -208,6 +208,15 @@ impl<'a> Snapshot<'a> {
         changes.by_host.extend(hosts.into_iter().map(|host| (host, None)));
         changes.by_gang.insert(id.clone(), None);
         self.overlay.set_aside.release(id);
+    }
+
+    /// Takes back a claim that nobody else needs. A slice that was kept for the gang is kept again.
+    pub(super) fn give_back(&mut self, id: &GangId) {
+        let kept = self.state.claims.get(id).and_then(Claim::kept);
+        if let Some(kept) = kept.filter(|kept| self.site(id) == Some(&kept.site)) {
+            self.overlay.set_aside.keep_slice(kept.clone());
+        }
+        self.revoke(id);
     }
 
     pub(super) fn without_reservations(&self) -> Self {

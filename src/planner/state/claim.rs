@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::kept::KeptSlice;
 use crate::{
     model::Name,
     planner::{Flaw, Site, Wait, clock::Uptime, gang_id::GangId},
@@ -91,6 +92,8 @@ pub(crate) struct Claim {
     offer: Offer,
     /// The pods that must leave, if it was taken by preemption.
     victims: BTreeSet<Name>,
+    /// How its slice was kept for its workload. That resumes if it ends before it has started.
+    kept: Option<Box<KeptSlice>>,
     /// Whether an annotation in the cluster shows it.
     is_recorded: bool,
     /// Whether its Slice has yet to be asked for.
@@ -163,9 +166,16 @@ impl From<Obstacle> for Wait {
 }
 
 impl Claim {
-    pub(super) fn new(site: Site, victims: BTreeSet<Name>, is_unformed: bool, now: Uptime) -> Self {
-        let (state, offer) = (ClaimState::New { since: now }, Offer::Untested);
-        Self { site, state, obstacle: None, offer, victims, is_recorded: false, is_unformed }
+    pub(super) fn new(
+        site: Site,
+        victims: BTreeSet<Name>,
+        kept: Option<KeptSlice>,
+        is_unformed: bool,
+        now: Uptime,
+    ) -> Self {
+        let (state, offer, kept) =
+            (ClaimState::New { since: now }, Offer::Untested, kept.map(Box::new));
+        Self { site, state, obstacle: None, offer, victims, kept, is_recorded: false, is_unformed }
     }
 
     pub(crate) fn site(&self) -> &Site {
@@ -186,6 +196,7 @@ impl Claim {
             self.offer = if state.has_started() { Offer::Accepted } else { Offer::Untested };
             (self.obstacle, self.is_recorded, self.is_unformed) = (None, false, false);
             self.victims.clear();
+            self.forget_keeping();
         }
         self.state = state;
     }
@@ -224,6 +235,15 @@ impl Claim {
 
     pub(crate) fn add_victims(&mut self, pods: BTreeSet<Name>) {
         self.victims.extend(pods);
+    }
+
+    pub(crate) fn kept(&self) -> Option<&KeptSlice> {
+        // A host that has left the slice may be in another claim by now.
+        self.kept.as_deref().filter(|kept| kept.site == self.site)
+    }
+
+    pub(crate) fn forget_keeping(&mut self) {
+        self.kept = None;
     }
 
     pub(crate) fn is_recorded(&self) -> bool {

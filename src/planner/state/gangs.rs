@@ -13,7 +13,7 @@ use super::{
     startup::Startup,
 };
 use crate::{
-    model::{Name, Origin, Route, Unit, Worker},
+    model::{Name, Origin, Route, Time, Unit, Worker},
     planner::gang_id::GangId,
 };
 
@@ -64,6 +64,13 @@ pub(crate) struct Gangs {
     by_pod: HashMap<Name, GangId>,
     /// The keys of each unit's groups.
     by_unit: HashMap<Unit, BTreeSet<Name>>,
+    /// The pods that are terminating on a host: their unit, the end of their grace, and their UID.
+    leaving: BTreeSet<(Unit, Time, Name)>,
+}
+
+fn departure(pod: &Worker) -> Option<(Unit, Time, Name)> {
+    let gone_by = pod.gone_by.filter(|_| pod.host().is_some())?;
+    Some((pod.origin.unit.clone()?, gone_by, pod.uid.clone()))
 }
 
 impl Gangs {
@@ -132,6 +139,12 @@ impl Gangs {
         self.groups_in_unit(unit).flat_map(|(key, _)| self.in_group(key))
     }
 
+    /// Whether a unit has a pod terminating on a host, with a grace period that outlasts `time`.
+    pub(crate) fn is_leaving_after(&self, unit: &Unit, time: Time) -> bool {
+        let mut onwards = self.leaving.range((unit.clone(), time, Name::default())..);
+        onwards.next().is_some_and(|(of, ..)| of == unit)
+    }
+
     pub(crate) fn startup(&self, key: &Name) -> &Startup {
         self.group(key).map_or(Startup::NONE, Group::startup)
     }
@@ -154,10 +167,14 @@ impl Gangs {
             Group { unit: unit.clone(), ..Group::default() }
         });
         group.pods.insert(pod.uid.clone(), pod.clone());
+        self.leaving.extend(departure(pod));
     }
 
     /// True if it was in its group.
     pub(crate) fn remove_pod(&mut self, pod: &Worker) -> bool {
+        if let Some(departure) = departure(pod) {
+            self.leaving.remove(&departure);
+        }
         self.groups.get_mut(&pod.origin.group).is_some_and(|it| it.pods.remove(&pod.uid).is_some())
     }
 

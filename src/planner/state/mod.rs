@@ -98,6 +98,16 @@ impl State {
         if is_job { self.requeuable(pod) } else { Some(unit) }
     }
 
+    /// Whether a pod's workload is leaving a host that will be kept for it.
+    pub(crate) fn is_restarting(&self, pod: &Worker) -> bool {
+        let lately = self.clock.now() - self.policy.bind_timeout;
+        pod.origin.unit.as_ref().is_some_and(|unit| {
+            self.gangs.is_leaving_after(unit, lately)
+                && !self.policy.restart_grace.is_zero()
+                && self.inventory.workload(unit).is_some()
+        })
+    }
+
     /// A site, as it would be kept for a pod's workload from now on.
     pub(crate) fn kept_slice(
         &self,
@@ -124,16 +134,17 @@ impl State {
         for uid in &pods {
             self.members.update(uid, Member::displace);
         }
+        self.claims.update(id, Claim::forget_keeping);
         for gang in gangs.iter().chain([id]) {
             self.release(gang);
         }
-        self.set_aside.take(&site, self.gangs.unit(&id.group));
+        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group));
         let is_unformed = site.slice_name().is_some_and(|name| {
             self.inventory.slice_api
                 && self.policy.may_form(name)
                 && !self.inventory.dynamic().contains_key(name)
         });
-        self.claims.insert(id, Claim::new(site, pods, is_unformed, self.clock.uptime()));
+        self.claims.insert(id, Claim::new(site, pods, kept, is_unformed, self.clock.uptime()));
         self.gangs.begin_claim(id);
         self.agenda.add_group(&id.group);
     }
@@ -142,6 +153,10 @@ impl State {
     pub(crate) fn release(&mut self, id: &GangId) -> Option<Claim> {
         let claim = self.claims.remove(id)?;
         self.set_aside.release(id);
+        if let Some(kept) = claim.kept() {
+            self.set_aside.keep_slice(kept.clone());
+            self.agenda.add_workloads();
+        }
         self.gangs.update(id, |status| status.set_wait(None, Time::default()));
         for pod in self.gangs.get(id).pods() {
             self.members.update(&pod.uid, Member::recall);

@@ -18,8 +18,6 @@ pub(crate) struct SetAside {
     bookings: Arc<Bookings>,
     /// Unlike the others, these last from one pass over the queue to the next.
     slices: Arc<KeptSlices>,
-    /// Those that their own workloads have claimed, in case the gang goes before it is placed.
-    reclaimed: Arc<KeptSlices>,
 }
 
 /// What the reservations in force have.
@@ -67,10 +65,6 @@ impl SetAside {
         &self.slices
     }
 
-    pub(crate) fn reclaimed_slices(&self) -> &KeptSlices {
-        &self.reclaimed
-    }
-
     pub(crate) fn keep_slice(&mut self, kept: KeptSlice) {
         Arc::make_mut(&mut self.slices).insert(kept);
     }
@@ -83,11 +77,10 @@ impl SetAside {
     }
 
     /// Notes a claim on a site. It ends the keeping of its hosts, or else of a like slice of its unit's.
-    pub(crate) fn take(&mut self, site: &Site, unit: Option<&Unit>) {
+    /// Returns how the very site was kept for the unit, if it was.
+    pub(crate) fn take(&mut self, site: &Site, unit: Option<&Unit>) -> Option<KeptSlice> {
         let kept = site.hosts.first().and_then(|host| self.slices.of_host(host));
-        if let Some(kept) = kept.filter(|kept| Some(&kept.unit) == unit && kept.site == *site) {
-            Arc::make_mut(&mut self.reclaimed).insert(kept.clone());
-        }
+        let kept = kept.filter(|kept| Some(&kept.unit) == unit && kept.site == *site).cloned();
         let is_home =
             site.hosts.iter().any(|host| self.slices.of_host(host).map(|it| &it.unit) == unit);
         let is_like =
@@ -96,6 +89,7 @@ impl SetAside {
             unit.filter(|_| !is_home).and_then(|unit| self.slices.of_unit(unit).find(is_like));
         let replaced = replaced.and_then(|kept| kept.site.hosts.first()).cloned();
         site.hosts.iter().chain(&replaced).for_each(|host| self.free_slice(host));
+        kept
     }
 
     pub(crate) fn bookings(&self) -> &Bookings {

@@ -3,7 +3,7 @@
 use serde_json::json;
 use slicekeeper::planner::{Policy, Reason};
 
-use super::{Scene, at, outsider, urgent};
+use super::{Scene, at, outsider, scheduled_by, urgent};
 use crate::support::{Shape, Workload, nodes, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
@@ -248,4 +248,51 @@ fn a_job_is_not_suspended_for_a_slice_that_it_has_left() {
     scene.pass(5);
     assert!(scene.runs(&high));
     assert_eq!(scene.pools(&job), ["p1"]);
+}
+
+/// Starts the deletion of a Job's only pod, and creates its replacement beside it.
+fn replace_slowly(scene: &mut Scene, job: &Workload) -> String {
+    let old = scene.running(job)[0].uid().to_owned();
+    scene.patch_pod(&old, &json!({ "metadata": { "deletionTimestamp": at("00:01") } }));
+    scene.submit(job);
+    old
+}
+
+#[test]
+fn a_replacement_waits_for_its_own_single_host_and_evicts_no_bystander() {
+    let shape = Shape::v6e("2x2");
+    let plain = urgent(Workload::job("job", shape));
+    for job in [plain.clone(), plain.annotation("slicekeeper.io/max-run", "1h")] {
+        let mut scene = Scene::new(&nodes::single_hosts("p", 2, shape));
+        scene.has_job_controller = true;
+        let bystander = outsider("bystander", shape);
+        scene.run(&job);
+        scene.run(&bystander);
+        let (home, old) = (scene.hosts(&job), replace_slowly(&mut scene, &job));
+        scene.patch_pod(&old, &json!({ "status": { "phase": "Failed" } }));
+        scene.pass(5);
+        assert_eq!(scene.hosts(&job), home);
+        assert!(scene.runs(&bystander));
+    }
+}
+
+#[test]
+fn a_single_host_with_a_run_limit_goes_to_its_replacement_before_an_older_rival() {
+    let job = Workload::job("job", Shape::v6e("2x2")).annotation("slicekeeper.io/max-run", "1h");
+    let (mut scene, _) = contest(&job);
+    let old = replace_slowly(&mut scene, &job);
+    scene.patch_pod(&old, &json!({ "status": { "phase": "Failed" } }));
+    scene.pass(5);
+    assert!(scene.runs(&job));
+}
+
+#[test]
+fn a_kept_slice_that_was_claimed_and_given_back_is_kept_again() {
+    let (mut scene, rival) = contest(&job());
+    scene.end(&job());
+    scene.submit(&scheduled_by("slicekeeper", job()));
+    let gate = json!({ "spec": { "schedulingGates": [{ "name": "example.com/gate" }] } });
+    scene.patch_pod(scene.pods_of(&job())[0].uid(), &gate);
+    scene.pass(15);
+    assert!(scene.hosts(&rival).is_empty());
 }
