@@ -6,6 +6,7 @@ mod support;
 
 mod admission;
 mod affinity;
+mod autoscaler;
 mod bypasses;
 mod chart;
 mod controllers;

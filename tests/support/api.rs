@@ -39,6 +39,7 @@ impl<'a> Kind<'a> {
     pub const NAMESPACE: Self = Self("v1", "Namespace");
     pub const NODE: Self = Self("v1", "Node");
     pub const POD: Self = Self("v1", "Pod");
+    pub const POD_TEMPLATE: Self = Self("v1", "PodTemplate");
     pub const PRIORITY_CLASS: Self = Self("scheduling.k8s.io/v1", "PriorityClass");
     pub const SLICE: Self = Self("accelerator.gke.io/v1beta1", "Slice");
     pub const STATEFUL_SET: Self = Self("apps/v1", "StatefulSet");

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use super::{
     Api, Controller, Kind, Mode, Node, Object, Replica,
     api::Refusal,
-    controllers::Running,
+    controllers::{
+        Running,
+        autoscaler::{Autoscaler, Pool},
+    },
     kubelet::Kubelet,
     mirror::Mirror,
     nodes,
@@ -64,7 +67,17 @@ impl Cluster {
 
     /// A bare cluster in which these controllers are installed.
     pub fn with_controllers(installed: &[Controller]) -> Self {
+        Self::on(Loan::take(), installed)
+    }
+
+    /// Like [`Self::with_controllers`], with an autoscaler that is yet to be started.
+    pub fn with_autoscaler(installed: &[Controller], pools: Vec<Pool>) -> (Self, Autoscaler) {
         let mut plane = Loan::take();
+        let autoscaler = Autoscaler::install(&mut plane, pools);
+        (Self::on(plane, installed), autoscaler)
+    }
+
+    fn on(mut plane: Loan, installed: &[Controller]) -> Self {
         // These come first, because the garbage collector looks for new kinds only every 30 s.
         let installed = installed.iter().map(|it| it.start(&mut plane)).collect();
         let mut controllers = tools::command(tools::path("kube-controller-manager"));

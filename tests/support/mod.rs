@@ -40,7 +40,10 @@ mod workload;
 
 pub use api::{Api, Kind};
 pub use cluster::Cluster;
-pub use controllers::Controller;
+pub use controllers::{
+    Controller,
+    autoscaler::{self, Autoscaler, Pool},
+};
 pub use nodes::Node;
 pub use object::Object;
 pub use owners::{Owner, Run};

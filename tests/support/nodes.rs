@@ -53,7 +53,7 @@ impl Node {
         node
     }
 
-    fn tpu(pool: &str, index: usize, shape: Shape) -> Self {
+    pub(super) fn tpu(pool: &str, index: usize, shape: Shape) -> Self {
         let (chips, machine) = (shape.chips_per_host.to_string(), shape.machine_type());
         let mut node = Self::plain(&format!("{pool}-{index}"));
         node.label(NODE_POOL, pool)

@@ -94,6 +94,11 @@ impl Object {
         self.is("Complete") || self.is("Failed")
     }
 
+    /// Whether a node has a taint with this key.
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.items("/spec/taints").iter().any(|taint| taint["key"] == key)
+    }
+
     /// The node that a pod is bound to.
     pub fn host(&self) -> Option<&str> {
         self["spec"]["nodeName"].as_str()

@@ -23,7 +23,7 @@ pub(super) const SERVER_TOKEN: &str = "server";
 
 /// What is deleted between tests, besides custom resources. Webhooks go first, because their
 /// server is gone, and namespaces last, because no controller empties them.
-const WIPED: [Kind; 20] = [
+const WIPED: [Kind; 21] = [
     Kind::MUTATING_WEBHOOKS,
     Kind::VALIDATING_WEBHOOKS,
     Kind("batch/v1", "CronJob"),
@@ -33,6 +33,7 @@ const WIPED: [Kind; 20] = [
     Kind::STATEFUL_SET,
     Kind("apps/v1", "ControllerRevision"),
     Kind::POD,
+    Kind::POD_TEMPLATE,
     Kind("policy/v1", "PodDisruptionBudget"),
     Kind("v1", "PersistentVolumeClaim"),
     Kind("v1", "PersistentVolume"),

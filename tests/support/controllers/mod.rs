@@ -3,12 +3,13 @@
 //! Each is a stand-in, unless `SLICEKEEPER_CONTROLLERS` names a folder with the real ones. Where
 //! the two differ, the stand-in is wrong. Stand-ins share no code with the product.
 
+pub mod autoscaler;
 mod job_set;
 mod kueue;
 mod leader_worker_set;
 mod real;
 
-use std::{any::Any, env, path::Path};
+use std::any::Any;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -36,10 +37,10 @@ pub(super) type Running = Box<dyn Any + Send + Sync>;
 impl Controller {
     /// Installs its resources and webhooks, and starts it.
     pub(super) fn start(self, plane: &mut Loan) -> Running {
-        if let Some(folder) = env::var_os(real::VARIABLE) {
+        if let Some(folder) = real::folder() {
             // They leave Services, which are not wiped.
             plane.reusable = false;
-            return Box::new(real::Manager::start(self, Path::new(&folder), plane));
+            return Box::new(real::Manager::start(self, &folder, plane));
         }
         match self {
             Self::JobSet => Box::new(job_set::start(plane.admin())),

@@ -1,7 +1,7 @@
 //! A real controller from the user's folder, run as a local process on loopback.
 
 use std::{
-    fs,
+    env, fs,
     path::{self, Path, PathBuf},
 };
 
@@ -20,7 +20,7 @@ use super::{
     Controller, QUEUE,
 };
 
-pub(super) const VARIABLE: &str = "SLICEKEEPER_CONTROLLERS";
+const VARIABLE: &str = "SLICEKEEPER_CONTROLLERS";
 
 /// Kueue reads a certificate from here even with its metrics off. The others are told to.
 const CERTIFICATES: &str = "etc/kueue/metrics/certs";
@@ -77,6 +77,11 @@ impl Manager {
     }
 }
 
+/// The user's folder of real controllers, if there is one.
+pub(super) fn folder() -> Option<PathBuf> {
+    env::var_os(VARIABLE).map(PathBuf::from)
+}
+
 fn folder_name(controller: Controller) -> &'static str {
     match controller {
         Controller::JobSet => "jobset",
@@ -85,7 +90,7 @@ fn folder_name(controller: Controller) -> &'static str {
     }
 }
 
-fn find(root: &Path, controller: &str, file: &str) -> PathBuf {
+pub(super) fn find(root: &Path, controller: &str, file: &str) -> PathBuf {
     let path = root.join(controller).join(file);
     assert!(
         path.is_file(),
@@ -96,7 +101,7 @@ fn find(root: &Path, controller: &str, file: &str) -> PathBuf {
     path::absolute(path).expect("a working folder")
 }
 
-fn documents(path: &Path) -> Vec<Value> {
+pub(super) fn documents(path: &Path) -> Vec<Value> {
     let text = fs::read_to_string(path).expect("a readable file");
     serde_saphyr::from_multiple(&text).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
