@@ -149,7 +149,7 @@ impl Cache {
             Change::Namespace(key, object) => (Some(key), object.is_some()),
             Change::VolumeClaim(key, object) => (Some(key), object.is_some()),
             Change::Volume(key, object) => (Some(key), object.is_some()),
-            Change::SliceApi(served) => (None, *served),
+            Change::SliceApi(holds) | Change::Blind(_, holds) => (None, *holds),
         };
         let key = (kind, key.cloned());
         if exists {

@@ -111,11 +111,18 @@ fn write(action: &Action, now: Time) -> Write {
             return workload_write(workload, version, action);
         }
         Action::MarkHost { host, record } => {
-            let body = json!({"metadata": {"annotations": {ours::KEPT_FOR: record}}});
-            (Method::PATCH, format!("/api/v1/nodes/{host}"), MERGE, body)
+            return node_write(host, &json!({ours::KEPT_FOR: record}));
+        }
+        Action::CopyReservations { host, record } => {
+            return node_write(host, &json!({ours::RESERVATIONS: record}));
         }
     };
     Write { method, path, media, body }
+}
+
+fn node_write(host: &str, annotations: &Value) -> Write {
+    let body = json!({"metadata": {"annotations": annotations}});
+    Write { method: Method::PATCH, path: format!("/api/v1/nodes/{host}"), media: MERGE, body }
 }
 
 /// The mark and `spec.suspend` change in one write, so that no crash can part them.

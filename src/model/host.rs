@@ -21,6 +21,8 @@ pub struct Host {
     pub ends: Option<Time>,
     /// Our record of the workload that its slice is kept for.
     pub kept_for: Option<Name>,
+    /// Our copy of the reservations, which one node carries.
+    pub reservations: Option<Name>,
     /// Absent on a node without TPUs, and on one whose labels make no sense.
     pub wiring: Option<Wiring>,
 }

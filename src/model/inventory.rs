@@ -14,7 +14,7 @@ use ahash::HashMap;
 use super::{
     Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
     Recreation, Reservation, Shape, SliceId, Suspension, Topology, Unit, Worker, Workload,
-    names::ours,
+    names::{kinds, ours},
 };
 
 /// One object's new state under its key, or `None` if it is gone or of no interest.
@@ -30,6 +30,8 @@ pub enum Change {
     Slice(Name, Option<DynamicSlice>),
     /// Whether the cluster serves the Slice resource.
     SliceApi(bool),
+    /// Whether a kind can't be read at present. What is known of it may then be out of date.
+    Blind(&'static str, bool),
     /// By `namespace/name`.
     Budget(Name, Option<Budget>),
     Reservation(Name, Option<Reservation>),
@@ -77,6 +79,7 @@ pub struct Inventory {
     /// The Slice objects that list each partition id.
     listed: HashMap<Name, BTreeSet<Name>>,
     pub slice_api: bool,
+    blind_spots: BTreeSet<&'static str>,
     owners: HashMap<Name, Owner>,
     /// By a workload's key: its UID.
     workloads: HashMap<Name, Name>,
@@ -89,6 +92,8 @@ pub struct Inventory {
     marked: BTreeSet<Name>,
     pub budgets: BTreeMap<Name, Budget>,
     pub reservations: BTreeMap<Name, Reservation>,
+    /// Those that only an earlier decider's copy vouches for.
+    recalled: BTreeSet<Name>,
     pub namespaces: BTreeMap<Name, Labels>,
     pub volume_claims: BTreeMap<Name, Name>,
     pub volumes: BTreeMap<Name, Vec<NodeTerm>>,
@@ -111,11 +116,43 @@ impl Inventory {
             Change::Owner(uid, owner) => self.set_owner(uid, owner),
             Change::Admission(uid, owners) => self.set_admission(uid, owners),
             Change::Budget(key, budget) => set(&mut self.budgets, key, budget),
-            Change::Reservation(name, booked) => set(&mut self.reservations, name, booked),
+            Change::Reservation(name, booked) => {
+                self.recalled.remove(&name);
+                set(&mut self.reservations, name, booked);
+            }
+            Change::Blind(kind, is_blind) => self.set_blind(kind, is_blind),
             Change::Namespace(name, labels) => set(&mut self.namespaces, name, labels),
             Change::VolumeClaim(key, volume) => set(&mut self.volume_claims, key, volume),
             Change::Volume(name, terms) => set(&mut self.volumes, name, terms),
         }
+    }
+
+    fn set_blind(&mut self, kind: &'static str, is_blind: bool) {
+        if is_blind {
+            self.blind_spots.insert(kind);
+        } else if self.blind_spots.remove(kind) && kind == kinds::RESERVATIONS {
+            let recalled = std::mem::take(&mut self.recalled);
+            self.reservations.retain(|name, _| !recalled.contains(name));
+        }
+    }
+
+    /// Adds reservations that stand until the real ones can be read.
+    pub fn recall_reservations(&mut self, copies: impl Iterator<Item = Reservation>) {
+        for copy in copies {
+            self.reservations.entry(copy.name.clone()).or_insert_with(|| {
+                self.recalled.insert(copy.name.clone());
+                copy
+            });
+        }
+    }
+
+    pub fn is_blind(&self, kind: &str) -> bool {
+        self.blind_spots.contains(kind)
+    }
+
+    /// The kinds that can't be read at present, in order.
+    pub fn blind_spots(&self) -> impl Iterator<Item = &'static str> {
+        self.blind_spots.iter().copied()
     }
 
     fn set_host(&mut self, name: &Name, host: Option<Host>) {
@@ -125,7 +162,8 @@ impl Inventory {
         }
         self.marked.remove(name);
         let Some(host) = host else { return };
-        self.marked.extend(host.kept_for.as_ref().map(|_| name.clone()));
+        let is_marked = host.kept_for.is_some() || host.reservations.is_some();
+        self.marked.extend(is_marked.then(|| name.clone()));
         self.wired.add(&host);
         self.hosts.insert(name.clone(), host);
         self.note_occupancy(name);

@@ -82,6 +82,8 @@ pub mod ours {
     pub const WAS_REQUEUED: &str = "slicekeeper.io/was-requeued";
     /// Node annotation, written by us: the workload that the node's slice is kept for.
     pub const KEPT_FOR: &str = "slicekeeper.io/kept-for";
+    /// Node annotation, written by us on one node: a copy of the reservations.
+    pub const RESERVATIONS: &str = "slicekeeper.io/reservations";
 
     /// Pod condition: the gang ran out of time to wait.
     pub const MAX_WAIT_EXCEEDED: &str = "slicekeeper.io/MaxWaitExceeded";
@@ -101,4 +103,16 @@ pub mod ours {
     pub const SETTINGS: &str = "slicekeeper.io/settings";
     /// Label on our own pod: `"true"` on the replica that decides.
     pub const DECIDER: &str = "slicekeeper.io/decider";
+}
+
+/// The kinds whose loss changes a decision, by their names in the API's paths.
+pub mod kinds {
+    pub const BUDGETS: &str = "poddisruptionbudgets";
+    pub const JOB_SETS: &str = "jobsets";
+    pub const KUEUE_WORKLOADS: &str = "workloads";
+    pub const LEADER_WORKER_SETS: &str = "leaderworkersets";
+    pub const RESERVATIONS: &str = "tpureservations";
+    pub const SLICES: &str = "slices";
+    pub const VOLUMES: &str = "persistentvolumes";
+    pub const VOLUME_CLAIMS: &str = "persistentvolumeclaims";
 }

@@ -55,6 +55,10 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             }
         }
         Change::Reservation(..) | Change::SliceApi(_) => state.agenda.add_queue(),
+        Change::Blind(..) => {
+            state.agenda.add_queue();
+            state.agenda.add_slices();
+        }
         Change::Owner(ref uid, ref owner) => {
             let known = state.inventory.owner_by_uid(uid).into_iter().chain(owner);
             let matters = |it: &Workload| {

@@ -19,6 +19,7 @@
 // No input may abort the process.
 #![deny(clippy::indexing_slicing, clippy::expect_used, clippy::panic)]
 
+mod blindness;
 mod clock;
 mod extender;
 mod gang_id;
@@ -48,9 +49,9 @@ use self::{
     gang_id::GangId,
     schedule::{Entry, Snapshot},
     site::Site,
-    state::State,
+    state::{ClaimState, State},
 };
-use crate::model::{Change, Inventory, Name, Reservation, Time, Usage};
+use crate::model::{Change, Inventory, Name, Reservation, Time, Usage, names::kinds};
 
 /// How often [`Planner::tick`] should be called.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -84,6 +85,7 @@ impl Planner {
     pub fn settle(&mut self, now: Time) {
         self.state.clock.set(now);
         if !self.has_recovered {
+            lifecycle::recall_reservations(&mut self.state);
             intake::recall_callers(&mut self.state, &mut self.outbox);
         }
         let had_slices = self.state.agenda.has_slices();
@@ -134,6 +136,10 @@ impl Planner {
         }
         self.settle(now);
         lifecycle::mark_hosts(&self.state, &mut self.outbox);
+        lifecycle::copy_reservations(&self.state, &mut self.outbox);
+        if self.state.inventory.is_blind(kinds::RESERVATIONS) {
+            return;
+        }
         for reservation in self.state.inventory.reservations.values() {
             let usage = self.usage(reservation);
             if reservation.reported != Some(usage) {
@@ -141,6 +147,21 @@ impl Planner {
                     .actions
                     .push(Action::ReportUsage { reservation: reservation.name.clone(), usage });
             }
+        }
+    }
+
+    /// Takes the API server's reason for refusing an action. A gang that needs it gives way.
+    pub fn note_refusal(&mut self, action: &Action, answer: &str, now: Time) {
+        // Reports of writes can overtake the watch.
+        self.settle(now);
+        lifecycle::note_refusal(&mut self.state, &mut self.outbox, action, answer);
+    }
+
+    /// Notes that an action's request is still under way, so that a slow pin keeps its host.
+    pub fn note_sending(&mut self, action: &Action, now: Time) {
+        if let Action::Pod(pod, PodAction::Pin { .. }) = action {
+            let now = self.state.clock.uptime_at(now);
+            self.state.members.update(&pod.uid, |member| member.prolong_pin(now));
         }
     }
 
@@ -229,7 +250,11 @@ impl Planner {
         lifecycle::end_evictions(state);
         let queue = schedule::entries(state);
         let plan = schedule::schedule(&Snapshot::of(state), &queue);
-        state.agenda.served(queue.into_iter().map(|entry| entry.group).collect());
+        let is_releasing = |group: &Name| {
+            let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));
+            claims.any(|claim| matches!(claim.state(), ClaimState::Releasing { .. }))
+        };
+        state.agenda.served(queue.into_iter().map(|entry| entry.group).collect(), is_releasing);
         for decision in plan.decisions {
             lifecycle::carry_out(state, outbox, decision);
         }

@@ -33,7 +33,7 @@ impl From<&Pod> for PodRef {
 /// A write to the cluster.
 ///
 /// An action is asked for again at every tick until the cluster shows its effect, so it must be
-/// safe to repeat, and a failure needs no report. One that is no longer asked for must be dropped.
+/// safe to repeat, and only a refusal needs a report. One that is no longer asked for is dropped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     Pod(PodRef, PodAction),
@@ -59,6 +59,11 @@ pub enum Action {
     },
     /// Set or remove a host's record of the workload that its slice is kept for.
     MarkHost {
+        host: Name,
+        record: Option<Name>,
+    },
+    /// Set or remove a host's copy of the reservations.
+    CopyReservations {
         host: Name,
         record: Option<Name>,
     },

@@ -60,6 +60,10 @@ pub enum Wait {
     Predecessor,
     /// It has more pods than its slice has hosts.
     Full,
+    /// It needs this kind, which can't be read.
+    Blind(Name),
+    /// The cluster refused a write that it needs.
+    Refused,
 }
 
 /// What rules a slice out, whoever holds it. A later variant is a nearer miss.
@@ -139,6 +143,8 @@ impl fmt::Display for Wait {
             Self::Damaged(flaw) => return write!(f, "the slice that its gang runs on {flaw}"),
             Self::Predecessor => "a terminating pod still has the host in its gang's slice",
             Self::Full => "its gang has more pods than the slice has hosts",
+            Self::Blind(kind) => return write!(f, "slicekeeper cannot read {kind}"),
+            Self::Refused => "the cluster refused a write that it needs, so others go first",
         })
     }
 }

@@ -156,7 +156,7 @@ impl Server {
         }
         self.created.retain(|(at, _)| cluster.now < at + ECHO);
         let is_due = |action: &Action| {
-            !matches!(action, Action::ReportUsage { .. })
+            !matches!(action, Action::ReportUsage { .. } | Action::CopyReservations { .. })
                 && self.created.iter().all(|(_, created)| created != action)
         };
         for action in outbox.actions.into_iter().filter(is_due) {
@@ -228,7 +228,7 @@ fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Action) {
             cluster.fleet.hosts[host].kept_for = record.map(|text| text.to_string());
             cluster.changed.push(Object::Node(host));
         }
-        Action::ReportUsage { .. } => {}
+        Action::ReportUsage { .. } | Action::CopyReservations { .. } => {}
     }
 }
 

@@ -33,6 +33,7 @@ impl From<&Action> for Key {
             Action::Pod(pod, action) => (&pod.uid, Some(discriminant(action))),
             Action::Workload { workload, .. } => (&workload.uid, None),
             Action::MarkHost { host: name, .. }
+            | Action::CopyReservations { host: name, .. }
             | Action::CreateSlice { name, .. }
             | Action::DeleteSlice { name, .. }
             | Action::ReportUsage { reservation: name, .. } => (name, None),

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Route, Worker},
     planner::{
-        Outbox, PodAction, Reason, Site,
+        Outbox, PodAction, Reason, Site, blindness,
         gang_id::GangId,
         state::{Gang, Order, State},
     },
@@ -55,6 +55,9 @@ pub(super) fn disrupt(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker
         }
         Cause::Misplaced { gang, reason, why } => {
             let Some(first) = pods.first() else { return };
+            if blindness::protects(&state.inventory, first) {
+                return;
+            }
             let would_recreate = state.inventory.would_recreate(pods);
             // One pod that will be replaced anyway is not worth the rest of its workload.
             let is_minor = would_recreate
@@ -87,7 +90,7 @@ fn verdict(outcome: Option<Outcome>, why: &str) -> String {
 
 /// Asks for a pod to go. It is asked for again at every tick.
 pub(super) fn request(state: &mut State, outbox: &mut Outbox, pod: &Worker) {
-    if !requeue::request(state, outbox, pod) {
+    if !requeue::request(state, outbox, pod) && !blindness::protects(&state.inventory, pod) {
         outbox.act(pod, PodAction::Evict);
     }
 }

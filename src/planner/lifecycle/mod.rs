@@ -8,8 +8,10 @@ mod host_marks;
 mod limits;
 mod prepare;
 mod record;
+mod refusal;
 mod repair;
 mod requeue;
+mod reservation_copy;
 mod restart;
 mod review;
 mod slices;
@@ -26,7 +28,9 @@ pub(super) use self::{
     host_marks::{mark_hosts, restore_kept_slices},
     limits::watch_deadline,
     record::{restore_formed_slices, restore_holds},
+    refusal::note_refusal,
     requeue::follow_requeues,
+    reservation_copy::{copy_reservations, recall_reservations},
     restart::{note_end, review_kept_slices},
     review::review,
     slices::{inspect_slices, note_stuck, sweep_slices},

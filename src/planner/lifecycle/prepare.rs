@@ -10,7 +10,7 @@ use super::{
 use crate::{
     model::{Name, Worker},
     planner::{
-        Milestone, Outbox, Reason, Site,
+        Milestone, Outbox, Reason, Site, blindness,
         gang_id::GangId,
         schedule::{Access, Entry, Fit, Snapshot, rights},
         state::{Claim, Obstacle, State, Step},
@@ -94,6 +94,9 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         return;
     };
     let victims: Vec<_> = live_victims(state, claim).cloned().collect();
+    if victims.iter().any(|pod| blindness::protects(&state.inventory, pod)) {
+        return;
+    }
     let is_news = !victims.is_empty() && state.gangs.get(id).status().reported().is_none();
     if is_news {
         let message =

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Name, Outage, Place, Worker, format_duration},
     planner::{
-        Flaw, Milestone, Outbox, Reason,
+        Flaw, Milestone, Outbox, Reason, blindness,
         gang_id::GangId,
         schedule::{Snapshot, broken_budget, find_free},
         state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, Purpose, State},
@@ -161,8 +161,10 @@ fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Op
         .filter(|_| flaw == Flaw::MissingHosts || claim.site().hosts.iter().any(is_lost))?;
     let snapshot = Snapshot::of(state);
     let will_return = state.requeuable(first).is_some() || state.inventory.would_recreate(&pods);
-    (will_return && broken_budget(state, [id], &snapshot.promised_evictions()).is_none())
-        .then_some(())?;
+    (will_return
+        && !blindness::protects(&state.inventory, first)
+        && broken_budget(state, [id], &snapshot.promised_evictions()).is_none())
+    .then_some(())?;
     let site = find_free(&snapshot, id)?.site;
 
     let why = &format!("{} {flaw}, so its gang moves to {}", claim.site().id, site.id);

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use crate::{
     model::{Name, Suspension, Unit, Worker, Workload},
     planner::{
-        Milestone, Outbox, Reason, WorkloadAction,
+        Milestone, Outbox, Reason, WorkloadAction, blindness,
         clock::Uptime,
         schedule::broken_budget,
         state::{Requeue, State},
@@ -34,7 +34,9 @@ pub(super) fn begin(state: &mut State, pod: &Worker, purpose: &str, is_repair: b
         return Outcome::Requeuing;
     }
     let gangs = state.gangs.in_unit(unit).map(|(id, _)| id);
-    if broken_budget(state, gangs, &BTreeSet::new()).is_some() {
+    if blindness::protects(&state.inventory, pod)
+        || broken_budget(state, gangs, &BTreeSet::new()).is_some()
+    {
         return Outcome::OverBudget;
     }
     let now = state.clock.uptime();
@@ -54,6 +56,7 @@ pub(super) fn request(state: &mut State, outbox: &mut Outbox, pod: &Worker) -> b
         state.returns.get(Some(unit)).requeue().cloned()
         && let Some(workload) =
             state.inventory.workload(unit).filter(|it| it.suspension == Suspension::None)
+        && !blindness::protects(&state.inventory, pod)
     {
         outbox.change(workload, WorkloadAction::Suspend(mark.clone()));
         let renewed = state.clock.uptime();

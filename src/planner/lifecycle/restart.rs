@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{Name, Phase, Suspension, Unit, Worker, Workload, WorkloadKind, format_duration},
+    model::{
+        Name, Phase, Suspension, Unit, Worker, Workload, WorkloadKind, format_duration,
+        names::kinds,
+    },
     planner::{
         Milestone, Outbox, Reason, Site,
         gang_id::GangId,
@@ -74,7 +77,9 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, kept: &KeptSlice) -> bool
 /// Whether a workload can be expected back on a slice.
 pub(super) fn is_expected(state: &State, kept: &KeptSlice) -> bool {
     let KeptSlice { unit, site, .. } = kept;
-    let is_coming = state.inventory.workload(unit).is_some_and(|workload| {
+    let may_be_unseen = state.inventory.is_blind(kinds::JOB_SETS)
+        || state.inventory.is_blind(kinds::LEADER_WORKER_SETS);
+    let is_coming = state.inventory.workload(unit).map_or(may_be_unseen, |workload| {
         let entry = state.returns.get(Some(unit));
         workload.id.uid == kept.uid
             && match workload.suspension {

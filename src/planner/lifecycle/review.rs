@@ -82,6 +82,12 @@ fn lapse(state: &mut State, outbox: &mut Outbox, id: &GangId) {
             format!("no pod reached {} within {timeout}; other slices come first now", site.id);
         outbox.tell(first, Reason::PlacementFailed, message);
     }
+    give_way(state, id);
+}
+
+/// Lets others come first for the slice that a gang is giving up, and for those of its siblings.
+pub(super) fn give_way(state: &mut State, id: &GangId) {
+    let Some(site) = state.claims.site(id) else { return };
     state.histories.entry(id, state.clock.uptime()).stall(site);
     state.agenda.demote(&id.group);
     state.claims.update(id, Claim::forget_keeping);

@@ -1,7 +1,8 @@
 //! The life of the Slice objects that we form: asked for, Ready, idle, deleted.
 //!
 //! A Slice that we ask for enters the inventory at once, without a UID, so that its hosts are
-//! taken before the watch shows it. Slices that others formed are never changed.
+//! taken before the watch shows it. Slices that others formed are never changed, and none is judged
+//! or changed while they can't be read.
 
 use std::sync::Arc;
 
@@ -10,7 +11,9 @@ use super::{
     transition::{Event, advance},
 };
 use crate::{
-    model::{Change, Creator, DynamicSlice, Name, Pod, SliceState, Worker, format_duration},
+    model::{
+        Change, Creator, DynamicSlice, Name, Pod, SliceState, Worker, format_duration, names::kinds,
+    },
     planner::{
         Action, Milestone, Outbox, Reason, Site,
         gang_id::GangId,
@@ -120,6 +123,9 @@ pub(crate) fn note_stuck(state: &mut State) {
 
 /// Finds the Slices that have formed, failed, timed out or gone.
 pub(crate) fn inspect_slices(state: &mut State, outbox: &mut Outbox) {
+    if state.inventory.is_blind(kinds::SLICES) {
+        return;
+    }
     let now = state.clock.uptime();
     let gone = state.slices.expire(|name| state.inventory.dynamic().contains_key(name), now);
     // Slices that can't be listed any more may well still be there.
@@ -198,6 +204,9 @@ fn lose(state: &mut State, outbox: &mut Outbox, id: &GangId, why: &str) {
 
 /// Asks for the Slices that claims need, and for the deletion of those that nobody does.
 pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
+    if state.inventory.is_blind(kinds::SLICES) {
+        return;
+    }
     let (clock, now) = (state.clock, state.clock.uptime());
     for managed in Managed::all(state) {
         let is_kept = managed

@@ -17,6 +17,8 @@ impl Wait {
                 | Self::Clearing
                 | Self::NotOffered
                 | Self::Moving
+                | Self::Blind(_)
+                | Self::Refused
         )
     }
 
@@ -58,6 +60,10 @@ impl Wait {
                 "Wait for the old pod to terminate. If its node is gone for good, force-delete it."
             }
             Self::Full => "Run as many pods as the slice has hosts, or ask for a larger topology.",
+            Self::Blind(_) => {
+                "Tell a cluster admin; slicekeeper's log has the API server's answer."
+            }
+            Self::Refused => "See the PlacementFailed event for who refused, and have it relent.",
         }
     }
 }

@@ -127,7 +127,7 @@ pub(crate) fn schedule(snapshot: &Snapshot, queue: &[Entry]) -> Plan {
         let refuse =
             |id: &GangId| Decision::Refuse { gang: id.clone(), wait: wait.clone(), is_lasting };
         decisions.extend(entry.gangs.iter().map(refuse));
-        if entry.is_overdue(state) {
+        if entry.is_overdue(state) && !matches!(wait, Wait::Blind(_)) {
             decisions.extend(entry.gangs.iter().cloned().map(Decision::Expire));
         }
     }

@@ -9,6 +9,7 @@ use super::snapshot::Snapshot;
 use crate::{
     model::{Budget, Name, Phase, Pod},
     planner::{
+        blindness,
         gang_id::GangId,
         state::{Cost, State},
     },
@@ -34,15 +35,18 @@ fn casualties<'a>(
 
 /// Whether a gang of this priority may take the slice of `victim`.
 pub(crate) fn may_displace(snapshot: &Snapshot, victim: &GangId, priority: i32) -> bool {
-    outranks(snapshot, victim, priority) && !is_kueues(snapshot.state, victim)
+    outranks(snapshot, victim, priority) && !is_protected(snapshot.state, victim)
 }
 
-pub(super) fn is_kueues(state: &State, id: &GangId) -> bool {
-    state.inventory.has_admissions()
-        && state.gangs.representative(id).is_some_and(|pod| state.inventory.is_admitted(pod))
+/// Whether a gang is Kueue's, or runs while what would protect it can't be read.
+pub(super) fn is_protected(state: &State, id: &GangId) -> bool {
+    let State { inventory, gangs, .. } = state;
+    let is_kueues = inventory.has_admissions()
+        && gangs.representative(id).is_some_and(|pod| inventory.is_admitted(pod));
+    is_kueues || gangs.get(id).running().take(1).any(|pod| blindness::protects(inventory, pod))
 }
 
-/// As [`may_displace`], whatever Kueue has admitted.
+/// As [`may_displace`], whether or not it is protected.
 pub(super) fn outranks(snapshot: &Snapshot, victim: &GangId, priority: i32) -> bool {
     let state = snapshot.state;
     let yields = |id: &GangId| {

@@ -12,7 +12,7 @@ use super::{snapshot::Snapshot, volumes};
 use crate::{
     model::{Demand, Name, NodeTerm, Recreation, Route, Shape, Split, Time, Unit, Worker},
     planner::{
-        Wait,
+        Wait, blindness,
         gang_id::GangId,
         state::{Gang, Order, State},
     },
@@ -36,7 +36,7 @@ pub(crate) struct Entry {
     pub(crate) priority: i32,
     /// When its present wait began.
     pub(super) since: Time,
-    /// The same, unless it has restarted or been requeued.
+    /// The same, unless it has restarted, been requeued or had a write refused.
     age: Time,
 }
 
@@ -108,6 +108,8 @@ impl Entry {
         let since = gangs.into_iter().filter_map(Gang::waiting_since).min().unwrap_or(lead.created);
         let age =
             state.returns.get(lead.origin.unit.as_ref()).since().map_or(since, |it| it.min(since));
+        let refused = state.histories.get(&head).refused_at().map(|at| state.clock.time_at(at));
+        let age = refused.map_or(age, |refused| refused.max(age));
         Some(Self {
             group: head.group.clone(),
             gangs: ids,
@@ -122,7 +124,16 @@ impl Entry {
 
     fn order(&self, state: &State) -> impl Ord + use<'_> {
         let name = (&self.lead.namespace, &self.lead.origin.workload, &self.head);
-        (state.agenda.is_demoted(&self.group), Reverse(self.priority), self.age, name)
+        (
+            state.agenda.is_demoted(&self.group) || self.is_refused(state),
+            Reverse(self.priority),
+            self.age,
+            name,
+        )
+    }
+
+    fn is_refused(&self, state: &State) -> bool {
+        state.histories.get(&self.head).is_refused(state.clock.uptime())
     }
 
     /// The pods whose constraints count.
@@ -181,6 +192,9 @@ impl Entry {
 
     /// What keeps it from being served even if there is room.
     pub(super) fn hold_up(&self, state: &State) -> Option<HoldUp> {
+        if let Some(wait) = blindness::holds_up(state, &self.gangs, &self.lead) {
+            return Some(HoldUp { wait, is_lasting: false });
+        }
         let startup = state.gangs.startup(&self.group);
         self.gangs.iter().find_map(|id| {
             let gang = state.gangs.get(id);
@@ -202,7 +216,8 @@ impl Entry {
             } else if !state.clock.has_reached(state.histories.get(id).retry_at())
                 && state.gangs.contains(id)
             {
-                (Wait::BackingOff, true)
+                let is_refused = state.histories.get(id).is_refused(state.clock.uptime());
+                (if is_refused { Wait::Refused } else { Wait::BackingOff }, true)
             } else {
                 return None;
             };

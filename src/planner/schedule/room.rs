@@ -16,7 +16,7 @@ use super::{
 use crate::{
     model::Name,
     planner::{
-        Wait,
+        Wait, blindness,
         gang_id::GangId,
         state::{Group, Victims},
     },
@@ -115,6 +115,10 @@ fn find_own(
         && preempt(Scope::Unbudgeted(entry.priority)).is_some()
     {
         Wait::Budget
+    } else if let Some(wait) = blindness::bars_preemption(&state.inventory)
+        && preempt(Scope::Unprotected(entry.priority)).is_some()
+    {
+        wait
     } else if state.inventory.has_admissions()
         && preempt(Scope::Unprotected(entry.priority)).is_some()
     {

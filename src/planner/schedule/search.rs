@@ -338,7 +338,7 @@ impl<'a> Search<'a> {
                 && self.rights.unit.as_ref() == state.gangs.unit(&tenant.group));
         !is_sibling
             && preemption::outranks(self.snapshot, tenant, priority)
-            && (matches!(scope, Scope::Unprotected(_)) || !preemption::is_kueues(state, tenant))
+            && (matches!(scope, Scope::Unprotected(_)) || !preemption::is_protected(state, tenant))
     }
 
     fn access(&self, host: &Name) -> Option<Access<'_>> {

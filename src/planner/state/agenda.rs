@@ -12,7 +12,7 @@ pub(crate) struct Agenda {
     are_workloads_due: bool,
     /// The groups that may be waiting, so that a pass over the queue leaves running ones alone.
     queued: BTreeSet<Name>,
-    /// Groups that let a claim lapse, and go last in the next pass over the queue.
+    /// Groups that let a claim lapse, and go last in the first pass that finds its slice free.
     demoted: BTreeSet<Name>,
 }
 
@@ -83,7 +83,8 @@ impl Agenda {
     }
 
     /// Notes a pass over the queue, and the groups that it found waiting.
-    pub(crate) fn served(&mut self, waiting: BTreeSet<Name>) {
-        (self.queued, self.demoted) = (waiting, BTreeSet::new());
+    pub(crate) fn served(&mut self, waiting: BTreeSet<Name>, is_releasing: impl Fn(&Name) -> bool) {
+        self.queued = waiting;
+        self.demoted.retain(is_releasing);
     }
 }

@@ -14,6 +14,10 @@ use crate::{
 /// How long a history outlives its gang. A Job's back-off reaches six minutes.
 const KEPT_FOR: Duration = Duration::from_mins(10);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
+/// How long a gang claims nothing after a refused write.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(40);
+/// How long a refused write sends a gang to the back of the queue.
+const REFUSAL_COUNTS_FOR: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Default)]
 pub(crate) struct History {
@@ -22,6 +26,7 @@ pub(crate) struct History {
     /// Hosts that it could not start on. Others are tried first.
     avoided: BTreeSet<Name>,
     stalled_at: Option<Uptime>,
+    refused_at: Option<Uptime>,
     /// The Slices that failed to form for it in a row.
     failures: u32,
     retry_at: Uptime,
@@ -61,6 +66,19 @@ impl History {
         self.retry_at
     }
 
+    pub(crate) fn refused_at(&self) -> Option<Uptime> {
+        self.refused_at
+    }
+
+    /// Whether a write that it needed has lately been refused.
+    pub(crate) fn is_refused(&self, now: Uptime) -> bool {
+        self.refused_at.is_some_and(|at| now < at + REFUSAL_COUNTS_FOR)
+    }
+
+    pub(crate) fn note_refusal(&mut self) {
+        (self.refused_at, self.retry_at) = (Some(self.seen), self.seen + REFUSAL_PAUSE);
+    }
+
     pub(crate) fn back_off(&mut self) {
         self.retry_at =
             self.seen + Duration::from_secs(1 << self.failures.min(6)).min(LONGEST_BACKOFF);
@@ -87,7 +105,7 @@ impl Histories {
     /// A gang that runs whole has put its failures behind it.
     pub(crate) fn forgive(&mut self, id: &GangId) {
         if let Some(history) = self.0.get_mut(id) {
-            (history.failures, history.stalled_at) = (0, None);
+            (history.failures, history.stalled_at, history.refused_at) = (0, None, None);
         }
     }
 

@@ -83,6 +83,12 @@ impl Member {
         self.pass(false, now);
     }
 
+    pub(crate) fn prolong_pin(&mut self, now: Uptime) {
+        if self.pin.is_some() {
+            self.pass(false, now);
+        }
+    }
+
     pub(crate) fn end_landing(&mut self) {
         self.landing = None;
     }

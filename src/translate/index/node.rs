@@ -53,6 +53,7 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
     Host {
         ends: metadata.annotations.get(gke::TERMINATION).and_then(wire::parse_time),
         kept_for: metadata.annotations.get(ours::KEPT_FOR).map(Into::into),
+        reservations: metadata.annotations.get(ours::RESERVATIONS).map(Into::into),
         name: metadata.name.into(),
         labels: metadata.labels,
         taints: spec

@@ -34,6 +34,8 @@ pub(super) struct Scene {
     pub(super) has_job_controller: bool,
     /// As the API server does where we lack the right.
     pub(super) refuses_suspends: bool,
+    /// The pods whose names start so are never updated, and the planner is told this answer, if any.
+    pub(super) denial: Option<(&'static str, Option<&'static str>)>,
     pub(super) workload_notices: Vec<WorkloadNotice>,
     policy: Policy,
     nodes: Vec<Value>,
@@ -65,6 +67,7 @@ impl Scene {
             refuses_evictions: false,
             has_job_controller: false,
             refuses_suspends: false,
+            denial: None,
             workload_notices: Vec::new(),
             policy,
             nodes: nodes.iter().map(|node| node.0.clone()).collect(),
@@ -90,6 +93,14 @@ impl Scene {
             .chain(self.slices.iter().map(applied::<wire::Slice>))
             .chain(self.reservations.iter().map(applied::<index::TpuReservation>));
         changes.for_each(|change| self.planner.apply(change));
+    }
+
+    /// Replaces the planner with one that can't list the reservations.
+    pub(super) fn restart_without_reservations(&mut self) {
+        let hidden = std::mem::take(&mut self.reservations);
+        self.restart();
+        self.planner.apply(Change::Blind("tpureservations", true));
+        self.reservations = hidden;
     }
 
     /// Gives an object what the API server would.
@@ -271,6 +282,11 @@ impl Scene {
     }
 
     fn carry_out(&mut self, action: Action) {
+        if let Some((prefix, answer)) = self.denial
+            && matches!(&action, Action::Pod(pod, _) if pod.name.starts_with(prefix))
+        {
+            return answer.map_or((), |it| self.planner.note_refusal(&action, it, self.now));
+        }
         match action {
             Action::Pod(pod, action) => self.change_pod(&pod.uid, action),
             Action::CreateSlice { name, shape, partitions, gang } => {
@@ -288,6 +304,10 @@ impl Scene {
                 let patch =
                     json!({ "metadata": { "annotations": { "slicekeeper.io/kept-for": record } } });
                 self.patch_node(&host, &patch);
+            }
+            Action::CopyReservations { host, record } => {
+                let annotations = json!({ "slicekeeper.io/reservations": record });
+                self.patch_node(&host, &json!({ "metadata": { "annotations": annotations } }));
             }
         }
     }

@@ -1,0 +1,45 @@
+//! What must wait while a kind can't be read. What was last known of it stands meanwhile.
+
+use super::{Wait, gang_id::GangId, site, state::State};
+use crate::model::{Inventory, SliceId, StatedShape, Worker, names::kinds};
+
+/// Why a pod may not be taken off its host now: what would protect it can't be seen.
+pub(super) fn protects(inventory: &Inventory, pod: &Worker) -> bool {
+    // A suspend is guarded by the JobSet's version, and the eviction that follows would fail it.
+    let own = pod.origin.part.as_ref().map(|_| kinds::JOB_SETS);
+    [kinds::BUDGETS, kinds::KUEUE_WORKLOADS].into_iter().chain(own).any(|it| inventory.is_blind(it))
+}
+
+/// The reason for a gang that would start if it could preempt those whom [`protects`] spares.
+pub(super) fn bars_preemption(inventory: &Inventory) -> Option<Wait> {
+    let guards = [kinds::BUDGETS, kinds::KUEUE_WORKLOADS, kinds::JOB_SETS];
+    guards.into_iter().find(|kind| inventory.is_blind(kind)).map(|kind| Wait::Blind(kind.into()))
+}
+
+/// The reason for gangs whose place depends on a kind that can't be read.
+pub(super) fn holds_up(state: &State, gangs: &[GangId], lead: &Worker) -> Option<Wait> {
+    let inventory = &state.inventory;
+    let is_needed = |kind: &&str| match *kind {
+        kinds::VOLUME_CLAIMS | kinds::VOLUMES => {
+            let mut pods = gangs.iter().flat_map(|id| state.gangs.get(id).waiting());
+            pods.any(|pod| !pod.volumes.is_empty())
+        }
+        kinds::SLICES => may_use_dynamic_hosts(inventory, &lead.demand.shape),
+        // Only the JobSet tells which parts start together.
+        kinds::JOB_SETS => {
+            lead.origin.part.is_some()
+                && lead.origin.unit.as_ref().is_some_and(|it| inventory.workload(it).is_none())
+        }
+        _ => false,
+    };
+    inventory.blind_spots().find(is_needed).map(|kind| Wait::Blind(kind.into()))
+}
+
+fn may_use_dynamic_hosts(inventory: &Inventory, stated: &StatedShape) -> bool {
+    let shapes = site::shapes(inventory, stated, 0);
+    shapes.into_iter().flat_map(|shape| [shape.unit(), shape]).any(|shape| {
+        // These sort last.
+        let last = inventory.wired().slices(&shape).keys().next_back();
+        matches!(last, Some(SliceId::Dynamic(_) | SliceId::Partition(_)))
+    })
+}
