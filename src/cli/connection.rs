@@ -72,7 +72,7 @@ impl Cluster {
     pub fn describe(&self, error: &FetchError) -> anyhow::Error {
         match error {
             FetchError::Request(error) => self.explain(error),
-            other => anyhow!("{other}"),
+            FetchError::Timeout(_) => anyhow!("{error}"),
         }
     }
 

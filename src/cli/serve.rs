@@ -35,7 +35,8 @@ Example:
 
 RUST_LOG filters the logs, as in RUST_LOG=slicekeeper=debug.";
 
-/// One thread decides while another answers. More would only cost memory on a large node.
+/// One thread can watch and write while another answers. The planner runs on neither. More would
+/// only cost memory on a large node.
 const THREADS: usize = 2;
 
 /// Run the admission webhook and the scheduler extender
@@ -151,12 +152,12 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     election.await.context("the election stopped")
 }
 
-/// Learns who the server is to the API server, and publishes its settings on its pod.
+/// Learns who the server is to the API server, and keeps its pod saying how it runs.
 async fn introduce(client: Client, app: Arc<App>, settings: String) {
     let user = identity::review(&client).await;
     // The chart exempts our account in the webhook's own rules, so it can do without a name.
     app.own_user.set(user.username.clone()).unwrap_or(());
-    identity::publish_settings(&client, &user, &settings).await;
+    identity::publish(&client, &user, &settings, app.controller.degradations()).await;
 }
 
 impl ElectionArgs {

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     cluster::{
-        Cache, FetchError, Hidden,
-        lookup::{self, Event},
+        Cache, Cause, Degradation, FetchError, Hidden,
+        lookup::{self, Event, Server},
     },
     model::{Change, Time},
     planner::{
@@ -41,22 +41,41 @@ pub(super) struct ClusterView {
     pub(super) settings: Settings,
     /// Why the settings may not be the server's.
     settings_caveat: Option<String>,
+    servers: Vec<Server>,
 }
 
 impl ClusterView {
     pub(super) async fn load(args: &Args) -> anyhow::Result<Self> {
         let cluster = args.connection.connect().await?;
-        let settings = settings(args, &cluster.client);
+        let published = async {
+            let servers = lookup::servers(&cluster.client).await?.unwrap_or_default();
+            Ok((settings(args, &cluster.client, &servers).await?, servers))
+        };
         let cache = Cache::load(&cluster.client, &cluster.namespace);
-        let (cache, (settings, settings_caveat)) =
-            tokio::try_join!(cache, settings).map_err(|error| cluster.describe(&error))?;
+        let (cache, ((settings, settings_caveat), servers)) =
+            tokio::try_join!(cache, published).map_err(|error| cluster.describe(&error))?;
         ensure!(
             !cache.cannot_list("pods"),
             "you may not list pods in namespace {}; choose another with -n, or ask a cluster \
              admin for a role that allows it",
             cluster.namespace
         );
-        Ok(Self { cluster, cache, settings, settings_caveat })
+        Ok(Self { cluster, cache, settings, settings_caveat, servers })
+    }
+
+    /// Reads the servers' pods again. If that fails, the cache will report the outage.
+    pub(super) async fn refresh_servers(&mut self) {
+        if let Ok(Some(servers)) = lookup::servers(&self.cluster.client).await {
+            self.servers = servers;
+        }
+    }
+
+    /// What the servers say that they are doing without.
+    pub(super) fn degradations(&self) -> Vec<Degradation> {
+        let mut all: Vec<_> = self.servers.iter().flat_map(|it| it.degradations.clone()).collect();
+        all.sort();
+        all.dedup();
+        all
     }
 
     /// Runs placement on the cluster, with these objects added.
@@ -119,7 +138,11 @@ impl ClusterView {
             (!kinds.is_empty()).then(|| kinds.join(", "))
         };
         let namespace = &self.cluster.namespace;
-        let mut caveats = Vec::new();
+        let troubles = self.degradations().into_iter().filter(|it| it.cause != Cause::Missing);
+        let mut caveats: Vec<_> = troubles.map(|it| format!("The server {it}.")).collect();
+        for (kind, error) in self.cache.blind_spots() {
+            caveats.push(format!("Cannot read {kind}: {}.", self.cluster.describe(error)));
+        }
         caveats.extend(hidden(false).map(|kinds| format!("You may not list {kinds}.")));
         caveats.extend(hidden(true).map(|it| format!("You may list {it} only in {namespace}.")));
         if !self.cache.shows_all_hosts() {
@@ -133,18 +156,23 @@ impl ClusterView {
 }
 
 /// The server's settings, and why they may be wrong.
-async fn settings(args: &Args, client: &Client) -> Result<(Settings, Option<String>), FetchError> {
+async fn settings(
+    args: &Args,
+    client: &Client,
+    servers: &[Server],
+) -> Result<(Settings, Option<String>), FetchError> {
     if let Some(typed) = &args.server_flags {
         return Ok((typed.clone(), None));
     }
-    let servers = lookup::server_settings(client).await?.unwrap_or_default();
     let found = match servers.first() {
-        Some((_, json)) => serde_json::from_str(json).ok(),
+        Some(server) => serde_json::from_str(&server.settings).ok(),
         None => lookup::server_args(client).await?.and_then(|args| Settings::picked(&args)),
     };
-    let doubt = match &servers[..] {
+    let doubt = match servers {
         _ if found.is_none() => "Cannot read the server's flags, so the defaults are assumed",
-        [(pod, json), others @ ..] if others.iter().any(|(_, other)| other != json) => {
+        [Server { pod, settings, .. }, others @ ..]
+            if others.iter().any(|it| it.settings != *settings) =>
+        {
             &format!("The servers' flags differ, so those of pod {pod} are used")
         }
         _ => return Ok((found.unwrap_or_default(), None)),

@@ -1,22 +1,27 @@
 //! Lists the cluster with a caller's own rights, and notes what those hide.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use futures_util::{
     StreamExt,
     future::try_join_all,
     stream::{BoxStream, SelectAll},
 };
-use kube::{Client, runtime::watcher};
+use kube::Client;
 use tokio::time::timeout;
 
-use super::{Absence, KINDS, Kind, Update};
+use super::{
+    kinds::{KINDS, Kind, Need},
+    request::Failure,
+    watch::Update,
+};
 use crate::model::{Change, Name};
 
 /// How long the API server may take over one page of a list.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
-const CLUSTER_SCOPED: [&str; 5] =
-    ["nodes", "namespaces", "persistentvolumes", "slices", "tpureservations"];
 
 /// A kind that the caller may not list everywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,29 +37,15 @@ pub enum FetchError {
     Request(Box<kube::Error>),
     #[error("the API server did not list {0} within {TIMEOUT:?}; check `kubectl cluster-info`")]
     Timeout(&'static str),
-    #[error(transparent)]
-    Watch(Box<watcher::Error>),
 }
 
-impl From<Box<watcher::Error>> for FetchError {
-    fn from(error: Box<watcher::Error>) -> Self {
-        match *error {
-            watcher::Error::InitialListFailed(error)
-            | watcher::Error::WatchStartFailed(error)
-            | watcher::Error::WatchFailed(error) => Self::Request(error.into()),
-            _ => Self::Watch(error),
-        }
+impl From<Failure> for FetchError {
+    fn from(failure: Failure) -> Self {
+        Self::Request(failure.error)
     }
 }
 
-impl FetchError {
-    fn is_forbidden(&self) -> bool {
-        let Self::Request(error) = self else { return false };
-        matches!(&**error, kube::Error::Api(status) if status.code == 403)
-    }
-}
-
-type Updates = BoxStream<'static, (&'static str, Update)>;
+type Updates = BoxStream<'static, (&'static Kind, Update)>;
 
 /// The latest state of every object that the caller can see.
 #[derive(Default)]
@@ -65,6 +56,8 @@ pub struct Cache {
     streams: SelectAll<Updates>,
     /// The kinds whose watch has broken, and why.
     lost: HashMap<&'static str, FetchError>,
+    /// The same, for kinds that placement can go on without.
+    lost_optional: BTreeMap<&'static str, FetchError>,
 }
 
 impl Cache {
@@ -73,12 +66,12 @@ impl Cache {
         let lists = KINDS.iter().map(async |kind| {
             // Most clusters lack such a kind, and a refusal doesn't tell whether this one has it.
             let hidden = |visible_in| {
-                (!kind.may_be_forbidden()).then_some(Hidden { resource: kind.plural, visible_in })
+                (!kind.is_add_on()).then_some(Hidden { resource: kind.plural, visible_in })
             };
             if let Some(list) = list(kind, client, None).await? {
                 return Ok::<_, FetchError>((Some(list), None));
             }
-            if CLUSTER_SCOPED.contains(&kind.plural) {
+            if !kind.is_namespaced {
                 return Ok((None, hidden(None)));
             }
             let list = list(kind, client, Some(namespace)).await?;
@@ -88,9 +81,9 @@ impl Cache {
         let mut cache = Self::default();
         for (kind, (list, hidden)) in KINDS.iter().zip(try_join_all(lists).await?) {
             cache.hidden.extend(hidden);
-            if let Some((changes, stream)) = list {
-                for change in changes {
-                    cache.record(kind.plural, change);
+            if let Some((updates, stream)) = list {
+                for update in updates {
+                    cache.note(kind, update);
                 }
                 cache.streams.push(stream);
             }
@@ -103,7 +96,8 @@ impl Cache {
         // Pods come last, so that none is enrolled twice for its namespace's sake.
         let is_pod = |change: &&Change| matches!(change, Change::Pod(..));
         let others = self.objects.values().filter(move |change| !is_pod(change));
-        others.chain(self.objects.values().filter(is_pod)).cloned()
+        let blind = self.blind_spots().map(|(kind, _)| Change::Blind(kind, true));
+        blind.chain(others.chain(self.objects.values().filter(is_pod)).cloned())
     }
 
     /// Whether nothing at all can be seen of a kind.
@@ -121,20 +115,38 @@ impl Cache {
         self.lost.iter().min_by_key(|(kind, _)| **kind).map(|(_, error)| error)
     }
 
+    /// The optional kinds that can't be read, and why.
+    pub fn blind_spots(&self) -> impl Iterator<Item = (&'static str, &FetchError)> {
+        self.lost_optional.iter().map(|(kind, error)| (*kind, error))
+    }
+
     /// Keeps up with the cluster until it is cancelled, or the caller may not watch.
     pub async fn follow(&mut self) -> FetchError {
         while let Some((kind, update)) = self.streams.next().await {
             match update {
-                Update::Changed(change) => self.record(kind, change),
-                Update::Synced => drop(self.lost.remove(kind)),
-                Update::Absent(_) => {}
-                Update::Lost(error) => match FetchError::from(error) {
-                    error if error.is_forbidden() => return error,
-                    error => drop(self.lost.insert(kind, error)),
-                },
+                Update::Lost(failure) if failure.code() == Some(403) => {
+                    if !kind.is_add_on() {
+                        return failure.into();
+                    }
+                }
+                update => self.note(kind, update),
             }
         }
         std::future::pending().await
+    }
+
+    fn note(&mut self, kind: &'static Kind, update: Update) {
+        match update {
+            Update::Changed(change) => self.record(kind.plural, change),
+            Update::Synced | Update::Missing => {
+                self.lost.remove(kind.plural);
+                self.lost_optional.remove(kind.plural);
+            }
+            Update::Lost(failure) if kind.need == Need::Essential => {
+                self.lost.insert(kind.plural, failure.into());
+            }
+            Update::Lost(failure) => drop(self.lost_optional.insert(kind.plural, failure.into())),
+        }
     }
 
     fn record(&mut self, kind: &'static str, change: Change) {
@@ -160,27 +172,24 @@ impl Cache {
     }
 }
 
-/// One kind's objects and the stream that would follow them, unless listing them is forbidden.
+/// One kind's first updates and the stream of the rest, unless listing it is forbidden.
 async fn list(
     kind: &'static Kind,
     client: &Client,
     namespace: Option<&str>,
-) -> Result<Option<(Vec<Change>, Updates)>, FetchError> {
-    let mut stream = kind.follow(client.clone(), namespace.map(str::to_owned));
-    let mut changes = Vec::new();
-    loop {
-        let update = timeout(TIMEOUT, stream.next()).await;
-        match update.map_err(|_| FetchError::Timeout(kind.plural))? {
-            Some(Update::Changed(change)) => changes.push(change),
-            Some(Update::Absent(Absence::Forbidden)) => return Ok(None),
-            Some(Update::Absent(Absence::NotServed)) => {}
-            Some(Update::Lost(error)) => {
-                let error = FetchError::from(error);
-                return if error.is_forbidden() { Ok(None) } else { Err(error) };
+) -> Result<Option<(Vec<Update>, Updates)>, FetchError> {
+    let mut stream = kind.follow(client.clone(), namespace);
+    let mut updates = Vec::new();
+    while let None | Some(Update::Changed(_)) = updates.last() {
+        let update = timeout(TIMEOUT, stream.next()).await.ok().flatten();
+        updates.push(match update {
+            Some(Update::Lost(failure)) if failure.code() == Some(403) => return Ok(None),
+            Some(Update::Lost(failure)) if kind.need == Need::Essential => {
+                return Err(failure.into());
             }
-            Some(Update::Synced) | None => {
-                return Ok(Some((changes, stream.map(|update| (kind.plural, update)).boxed())));
-            }
-        }
+            None if kind.need == Need::Essential => return Err(FetchError::Timeout(kind.plural)),
+            update => update.unwrap_or_else(|| Update::Lost(Failure::timed_out())),
+        });
     }
+    Ok(Some((updates, stream.map(move |update| (kind, update)).boxed())))
 }

@@ -1,7 +1,7 @@
 //! Who the server is to the API server, and what it says about itself on its own pod.
 //!
-//! A pod's command line never changes, so settings that are kept on the pod can't go stale. They
-//! also take no right that placement doesn't need.
+//! What is kept on the pod goes when the pod does, so it can't go stale. It also takes no right that
+//! placement doesn't need.
 
 use std::time::Duration;
 
@@ -14,9 +14,13 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
 };
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tracing::warn;
 
+use super::degradation::Degradation;
 use crate::model::names::ours;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,15 +33,29 @@ pub async fn review(client: &Client) -> UserInfo {
     review.and_then(|review| review.status?.user_info).unwrap_or_default()
 }
 
-/// Puts the settings on the pod that the user's token is bound to. Outside a pod it does nothing.
-pub async fn publish_settings(client: &Client, user: &UserInfo, settings: &str) {
+/// Puts the settings on the pod that the user's token is bound to, and then each change in what the
+/// server is doing without. Outside a pod it does nothing.
+pub async fn publish(
+    client: &Client,
+    user: &UserInfo,
+    settings: &str,
+    mut degradations: watch::Receiver<Vec<Degradation>>,
+) {
     let Some((namespace, name)) = pod_of(user) else { return };
     let pods: Api<Pod> = Api::namespaced(client.clone(), namespace);
     let options = PatchParams::default();
-    let patch = Patch::Merge(json!({
-        "metadata": {"labels": {ours::SERVER: "true"}, "annotations": {ours::SETTINGS: settings}},
-    }));
-    retry("publish the settings on our pod", || pods.patch_metadata(name, &options, &patch)).await;
+    loop {
+        let degraded = json!(*degradations.borrow_and_update()).to_string();
+        let annotations = json!({ours::SETTINGS: settings, ours::DEGRADED: degraded});
+        let patch = Patch::Merge(json!({
+            "metadata": {"labels": {ours::SERVER: "true"}, "annotations": annotations},
+        }));
+        retry("publish the settings on our pod", || pods.patch_metadata(name, &options, &patch))
+            .await;
+        if degradations.changed().await.is_err() {
+            return;
+        }
+    }
 }
 
 fn pod_of(user: &UserInfo) -> Option<(&str, &str)> {

@@ -7,7 +7,10 @@ use kube::Client;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::cache::{FetchError, TIMEOUT};
+use super::{
+    cache::{FetchError, TIMEOUT},
+    degradation::Degradation,
+};
 use crate::{
     model::{Time, names::ours},
     planner::Wait,
@@ -81,14 +84,28 @@ async fn labelled(client: &Client, path: &str, key: &str, value: &str) -> Result
     Ok(Some(objects))
 }
 
-/// Each running server's pod, as `NAMESPACE/NAME`, and the settings on it. The oldest is first.
-pub async fn server_settings(client: &Client) -> Result<Vec<(String, String)>> {
+/// What a running server has published on its pod.
+pub struct Server {
+    /// As `NAMESPACE/NAME`.
+    pub pod: String,
+    /// As JSON.
+    pub settings: String,
+    pub degradations: Vec<Degradation>,
+}
+
+/// The running servers, oldest first.
+pub async fn servers(client: &Client) -> Result<Vec<Server>> {
     let read = |pod: &Value| {
         let metadata = &pod["metadata"];
-        let settings = metadata["annotations"][ours::SETTINGS].as_str()?;
-        let name = format!("{}/{}", metadata["namespace"].as_str()?, metadata["name"].as_str()?);
+        let annotation = |key: &str| metadata["annotations"][key].as_str();
+        let degraded = annotation(ours::DEGRADED).and_then(|json| serde_json::from_str(json).ok());
+        let server = Server {
+            pod: format!("{}/{}", metadata["namespace"].as_str()?, metadata["name"].as_str()?),
+            settings: annotation(ours::SETTINGS)?.to_owned(),
+            degradations: degraded.unwrap_or_default(),
+        };
         let runs = pod["status"]["phase"] == "Running" && metadata["deletionTimestamp"].is_null();
-        runs.then(|| (name, settings.to_owned()))
+        runs.then_some(server)
     };
     let pods = labelled(client, "/api/v1/pods", ours::SERVER, "true").await?;
     Ok(pods.map(|pods| pods.iter().filter_map(read).collect()))

@@ -2,14 +2,18 @@
 
 mod cache;
 pub mod controller;
+mod degradation;
 pub mod identity;
+mod kinds;
 pub mod lease;
 pub mod lookup;
+mod request;
 mod watch;
 mod write;
 
 pub use self::{
     cache::{Cache, FetchError, Hidden},
-    watch::{Absence, KINDS, Kind, Update},
-    write::{AnyNotice, carry_out, publish},
+    degradation::{Cause, Degradation},
+    kinds::Kind,
+    write::carry_out,
 };

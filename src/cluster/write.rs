@@ -3,20 +3,28 @@
 //! Each that changes a pod, workload or Slice names its UID, so none reaches a later object of the
 //! same name.
 
+use std::time::Duration;
+
 use axum::http::{Method, Request, header};
 use kube::Client;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use super::watch::{Kind, RESERVATIONS, SLICES};
+use super::{
+    kinds::{Kind, RESERVATIONS, SLICES},
+    request::{self, Failure},
+};
 use crate::{
     model::{
-        NodeTerm, Requirement, Time, WorkloadRef,
+        Name, NodeTerm, Requirement, Time, WorkloadRef,
         names::{DELETION_COST, ours},
     },
     planner::{Action, Notice, Overrun, PodAction, PodRef, WorkloadAction, WorkloadNotice},
     translate::{reservation::TpuReservationStatus, wire::format_time},
 };
 
+/// Longer than the 34 s after which the API server gives a write up, so that its outcome is known.
+const TIMEOUT: Duration = Duration::from_secs(40);
 const JSON: &str = "application/json";
 const MERGE: &str = "application/merge-patch+json";
 /// Merges conditions by their type, where a plain merge would replace the list. It also spares the
@@ -34,26 +42,35 @@ struct Write {
 }
 
 /// Sends the request for one action.
-pub async fn carry_out(client: &Client, action: &Action) -> kube::Result<()> {
+pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> {
     send(client, write(action, Time::now())).await
 }
 
 /// A notice for a pod or for a workload.
-pub enum AnyNotice {
+pub(super) enum AnyNotice {
     Pod(Notice),
     Workload(WorkloadNotice),
 }
 
+impl AnyNotice {
+    pub(super) fn namespace(&self) -> &Name {
+        match self {
+            Self::Pod(notice) => &notice.pod.namespace,
+            Self::Workload(notice) => &notice.workload.namespace,
+        }
+    }
+}
+
 /// Creates the event for one notice.
-pub async fn publish(client: &Client, notice: &AnyNotice) -> kube::Result<()> {
+pub(super) async fn publish(client: &Client, notice: &AnyNotice) -> Result<(), Failure> {
     let ((version, kind), (namespace, name, uid), reason, message, wait) = match notice {
         AnyNotice::Pod(Notice { pod: PodRef { namespace, name, uid }, reason, message, wait }) => {
-            let kind = ("v1".to_owned(), "Pod".to_owned());
+            let kind = ("v1", "Pod".to_owned());
             (kind, (namespace, name, uid), reason, message, wait.as_ref())
         }
         AnyNotice::Workload(WorkloadNotice { workload, reason, message }) => {
             let WorkloadRef { kind, namespace, name, uid } = workload;
-            let kind = (Kind::of(*kind).api_version(), kind.to_string());
+            let kind = (Kind::of(*kind).api_version, kind.to_string());
             (kind, (namespace, name, uid), reason, message, None)
         }
     };
@@ -74,7 +91,7 @@ pub async fn publish(client: &Client, notice: &AnyNotice) -> kube::Result<()> {
     send(client, Write { method: Method::POST, path, media: JSON, body }).await
 }
 
-async fn send(client: &Client, Write { method, path, media, body }: Write) -> kube::Result<()> {
+async fn send(client: &Client, Write { method, path, media, body }: Write) -> Result<(), Failure> {
     let request = Request::builder()
         .method(method)
         .uri(format!("{path}?fieldManager={}&fieldValidation=Ignore", ours::NAME))
@@ -82,7 +99,9 @@ async fn send(client: &Client, Write { method, path, media, body }: Write) -> ku
         .header(header::ACCEPT, ACCEPT)
         .body(body.to_string().into_bytes())
         .map_err(kube::Error::HttpError)?;
-    client.request_text(request).await.map(drop)
+    // The reply is read to its end, so that the connection can be used again.
+    let exchange = async { Ok(request::send(client, request).await?.collect_bytes().await?) };
+    timeout(TIMEOUT, exchange).await.map_err(|_| Failure::timed_out())?.map(drop)
 }
 
 fn write(action: &Action, now: Time) -> Write {
@@ -90,21 +109,21 @@ fn write(action: &Action, now: Time) -> Write {
         Action::Pod(pod, action) => return pod_write(pod, action, now),
         Action::CreateSlice { name, shape, partitions, gang } => {
             let slice = json!({
-                "apiVersion": SLICES.api_version(),
+                "apiVersion": SLICES.api_version,
                 "kind": "Slice",
                 "metadata": {"name": name, "labels": {ours::MANAGED: "true"}, "annotations": {ours::FORMED_FOR: gang}},
                 "spec": {"type": shape.accelerator, "topology": shape.topology, "partitionIds": partitions},
             });
-            (Method::POST, SLICES.path(), JSON, slice)
+            (Method::POST, SLICES.path(None), JSON, slice)
         }
         Action::DeleteSlice { name, uid } => (
             Method::DELETE,
-            format!("{}/{name}", SLICES.path()),
+            format!("{}/{name}", SLICES.path(None)),
             JSON,
             json!({"preconditions": {"uid": uid}}),
         ),
         Action::ReportUsage { reservation, usage } => {
-            let path = format!("{}/{reservation}/status", RESERVATIONS.path());
+            let path = format!("{}/{reservation}/status", RESERVATIONS.path(None));
             (Method::PATCH, path, MERGE, json!({"status": TpuReservationStatus::from(*usage)}))
         }
         Action::Workload { workload, version, action } => {
@@ -128,9 +147,7 @@ fn node_write(host: &str, annotations: &Value) -> Write {
 /// The mark and `spec.suspend` change in one write, so that no crash can part them.
 fn workload_write(workload: &WorkloadRef, version: &str, action: &WorkloadAction) -> Write {
     let WorkloadRef { kind, namespace, name, uid } = workload;
-    let kind = Kind::of(*kind);
-    let path =
-        format!("/apis/{}/namespaces/{namespace}/{}/{name}", kind.api_version(), kind.plural);
+    let path = format!("{}/{name}", Kind::of(*kind).path(Some(namespace)));
     let (annotations, spec) = match action {
         WorkloadAction::Suspend(mark) => (json!({ours::REQUEUED: mark}), json!({"suspend": true})),
         WorkloadAction::Resume => {

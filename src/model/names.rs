@@ -101,6 +101,8 @@ pub mod ours {
     pub const SERVER: &str = "slicekeeper.io/server";
     /// Annotation on our own pod: the server's mode and placement flags, as JSON.
     pub const SETTINGS: &str = "slicekeeper.io/settings";
+    /// Annotation on our own pod: the kinds that the server is doing without, as JSON.
+    pub const DEGRADED: &str = "slicekeeper.io/degraded";
     /// Label on our own pod: `"true"` on the replica that decides.
     pub const DECIDER: &str = "slicekeeper.io/decider";
 }

@@ -18,6 +18,7 @@ use prometheus_client::{
 use strum::IntoEnumIterator;
 
 use crate::{
+    cluster::Degradation,
     model::{Name, Time, names::ours},
     planner::{
         Charge, Milestone,
@@ -148,10 +149,21 @@ impl Metrics {
     }
 
     /// The reply to a scrape. Only a replica that decides has `readings`.
-    pub fn render(&self, readings: Option<&Readings>, certificate_expiry: Option<Time>) -> String {
+    pub fn render(
+        &self,
+        readings: Option<&Readings>,
+        degradations: &[Degradation],
+        certificate_expiry: Option<Time>,
+    ) -> String {
         let mut moment = Registry::with_prefix(ours::NAME);
         let decides = gauge(readings.is_some().into());
         moment.register("decider", "1 on the replica that decides placement", decides);
+        let degraded = Family::<Labels<2>, Gauge<u64, AtomicU64>>::default();
+        for Degradation { resource, cause, .. } in degradations {
+            let cause = <&str>::from(cause).to_owned();
+            degraded.get_or_create(&[("resource", resource.clone()), ("cause", cause)]).set(1);
+        }
+        moment.register("degraded", "1 for each kind that placement is doing without", degraded);
         if let Some(expiry) = certificate_expiry {
             let (name, help) = ("certificate_expiry_timestamp_seconds", "End of the certificate");
             moment.register(name, help, seconds(expiry.since(Time(0))));

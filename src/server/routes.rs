@@ -90,7 +90,25 @@ async fn measure(
     answer: impl FnOnce(&[u8]) -> Answer,
 ) -> Response {
     let start = Instant::now();
-    let answer = read_body(body, limit).await.and_then(|body| answer(&body));
+    count(route, start, read_body(body, limit).await.and_then(|body| answer(&body)))
+}
+
+/// The same for an answer that waits for the planner, which no thread of the runtime may do.
+async fn consult(
+    app: &Arc<App>,
+    route: &Route,
+    body: Body,
+    answer: fn(&App, &[u8]) -> Answer,
+) -> Response {
+    let (start, shared) = (Instant::now(), app.clone());
+    let answer = match read_body(body, EXTENDER_LIMIT).await {
+        Ok(body) => app.controller.in_turn(move || answer(&shared, &body)).await,
+        Err(error) => Err(error),
+    };
+    count(route, start, answer)
+}
+
+fn count(route: &Route, start: Instant, answer: Answer) -> Response {
     let (verdict, response) = answer.unwrap_or_else(|error| ("error", error.into_response()));
     route.observe(verdict, start);
     response
@@ -113,7 +131,7 @@ async fn validate(State(app): Shared, body: Body) -> Response {
 }
 
 async fn filter(State(app): Shared, body: Body) -> Response {
-    let answer = |body: &[u8]| {
+    let answer = |app: &App, body: &[u8]| {
         let offer = Offer::parse(body)?;
         let Some(worker) = &offer.worker else {
             return encode("allowed", &offer.reply(&offer.pass_all()));
@@ -131,11 +149,11 @@ async fn filter(State(app): Shared, body: Body) -> Response {
             }
         }
     };
-    measure(&app.metrics.filter, body, EXTENDER_LIMIT, answer).await
+    consult(&app, &app.metrics.filter, body, answer).await
 }
 
 async fn prioritize(State(app): Shared, body: Body) -> Response {
-    let answer = |body: &[u8]| {
+    let answer = |app: &App, body: &[u8]| {
         let offer = Offer::parse(body)?;
         let names = offer.names();
         let scores = offer.worker.as_ref().and_then(|worker| {
@@ -143,11 +161,11 @@ async fn prioritize(State(app): Shared, body: Body) -> Response {
         });
         encode("allowed", &offer.scores(scores.unwrap_or_else(|| vec![0; names.len()])))
     };
-    measure(&app.metrics.prioritize, body, EXTENDER_LIMIT, answer).await
+    consult(&app, &app.metrics.prioritize, body, answer).await
 }
 
 async fn preempt(State(app): Shared, body: Body) -> Response {
-    let answer = |body: &[u8]| {
+    let answer = |app: &App, body: &[u8]| {
         let mut call = Preemption::parse(body)?;
         let Some(worker) = &call.worker else { return encode("allowed", &call) };
         let allowed = app
@@ -162,11 +180,14 @@ async fn preempt(State(app): Shared, body: Body) -> Response {
         call.retain(allowed);
         encode(verdict, &call)
     };
-    measure(&app.metrics.preempt, body, EXTENDER_LIMIT, answer).await
+    consult(&app, &app.metrics.preempt, body, answer).await
 }
 
 async fn scrape(State(app): Shared) -> impl IntoResponse {
-    let text = app.metrics.render(app.controller.readings().as_ref(), app.tls.expiry());
+    let shared = app.clone();
+    let readings = app.controller.in_turn(move || shared.controller.readings()).await;
+    let degradations = app.controller.degradations().borrow().clone();
+    let text = app.metrics.render(readings.as_ref(), &degradations, app.tls.expiry());
     ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)
 }
 

@@ -16,6 +16,7 @@ mod fleet;
 mod forgery;
 mod gangs;
 mod host_failures;
+mod isolation;
 mod lease;
 mod multislice;
 mod neighbours;

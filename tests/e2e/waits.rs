@@ -49,6 +49,7 @@ pub(super) fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> S
 #[test]
 fn every_reason_is_brought_about() {
     let sources = [
+        include_str!("isolation.rs"),
         include_str!("waits.rs"),
         include_str!("workloads/restarts.rs"),
         include_str!("workloads/victims.rs"),

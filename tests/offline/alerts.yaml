@@ -67,3 +67,19 @@ tests:
               summary: slicekeeper's certificate is about to expire.
               description: Renew it. Once it expires, the API server cannot call the webhooks.
       - {eval_time: 33m, alertname: SlicekeeperCertificateExpiring}
+
+  - name: the budgets are forbidden for 15 minutes, in a cluster without JobSets
+    interval: 1m
+    input_series:
+      - {series: 'slicekeeper_degraded{resource="jobsets",cause="missing"}', values: 1x20}
+      - {series: 'slicekeeper_degraded{resource="poddisruptionbudgets",cause="forbidden"}', values: 1x15 stale}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SlicekeeperDegraded}
+      - eval_time: 11m
+        alertname: SlicekeeperDegraded
+        exp_alerts:
+          - exp_labels: {severity: warning, resource: poddisruptionbudgets}
+            exp_annotations:
+              summary: slicekeeper cannot use a kind of object, so a feature is off.
+              description: Run `slicekeeper status`, whose notes say what is off.
+      - {eval_time: 18m, alertname: SlicekeeperDegraded}

@@ -8,6 +8,7 @@ use std::{
 use clap::{Arg, Command};
 use slicekeeper::{
     cli,
+    cluster::{Cause, Degradation},
     model::Time,
     planner::{
         Charge, Reason, Wait,
@@ -51,7 +52,9 @@ pub(crate) fn metrics() -> BTreeMap<String, (String, String)> {
         waiting: [("Busy", 1)].into(),
         ..Readings::default()
     };
-    let text = metrics.render(Some(&readings), Some(Time(0)));
+    let degraded =
+        Degradation { resource: "slices".into(), cause: Cause::Missing, effect: String::new() };
+    let text = metrics.render(Some(&readings), &[degraded], Some(Time(0)));
     let describe = |family: &str| {
         let mut lines = family.lines();
         let (name, kind) = lines.next().unwrap().split_once(' ').unwrap();

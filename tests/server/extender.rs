@@ -3,7 +3,12 @@
 //! A stand-in for the API server lists fixed objects and never reports a change, so every pod that
 //! a test asks about is ahead of the watch. The clock is paused, and skips ahead when all is idle.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
 use axum::{
     Router,
@@ -19,12 +24,14 @@ use slicekeeper::{
     planner::Policy,
     server::{App, EXTENDER_LIMIT, Peer},
 };
-use tokio::{sync::watch, time::sleep};
+use tokio::{sync::watch, task::yield_now, time::sleep};
 use tower::ServiceExt;
 
 use crate::{
     harness::issue_tls,
-    support::{Shape, Workload, nodes, pki::Authority, process::Folder, shape::TPU},
+    support::{
+        Shape, Workload, nodes, pki::Authority, process::Folder, shape::TPU, wait::PATIENCE,
+    },
 };
 
 const SHAPE: Shape = Shape::v6e("2x4");
@@ -34,7 +41,7 @@ const ROUTES: [&str; 3] = ["/filter", "/prioritize", "/preempt"];
 const DECIDER: Role = Role::Decider { term: 1 };
 const LOOPBACK: &str = "127.0.0.1:1";
 
-struct Extender(Router);
+struct Extender(Arc<App>);
 
 fn hosts() -> Vec<Value> {
     ["a", "b"].iter().flat_map(|pool| nodes::pool(pool, SHAPE)).map(|node| node.0).collect()
@@ -79,9 +86,9 @@ impl Extender {
     fn start(role: Role, pods: &[Value]) -> Self {
         let tls = issue_tls(&Authority::new(), &Folder::new());
         let app = Arc::new(App::new(Rules::default(), Controller::new(Policy::default()), tls));
-        let (router, client) = (app.clone().router(), api_server(pods));
+        let (extender, client) = (Self(app.clone()), api_server(pods));
         tokio::spawn(async move { app.controller.run(client, watch::channel(role).1, drop).await });
-        Self(router)
+        extender
     }
 
     async fn deciding(pods: &[Value]) -> Self {
@@ -100,7 +107,7 @@ impl Extender {
     ) -> Response<String> {
         let peer = Peer { address: address.parse().unwrap(), certified };
         let request = Request::post(route).extension(peer).body(body).unwrap();
-        let (head, body) = self.0.clone().oneshot(request).await.unwrap().into_parts();
+        let (head, body) = self.0.clone().router().oneshot(request).await.unwrap().into_parts();
         let body = to_bytes(body, usize::MAX).await.unwrap();
         Response::from_parts(head, String::from_utf8(body.into()).unwrap())
     }
@@ -331,5 +338,40 @@ async fn only_the_extenders_routes_are_closed_to_a_stranger() {
             extender.call_from(STRANGER, false, route, review.clone().into()).await.status(),
             200
         );
+    }
+}
+
+/// The runtime has one thread, so anything that waited for the planner on it would stop the rest.
+#[tokio::test(start_paused = true)]
+async fn admission_is_answered_while_the_planner_is_busy() {
+    let extender = Arc::new(Extender::deciding(&[]).await);
+    let ((start, started), (end, ended)) = (mpsc::channel(), mpsc::channel());
+    let app = extender.0.clone();
+    let decision = thread::spawn(move || {
+        app.controller.with_planner(|_, _| {
+            start.send(()).unwrap();
+            ended.recv_timeout(PATIENCE)
+        })
+    });
+    started.recv().unwrap();
+    let calls = [0, 1].map(|index| {
+        let extender = extender.clone();
+        tokio::spawn(async move { extender.passed(&member("one", index), &HOSTS).await })
+    });
+    tokio::time::advance(Duration::from_secs(2)).await;
+    yield_now().await;
+
+    let request = json!({
+        "uid": "1",
+        "operation": "CREATE",
+        "kind": { "group": "", "version": "v1", "kind": "Pod" },
+        "object": Workload::bare_pods("new", SHAPE).pod(0),
+    });
+    let review = json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request });
+    assert_eq!(extender.ask("/mutate", &review).await["response"]["patchType"], "JSONPatch");
+    end.send(()).expect("admission waited until the planner was done");
+    assert_eq!(decision.join().unwrap(), Ok(Ok(())));
+    for call in calls {
+        assert_eq!(call.await.unwrap(), json!(["a-0", "a-1"]));
     }
 }

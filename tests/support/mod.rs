@@ -35,7 +35,7 @@ pub mod shape;
 pub mod slices;
 pub mod tools;
 pub mod wait;
-mod webhook;
+pub mod webhook;
 mod workload;
 
 pub use api::{Api, Kind};

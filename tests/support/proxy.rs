@@ -1,13 +1,20 @@
 //! A loopback proxy between slicekeeper and the API server, which can delay and break traffic.
 
-use std::{collections::BTreeSet, io, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+};
 
 use axum::{
     Router,
     body::{Body, to_bytes},
     extract::{Request, State},
-    http::{Method, StatusCode, header::HOST},
-    response::Response,
+    http::{
+        Method, StatusCode,
+        header::{HOST, RETRY_AFTER},
+    },
+    response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
 use hyper::server::conn::http1;
@@ -35,7 +42,12 @@ pub struct Proxy {
 struct Shared {
     upstream: kube::Client,
     held: watch::Sender<Option<Traffic>>,
-    cut: watch::Sender<()>,
+    /// Ends the open watches: with an error, if it is true.
+    cut: watch::Sender<bool>,
+    /// By resource: the code that reads are answered with, and how many more are.
+    refusals: Mutex<BTreeMap<String, (StatusCode, usize)>>,
+    /// The resource of each list, and of each watch, that was passed on.
+    reads: Mutex<[Vec<String>; 2]>,
     /// How many requests have been held, and the numbers of those whose callers still wait.
     stalled: Mutex<(usize, BTreeSet<usize>)>,
 }
@@ -60,8 +72,15 @@ impl Cluster {
 
 impl Proxy {
     fn start(port: Port, upstream: kube::Client) -> Self {
-        let (held, cut) = (watch::Sender::new(None), watch::Sender::new(()));
-        let shared = Arc::new(Shared { upstream, held, cut, stalled: Mutex::default() });
+        let (held, cut) = (watch::Sender::new(None), watch::Sender::new(false));
+        let shared = Arc::new(Shared {
+            upstream,
+            held,
+            cut,
+            refusals: Mutex::default(),
+            reads: Mutex::default(),
+            stalled: Mutex::default(),
+        });
         let routes = Router::new().fallback(forward).with_state(shared.clone());
         let listener = RUNTIME.block_on(TcpListener::bind(port.to_string())).expect("listen");
         let task = RUNTIME.spawn(async move {
@@ -84,7 +103,24 @@ impl Proxy {
 
     /// Breaks every open watch. The events that were being held are lost.
     pub fn cut_watches(&self) {
-        self.shared.cut.send_replace(());
+        self.shared.cut.send_replace(true);
+    }
+
+    /// Ends every open watch, as the API server does each minute.
+    pub fn end_watches(&self) {
+        self.shared.cut.send_replace(false);
+    }
+
+    /// Answers so many lists and watches of a resource with this code, and `Retry-After: 1`.
+    pub fn refuse(&self, resource: &str, code: u16, times: usize) {
+        let code = StatusCode::from_u16(code).expect("a status code");
+        self.shared.refusals.lock().insert(resource.to_owned(), (code, times));
+    }
+
+    /// How many lists, and how many watches, of a resource have been passed on.
+    pub fn reads(&self, resource: &str) -> [usize; 2] {
+        let reads = self.shared.reads.lock();
+        reads.each_ref().map(|reads| reads.iter().filter(|it| *it == resource).count())
     }
 
     /// The serial numbers of the held requests whose callers have not given up.
@@ -134,6 +170,16 @@ async fn forward(
     head.headers.remove(HOST);
     let body = to_bytes(body, usize::MAX).await.map_err(|_| StatusCode::BAD_REQUEST)?;
     let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
+    // Taken first, so that no cut can miss a watch that has been counted.
+    let cut = shared.cut.subscribe();
+    if head.method == Method::GET {
+        let resource = head.uri.path().rsplit('/').next().unwrap_or_default();
+        if let Some((code, times @ 1..)) = shared.refusals.lock().get_mut(resource) {
+            *times -= 1;
+            return Ok((*code, [(RETRY_AFTER, "1")], "the test refuses this").into_response());
+        }
+        shared.reads.lock()[usize::from(is_watch)].push(resource.to_owned());
+    }
     if head.method != Method::GET {
         shared.stall(Traffic::Writes).await;
         if head.uri.path().ends_with("/eviction") {
@@ -144,11 +190,11 @@ async fn forward(
     }
     let reply = shared.upstream.send(Request::from_parts(head, body.into())).await;
     let reply = reply.map_err(|_| StatusCode::BAD_GATEWAY)?.map(Body::new);
-    Ok(if is_watch { reply.map(|events| relay(shared, events)) } else { reply })
+    Ok(if is_watch { reply.map(|events| relay(shared, cut, events)) } else { reply })
 }
 
-fn relay(shared: Arc<Shared>, events: Body) -> Body {
-    let state = (events.into_data_stream(), shared.cut.subscribe(), shared);
+fn relay(shared: Arc<Shared>, cut: watch::Receiver<bool>, events: Body) -> Body {
+    let state = (events.into_data_stream(), cut, shared);
     Body::from_stream(stream::unfold(state, |(mut events, mut cut, shared)| async move {
         let next = async {
             let chunk = events.next().await;
@@ -157,7 +203,7 @@ fn relay(shared: Arc<Shared>, events: Body) -> Body {
         };
         let chunk = tokio::select! {
             biased;
-            _ = cut.changed() => Err(io::Error::other("the test cut this watch")),
+            _ = cut.changed() => cut.borrow().then(|| Err(io::Error::other("the test cut this watch")))?,
             chunk = next => chunk?.map_err(io::Error::other),
         };
         Some((chunk, (events, cut, shared)))

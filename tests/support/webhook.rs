@@ -3,21 +3,26 @@
 use std::sync::Arc;
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::post};
+use futures_util::future::BoxFuture;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use super::{Kind, https, object::merge, plane::ControlPlane, process::Port};
+use super::{
+    Cluster, Kind, Workload, https, object::merge, plane::ControlPlane, process::Port, wait_until,
+};
 
-pub(super) enum Verdict {
+pub enum Verdict {
     Allow,
+    /// Allows the request once this is done.
+    Delay(BoxFuture<'static, ()>),
     Deny(String),
     /// Allows the request, with this JSON patch.
     Patch(Value),
 }
 
 /// Answers until drop. The API server takes a moment to start calling it.
-pub(super) struct Webhook {
+pub struct Webhook {
     server: JoinHandle<()>,
     _port: Port,
 }
@@ -32,7 +37,7 @@ impl Webhook {
     ) -> Self {
         let (port, judge) = (Port::reserve(), Arc::new(judge));
         let answer = async move |body: String| {
-            ([(CONTENT_TYPE, "application/json")], review(&body, &*judge))
+            ([(CONTENT_TYPE, "application/json")], review(&body, &*judge).await)
         };
         let routes = Router::new().route("/", post(answer));
         let server = https::serve(&port, &plane.authority.issue(), routes);
@@ -57,16 +62,53 @@ impl Webhook {
     }
 }
 
+impl Cluster {
+    /// Has a tenant's webhook, `tenant.example.com`, judge our updates of the pods in its namespace.
+    pub fn guard_pod_updates(
+        &self,
+        namespace: &str,
+        judge: impl Fn() -> Verdict + Send + Sync + 'static,
+    ) -> Webhook {
+        let scope = json!({
+            "name": "tenant.example.com",
+            "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": namespace } },
+            "rules": [{
+                "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE", "UPDATE"],
+            }],
+        });
+        let webhook =
+            Webhook::serve(&self.plane, Kind::VALIDATING_WEBHOOKS, &scope, move |request| {
+                match request["operation"].as_str() {
+                    _ if request["dryRun"] == true => Verdict::Deny("in effect".to_owned()),
+                    Some("UPDATE") if request["userInfo"]["username"] == super::chart::ACCOUNT => {
+                        judge()
+                    }
+                    _ => Verdict::Allow,
+                }
+            });
+        let probe = Workload::cpu_pod("probe", "1").namespace(namespace);
+        self.prepare_for(&probe);
+        wait_until("the tenant's webhook to take effect", || {
+            self.objections(&probe.pod(0)).iter().any(|it| it.contains("in effect"))
+        });
+        webhook
+    }
+}
+
 impl Drop for Webhook {
     fn drop(&mut self) {
         self.server.abort();
     }
 }
 
-fn review(body: &str, judge: &impl Fn(&Value) -> Verdict) -> String {
+async fn review(body: &str, judge: &impl Fn(&Value) -> Verdict) -> String {
     let review: Value = serde_json::from_str(body).expect("an AdmissionReview");
     let mut response = match judge(&review["request"]) {
         Verdict::Allow => json!({ "allowed": true }),
+        Verdict::Delay(delay) => {
+            delay.await;
+            json!({ "allowed": true })
+        }
         Verdict::Deny(message) => json!({ "allowed": false, "status": { "message": message } }),
         Verdict::Patch(patch) => {
             let patch = ByteString(patch.to_string().into());

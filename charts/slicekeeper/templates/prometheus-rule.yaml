@@ -19,6 +19,13 @@ spec:
           annotations:
             summary: No slicekeeper replica is placing TPU pods.
             description: Read the logs of slicekeeper's pods, and check that Prometheus scrapes them.
+        - alert: SlicekeeperDegraded
+          expr: max by (resource) (slicekeeper_degraded {cause!="missing"})
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: slicekeeper cannot use a kind of object, so a feature is off.
+            description: Run `slicekeeper status`, whose notes say what is off.
         - alert: SlicekeeperSliceIdle
           expr: max(slicekeeper_longest_idle_claim_seconds) > {{ int $rule.idleSeconds }}
           labels: {severity: warning}

@@ -6,7 +6,7 @@ mod tables;
 use std::{
     io::{self, IsTerminal},
     process::ExitCode,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde::Serialize;
@@ -20,11 +20,14 @@ use super::{
     view::{self, ClusterView},
 };
 use crate::{
+    cluster::Degradation,
     model::Time,
     planner::report::{GangReport, ReservationReport, ShapeReport, Title, WorkloadReport},
 };
 
 const REFRESH: Duration = Duration::from_secs(2);
+/// Finding the servers' pods makes the API server look at every pod.
+const SERVERS_REFRESH: Duration = Duration::from_secs(30);
 /// Moves the cursor home, and erases from there.
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
@@ -60,6 +63,8 @@ struct Status {
     gangs: Vec<GangReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     workloads: Vec<WorkloadReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    degraded: Vec<Degradation>,
     notes: Vec<String>,
     /// The one namespace whose gangs are listed.
     #[serde(skip)]
@@ -85,8 +90,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 /// Redraws a terminal, and appends to anything else.
 async fn watch(view: &mut ClusterView, args: &Args) -> anyhow::Result<()> {
-    let mut shown = String::new();
+    let (mut shown, mut servers_read) = (String::new(), Instant::now());
     loop {
+        if servers_read.elapsed() >= SERVERS_REFRESH {
+            view.refresh_servers().await;
+            servers_read = Instant::now();
+        }
         let status = Status::take(view, args).await;
         let frame = match args.output.format {
             Format::Json => output::json(&status)?,
@@ -136,6 +145,7 @@ impl Status {
             reservations: reservations.unwrap_or_default(),
             gangs,
             workloads,
+            degraded: view.degradations(),
             notes,
             namespace,
             unlisted: unlisted.len(),

@@ -75,7 +75,8 @@ pub(super) async fn all(
 }
 
 fn api(cluster: &Cluster, kind: WorkloadKind, namespace: Option<&str>) -> Api<DynamicObject> {
-    let Kind { group, version, plural, .. } = Kind::of(kind);
+    let Kind { api_version, plural, .. } = Kind::of(kind);
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let kind = GroupVersionKind::gvk(group, version, &kind.to_string());
     let (client, resource) =
         (cluster.client.clone(), ApiResource::from_gvk_with_plural(&kind, plural));
@@ -123,7 +124,7 @@ async fn resume(
             // Left in place, the mark would make a later suspend look like ours.
             action: if is_ours { WorkloadAction::Resume } else { WorkloadAction::Unmark },
         };
-        match cluster::carry_out(&cluster.client, &action).await {
+        match cluster::carry_out(&cluster.client, &action).await.map_err(Into::into) {
             Err(kube::Error::Api(status)) if status.code == 409 && retries.next().is_some() => {}
             outcome => return outcome.map(|()| is_ours),
         }

@@ -1,31 +1,37 @@
-//! Publishes notices as events, at a limited rate.
+//! Publishes notices as events, at a limited rate. Namespaces take turns.
 
-use std::{collections::VecDeque, convert::Infallible, time::Duration};
+use std::{convert::Infallible, future::pending, time::Duration};
 
+use futures_util::{StreamExt, stream};
 use kube::Client;
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
+use tokio::{sync::Notify, time::sleep};
 use tracing::{debug, info, warn};
 
-use super::writer::TIMEOUT;
+use super::turns::{Limits, Turns};
 use crate::{
-    cluster::{self, AnyNotice},
+    cluster::write::{self, AnyNotice},
+    model::Name,
     planner::{Notice, Reason, WorkloadNotice},
 };
 
 /// At most 50 events a second.
 const SPACING: Duration = Duration::from_millis(20);
-/// The most notices that wait in each queue. Beyond it the oldest is dropped.
+/// The most notices that wait in each queue.
 const BACKLOG: usize = 5_000;
+/// A namespace's events go one by one, so that they stay in order.
+const IN_FLIGHT: Limits = Limits { per_lane: 1, shared: 8, total: 8 };
 
-#[derive(Default)]
 pub(super) struct Events {
     /// News first; then the reasons for waiting, of which a large gang has one for every pod.
-    queues: Mutex<[VecDeque<AnyNotice>; 2]>,
+    queues: Mutex<[Turns<Name, AnyNotice>; 2]>,
     wakeup: Notify,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        Self { queues: Mutex::new([IN_FLIGHT; 2].map(Turns::new)), wakeup: Notify::new() }
+    }
 }
 
 impl Events {
@@ -54,26 +60,32 @@ impl Events {
 
     fn push(&self, notice: AnyNotice, is_routine: bool) {
         let queue = &mut self.queues.lock()[usize::from(is_routine)];
-        if queue.len() == BACKLOG {
-            queue.pop_front();
-        }
-        queue.push_back(notice);
+        queue.push(notice.namespace().clone(), notice);
+        queue.shed(BACKLOG);
         self.wakeup.notify_one();
     }
 
     pub(super) async fn run(&self, client: &Client) -> Infallible {
-        loop {
-            let next = self.queues.lock().iter_mut().find_map(VecDeque::pop_front);
-            let Some(notice) = next else {
-                self.wakeup.notified().await;
-                continue;
-            };
-            match timeout(TIMEOUT, cluster::publish(client, &notice)).await {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => warn!(%error, "an event was lost"),
-                Err(_) => warn!("an event timed out"),
+        let publish = |(queue, notice): (usize, AnyNotice)| async move {
+            if let Err(error) = write::publish(client, &notice).await {
+                warn!(%error, "an event was lost");
             }
-            sleep(SPACING).await;
+            self.queues.lock()[queue].finish(notice.namespace());
+            self.wakeup.notify_one();
+        };
+        stream::repeat(()).then(|()| self.next()).for_each_concurrent(None, publish).await;
+        pending().await
+    }
+
+    /// The next notice, and which queue it is from.
+    async fn next(&self) -> (usize, AnyNotice) {
+        sleep(SPACING).await;
+        loop {
+            let start = |queue: usize| Some((queue, self.queues.lock()[queue].start()?.1));
+            if let Some(next) = (0..2).find_map(start) {
+                return next;
+            }
+            self.wakeup.notified().await;
         }
     }
 }

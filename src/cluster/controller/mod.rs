@@ -1,34 +1,59 @@
 //! Feeds the planner from the watches, and carries out what it decides.
 //!
-//! Each term as decider starts from a new planner and fresh lists. The lock on the planner is
-//! never held across a request, so a slow API server slows no filter reply.
+//! ```text
+//! watches ─► inbox ─► decider ─► work queue ─► writer
+//!                        ▲    └► events
+//!                  extender calls
+//! ```
+//!
+//! The decider is locked only on blocking threads, and never across a request. So however long a
+//! decision takes, the runtime goes on watching, writing and answering admission. Each term starts
+//! from a new decider and fresh lists.
 
+mod coverage;
+mod decider;
 mod events;
+mod turns;
 mod work_queue;
 mod writer;
 
-use std::{collections::BTreeSet, convert::Infallible, future::pending, time::Duration};
+use std::{convert::Infallible, future::pending, panic, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::select_all};
+use futures_util::{Stream, StreamExt, stream::select_all};
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
-    time::{Instant, MissedTickBehavior, interval, sleep},
+    sync::{Notify, Semaphore, mpsc, watch},
+    task::spawn_blocking,
+    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
-use tracing::{info, warn};
 
-use self::{events::Events, writer::Writer};
+use self::{
+    coverage::Coverage,
+    decider::{Decider, News},
+    events::Events,
+    work_queue::Feedback,
+    writer::Writer,
+};
 use crate::{
-    cluster::{Absence, KINDS, Update, lease::Role},
+    cluster::{
+        Degradation,
+        kinds::{KINDS, Kind},
+        lease::Role,
+        watch::Update,
+    },
     model::Time,
-    planner::{Milestone, Outbox, Planner, Policy, TICK, report::Readings},
+    planner::{Milestone, Planner, Policy, TICK, report::Readings},
 };
 
 /// How long a new decider lets its predecessor's last bindings and pins arrive.
 const HANDOVER: Duration = Duration::from_secs(1);
 /// How long the decision loop may be silent before the process counts as hung.
 const HUNG: Duration = Duration::from_secs(30);
+/// The most updates that wait for the decider. The rest wait in their connections.
+const INBOX: usize = 4_096;
+
+type Inbox = mpsc::Receiver<(&'static Kind, Update)>;
 
 /// Why placement can't answer now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,29 +66,13 @@ pub enum Unavailable {
 
 pub struct Controller {
     policy: Policy,
-    state: Mutex<State>,
-    /// Apart from the state, so that probes are answered while a decision hangs.
+    /// The present term's, and none on a standby.
+    decider: Mutex<Option<Arc<Mutex<Decider>>>>,
+    /// Callers take turns, so that they occupy one thread between them.
+    callers: Arc<Semaphore>,
     health: Mutex<Health>,
+    degradations: watch::Sender<Vec<Degradation>>,
     wakeup: Notify,
-}
-
-struct State {
-    planner: Planner,
-    /// The kinds whose picture is incomplete or out of date.
-    unsynced: BTreeSet<&'static str>,
-    phase: Phase,
-    /// The time up to which reservations have been charged.
-    charged: Time,
-    /// Kept until the next tick, so that no flood of scrapes can hold up decisions.
-    readings: Option<Readings>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Standby,
-    /// It is to decide, and has not been able to since then.
-    Syncing(Instant),
-    Deciding,
 }
 
 struct Health {
@@ -71,19 +80,13 @@ struct Health {
     has_synced: bool,
 }
 
-impl State {
-    fn new(policy: &Policy, phase: Phase) -> Self {
-        let unsynced = KINDS.iter().map(|kind| kind.plural).collect();
-        let planner = Planner::new(policy.clone());
-        Self { planner, unsynced, phase, charged: Time::now(), readings: None }
-    }
-}
-
 impl Controller {
     pub fn new(policy: Policy) -> Self {
         Self {
-            state: Mutex::new(State::new(&policy, Phase::Syncing(Instant::now()))),
+            decider: Mutex::new(Some(Arc::new(Mutex::new(Decider::new(policy.clone()))))),
+            callers: Arc::new(Semaphore::new(1)),
             health: Mutex::new(Health { heartbeat: Instant::now(), has_synced: false }),
+            degradations: watch::Sender::default(),
             wakeup: Notify::new(),
             policy,
         }
@@ -100,29 +103,37 @@ impl Controller {
         self.health.lock().has_synced
     }
 
-    /// Puts a question to the planner, if this replica decides and its view is current.
+    /// What this replica is doing without, now and from now on.
+    pub fn degradations(&self) -> watch::Receiver<Vec<Degradation>> {
+        self.degradations.subscribe()
+    }
+
+    /// Runs work that calls [`Self::with_planner`] or [`Self::readings`] where it may block.
+    pub async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        // The work keeps the turn, since it goes on even if its caller hangs up.
+        let turn = self.callers.clone().acquire_owned().await;
+        apart(move || (work(), turn).0).await
+    }
+
+    /// Puts a question to the planner, if this replica decides and its view is current. It blocks.
     pub fn with_planner<T>(
         &self,
         question: impl FnOnce(&mut Planner, Time) -> T,
     ) -> Result<T, Unavailable> {
-        let mut state = self.state.lock();
-        match state.phase {
-            Phase::Standby => return Err(Unavailable::Standby),
-            Phase::Syncing(_) => return Err(Unavailable::Syncing),
-            Phase::Deciding => {}
-        }
-        let answer = question(&mut state.planner, Time::now());
-        if state.planner.has_output() {
+        let decider = self.decider.lock().clone().ok_or(Unavailable::Standby)?;
+        let mut decider = decider.lock();
+        let planner = decider.planner().ok_or(Unavailable::Syncing)?;
+        let answer = question(planner, Time::now());
+        if planner.has_output() {
             self.wakeup.notify_one();
         }
         Ok(answer)
     }
 
-    /// The fleet's figures, if this replica decides and its view is current.
+    /// The fleet's figures, if this replica decides and its view is current. It blocks.
     pub fn readings(&self) -> Option<Readings> {
-        let State { planner, phase, readings, .. } = &mut *self.state.lock();
-        (*phase == Phase::Deciding)
-            .then(|| readings.get_or_insert_with(|| planner.readings()).clone())
+        let decider = self.decider.lock().clone()?;
+        decider.lock().readings()
     }
 
     /// Follows this replica's role for ever, and has `count` count what happens.
@@ -149,92 +160,85 @@ impl Controller {
 
     async fn term(&self, client: &Client, role: Role, count: &impl Fn(Milestone)) -> Infallible {
         if role == Role::Standby {
-            *self.state.lock() = State::new(&self.policy, Phase::Standby);
+            *self.decider.lock() = None;
             return self.stand_by(client).await;
         }
-        *self.state.lock() = State::new(&self.policy, Phase::Syncing(Instant::now()));
+        let decider = Arc::new(Mutex::new(Decider::new(self.policy.clone())));
+        *self.decider.lock() = Some(decider.clone());
         let (writer, events) = (Writer::default(), Events::default());
+        let (sender, inbox) = mpsc::channel(INBOX);
+        let follow = async {
+            let mut updates = updates(client);
+            while let Some(update) = updates.next().await
+                && sender.send(update).await.is_ok()
+            {}
+            pending().await
+        };
         tokio::select! {
-            never = self.follow(client) => never,
-            never = self.decide(&writer, &events, count) => never,
+            never = follow => never,
+            never = self.decide(decider, inbox, &writer, &events, count) => never,
             never = writer.run(client) => never,
             never = events.run(client) => never,
         }
     }
 
-    /// A standby syncs once, to prove that it could take over, and then keeps nothing.
+    /// A standby syncs once, to prove that it could take over, and keeps nothing.
     async fn stand_by(&self, client: &Client) -> Infallible {
-        let prove = async {
-            let synced = async {
-                while !self.has_synced() && !self.state.lock().unsynced.is_empty() {
-                    self.wakeup.notified().await;
-                }
-            };
-            tokio::select! {
-                biased;
-                () = synced => self.health.lock().has_synced = true,
-                never = self.follow(client) => match never {},
+        let (mut coverage, mut updates) = (Coverage::new(), updates(client));
+        while !self.has_synced() {
+            if let Ok(Some((kind, update))) = timeout(TICK, updates.next()).await {
+                coverage.note(kind, update);
             }
-            *self.state.lock() = State::new(&self.policy, Phase::Standby);
-            pending().await
-        };
-        let beat = async {
-            loop {
-                self.health.lock().heartbeat = Instant::now();
-                sleep(TICK).await;
-            }
-        };
-        tokio::select! {
-            never = prove => never,
-            never = beat => never,
+            self.publish(coverage.degradations());
+            self.beat(coverage.suffices(Instant::now()));
         }
-    }
-
-    async fn follow(&self, client: &Client) -> Infallible {
-        let streams = KINDS
-            .iter()
-            .map(|kind| kind.follow(client.clone(), None).map(|update| (kind.plural, update)));
-        let mut updates = select_all(streams);
-        while let Some((kind, update)) = updates.next().await {
-            let mut state = self.state.lock();
-            match update {
-                Update::Changed(change) => state.planner.apply(change),
-                Update::Synced => drop(state.unsynced.remove(kind)),
-                Update::Absent(Absence::NotServed) => {
-                    info!(kind, "the cluster does not serve this kind; placing without it");
-                }
-                Update::Absent(Absence::Forbidden) => {
-                    warn!(kind, "no right to list and watch this kind; placing without it");
-                }
-                Update::Lost(error) => {
-                    warn!(kind, %error, "cannot follow the cluster; deciding nothing until it is listed again");
-                    state.unsynced.insert(kind);
-                    if state.phase == Phase::Deciding {
-                        state.phase = Phase::Syncing(Instant::now());
-                    }
-                }
-            }
-            self.wakeup.notify_one();
+        drop(updates);
+        self.publish(Vec::new());
+        loop {
+            self.beat(true);
+            sleep(TICK).await;
         }
-        pending().await
     }
 
     async fn decide(
         &self,
+        decider: Arc<Mutex<Decider>>,
+        mut inbox: Inbox,
         writer: &Writer,
         events: &Events,
         count: &impl Fn(Milestone),
     ) -> Infallible {
-        sleep(HANDOVER).await;
-        let mut ticks = interval(TICK);
+        let mut ticks = interval_at(Instant::now() + HANDOVER, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut has_taken_over = false;
         loop {
+            let mut updates = Vec::new();
             let is_tick = tokio::select! {
                 biased;
                 _ = ticks.tick() => true,
+                _ = inbox.recv_many(&mut updates, INBOX) => false,
                 () = self.wakeup.notified() => false,
             };
-            let outbox = self.step(is_tick);
+            // No deadline may pass on a picture that is older than it need be.
+            updates.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(INBOX));
+            has_taken_over |= is_tick;
+            let decider = decider.clone();
+            if !has_taken_over {
+                apart(move || decider.lock().take_in(updates)).await;
+                continue;
+            }
+            let feedback = if is_tick { writer.feedback() } else { Feedback::default() };
+            let (outbox, degradations) = apart(move || {
+                let mut decider = decider.lock();
+                let outbox = decider.step(News { updates, feedback, is_tick });
+                (outbox, is_tick.then(|| decider.degradations()))
+            })
+            .await;
+            self.beat(outbox.is_some());
+            if let Some(unread) = degradations {
+                self.publish([unread, writer.degradations()].concat());
+            }
+            let outbox = outbox.unwrap_or_default();
             writer.submit(outbox.actions);
             events.submit_for_workloads(outbox.workload_notices);
             events.submit(outbox.notices);
@@ -242,33 +246,30 @@ impl Controller {
         }
     }
 
-    fn step(&self, is_tick: bool) -> Outbox {
-        let State { planner, unsynced, phase, charged, readings } = &mut *self.state.lock();
+    fn beat(&self, is_synced: bool) {
         let mut health = self.health.lock();
         health.heartbeat = Instant::now();
-        if !unsynced.is_empty() {
-            return Outbox::default();
-        }
-        health.has_synced = true;
-        drop(health);
+        health.has_synced |= is_synced;
+    }
 
-        let previous = std::mem::replace(phase, Phase::Deciding);
-        if let Phase::Syncing(since) = previous {
-            info!(nodes = planner.inventory().hosts().len(), "synced; deciding");
-            planner.excuse(since.elapsed());
-            // Nobody knows how reservations were used meanwhile.
-            *charged = Time::now();
+    fn publish(&self, degradations: Vec<Degradation>) {
+        if *self.degradations.borrow() != degradations {
+            self.degradations.send_replace(degradations);
         }
-        let now = Time::now();
-        if !is_tick && previous == Phase::Deciding {
-            planner.settle(now);
-            return planner.take_outbox();
-        }
-        let charges = planner.charges(std::mem::replace(charged, now), now);
-        planner.tick(now);
-        *readings = None;
-        let mut outbox = planner.take_outbox();
-        outbox.milestones.push(Milestone::Charged(charges));
-        outbox
+    }
+}
+
+fn updates(client: &Client) -> impl Stream<Item = (&'static Kind, Update)> + Unpin + use<> {
+    let follow = |kind: &'static Kind| kind.follow(client.clone(), None).map(move |it| (kind, it));
+    select_all(KINDS.iter().map(follow))
+}
+
+/// Runs work on a thread that may block.
+async fn apart<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await {
+        Ok(output) => output,
+        Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down.
+        Err(_) => pending().await,
     }
 }

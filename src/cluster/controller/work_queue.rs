@@ -3,26 +3,84 @@
 //! The planner asks for an action again and again until the cluster shows it. This sends it once,
 //! gives the watch time to show it, backs off when it fails, and drops it when it is no longer
 //! asked for. Actions of one kind on one object go one at a time, so they can't overtake.
+//! Namespaces take turns, since a tenant's own webhook can make its writes slow.
 
 use std::{
-    collections::{HashMap, VecDeque, hash_map::Entry},
-    mem::{Discriminant, discriminant},
+    collections::{BTreeMap, HashMap, hash_map::Entry},
+    mem::{self, Discriminant, discriminant},
     time::Duration,
 };
 
 use tokio::time::Instant;
+use tracing::warn;
 
+use super::turns::{Limits, Turns};
 use crate::{
-    model::Name,
+    cluster::{Cause, Degradation, request::Failure},
+    model::{Name, names::kinds},
     planner::{Action, PodAction},
 };
 
+/// Each write under way takes a connection.
+const IN_FLIGHT: Limits = Limits { per_lane: 16, shared: 32, total: 96 };
 /// An action that has not been asked for in this long is no longer wanted.
 const WANTED_FOR: Duration = Duration::from_secs(3);
 /// The time that the watch gets to show a write.
 const WATCH_DELAY: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
+/// One refusal may come of a race that the watch has yet to show.
+const REFUSALS_IN_A_ROW: u32 = 2;
+/// The most characters of a refusal that an event quotes.
+const QUOTED: usize = 600;
+/// How often a record that we have no right to write is tried again.
+const RIGHTS_RETRY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Lane {
+    Namespace(Name),
+    Slices,
+    Records(Records),
+}
+
+/// Writes that no gang waits for, so that all can stop where the right to make them is lacking.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Records {
+    resource: &'static str,
+    effect: &'static str,
+}
+
+impl From<&Action> for Lane {
+    fn from(action: &Action) -> Self {
+        match action {
+            Action::Pod(pod, _) => Self::Namespace(pod.namespace.clone()),
+            Action::Workload { workload, .. } => Self::Namespace(workload.namespace.clone()),
+            Action::CreateSlice { .. } | Action::DeleteSlice { .. } => Self::Slices,
+            Action::MarkHost { .. } | Action::CopyReservations { .. } => Self::Records(Records {
+                resource: "nodes",
+                effect: "the next decider will not know which slices are kept",
+            }),
+            Action::ReportUsage { .. } => Self::Records(Records {
+                resource: kinds::RESERVATIONS,
+                effect: "their status is out of date",
+            }),
+        }
+    }
+}
+
+impl Records {
+    fn describe(self) -> Degradation {
+        Degradation::new(self.resource, Cause::ReadOnly, self.effect)
+    }
+}
+
+/// What the planner must know of its actions.
+#[derive(Default)]
+pub(super) struct Feedback {
+    pub(super) sending: Vec<Action>,
+    /// Each with the API server's words.
+    pub(super) refused: Vec<(Action, String)>,
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key(Name, Discriminant<Action>, Option<Discriminant<PodAction>>);
@@ -46,7 +104,8 @@ struct Job {
     action: Action,
     asked: Instant,
     stage: Stage,
-    retry: Duration,
+    failures: u32,
+    refusals: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,11 +115,25 @@ enum Stage {
     RestingUntil(Instant),
 }
 
-#[derive(Default)]
 pub(super) struct WorkQueue {
     jobs: HashMap<Key, Job>,
-    queue: VecDeque<Key>,
+    turns: Turns<Lane, Key>,
+    refused: Vec<(Action, String)>,
+    /// The records that were answered 403, and when they are tried again.
+    forbidden: BTreeMap<Records, Instant>,
     swept: Option<Instant>,
+}
+
+impl Default for WorkQueue {
+    fn default() -> Self {
+        Self {
+            jobs: HashMap::new(),
+            turns: Turns::new(IN_FLIGHT),
+            refused: Vec::new(),
+            forbidden: BTreeMap::new(),
+            swept: None,
+        }
+    }
 }
 
 impl WorkQueue {
@@ -73,42 +146,87 @@ impl WorkQueue {
                 action: action.clone(),
                 asked: now,
                 stage: Stage::RestingUntil(now),
-                retry: FIRST_RETRY,
+                failures: 0,
+                refusals: 0,
             }),
         };
         if matches!(job.stage, Stage::RestingUntil(until) if until <= now || job.action != action) {
             job.stage = Stage::Queued;
-            self.queue.push_back(key);
+            self.turns.push(Lane::from(&action), key);
         }
         (job.action, job.asked) = (action, now);
     }
 
     /// The next action to send. Report its end with [`Self::finish`].
     pub(super) fn start(&mut self, now: Instant) -> Option<Action> {
-        while let Some(key) = self.queue.pop_front() {
+        while let Some((lane, key)) = self.turns.start() {
+            let is_barred = matches!(&lane, Lane::Records(records)
+                if self.forbidden.get(records).is_some_and(|&until| now < until));
             match self.jobs.get_mut(&key) {
-                Some(job) if now < job.asked + WANTED_FOR => {
+                Some(job) if now < job.asked + WANTED_FOR && !is_barred => {
                     job.stage = Stage::Sending;
                     return Some(job.action.clone());
                 }
                 _ => self.jobs.remove(&key),
             };
+            self.turns.finish(&lane);
         }
         None
     }
 
-    pub(super) fn finish(&mut self, sent: &Action, succeeded: bool, now: Instant) {
-        let key = Key::from(sent);
-        let Some(job) = self.jobs.get_mut(&key) else { return };
-        if job.action != *sent {
-            job.stage = Stage::Queued;
-            self.queue.push_back(key);
-        } else if succeeded {
-            (job.stage, job.retry) = (Stage::RestingUntil(now + WATCH_DELAY), FIRST_RETRY);
-        } else {
-            (job.stage, job.retry) =
-                (Stage::RestingUntil(now + job.retry), LONGEST_RETRY.min(job.retry * 2));
+    /// True if there is a failure that has not been logged.
+    pub(super) fn finish(
+        &mut self,
+        sent: &Action,
+        failure: Option<&Failure>,
+        now: Instant,
+    ) -> bool {
+        let (key, lane) = (Key::from(sent), Lane::from(sent));
+        self.turns.finish(&lane);
+        let is_logged = self.note_rights(&lane, failure, now);
+        let Some(job) = self.jobs.get_mut(&key) else { return false };
+        let refusal = failure.and_then(refusal);
+        job.failures = failure.map_or(0, |_| job.failures.saturating_add(1));
+        job.refusals = refusal.map_or(0, |_| job.refusals.saturating_add(1));
+        if let Some(answer) = refusal.filter(|_| job.refusals >= REFUSALS_IN_A_ROW) {
+            self.refused.push((sent.clone(), answer.chars().take(QUOTED).collect()));
         }
+        job.stage = match failure {
+            _ if job.action != *sent => {
+                self.turns.push(lane, key);
+                Stage::Queued
+            }
+            None => Stage::RestingUntil(now + WATCH_DELAY),
+            Some(failure) => {
+                let backoff = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(job.failures - 1));
+                Stage::RestingUntil(now + backoff.min(LONGEST_RETRY).max(failure.retry_after))
+            }
+        };
+        !is_logged && (job.failures == 1 || job.refusals == 1)
+    }
+
+    /// True if the failure is for want of the right to write a record, which this logs once.
+    fn note_rights(&mut self, lane: &Lane, failure: Option<&Failure>, now: Instant) -> bool {
+        let Lane::Records(records) = lane else { return false };
+        let Some(error) = failure.filter(|failure| failure.code() == Some(403)) else {
+            self.forbidden.remove(records);
+            return false;
+        };
+        if self.forbidden.insert(*records, now + RIGHTS_RETRY).is_none() {
+            warn!(kind = records.resource, %error, "{}", records.describe());
+        }
+        true
+    }
+
+    pub(super) fn feedback(&mut self) -> Feedback {
+        let sending = self.jobs.values().filter(|job| job.stage == Stage::Sending);
+        let sending = sending.map(|job| job.action.clone()).collect();
+        Feedback { sending, refused: mem::take(&mut self.refused) }
+    }
+
+    /// The records whose last write was forbidden.
+    pub(super) fn degradations(&self) -> impl Iterator<Item = Degradation> {
+        self.forbidden.keys().map(|records| records.describe())
     }
 
     fn sweep(&mut self, now: Instant) {
@@ -119,8 +237,21 @@ impl WorkQueue {
     }
 }
 
+/// The API server's words, if it is admission or our rights that stand in the way.
+fn refusal(failure: &Failure) -> Option<&str> {
+    let status = failure.status()?;
+    // A webhook chooses its own code, and one that can't be reached causes a 500.
+    let is_refusal = matches!(status.code, 400 | 403 | 422)
+        || ["admission webhook \"", "failed calling webhook \""]
+            .iter()
+            .any(|it| status.message.contains(it));
+    is_refusal.then_some(&status.message)
+}
+
 #[cfg(test)]
 mod tests {
+    use kube::core::Status;
+
     use super::*;
     use crate::planner::PodRef;
 
@@ -129,21 +260,58 @@ mod tests {
         Action::Pod(pod, PodAction::Record(Some(text.into())))
     }
 
+    fn failure(code: u16, message: &str) -> Failure {
+        kube::Error::Api(Status::failure(message, "").with_code(code).boxed()).into()
+    }
+
     /// The seconds at which an action that is asked for every second gets sent.
-    fn sendings(succeeds: bool) -> Vec<u64> {
-        let (mut queue, start) = (WorkQueue::default(), Instant::now());
+    fn sendings(queue: &mut WorkQueue, action: &Action, failure: Option<&Failure>) -> Vec<u64> {
+        let start = Instant::now();
         let sent = |&second: &u64| {
             let now = start + Duration::from_secs(second);
-            queue.ask(record("a"), now);
-            queue.start(now).map(|action| queue.finish(&action, succeeds, now)).is_some()
+            queue.ask(action.clone(), now);
+            queue.start(now).map(|action| queue.finish(&action, failure, now)).is_some()
         };
-        (0..20).filter(sent).collect()
+        (0..32).filter(sent).collect()
     }
 
     #[test]
-    fn a_write_gets_time_to_show_and_a_failure_backs_off() {
-        assert_eq!(sendings(true), [0, 5, 10, 15]);
-        assert_eq!(sendings(false), [0, 1, 2, 4, 8, 16]);
+    fn a_write_gets_time_to_show_and_a_failure_backs_off_or_waits_as_told() {
+        let sendings = |failure| sendings(&mut WorkQueue::default(), &record("a"), failure);
+        let throttled = Failure { retry_after: Duration::from_secs(12), ..failure(429, "") };
+        let failed = failure(503, "");
+        assert_eq!(sendings(None), [0, 5, 10, 15, 20, 25, 30]);
+        assert_eq!(sendings(Some(&failed)), [0, 1, 2, 4, 8, 16, 24]);
+        assert_eq!(sendings(Some(&throttled)), [0, 12, 24]);
+    }
+
+    #[test]
+    fn only_refusals_are_reported_and_not_the_first() {
+        for (code, message, reports) in [
+            (400, "denied", 6),
+            (500, r#"Internal error occurred: failed calling webhook "a.example.com""#, 6),
+            (500, "etcdserver: request timed out", 0),
+            (409, "the object has been modified", 0),
+        ] {
+            let mut queue = WorkQueue::default();
+            sendings(&mut queue, &record("a"), Some(&failure(code, message)));
+            assert_eq!(queue.feedback().refused, vec![(record("a"), message.to_owned()); reports]);
+        }
+    }
+
+    #[test]
+    fn marks_on_nodes_pause_without_the_right_to_write_them() {
+        let mut queue = WorkQueue::default();
+        let mark = Action::MarkHost { host: "a".into(), record: None };
+        assert_eq!(sendings(&mut queue, &mark, Some(&failure(403, ""))), [0, 30]);
+        assert_eq!(queue.degradations().count(), 1);
+
+        let later = Instant::now() + 3 * RIGHTS_RETRY;
+        queue.ask(mark.clone(), later);
+        assert_eq!(queue.start(later).as_ref(), Some(&mark));
+        assert_eq!(queue.feedback().sending, std::slice::from_ref(&mark));
+        queue.finish(&mark, None, later);
+        assert_eq!(queue.degradations().count(), 0);
     }
 
     #[test]
@@ -153,7 +321,7 @@ mod tests {
         assert_eq!(queue.start(now), Some(record("a")));
         queue.ask(record("b"), now);
         assert_eq!(queue.start(now), None);
-        queue.finish(&record("a"), true, now);
+        queue.finish(&record("a"), None, now);
         assert_eq!(queue.start(now), Some(record("b")));
     }
 

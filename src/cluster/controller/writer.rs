@@ -1,23 +1,18 @@
 //! Sends the planner's actions, several at a time.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, future::pending};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, stream};
 use kube::Client;
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout},
-};
+use tokio::{sync::Notify, time::Instant};
 use tracing::{debug, warn};
 
-use super::work_queue::WorkQueue;
-use crate::{cluster, planner::Action};
-
-const IN_FLIGHT: usize = 16;
-/// With the time that an action may sit in the queue, this stays within the time for which the
-/// planner expects a pin to land.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+use super::work_queue::{Feedback, WorkQueue};
+use crate::{
+    cluster::{Degradation, write},
+    planner::Action,
+};
 
 #[derive(Default)]
 pub(super) struct Writer {
@@ -36,32 +31,41 @@ impl Writer {
         }
     }
 
-    pub(super) async fn run(&self, client: &Client) -> Infallible {
-        let mut sending = FuturesUnordered::new();
-        loop {
-            let next = || self.queue.lock().start(Instant::now());
-            let room = IN_FLIGHT - sending.len();
-            sending.extend(std::iter::from_fn(next).take(room).map(|action| send(client, action)));
-            tokio::select! {
-                Some((action, succeeded)) = sending.next() => {
-                    self.queue.lock().finish(&action, succeeded, Instant::now());
-                }
-                () = self.wakeup.notified() => {}
-            }
-        }
+    pub(super) fn feedback(&self) -> Feedback {
+        self.queue.lock().feedback()
     }
-}
 
-async fn send(client: &Client, action: Action) -> (Action, bool) {
-    let outcome = timeout(TIMEOUT, cluster::carry_out(client, &action)).await;
-    match &outcome {
-        Ok(Ok(())) => debug!(?action, "wrote"),
-        // The object has gone or moved on, and the watch is about to say so.
-        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
-            debug!(?action, status.message, "a write came too late");
-        }
-        Ok(Err(error)) => warn!(?action, %error, "a write failed"),
-        Err(_) => warn!(?action, "a write timed out"),
+    pub(super) fn degradations(&self) -> Vec<Degradation> {
+        self.queue.lock().degradations().collect()
     }
-    (action, matches!(outcome, Ok(Ok(()))))
+
+    pub(super) async fn run(&self, client: &Client) -> Infallible {
+        let actions = stream::repeat(()).then(|()| self.next());
+        actions.for_each_concurrent(None, |action| self.send(client, action)).await;
+        pending().await
+    }
+
+    async fn next(&self) -> Action {
+        loop {
+            if let Some(action) = self.queue.lock().start(Instant::now()) {
+                return action;
+            }
+            self.wakeup.notified().await;
+        }
+    }
+
+    async fn send(&self, client: &Client, action: Action) {
+        let outcome = write::carry_out(client, &action).await;
+        let is_news = self.queue.lock().finish(&action, outcome.as_ref().err(), Instant::now());
+        self.wakeup.notify_one();
+        match outcome {
+            Ok(()) => debug!(?action, "wrote"),
+            // The object has gone or moved on, and the watch is about to say so.
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {
+                debug!(?action, %error, "a write came too late");
+            }
+            Err(error) if is_news => warn!(?action, %error, "a write failed"),
+            Err(error) => debug!(?action, %error, "a write failed again"),
+        }
+    }
 }

@@ -28,6 +28,8 @@ pub(super) struct FakeApi {
     objects: Vec<Value>,
     /// Paths that are answered with 403.
     pub(super) forbidden: Vec<&'static str>,
+    /// Paths that are answered with 500.
+    pub(super) failing: Vec<&'static str>,
 }
 
 impl FakeApi {
@@ -113,6 +115,8 @@ impl FakeApi {
         };
         if self.forbidden.contains(&path) {
             return refusal(StatusCode::FORBIDDEN);
+        } else if self.failing.contains(&path) {
+            return (StatusCode::INTERNAL_SERVER_ERROR, "broken".to_owned());
         } else if query.contains("watch=true") {
             return pending().await;
         } else if path.split("/namespaces/").nth(1).is_some_and(|it| it.split('/').count() == 3) {

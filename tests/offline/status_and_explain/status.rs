@@ -184,3 +184,27 @@ fn other_projects_kinds_may_be_hidden() {
     let shown = cluster.serve().transcript(&["status"]);
     assert_eq!(shown, busy_cluster().serve().transcript(&["status"]));
 }
+
+#[test]
+fn what_the_server_or_the_caller_cannot_read_is_a_note() {
+    let mut api = FakeApi::default();
+    api.failing.push("/apis/accelerator.gke.io/v1beta1/slices");
+    let degraded = json!([
+        { "resource": "jobsets", "cause": "missing", "effect": "they play no part" },
+        { "resource": "poddisruptionbudgets", "cause": "forbidden", "effect": "nobody is evicted" },
+    ]);
+    let annotations =
+        json!({ "slicekeeper.io/settings": "{}", "slicekeeper.io/degraded": degraded.to_string() });
+    api.add(json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": { "name": "server", "namespace": "ops", "annotations": annotations },
+        "status": { "phase": "Running" },
+    }));
+    let printed = tools::run(&mut api.serve().command("status -ojson")).success();
+    let status: Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(status["degraded"], degraded);
+    let [server, own] = [0, 1].map(|nth| status["notes"][nth].as_str().unwrap());
+    assert_eq!(server, "The server may not read poddisruptionbudgets, so nobody is evicted.");
+    assert!(own.starts_with("Cannot read slices") && own.ends_with("500: broken."), "{own}");
+}

@@ -1,0 +1,98 @@
+//! One term's planner, and whether it may decide. Nothing here waits or does I/O.
+
+use std::mem;
+
+use tokio::time::Instant;
+use tracing::info;
+
+use super::{coverage::Coverage, work_queue::Feedback};
+use crate::{
+    cluster::{Degradation, kinds::Kind, watch::Update},
+    model::Time,
+    planner::{Milestone, Outbox, Planner, Policy, report::Readings},
+};
+
+pub(super) struct Decider {
+    planner: Planner,
+    coverage: Coverage,
+    /// Since when it has been unable to decide, while it is.
+    paused: Option<Instant>,
+    /// The time up to which reservations have been charged.
+    charged: Time,
+    /// Kept until the next tick, so that no flood of scrapes can hold up decisions.
+    readings: Option<Readings>,
+}
+
+/// What has happened since the last step.
+pub(super) struct News {
+    pub(super) updates: Vec<(&'static Kind, Update)>,
+    pub(super) feedback: Feedback,
+    pub(super) is_tick: bool,
+}
+
+impl Decider {
+    pub(super) fn new(policy: Policy) -> Self {
+        let (mut planner, coverage) = (Planner::new(policy), Coverage::new());
+        coverage.blind_spots().for_each(|change| planner.apply(change));
+        Self {
+            planner,
+            coverage,
+            paused: Some(Instant::now()),
+            charged: Time::now(),
+            readings: None,
+        }
+    }
+
+    /// The planner, if its view is current.
+    pub(super) fn planner(&mut self) -> Option<&mut Planner> {
+        self.paused.is_none().then_some(&mut self.planner)
+    }
+
+    pub(super) fn readings(&mut self) -> Option<Readings> {
+        let Self { planner, paused, readings, .. } = self;
+        paused.is_none().then(|| readings.get_or_insert_with(|| planner.readings()).clone())
+    }
+
+    pub(super) fn degradations(&self) -> Vec<Degradation> {
+        self.coverage.degradations()
+    }
+
+    pub(super) fn take_in(&mut self, updates: Vec<(&'static Kind, Update)>) {
+        let changes = updates.into_iter().filter_map(|(kind, it)| self.coverage.note(kind, it));
+        changes.for_each(|change| self.planner.apply(change));
+    }
+
+    /// Decides, unless too little of the cluster can be seen.
+    pub(super) fn step(&mut self, News { updates, feedback, is_tick }: News) -> Option<Outbox> {
+        self.take_in(updates);
+        let Self { planner, coverage, paused, charged, readings } = self;
+        if !coverage.suffices(Instant::now()) {
+            paused.get_or_insert_with(Instant::now);
+            return None;
+        }
+        let now = Time::now();
+        let outage = paused.take().map(|since| since.elapsed());
+        if let Some(outage) = outage {
+            info!(nodes = planner.inventory().hosts().len(), "synced; deciding");
+            planner.excuse(outage);
+            // Nobody knows how reservations were used meanwhile.
+            *charged = now;
+        }
+        for action in &feedback.sending {
+            planner.note_sending(action, now);
+        }
+        for (action, answer) in &feedback.refused {
+            planner.note_refusal(action, answer, now);
+        }
+        if !is_tick && outage.is_none() {
+            planner.settle(now);
+            return Some(planner.take_outbox());
+        }
+        let charges = planner.charges(mem::replace(charged, now), now);
+        planner.tick(now);
+        *readings = None;
+        let mut outbox = planner.take_outbox();
+        outbox.milestones.push(Milestone::Charged(charges));
+        Some(outbox)
+    }
+}

@@ -1,0 +1,136 @@
+//! The kinds that placement follows, and what it does without each.
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use kube::Client;
+
+use super::watch::{self, Collection, Update};
+use crate::{
+    model::{Change, WorkloadKind, names::kinds},
+    translate::{
+        index::{self, Indexed},
+        wire,
+    },
+};
+
+/// Everything that placement follows.
+pub(super) static KINDS: &[Kind] = &[
+    kind::<wire::Node>("v1", "nodes").cluster_scoped(),
+    kind::<wire::Pod>("v1", "pods"),
+    kind::<wire::Namespace>("v1", "namespaces").cluster_scoped(),
+    kind::<wire::PersistentVolumeClaim>("v1", kinds::VOLUME_CLAIMS)
+        .optional("gangs that mount a volume claim wait"),
+    kind::<wire::PersistentVolume>("v1", kinds::VOLUMES)
+        .cluster_scoped()
+        .optional("gangs that mount a volume claim wait"),
+    JOBS,
+    kind::<wire::Workload>("apps/v1", "statefulsets"),
+    kind::<wire::Workload>("apps/v1", "replicasets"),
+    kind::<wire::Budget>("policy/v1", kinds::BUDGETS).optional("nobody is evicted or requeued"),
+    SLICES,
+    RESERVATIONS,
+    JOB_SETS,
+    LEADER_WORKER_SETS,
+    kind::<wire::KueueWorkload>("kueue.x-k8s.io/v1beta2", kinds::KUEUE_WORKLOADS)
+        .add_on("nobody is evicted or requeued", "what Kueue admits is not spared from preemption"),
+];
+
+const JOBS: Kind = kind::<wire::Workload>("batch/v1", "jobs");
+pub(super) const SLICES: Kind = kind::<wire::Slice>("accelerator.gke.io/v1beta1", kinds::SLICES)
+    .cluster_scoped()
+    .optional("gangs that could use dynamic hosts wait");
+pub(super) const RESERVATIONS: Kind =
+    kind::<index::TpuReservation>("slicekeeper.io/v1alpha1", kinds::RESERVATIONS)
+        .cluster_scoped()
+        .optional("the reservations stay as they were last known");
+const JOB_SETS: Kind = kind::<wire::JobSet>("jobset.x-k8s.io/v1alpha2", kinds::JOB_SETS).add_on(
+    "new JobSets wait, and none is evicted or requeued",
+    "new JobSets are placed as plain gangs",
+);
+const LEADER_WORKER_SETS: Kind =
+    kind::<wire::LeaderWorkerSet>("leaderworkerset.x-k8s.io/v1", kinds::LEADER_WORKER_SETS)
+        .add_on(NO_KEPT_GROUPS, NO_KEPT_GROUPS);
+const NO_KEPT_GROUPS: &str = "new LeaderWorkerSets keep no slices across restarts";
+
+/// One kind of object that placement follows.
+pub struct Kind {
+    pub api_version: &'static str,
+    pub plural: &'static str,
+    pub(super) is_namespaced: bool,
+    pub(super) need: Need,
+    follow: fn(Client, Collection) -> BoxStream<'static, Update>,
+}
+
+/// Each text says what follows for users.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    /// Nothing is decided without it.
+    Essential,
+    /// The planner is told while it can't be read, and holds back what depends on it.
+    Optional { blind: &'static str },
+    /// The same, for another project's. Most clusters lack it and a 403 doesn't tell, so a 403
+    /// holds nothing back.
+    AddOn { blind: &'static str, forbidden: &'static str },
+}
+
+const fn kind<T: Indexed>(api_version: &'static str, plural: &'static str) -> Kind {
+    let (need, follow) = (Need::Essential, watch::follow::<T>);
+    Kind { api_version, plural, is_namespaced: true, need, follow }
+}
+
+impl Kind {
+    const fn cluster_scoped(self) -> Self {
+        Self { is_namespaced: false, ..self }
+    }
+
+    const fn optional(self, blind: &'static str) -> Self {
+        Self { need: Need::Optional { blind }, ..self }
+    }
+
+    const fn add_on(self, blind: &'static str, forbidden: &'static str) -> Self {
+        Self { need: Need::AddOn { blind, forbidden }, ..self }
+    }
+
+    pub fn of(workload: WorkloadKind) -> &'static Self {
+        match workload {
+            WorkloadKind::Job => &JOBS,
+            WorkloadKind::JobSet => &JOB_SETS,
+            WorkloadKind::LeaderWorkerSet => &LEADER_WORKER_SETS,
+        }
+    }
+
+    pub(super) fn is_add_on(&self) -> bool {
+        matches!(self.need, Need::AddOn { .. })
+    }
+
+    /// The path of its collection, in one namespace or in all.
+    pub(super) fn path(&self, namespace: Option<&str>) -> String {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+        format!("/{root}/{}/{scope}{}", self.api_version, self.plural)
+    }
+
+    /// Lists, then watches for ever.
+    pub(super) fn follow(
+        &self,
+        client: Client,
+        namespace: Option<&str>,
+    ) -> BoxStream<'static, Update> {
+        // The groups that every cluster has are those without a domain.
+        let may_be_missing = self.api_version.contains('.');
+        let updates =
+            (self.follow)(client, Collection { path: self.path(namespace), may_be_missing });
+        if self.plural != kinds::SLICES {
+            return updates;
+        }
+        let with_api = |update| {
+            let is_served = matches!(update, Update::Synced);
+            let is_known = is_served || matches!(update, Update::Missing);
+            let api = is_known.then_some(Update::Changed(Change::SliceApi(is_served)));
+            stream::iter(api.into_iter().chain([update]))
+        };
+        updates.flat_map(with_api).boxed()
+    }
+}
