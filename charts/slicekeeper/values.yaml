@@ -85,6 +85,12 @@ tls:
   # For secret, where Helm can't read it (helm template, Argo CD): its ca.crt, as PEM.
   caBundle: ""
 
+# Keeps slicekeeper's requests out of the API server's queues for ordinary service accounts.
+flowSchema:
+  enabled: true
+  # An existing PriorityLevelConfiguration. This one is kube-scheduler's.
+  priorityLevel: workload-high
+
 serviceMonitor:
   enabled: false
   interval: 30s

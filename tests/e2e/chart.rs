@@ -135,6 +135,13 @@ fn the_installed_chart_places_jobs_and_spares_other_pods_when_down(mode: Mode) {
     cluster.kubectl(&["-n=ops", "label", "deploy", "--all", "app.kubernetes.io/name-"]).success();
     let status = cluster.slicekeeper(&["status"]).success();
     assert!(!status.contains("Note:"), "the server should give its flags: {status}");
+    wait_until("the server to publish what it does without", || {
+        cluster.slicekeeper(&["status", "-ojson"]).success().contains(r#""resource": "jobsets""#)
+    });
+    wait_until("the chart's FlowSchema to take the server's requests", || {
+        let metrics = cluster.send("GET", "/metrics", &Value::Null).unwrap();
+        metrics.contains(r#"flow_schema="tpu-slicekeeper",priority_level="workload-high""#)
+    });
     cluster.submit(&jobs[2]);
     cluster.wait_waiting(&jobs[2]);
     cluster.finish(&jobs[0]);

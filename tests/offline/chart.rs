@@ -304,3 +304,21 @@ fn the_restart_grace_and_the_move_can_be_set_turned_off_or_left_out() {
         assert_eq!(args, expected);
     }
 }
+
+#[test]
+fn the_flow_schemas_put_the_lease_first_and_can_be_turned_off() {
+    let chart = Rendered::new(&json!({ "flowSchema": { "priorityLevel": "ours" } }));
+    let [lease, rest] =
+        ["slicekeeper-lease", "slicekeeper"].map(|name| &chart.get("FlowSchema", name)["spec"]);
+    assert_eq!(lease["priorityLevelConfiguration"]["name"], "leader-election");
+    assert_eq!(rest["priorityLevelConfiguration"]["name"], "ours");
+    assert!(lease["matchingPrecedence"].as_u64() < rest["matchingPrecedence"].as_u64());
+    for schema in [lease, rest] {
+        let account = &schema["rules"][0]["subjects"][0]["serviceAccount"];
+        assert_eq!(*account, json!({ "namespace": "tpu", "name": "slicekeeper" }));
+    }
+    // The first release's values, which an upgrade may reuse, have no such key.
+    for values in [json!({ "enabled": false }), Value::Null] {
+        assert!(Rendered::new(&json!({ "flowSchema": values })).all("FlowSchema").is_empty());
+    }
+}
