@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use kube::core::Status;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -29,8 +30,8 @@ const WANTED_FOR: Duration = Duration::from_secs(3);
 const WATCH_DELAY: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
-/// One refusal may come of a race that the watch has yet to show.
-const REFUSALS_IN_A_ROW: u32 = 2;
+/// How long a webhook may be out of reach, as while it restarts, before that counts as a refusal.
+const WEBHOOK_OUTAGE: Duration = Duration::from_secs(30);
 /// The most characters of a refusal that an event quotes.
 const QUOTED: usize = 600;
 /// How often a record that we have no right to write is tried again.
@@ -105,7 +106,7 @@ struct Job {
     asked: Instant,
     stage: Stage,
     failures: u32,
-    refusals: u32,
+    refused_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -147,7 +148,7 @@ impl WorkQueue {
                 asked: now,
                 stage: Stage::RestingUntil(now),
                 failures: 0,
-                refusals: 0,
+                refused_since: None,
             }),
         };
         if matches!(job.stage, Stage::RestingUntil(until) if until <= now || job.action != action) {
@@ -187,8 +188,11 @@ impl WorkQueue {
         let Some(job) = self.jobs.get_mut(&key) else { return false };
         let refusal = failure.and_then(refusal);
         job.failures = failure.map_or(0, |_| job.failures.saturating_add(1));
-        job.refusals = refusal.map_or(0, |_| job.refusals.saturating_add(1));
-        if let Some(answer) = refusal.filter(|_| job.refusals >= REFUSALS_IN_A_ROW) {
+        let is_news = job.failures == 1 || (refusal.is_some() && job.refused_since.is_none());
+        job.refused_since = refusal.and(job.refused_since.or(Some(now)));
+        if let Some(((answer, patience), since)) = refusal.zip(job.refused_since)
+            && since + patience <= now
+        {
             self.refused.push((sent.clone(), answer.chars().take(QUOTED).collect()));
         }
         job.stage = match failure {
@@ -202,7 +206,7 @@ impl WorkQueue {
                 Stage::RestingUntil(now + backoff.min(LONGEST_RETRY).max(failure.retry_after))
             }
         };
-        !is_logged && (job.failures == 1 || job.refusals == 1)
+        is_news && !is_logged
     }
 
     /// True if the failure is for want of the right to write a record, which this logs once.
@@ -237,21 +241,20 @@ impl WorkQueue {
     }
 }
 
-/// The API server's words, if it is admission or our rights that stand in the way.
-fn refusal(failure: &Failure) -> Option<&str> {
-    let status = failure.status()?;
-    // A webhook chooses its own code, and one that can't be reached causes a 500.
-    let is_refusal = matches!(status.code, 400 | 403 | 422)
-        || ["admission webhook \"", "failed calling webhook \""]
-            .iter()
-            .any(|it| status.message.contains(it));
-    is_refusal.then_some(&status.message)
+/// If admission or our rights stand in the way: the API server's words, and how long they may pass.
+fn refusal(failure: &Failure) -> Option<(&str, Duration)> {
+    let Status { code, message, .. } = failure.status()?;
+    // A webhook chooses its own code.
+    if matches!(code, 400 | 403 | 422) || message.starts_with("admission webhook") {
+        // The first may come of a race that the watch has yet to show.
+        Some((message, FIRST_RETRY))
+    } else {
+        message.contains("failed calling webhook").then_some((message, WEBHOOK_OUTAGE))
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use kube::core::Status;
-
     use super::*;
     use crate::planner::PodRef;
 
@@ -272,7 +275,7 @@ mod tests {
             queue.ask(action.clone(), now);
             queue.start(now).map(|action| queue.finish(&action, failure, now)).is_some()
         };
-        (0..32).filter(sent).collect()
+        (0..33).filter(sent).collect()
     }
 
     #[test]
@@ -281,15 +284,15 @@ mod tests {
         let throttled = Failure { retry_after: Duration::from_secs(12), ..failure(429, "") };
         let failed = failure(503, "");
         assert_eq!(sendings(None), [0, 5, 10, 15, 20, 25, 30]);
-        assert_eq!(sendings(Some(&failed)), [0, 1, 2, 4, 8, 16, 24]);
+        assert_eq!(sendings(Some(&failed)), [0, 1, 2, 4, 8, 16, 24, 32]);
         assert_eq!(sendings(Some(&throttled)), [0, 12, 24]);
     }
 
     #[test]
-    fn only_refusals_are_reported_and_not_the_first() {
+    fn only_refusals_that_last_are_reported() {
         for (code, message, reports) in [
-            (400, "denied", 6),
-            (500, r#"Internal error occurred: failed calling webhook "a.example.com""#, 6),
+            (400, "denied", 7),
+            (500, r#"Internal error occurred: failed calling webhook "a.example.com""#, 1),
             (500, "etcdserver: request timed out", 0),
             (409, "the object has been modified", 0),
         ] {
