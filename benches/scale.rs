@@ -191,7 +191,7 @@ impl Fleet {
         self.event(Work::EmptyFleet, &pods[0], wire::Pod::applied);
         let pool = (0..SHAPE.hosts()).map(|index| host(number, index).into()).collect();
         let call = json!({ "Pod": pods[0], "NodeNames": Value::Array(pool) }).to_string();
-        assert_eq!(passed(&mut self.planner, &call, self.now), SHAPE.hosts());
+        assert_eq!(passed(&mut self.planner, &call, self.now), 1);
     }
 
     /// One gang arrives, the one on `pool` ends, and the head of the queue takes its place.
@@ -215,7 +215,7 @@ impl Fleet {
         let (_, mut successors) = gang(self.pools + pool);
         // A call that offers the fleet empties the processor's caches, so the calls come first.
         for pod in &successors {
-            assert_eq!(self.filter(Work::FilterPlaced, pod, offer), SHAPE.hosts());
+            assert_eq!(self.filter(Work::FilterPlaced, pod, offer), 1);
         }
         for (index, pod) in successors.iter_mut().enumerate() {
             pod["spec"]["nodeName"] = host(pool, index).into();

@@ -189,6 +189,10 @@ fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {
             });
             return Write { method: Method::POST, path: path + "/eviction", media: JSON, body };
         }
+        PodAction::Nominate(host) => {
+            let body = json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": host}});
+            return Write { method: Method::PATCH, path: path + "/status", media: STRATEGIC, body };
+        }
         PodAction::Fail(limit) => {
             let body = json!({"metadata": {"uid": pod.uid}, "status": failure(*limit, now)});
             return Write { method: Method::PATCH, path: path + "/status", media: STRATEGIC, body };

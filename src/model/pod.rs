@@ -107,6 +107,8 @@ pub struct Worker {
     pub gated_by_others: bool,
     /// Whether a scheduler has tried it and failed.
     pub unschedulable: bool,
+    /// The host that a scheduler tries first, and keeps for it while it is unbound.
+    pub nominated: Option<Name>,
     /// Whether its kubelet refused to run it.
     pub rejected: bool,
     pub max_wait: Option<Duration>,

@@ -78,15 +78,17 @@ impl Planner {
             || "not a free host of the slice that the pod's gang holds".to_owned(),
             |wait| wait.message(&pod.demand.shape),
         );
-        let verdict = Verdict::passing(offer, reason, |node| is_among(&hosts, node));
+        let mut verdict = Verdict::passing(offer, reason, |node| is_among(&hosts, node));
         let refused_at = verdict.passed.is_empty().then(|| status.opening());
         state.members.update(&pod.uid, |member| member.set_refused(refused_at));
         if refused_at.is_none() {
             let is_unbound =
                 |key| state.inventory.volume_claims.get(key).is_none_or(|it| it.is_empty());
-            let (is_provisioning, now) = (pod.volumes.iter().any(is_unbound), state.clock.uptime());
-            state.members.update(&pod.uid, |member| member.pass(is_provisioning, now));
+            let (is_provisioning, at) = (pod.volumes.iter().any(is_unbound), state.clock.uptime());
+            state.members.update(&pod.uid, |member| member.pass(is_provisioning, at));
             state.claims.update(&id, |claim| claim.set_offer(Offer::Accepted));
+            lifecycle::choose_host(state, &id, &pod, offer, &mut verdict.passed);
+            self.settle(now);
         }
         verdict
     }

@@ -90,6 +90,8 @@ pub enum PodAction {
         host: Name,
         terms: Arc<[NodeTerm]>,
     },
+    /// Set or clear the host that kube-scheduler tries first.
+    Nominate(Option<Name>),
     /// Lift our gate without a pin, and mark the pod as the autoscaler's bait.
     Scout,
     /// Lift our gate from a pod that we don't place.

@@ -20,6 +20,7 @@ mod isolation;
 mod lease;
 mod multislice;
 mod neighbours;
+mod nominations;
 mod order;
 mod other_pods;
 mod outages;

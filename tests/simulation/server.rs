@@ -297,6 +297,7 @@ fn perform_on_pod(cluster: &mut Cluster, checker: &mut Checker, uid: usize, acti
             jobs::end(cluster, pod.gang.0, "fails");
         }
         PodAction::Cost(_) => panic!("pod {uid} is no ReplicaSet's"),
+        PodAction::Nominate(_) => panic!("pod {uid} is in too small a fleet to be nominated"),
         PodAction::Ungate => panic!("pod {uid} was let go without a slice"),
         PodAction::Pin { .. } | PodAction::Scout | PodAction::Evict => {}
     }

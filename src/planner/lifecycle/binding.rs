@@ -66,7 +66,7 @@ pub(crate) fn open_hosts<'a>(state: &'a State, id: &GangId, pod: &Worker) -> Vec
 }
 
 /// The hosts of a gang's slice that are up, wired, empty and promised to no member, in order.
-fn vacancies<'a>(state: &'a State, gang: &Gang, site: &Site) -> Vec<&'a Host> {
+pub(super) fn vacancies<'a>(state: &'a State, gang: &Gang, site: &Site) -> Vec<&'a Host> {
     let inventory = &state.inventory;
     let pins: HashSet<_> =
         gang.waiting().filter_map(|pod| state.members.get(&pod.uid).pin()).collect();

@@ -6,6 +6,7 @@ mod follow;
 mod grant;
 mod host_marks;
 mod limits;
+mod nomination;
 mod prepare;
 mod record;
 mod refusal;
@@ -27,6 +28,7 @@ pub(super) use self::{
     grant::carry_out,
     host_marks::{mark_hosts, restore_kept_slices},
     limits::watch_deadline,
+    nomination::choose_host,
     record::{restore_formed_slices, restore_holds},
     refusal::note_refusal,
     requeue::follow_requeues,
@@ -51,6 +53,7 @@ pub(super) fn reconcile(state: &mut State, outbox: &mut Outbox, key: &Name) {
     let has_several = gangs.len() > 1;
     for (id, obstacle) in gangs {
         binding::admit(state, outbox, &id, obstacle);
+        nomination::nominate(state, outbox, &id);
         tell_wait(state, outbox, &id);
         limits::enforce_run_limit(state, outbox, &id);
         repair::repair(state, outbox, &id);

@@ -39,6 +39,10 @@ pub(crate) struct Member {
     landing: Option<Landing>,
     /// The host that we are pinning it to.
     pin: Option<Name>,
+    /// The host that kube-scheduler is to try first.
+    nominee: Option<Name>,
+    /// Whether the cluster has ever shown a nomination for it.
+    was_nominated: bool,
     /// The gang's opening when the pod was last refused. A later opening wakes it.
     refused_at: Option<Time>,
     /// When we first saw it on a host.
@@ -87,6 +91,18 @@ impl Member {
         if self.pin.is_some() {
             self.pass(false, now);
         }
+    }
+
+    pub(crate) fn nominee(&self) -> Option<&Name> {
+        self.nominee.as_ref()
+    }
+
+    pub(crate) fn was_nominated(&self) -> bool {
+        self.was_nominated
+    }
+
+    pub(crate) fn set_nominee(&mut self, host: Option<Name>) {
+        self.nominee = host;
     }
 
     pub(crate) fn end_landing(&mut self) {
@@ -160,6 +176,7 @@ impl Members {
                 (pod.unschedulable || member.refused_at.is_some()).then(Time::default);
             member.pin = None;
         }
+        member.was_nominated |= pod.nominated.is_some();
         if pod.host().is_none() {
             member.is_in_transit = true;
         } else if member.placed_at.is_none() {

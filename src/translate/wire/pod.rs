@@ -160,10 +160,12 @@ pub struct ClaimReference {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
     pub reason: String,
+    #[serde(deserialize_with = "or_default")]
+    pub nominated_node_name: String,
     #[serde(deserialize_with = "or_default")]
     pub conditions: Vec<Condition>,
 }

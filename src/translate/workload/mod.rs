@@ -69,6 +69,9 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
         gated_by_others,
         unschedulable: scheduled
             .is_some_and(|c| c.status == "False" && c.reason != "SchedulingGated"),
+        nominated: Some(status.nominated_node_name.as_str())
+            .filter(|host| !host.is_empty() && !common.is_bound())
+            .map(Into::into),
         rejected: common.phase == Phase::Failed
             && (status.reason == "UnexpectedAdmissionError" || status.reason.starts_with("OutOf")),
         max_wait: annotation(ours::MAX_WAIT).and_then(|text| parse_duration(text).ok()),

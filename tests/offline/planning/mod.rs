@@ -9,6 +9,7 @@ mod grouping;
 mod isolation;
 mod limits;
 mod matching;
+mod nominations;
 mod properties;
 mod races;
 mod records;

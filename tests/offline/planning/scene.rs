@@ -398,6 +398,7 @@ impl Scene {
             PodAction::Wake(opening) => {
                 json!({ "metadata": annotated("slicekeeper.io/wake", opening.0.to_string().into()) })
             }
+            PodAction::Nominate(host) => json!({ "status": { "nominatedNodeName": host } }),
             PodAction::Cost(_) => panic!("no pod here needs {action:?}"),
         };
         self.patch_pod(uid, &patch);
