@@ -15,7 +15,7 @@ pub(super) struct Activity(Arc<Mutex<State>>);
 enum State {
     Idle { since: Instant },
     ReadingHead { since: Instant },
-    Answering { requests: usize },
+    Answering { requests: usize, since: Instant },
 }
 
 /// Marks a request as being answered until it is dropped.
@@ -36,9 +36,16 @@ impl Activity {
 
     pub(super) fn answering(&self) -> Answering {
         let mut state = self.0.lock();
-        let others = if let State::Answering { requests } = *state { requests } else { 0 };
-        *state = State::Answering { requests: others + 1 };
+        let others = if let State::Answering { requests, .. } = *state { requests } else { 0 };
+        *state = State::Answering { requests: others + 1, since: Instant::now() };
         Answering(self.clone())
+    }
+
+    /// When it opened, or last began or ended a request.
+    pub(super) fn since(&self) -> Instant {
+        let (State::Idle { since } | State::ReadingHead { since } | State::Answering { since, .. }) =
+            *self.0.lock();
+        since
     }
 
     /// Ends when the connection has stalled, or has been idle too long.
@@ -63,7 +70,9 @@ impl Drop for Answering {
     fn drop(&mut self) {
         let mut state = self.0.0.lock();
         *state = match *state {
-            State::Answering { requests: n @ 2.. } => State::Answering { requests: n - 1 },
+            State::Answering { requests: n @ 2.., since } => {
+                State::Answering { requests: n - 1, since }
+            }
             _ => State::Idle { since: Instant::now() },
         };
     }

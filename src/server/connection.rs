@@ -26,15 +26,21 @@ use tracing::debug;
 
 use super::{Peer, Phase, STALL, activity::Activity, close_connection, tls::Tls};
 
+/// What an HTTP/1.1 connection buffers, and so the longest head. It multiplies with connections.
+const BUFFER: usize = 64 << 10;
+/// The requests that an HTTP/2 connection carries at once. A client with more opens another.
+const STREAMS: u32 = 32;
+
 pub(super) async fn serve(
     tcp: TcpStream,
     address: SocketAddr,
     tls: Tls,
     router: Router,
     phase: watch::Receiver<Phase>,
+    activity: Activity,
 ) {
     // Port scans and TCP probes end here too, so it is no warning.
-    if let Err(error) = try_serve(tcp, address, tls, router, phase).await {
+    if let Err(error) = try_serve(tcp, address, tls, router, phase, activity).await {
         debug!(peer = %address, error, "dropped a connection");
     }
 }
@@ -45,6 +51,7 @@ async fn try_serve(
     tls: Tls,
     router: Router,
     mut phase: watch::Receiver<Phase>,
+    activity: Activity,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     tcp.set_nodelay(true)?;
     let (stream, certified) = timeout(STALL, tls.accept(tcp)).await??;
@@ -54,18 +61,18 @@ async fn try_serve(
         peer: Peer { address, certified },
         http2,
         phase: phase.clone(),
-        activity: Activity::new(),
+        activity: activity.clone(),
         go_away: Notify::new(),
     });
 
-    let activity = session.activity.clone();
     let stream = InspectReader::new(stream, move |bytes| {
         // HTTP/2 clients also send pings, so there only the idle timeout applies.
         if !http2 && !bytes.is_empty() {
             activity.received();
         }
     });
-    let builder = auto::Builder::new(TokioExecutor::new());
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(BUFFER).http2().max_concurrent_streams(STREAMS);
     let builder = if http2 { builder.http2_only() } else { builder.http1_only() };
     let service = service_fn(|request| Arc::clone(&session).answer(request));
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));

@@ -12,6 +12,7 @@ mod activity;
 mod body;
 mod connection;
 pub mod metrics;
+mod open;
 mod peer;
 mod reply;
 mod routes;
@@ -28,9 +29,9 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use self::tls::Tls;
+use self::{activity::Activity, open::OpenConnections, tls::Tls};
 pub use self::{
-    body::{ADMISSION_LIMIT, EXTENDER_LIMIT, read_body},
+    body::{ADMISSION_LIMIT, BodyReader, EXTENDER_LIMIT},
     peer::{Peer, require_trusted_peer},
     reply::{Error, close_connection, json},
     routes::App,
@@ -40,6 +41,8 @@ pub use self::{
 const STALL: Duration = Duration::from_secs(10);
 /// Longer than the 90 s after which Go clients drop an idle connection, so that they close first.
 const IDLE: Duration = Duration::from_mins(2);
+/// With the common limit of 1,024 open files, this leaves enough for the watches and writes.
+const MOST_CONNECTIONS: usize = 800;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -53,6 +56,7 @@ pub struct Server {
     listener: TcpListener,
     tls: Tls,
     address: SocketAddr,
+    most_connections: usize,
 }
 
 impl Server {
@@ -64,7 +68,12 @@ impl Server {
         })?;
         let address = listener.local_addr()?;
         info!(%address, "listening");
-        Ok(Self { listener, tls, address })
+        Ok(Self { listener, tls, address, most_connections: MOST_CONNECTIONS })
+    }
+
+    #[must_use]
+    pub fn with_most_connections(self, most_connections: usize) -> Self {
+        Self { most_connections, ..self }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -102,11 +111,15 @@ impl Server {
     async fn accept(&self, router: Router, phase: &watch::Sender<Phase>) {
         // This turns handlers into routes once, instead of on every request.
         let router = router.with_state(());
+        let mut open = OpenConnections::new(self.most_connections);
         loop {
             match self.listener.accept().await {
                 Ok((tcp, address)) => {
                     let (tls, router) = (self.tls.clone(), router.clone());
-                    tokio::spawn(connection::serve(tcp, address, tls, router, phase.subscribe()));
+                    let (phase, activity) = (phase.subscribe(), Activity::new());
+                    let task =
+                        connection::serve(tcp, address, tls, router, phase, activity.clone());
+                    open.add(activity, tokio::spawn(task).abort_handle());
                 }
                 Err(error) => {
                     // Most likely out of file descriptors, which closing connections will free.

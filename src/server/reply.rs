@@ -6,7 +6,7 @@
 use axum::{
     http::{
         HeaderValue, StatusCode,
-        header::{CONNECTION, CONTENT_TYPE},
+        header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER},
     },
     response::{IntoResponse, Response},
 };
@@ -19,6 +19,8 @@ use crate::admission::MalformedReview;
 pub enum Error {
     #[error("the body is over this route's limit of {} MiB", limit >> 20)]
     TooLarge { limit: usize },
+    #[error("too many bytes of other requests are being read; try again in a second")]
+    Busy,
     #[error("the body did not arrive within {} s", STALL.as_secs())]
     Stalled,
     #[error("the body broke off: {0}")]
@@ -38,6 +40,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = match self {
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Busy => StatusCode::TOO_MANY_REQUESTS,
             Self::Stalled => StatusCode::REQUEST_TIMEOUT,
             Self::Broken(_) | Self::Malformed(_) | Self::Review(_) => StatusCode::BAD_REQUEST,
             Self::Untrusted => StatusCode::FORBIDDEN,
@@ -47,7 +50,8 @@ impl IntoResponse for Error {
             // kube-scheduler reports only the code, so the reason must be found here.
             tracing::warn!(status = status.as_u16(), error = %self, "refused a request");
         }
-        (status, format!("{self}\n")).into_response()
+        let retry = matches!(self, Self::Busy).then_some([(RETRY_AFTER, "1")]);
+        (status, retry, format!("{self}\n")).into_response()
     }
 }
 

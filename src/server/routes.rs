@@ -20,9 +20,9 @@ use axum::{
 use serde::Serialize;
 
 use super::{
-    ADMISSION_LIMIT, EXTENDER_LIMIT, Error, close_connection, json,
+    ADMISSION_LIMIT, BodyReader, EXTENDER_LIMIT, Error, close_connection, json,
     metrics::{self, Metrics, Route},
-    read_body, require_trusted_peer,
+    require_trusted_peer,
     tls::Tls,
 };
 use crate::{
@@ -40,6 +40,9 @@ pub struct App {
     pub own_user: OnceLock<Option<String>>,
     pub draining: AtomicBool,
     tls: Tls,
+    reviews: BodyReader,
+    /// Apart from reviews, which anyone may send.
+    extender_calls: BodyReader,
 }
 
 type Shared = State<Arc<App>>;
@@ -53,6 +56,8 @@ impl App {
             own_user: OnceLock::new(),
             draining: AtomicBool::new(false),
             tls,
+            reviews: BodyReader::new(ADMISSION_LIMIT),
+            extender_calls: BodyReader::new(EXTENDER_LIMIT),
         }
     }
 
@@ -86,11 +91,11 @@ fn allowed_if(is_allowed: bool) -> &'static str {
 async fn measure(
     route: &Route,
     body: Body,
-    limit: usize,
+    reader: &BodyReader,
     answer: impl FnOnce(&[u8]) -> Answer,
 ) -> Response {
     let start = Instant::now();
-    count(route, start, read_body(body, limit).await.and_then(|body| answer(&body)))
+    count(route, start, reader.read(body).await.and_then(|body| answer(body.bytes())))
 }
 
 /// The same for an answer that waits for the planner, which no thread of the runtime may do.
@@ -101,8 +106,8 @@ async fn consult(
     answer: fn(&App, &[u8]) -> Answer,
 ) -> Response {
     let (start, shared) = (Instant::now(), app.clone());
-    let answer = match read_body(body, EXTENDER_LIMIT).await {
-        Ok(body) => app.controller.in_turn(move || answer(&shared, &body)).await,
+    let answer = match app.extender_calls.read(body).await {
+        Ok(body) => app.controller.in_turn(move || answer(&shared, body.bytes())).await,
         Err(error) => Err(error),
     };
     count(route, start, answer)
@@ -119,7 +124,7 @@ async fn mutate(State(app): Shared, body: Body) -> Response {
         let reply = app.rules.mutate(review)?;
         encode(reply.verdict(), &reply)
     };
-    measure(&app.metrics.mutate, body, ADMISSION_LIMIT, answer).await
+    measure(&app.metrics.mutate, body, &app.reviews, answer).await
 }
 
 async fn validate(State(app): Shared, body: Body) -> Response {
@@ -127,7 +132,7 @@ async fn validate(State(app): Shared, body: Body) -> Response {
         let reply = app.rules.validate(review, app.own_user.get().and_then(Option::as_deref))?;
         encode(reply.verdict(), &reply)
     };
-    measure(&app.metrics.validate, body, ADMISSION_LIMIT, answer).await
+    measure(&app.metrics.validate, body, &app.reviews, answer).await
 }
 
 async fn filter(State(app): Shared, body: Body) -> Response {

@@ -21,7 +21,8 @@ const ANSWER: &str = "answered by";
 
 /// Refuses every object, which shows that the call arrived.
 async fn answer(replica: SocketAddr, body: Body) -> Result<Response, server::Error> {
-    let body = server::read_body(body, server::ADMISSION_LIMIT).await?;
+    let reader = server::BodyReader::new(server::ADMISSION_LIMIT);
+    let body = reader.read(body).await?.bytes().to_vec();
     let mut review: Value = serde_json::from_slice(&body)?;
     let uid = review["request"].take()["uid"].take();
     let message = format!("{ANSWER} {replica}");

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use axum::{
     Extension, Router,
     body::{Body, to_bytes},
+    extract::State,
     http::{Request, Response},
     response::IntoResponse,
     routing::{get, post},
@@ -16,7 +17,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use slicekeeper::server::{
-    self, Error, Peer, Server,
+    self, BodyReader, Error, Peer, Server,
     tls::{self, Tls},
 };
 use tokio::{
@@ -34,6 +35,7 @@ use crate::support::{
 };
 
 pub(crate) const LIMIT: usize = 1 << 20;
+pub(crate) const MOST_CONNECTIONS: usize = 50;
 pub(crate) const DRAIN_DELAY: Duration = Duration::from_mins(1);
 pub(crate) const HTTP1: &str = "http/1.1";
 pub(crate) const HTTP2: &str = "h2";
@@ -63,6 +65,7 @@ impl Running {
         let (authority, folder) = (Authority::new(), Folder::new());
         let tls = issue_tls(&authority, &folder);
         let server = Server::bind(([127, 0, 0, 1], 0).into(), tls.clone()).await.unwrap();
+        let server = server.with_most_connections(MOST_CONNECTIONS);
         let (address, shutdown) = (server.address(), Arc::new(Notify::new()));
         let signal = Arc::clone(&shutdown).notified_owned();
         let task = tokio::spawn(server.serve(routes(), DRAIN_DELAY, signal));
@@ -84,15 +87,15 @@ impl Running {
 }
 
 fn routes() -> Router {
-    async fn echo(body: Body) -> Result<impl IntoResponse, Error> {
-        let value: serde_json::Value =
-            serde_json::from_slice(&server::read_body(body, LIMIT).await?)?;
+    async fn echo(reader: State<Arc<BodyReader>>, body: Body) -> Result<impl IntoResponse, Error> {
+        let value: serde_json::Value = serde_json::from_slice(reader.read(body).await?.bytes())?;
         Ok(server::json(serde_json::to_vec(&value)?))
     }
     Router::new()
         .route("/echo", post(echo))
         .route("/certified", get(async |peer: Extension<Peer>| peer.certified.to_string()))
         .route("/standby", get(async || server::close_connection("elsewhere".into_response())))
+        .with_state(Arc::new(BodyReader::new(LIMIT)))
 }
 
 pub(crate) async fn connect(

@@ -9,4 +9,5 @@ mod certificates;
 mod draining;
 mod extender;
 mod harness;
+mod limits;
 mod peers;
