@@ -85,8 +85,14 @@ fn configuration(args: Args) -> Value {
             "resourceNamespace": lease.namespace,
             "resourceName": lease.name,
         },
-        // Sampling comes before extenders, and could leave out the only usable slice.
-        "profiles": [{"schedulerName": args.scheduler_name, "percentageOfNodesToScore": 100}],
+        // Both samples are drawn before extenders are asked, and could leave out the gang's slice.
+        "profiles": [{
+            "schedulerName": args.scheduler_name,
+            "percentageOfNodesToScore": 100,
+            "pluginConfig": [
+                {"name": "DefaultPreemption", "args": {"minCandidateNodesPercentage": 100}},
+            ],
+        }],
         "extenders": [{
             "urlPrefix": args.url,
             "filterVerb": "filter",

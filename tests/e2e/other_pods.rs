@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Cluster, Mode, Shape, Workload, in_both_modes, nodes, stays, wait_until};
+use crate::support::{
+    Cluster, Mode, Node, Shape, Workload, in_both_modes, nodes, stays, wait_until,
+};
 
 in_both_modes!(
     nobody_is_evicted_for_a_pod_that_cannot_be_placed,
@@ -57,6 +59,29 @@ fn a_pod_without_tpus_makes_way_on_the_claimed_slice_alone(mode: Mode) {
     assert_eq!(cluster.wait_whole(&urgent()), "b");
     assert!(victims.iter().all(|it| cluster.pods_of(it).is_empty()));
     assert!(bystanders.iter().all(|it| cluster.is_running(it)));
+}
+
+/// By default kube-scheduler offers victims on only 100 nodes, from a random place in the fleet.
+#[test]
+fn pods_without_tpus_make_way_however_many_hosts_they_fill() {
+    let mut cluster = Cluster::bare();
+    cluster.never_reuse();
+    cluster.kubelet.hold_starting(true);
+    let fleet = nodes::pools("p", 125, SHAPE);
+    let squatter = |node: &Node| {
+        let host = node.0["metadata"]["name"].as_str().unwrap();
+        let pod = Workload::cpu_pod(&format!("on-{host}"), "80");
+        pod.pod_spec(&json!({ "nodeName": host })).pod(0)
+    };
+    let squatters: Vec<_> = fleet.iter().map(squatter).collect();
+    cluster.add_nodes(fleet);
+    cluster.create_all(&squatters);
+    cluster.serve(Mode::Extender, &[]);
+
+    cluster.submit(&urgent());
+    wait_until("the gang to be bound", || cluster.bound_pods_of(&urgent()).len() == 4);
+    assert_eq!(cluster.slices_of(&urgent()).len(), 1);
+    assert_eq!(cluster.pods().len(), squatters.len());
 }
 
 fn without_preemption_a_gang_waits_for_a_pod_without_tpus(mode: Mode) {

@@ -12,6 +12,8 @@ leaderElection:
 profiles:
   - schedulerName: {{ .Values.schedulerName | quote }}
     percentageOfNodesToScore: 100
+    pluginConfig:
+      - {name: DefaultPreemption, args: {minCandidateNodesPercentage: 100}}
 extenders:
   - urlPrefix: https://{{ include "slicekeeper.hostPort" (list (include "slicekeeper.localAddress" .) .Values.server.port) }}
     filterVerb: filter
