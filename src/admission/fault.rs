@@ -69,6 +69,13 @@ pub enum Fault {
     Misplaced(String),
     #[error("Kubernetes refuses a number or boolean here; write {0:?}, with the quotes")]
     Unquoted(String),
+    #[error(
+        "{count} {unit} are over the limit of {limit}; give what they select one label, and \
+         select that"
+    )]
+    AffinitySize { count: usize, unit: &'static str, limit: usize },
+    #[error("slicekeeper reads no review of over {0} keys and values; make the object smaller")]
+    ReviewSize(usize),
     #[error("only slicekeeper may set or change this annotation; leave it as it was")]
     Protected,
 }
@@ -98,6 +105,8 @@ impl Fault {
             | Self::MinSlicesAboveReplicas { .. }
             | Self::MinSlicesApart => ("annotation", Refusal),
             Self::RunTooLong { .. } | Self::Reservation { .. } => ("flex-start", Refusal),
+            Self::AffinitySize { .. } => ("affinity-size", Refusal),
+            Self::ReviewSize(_) => ("review-size", Refusal),
             Self::Protected => ("protected-annotation", Refusal),
             // A LimitRange may still supply the limit.
             Self::NoLimit => ("missing-limit", Warning),

@@ -4,6 +4,7 @@
 //! and no pod is refused because its nodes don't exist yet. Only what is certainly wrong is
 //! refused; what is merely doubtful gets a warning.
 
+mod affinity;
 mod capacity;
 mod containers;
 mod fault;
@@ -76,14 +77,17 @@ impl Rules {
         findings.extend(shape::findings(&self.catalog, pod, chips));
         findings.extend(capacity::findings(pod));
         findings.extend(min_slices::finding(template));
+        findings.extend(affinity::findings(&pod.spec));
         for finding in &mut findings {
             finding.field = template.field(&finding.field);
         }
         findings.extend(rollout::findings(&self.catalog, template));
 
-        if self.audit || pod.metadata.annotations.is_true(gke::SKIP_CHECK) {
-            findings.iter_mut().for_each(Finding::waive);
-        }
+        // A user may waive what harms only their own pod.
+        let skips = pod.metadata.annotations.is_true(gke::SKIP_CHECK);
+        let is_waived =
+            |fault: &Fault| self.audit || (skips && !matches!(fault, Fault::AffinitySize { .. }));
+        findings.iter_mut().filter(|it| is_waived(&it.fault)).for_each(Finding::waive);
         findings
     }
 }

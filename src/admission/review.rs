@@ -20,6 +20,9 @@ use crate::{
     },
 };
 
+/// Real reviews have some thousands of keys and values.
+const MOST_NODES: usize = 200_000;
+
 /// A body that is not an AdmissionReview, and so can't be answered with one.
 #[derive(Debug, thiserror::Error)]
 #[error("the body is not an AdmissionReview: {0}")]
@@ -76,8 +79,11 @@ impl<'a, T: Deserialize<'a>> Request<T> {
 }
 
 impl Rules {
-    /// Answers `/mutate`. It never refuses: other webhooks may yet put the pod right.
+    /// Answers `/mutate`. It refuses no fault, since other webhooks may yet put the pod right.
     pub fn mutate(&self, review: &[u8]) -> Result<Reply, MalformedReview> {
+        if wire::has_more_nodes(review, MOST_NODES) {
+            return Reply::oversized(review);
+        }
         let request = match Request::<Pod>::parse(review) {
             Ok(request) => request,
             Err(error) => {
@@ -102,6 +108,9 @@ impl Rules {
         review: &[u8],
         own_user: Option<&str>,
     ) -> Result<Reply, MalformedReview> {
+        if wire::has_more_nodes(review, MOST_NODES) {
+            return Reply::oversized(review);
+        }
         let request = Request::<&RawValue>::parse(review)?;
         let Some(object) = request.object.filter(|_| request.operation != Operation::Other) else {
             return Ok(Reply::new(request.uid, &[]));
@@ -257,6 +266,16 @@ impl Reply {
         });
         let response = Response { uid, allowed, status, patch: None, patch_type: None, warnings };
         Self { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response }
+    }
+
+    /// No pod may get past the rules by its size. A workload may, since its pods are checked.
+    fn oversized(review: &[u8]) -> Result<Self, MalformedReview> {
+        let request = Request::<IgnoredAny>::parse(review)?;
+        let mut finding = Fault::ReviewSize(MOST_NODES).at("object");
+        if !request.is_for_pod() {
+            finding.waive();
+        }
+        Ok(Self::new(request.uid, &[finding]))
     }
 
     /// An object that we can't read is not certainly wrong. The API server judges its types.

@@ -1,12 +1,16 @@
 //! Finds the pod templates in an object, and how many pods each stands for.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::containers;
 use crate::translate::wire::{Metadata, Pod};
+
+const MOST_TEMPLATES: usize = 10_000;
+/// Every child has a copy of its parent's path, so a long one is cut.
+const LONGEST_PATH: usize = 512;
 
 /// A pod template, or a pod itself.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +83,11 @@ pub fn templates(object: &Value) -> Result<Vec<Template>> {
         ("ray.io", "RayJob") => ray(&spec.get("rayClusterSpec"))?,
         ("ray.io", "RayCronJob") => ray(&spec.get("jobTemplate").get("rayClusterSpec"))?,
         ("ray.io", "RayService") => ray(&spec.get("rayClusterConfig"))?,
-        _ => lookalikes(&root),
+        _ => {
+            let mut found = Vec::new();
+            find_lookalikes(&root, &mut found)?;
+            found
+        }
     };
     let owner = Arc::new(root.get("metadata").read::<Metadata>().unwrap_or_default().0);
     for template in &mut found {
@@ -119,8 +127,10 @@ fn replicated(parent: &Field, template: Template) -> Result<Template> {
 }
 
 fn job_set(spec: &Field) -> Result<Vec<Template>> {
-    let jobs = spec.get("replicatedJobs").items()?;
-    jobs.iter().map(|entry| replicated(entry, job(&entry.get("template").get("spec"))?)).collect()
+    let jobs = spec.get("replicatedJobs");
+    let read = |entry: Field| replicated(&entry, job(&entry.get("template").get("spec"))?);
+    jobs.bound(jobs.items()?.len())?;
+    jobs.items()?.map(read).collect()
 }
 
 fn leader_worker_set(spec: &Field) -> Result<Vec<Template>> {
@@ -139,20 +149,24 @@ fn leader_worker_set(spec: &Field) -> Result<Vec<Template>> {
 
 fn ray(cluster: &Field) -> Result<Vec<Template>> {
     let head = cluster.get("headGroupSpec").get("template").template();
-    let groups = cluster.get("workerGroupSpecs").items()?;
-    let workers = groups.iter().map(|group| replicated(group, sized(group, "numOfHosts")?));
+    let groups = cluster.get("workerGroupSpecs");
+    let workers = groups.items()?.map(|group| replicated(&group, sized(&group, "numOfHosts")?));
+    groups.bound(workers.len())?;
     [head].into_iter().chain(workers).collect()
 }
 
-fn lookalikes(field: &Field) -> Vec<Template> {
-    if field.value["spec"]["containers"].is_array() {
-        return field.template().into_iter().collect();
+fn find_lookalikes(field: &Field, found: &mut Vec<Template>) -> Result<()> {
+    match field.value {
+        value if value["spec"]["containers"].is_array() => {
+            found.extend(field.template());
+            field.bound(found.len())
+        }
+        Value::Object(map) => {
+            map.keys().try_for_each(|key| find_lookalikes(&field.get(key), found))
+        }
+        Value::Array(_) => field.items()?.try_for_each(|item| find_lookalikes(&item, found)),
+        _ => Ok(()),
     }
-    let children = match field.value {
-        Value::Object(map) => map.keys().map(|key| field.get(key)).collect(),
-        _ => field.items().unwrap_or_default(),
-    };
-    children.iter().flat_map(lookalikes).collect()
 }
 
 /// A value and the path to it. A missing field is null.
@@ -166,13 +180,21 @@ impl Field<'_> {
         Self { path: join(&self.path, key), value: &self.value[key] }
     }
 
-    fn items(&self) -> Result<Vec<Self>> {
-        let item = |(index, value)| Self { path: format!("{}[{index}]", self.path), value };
-        match self.value {
-            Value::Array(items) => Ok(items.iter().enumerate().map(item).collect()),
-            Value::Null => Ok(Vec::new()),
-            _ => Err(self.unreadable("expected a list".to_owned())),
+    fn items(&self) -> Result<impl ExactSizeIterator<Item = Self>> {
+        let items = match self.value {
+            Value::Array(items) => &items[..],
+            Value::Null => &[],
+            _ => return Err(self.unreadable("expected a list".to_owned())),
+        };
+        let item = |(index, value)| Self { path: subscript(&self.path, index), value };
+        Ok(items.iter().enumerate().map(item))
+    }
+
+    fn bound(&self, templates: usize) -> Result<()> {
+        if templates <= MOST_TEMPLATES {
+            return Ok(());
         }
+        Err(self.unreadable(format!("over {MOST_TEMPLATES} pod templates; split the object")))
     }
 
     fn count(&self) -> Result<Option<u32>> {
@@ -218,13 +240,13 @@ fn tidy(value: &mut Value, path: &str, textual: bool, quoted: &mut Vec<(String, 
         Value::Object(map) => {
             map.retain(|_, child| textual || !child.is_null());
             for (key, child) in map {
-                let path = if textual { format!("{path}[{key}]") } else { join(path, key) };
+                let path = if textual { subscript(path, key) } else { join(path, key) };
                 tidy(child, &path, TEXTUAL.contains(&key.as_str()) || textual, quoted);
             }
         }
         Value::Array(items) => {
             for (index, child) in items.iter_mut().enumerate() {
-                tidy(child, &format!("{path}[{index}]"), textual, quoted);
+                tidy(child, &subscript(path, index), textual, quoted);
             }
         }
         Value::Number(_) | Value::Bool(_) if textual => {
@@ -236,5 +258,16 @@ fn tidy(value: &mut Value, path: &str, textual: bool, quoted: &mut Vec<(String, 
 }
 
 fn join(path: &str, field: &str) -> String {
-    if path.is_empty() { field.to_owned() } else { format!("{path}.{field}") }
+    cut(if path.is_empty() { field.to_owned() } else { format!("{path}.{field}") })
+}
+
+fn subscript(path: &str, key: impl Display) -> String {
+    cut(format!("{path}[{key}]"))
+}
+
+fn cut(path: String) -> String {
+    if path.len() <= LONGEST_PATH {
+        return path;
+    }
+    format!("{}...", &path[..path.floor_char_boundary(LONGEST_PATH)])
 }

@@ -145,6 +145,11 @@ impl Requirement {
     }
 }
 
+/// The values that these requirements compare with. One that lists none counts as one.
+fn values_in(requirements: &[Requirement]) -> usize {
+    requirements.iter().map(|rule| rule.values.len().max(1)).sum()
+}
+
 /// Selects pods or namespaces. An empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -154,6 +159,11 @@ pub struct LabelSelector {
 }
 
 impl LabelSelector {
+    /// How many values it compares with.
+    pub fn size(&self) -> usize {
+        self.match_labels.iter().count() + values_in(&self.match_expressions)
+    }
+
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
@@ -174,6 +184,11 @@ pub struct NodeTerm {
 }
 
 impl NodeTerm {
+    /// How many values it compares with.
+    pub fn size(&self) -> usize {
+        values_in(&self.match_expressions) + values_in(&self.match_fields)
+    }
+
     /// Whether the node called `name`, whose labels `label` looks up, meets the term.
     pub fn matches<V: Deref<Target = str>>(
         &self,

@@ -13,6 +13,7 @@ mod crd;
 mod first_release;
 mod fleet;
 mod layers;
+mod limits;
 mod mutate;
 mod planning;
 mod program;

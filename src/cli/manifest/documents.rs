@@ -4,11 +4,15 @@ use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned};
 
 use super::{ReadError, text::line_at};
+use crate::translate::wire;
 
-pub(super) const MAX_NODES: usize = 4_000_000;
+pub(super) const MAX_NODES: usize = 1_000_000;
+pub(super) const MAX_OBJECTS: usize = 50_000;
 pub(super) const MAX_ALIASED_NODES: usize = 250_000;
 pub(super) const MAX_EXPANDED_BYTES: usize = 64 << 20;
 pub(super) const MAX_DEPTH: usize = 64;
+/// No real `apiVersion` or `kind` is longer.
+const LONGEST_NAME: usize = 317;
 const SLASHED: &str = "neither JSON nor YAML has // comments; remove this one";
 
 /// One object of a file. It may be any value but null, a list or a `List`.
@@ -30,13 +34,16 @@ pub fn documents(text: &str) -> Result<Vec<Document>, ReadError> {
     }
     // A brace may also open YAML's flow style. If it is neither, JSON's error counts.
     let parsed = if start.starts_with('{') {
-        json(text).or_else(|error| yaml(text).or(Err(error)))
+        json(text).or_else(|error| match error {
+            ReadError::Syntax { .. } => yaml(text).or(Err(error)),
+            _ => Err(error),
+        })
     } else {
         yaml(text)
     };
     let mut objects = Vec::new();
     for Document { line, object } in parsed.map_err(|error| find_cause(text, error))? {
-        flatten(line, object, &mut objects);
+        flatten(line, object, &mut objects)?;
     }
     Ok(objects)
 }
@@ -46,6 +53,9 @@ fn is_slashed(line: &str) -> bool {
 }
 
 fn json(text: &str) -> Result<Vec<Document>, ReadError> {
+    if wire::has_more_nodes(text.as_bytes(), MAX_NODES) {
+        return Err(ReadError::TooComplex { line: None });
+    }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
     loop {
@@ -53,6 +63,9 @@ fn json(text: &str) -> Result<Vec<Document>, ReadError> {
         line += text[counted..start].matches('\n').count();
         counted = start;
         match stream.next() {
+            Some(Ok(_)) if documents.len() == MAX_OBJECTS => {
+                return Err(ReadError::TooComplex { line: Some(line) });
+            }
             Some(Ok(object)) => documents.push(Document { line, object }),
             Some(Err(error)) => {
                 let reason = format!("invalid JSON: {error}");
@@ -105,23 +118,34 @@ fn yaml(text: &str) -> Result<Vec<Document>, ReadError> {
     }
 }
 
-fn flatten(line: usize, mut object: Value, objects: &mut Vec<Document>) {
-    let item_kind = object["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
-    if let (Some(kind), true) = (item_kind.map(str::to_owned), object["items"].is_array()) {
+fn flatten(line: usize, mut object: Value, objects: &mut Vec<Document>) -> Result<(), ReadError> {
+    let name = |key| object[key].as_str().filter(|name| name.len() <= LONGEST_NAME);
+    let mut inherited = Vec::new();
+    if object["kind"].as_str().is_some_and(|it| it.ends_with("List")) && object["items"].is_array()
+    {
         // The API server leaves these two off the items of a typed list.
-        let inherited = [("apiVersion", object["apiVersion"].clone()), ("kind", kind.into())];
+        let kind = name("kind").and_then(|kind| kind.strip_suffix("List"));
+        inherited = vec![("apiVersion", Value::from(name("apiVersion"))), ("kind", kind.into())];
         object = object["items"].take();
-        for item in object.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-            for (key, value) in inherited.clone() {
-                item.entry(key).or_insert(value);
-            }
-        }
     }
     match object {
         Value::Null => {}
-        Value::Array(items) => items.into_iter().for_each(|item| flatten(line, item, objects)),
+        Value::Array(items) => {
+            for mut item in items {
+                if let Some(fields) = item.as_object_mut() {
+                    for (key, value) in inherited.clone() {
+                        fields.entry(key).or_insert(value);
+                    }
+                }
+                flatten(line, item, objects)?;
+            }
+        }
+        _ if objects.len() == MAX_OBJECTS => {
+            return Err(ReadError::TooComplex { line: Some(line) });
+        }
         object => objects.push(Document { line, object }),
     }
+    Ok(())
 }
 
 /// Looks around a syntax error for a cause that the parser's own words would not reveal.

@@ -22,9 +22,9 @@ pub enum ReadError {
     #[error("is larger than {} MiB; split it", text::MAX_BYTES >> 20)]
     TooLarge,
     #[error(
-        "is past a limit: {} levels of nesting, {} nodes, {} nodes made by aliases, or {} MiB \
-         once they are expanded",
-        documents::MAX_DEPTH, documents::MAX_NODES, documents::MAX_ALIASED_NODES,
+        "is past a limit: {} objects, {} levels of nesting, {} nodes, {} nodes made by aliases, \
+         or {} MiB once they are expanded; split it",
+        documents::MAX_OBJECTS, documents::MAX_DEPTH, documents::MAX_NODES, documents::MAX_ALIASED_NODES,
         documents::MAX_EXPANDED_BYTES >> 20
     )]
     TooComplex { line: Option<usize> },

@@ -84,7 +84,8 @@ pub(crate) fn choose_host(
         return;
     }
     let nominee = |pod: &Worker| state.members.get(&pod.uid).nominee().map(|name| &**name);
-    let promised: BTreeSet<_> = state.gangs.get(id).waiting().filter_map(|it| nominee(it)).collect();
+    let promised: BTreeSet<_> =
+        state.gangs.get(id).waiting().filter_map(|it| nominee(it)).collect();
     let hosts = passed.iter().filter_map(|&at| Some((at, *offer.get(at)?)));
     let rank = |&(_, host): &(_, &str)| (nominee(pod) != Some(host), promised.contains(host));
     let Some((at, host)) = hosts.min_by_key(rank) else { return };

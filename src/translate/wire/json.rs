@@ -1,4 +1,4 @@
-//! Parses the JSON of a request, within a depth.
+//! Parses the JSON of a request, within a depth, and measures JSON before it is parsed.
 
 use serde::{Deserialize, de::Error};
 
@@ -22,16 +22,32 @@ fn is_too_deep(json: &[u8]) -> bool {
     if json.chunks(128).map(|chunk| usize::from(openers(chunk))).sum::<usize>() <= MAX_DEPTH {
         return false;
     }
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
-    json.iter().any(|byte| {
+    let mut depth = 0_usize;
+    outside_strings(json).any(|byte| {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > MAX_DEPTH
+    })
+}
+
+/// Whether there are more keys and values than this. Once parsed, each can take hundreds of bytes.
+pub fn has_more_nodes(json: &[u8], limit: usize) -> bool {
+    let precedes_a_node = |byte: &u8| matches!(byte, b'[' | b'{' | b',' | b':');
+    json.len() > limit && outside_strings(json).filter(precedes_a_node).nth(limit).is_some()
+}
+
+fn outside_strings(json: &[u8]) -> impl Iterator<Item = u8> {
+    let (mut in_string, mut escaped) = (false, false);
+    json.iter().copied().filter(move |byte| {
         match byte {
             _ if escaped => escaped = false,
             b'\\' => escaped = true,
             b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
             _ => {}
         }
-        depth > MAX_DEPTH
+        !in_string
     })
 }

@@ -12,7 +12,12 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-pub use self::{json::parse, objects::*, pod::*, sets::*};
+pub use self::{
+    json::{has_more_nodes, parse},
+    objects::*,
+    pod::*,
+    sets::*,
+};
 use crate::model::{Labels, Quantity, QuantityError, Time};
 
 /// Reads an explicit `null` as the default, as the API server does.
