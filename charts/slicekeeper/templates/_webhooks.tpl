@@ -45,13 +45,19 @@ c.?resources.?limits[?'google.com/tpu'].orValue('0') != '0' ||
 c.?resources.?requests[?'google.com/tpu'].orValue('0') != '0')
 {{- end }}
 
-{{/* The scope of a pod webhook. Takes the root, resources and operations; more conditions may follow. */}}
+{{/*
+The scope of a pod webhook. Takes the root, resources, operations, and CEL that must hold besides.
+The API server evaluates every condition of a list, so there is one, with the cheap tests first.
+*/}}
 {{- define "slicekeeper.tpuPods" -}}
 failurePolicy: {{ (first .).Values.webhook.failurePolicy }}
 rules:
-  - {apiGroups: [""], apiVersions: [v1], resources: [{{ index . 1 }}], operations: [{{ last . }}]}
+  - {apiGroups: [""], apiVersions: [v1], resources: [{{ index . 1 }}], operations: [{{ index . 2 }}]}
 matchConditions:
-  - name: asks-for-tpu
+  - name: concerns-a-tpu-pod
     expression: >-
+      {{- range slice . 3 }}
+      {{ . }} &&
+      {{- end }}
       {{- include "slicekeeper.asksForTpu" "object.?spec" | nindent 6 }}
 {{- end }}

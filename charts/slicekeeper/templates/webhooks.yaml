@@ -17,21 +17,28 @@ webhooks:
   - name: pods.slicekeeper.io
     {{- include "slicekeeper.webhook" (list . "/validate") | nindent 4 }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE") | nindent 4 }}
+  {{- $others := printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace (include "slicekeeper.name" .) }}
+  {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline']" }}
+  {{- $sets := printf "%s.exists(key, object.metadata.?annotations[?key].hasValue())" $protected }}
+  {{- $changes := printf "%s.exists(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])" $protected }}
 
   # An opt-out label can be removed later, so it exempts nothing here. A write that leaves these
   # annotations alone, such as removing a finalizer, must work while slicekeeper is down.
   - name: annotations.slicekeeper.io
     {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
-    {{- include "slicekeeper.tpuPods" (list . "pods, pods/status" "CREATE, UPDATE") | nindent 4 }}
-      - name: changes-a-protected-annotation
-        expression: >-
-          ['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline'].exists(key,
-          object.metadata.?annotations[?key] !=
-          (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
-      - name: not-by-slicekeeper
-        expression: >-
-          request.userInfo.username !=
-          'system:serviceaccount:{{ .Release.Namespace }}:{{ include "slicekeeper.name" . }}'
+    {{- include "slicekeeper.tpuPods" (list . "pods, pods/status" "UPDATE" $others $changes) | nindent 4 }}
+
+  # The same for the new pods that the first webhook skips. A selector costs the API server almost
+  # nothing, while each webhook's conditions cost it a copy of the pod.
+  - name: opted-out-pods.slicekeeper.io
+    {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
+    objectSelector:
+      matchLabels: {slicekeeper.io/ignore: "true"}
+    {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE" $others $sets) | nindent 4 }}
+  - name: opted-out-namespaces.slicekeeper.io
+    {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
+        - {key: slicekeeper.io/ignore, operator: In, values: ["true"]}
+    {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE" $others $sets) | nindent 4 }}
 
   # This one only brings a pod's error forward to `kubectl apply`, so it fails open.
   - name: workloads.slicekeeper.io
