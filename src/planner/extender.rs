@@ -93,6 +93,12 @@ impl Planner {
         verdict
     }
 
+    /// Whether a filter reply for this pod should wait, so that kube-scheduler takes up the rest of
+    /// its gang only once they are nominated. It soon turns false, whatever becomes of the writes.
+    pub fn is_nominating(&self, pod: &Worker, now: Time) -> bool {
+        lifecycle::is_nominating(&self.state, pod, now)
+    }
+
     /// Scores nodes for a pod: its gang's slice first, then the tightest fit. It commits nothing.
     pub fn prioritize(&self, pod: &Worker, offer: &[&str]) -> Vec<u8> {
         let (State { inventory, gangs, claims, .. }, snapshot) =

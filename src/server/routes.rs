@@ -5,7 +5,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use axum::{
@@ -18,6 +18,7 @@ use axum::{
     routing::{get, post},
 };
 use serde::Serialize;
+use tokio::time::sleep;
 
 use super::{
     ADMISSION_LIMIT, BodyReader, EXTENDER_LIMIT, Error, close_connection, json,
@@ -28,6 +29,7 @@ use super::{
 use crate::{
     admission::Rules,
     cluster::controller::{Controller, Unavailable},
+    model::Worker,
     translate::extender::{FilterReply, Offer, Preemption},
 };
 
@@ -135,6 +137,10 @@ async fn validate(State(app): Shared, body: Body) -> Response {
     measure(&app.metrics.validate, body, &app.reviews, answer).await
 }
 
+/// The pod that passed on a full offer, and not on its nominated node alone.
+#[derive(Clone)]
+struct ScannedFor(Arc<Worker>);
+
 async fn filter(State(app): Shared, body: Body) -> Response {
     let answer = |app: &App, body: &[u8]| {
         let offer = Offer::parse(body)?;
@@ -143,7 +149,14 @@ async fn filter(State(app): Shared, body: Body) -> Response {
         };
         let names = offer.names();
         match app.controller.with_planner(|planner, now| planner.filter(worker, &names, now)) {
-            Ok(verdict) => encode(allowed_if(!verdict.passed.is_empty()), &offer.reply(&verdict)),
+            Ok(verdict) => {
+                let has_passed = !verdict.passed.is_empty();
+                let (verdict, mut reply) = encode(allowed_if(has_passed), &offer.reply(&verdict))?;
+                if has_passed && names.len() > 1 {
+                    reply.extensions_mut().insert(ScannedFor(worker.clone()));
+                }
+                Ok((verdict, reply))
+            }
             Err(cause) => {
                 let (verdict, reply) =
                     encode("unavailable", &FilterReply::error(&cause.to_string()))?;
@@ -154,7 +167,21 @@ async fn filter(State(app): Shared, body: Body) -> Response {
             }
         }
     };
-    consult(&app, &app.metrics.filter, body, answer).await
+    let mut reply = consult(&app, &app.metrics.filter, body, answer).await;
+    if let Some(ScannedFor(pod)) = reply.extensions_mut().remove() {
+        // kube-scheduler would outrun the writes, and scan for each pod that it reached first.
+        while is_nominating(&app, &pod).await {
+            sleep(Duration::from_millis(3)).await;
+        }
+    }
+    reply
+}
+
+async fn is_nominating(app: &Arc<App>, pod: &Arc<Worker>) -> bool {
+    let (shared, pod) = (app.clone(), pod.clone());
+    let ask =
+        move || shared.controller.with_planner(|planner, now| planner.is_nominating(&pod, now));
+    app.controller.in_turn(ask).await == Ok(true)
 }
 
 async fn prioritize(State(app): Shared, body: Body) -> Response {

@@ -28,7 +28,7 @@ pub(super) use self::{
     grant::carry_out,
     host_marks::{mark_hosts, restore_kept_slices},
     limits::watch_deadline,
-    nomination::choose_host,
+    nomination::{choose_host, is_nominating},
     record::{restore_formed_slices, restore_holds},
     refusal::note_refusal,
     requeue::follow_requeues,

@@ -4,11 +4,11 @@
 //! from other pods, and the autoscaler ignores the pod. So a gang's first pod goes without one, to
 //! prove that the whole slice is on offer, and a nomination lasts only while its host is open.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::binding::vacancies;
 use crate::{
-    model::{Name, Route, Worker},
+    model::{Name, Route, Time, Worker},
     planner::{
         Outbox, PodAction,
         gang_id::GangId,
@@ -18,6 +18,8 @@ use crate::{
 
 /// With fewer nodes, a scan costs kube-scheduler less than a write costs the API server.
 const LARGE_FLEET: usize = 500;
+/// How long a nomination is worth waiting for. A tenant's slow webhook can cost others no more.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 /// Whether the gang's waiting members are given hosts. Volumes have a matching of their own.
 fn is_worthwhile(state: &State, id: &GangId) -> bool {
@@ -41,7 +43,7 @@ pub(super) fn nominate(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         if pod.nominated != host && (pod.nominated.is_some() || !is_landing) {
             outbox.act(pod, PodAction::Nominate(host.clone()));
         }
-        state.members.update(&pod.uid, |member| member.set_nominee(host));
+        state.members.update(&pod.uid, |member| member.set_nominee(host, state.clock.uptime()));
     }
 }
 
@@ -72,6 +74,14 @@ fn assign(state: &State, id: &GangId, pods: &[Arc<Worker>]) -> Vec<Option<Name>>
     hosts
 }
 
+/// Whether nominations for this pod's gang are about to show.
+pub(crate) fn is_nominating(state: &State, pod: &Worker, now: Time) -> bool {
+    let waiting =
+        state.gangs.of_pod(&pod.uid).into_iter().flat_map(|id| state.gangs.get(id).waiting());
+    let mut asked = waiting.filter_map(|pod| state.members.get(&pod.uid).nominating_since());
+    asked.any(|since| state.clock.uptime_at(now) < since + PATIENCE)
+}
+
 /// Narrows the hosts that a pod has passed to one, so that it takes none that is meant for another.
 pub(crate) fn choose_host(
     state: &mut State,
@@ -91,7 +101,9 @@ pub(crate) fn choose_host(
     let Some((at, host)) = hosts.min_by_key(rank) else { return };
     *passed = vec![at];
     if nominee(pod) != Some(host) {
-        state.members.update(&pod.uid, |member| member.set_nominee(Some(host.into())));
+        state
+            .members
+            .update(&pod.uid, |member| member.set_nominee(Some(host.into()), state.clock.uptime()));
         state.agenda.add_group(&id.group);
     }
 }

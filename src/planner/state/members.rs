@@ -39,8 +39,8 @@ pub(crate) struct Member {
     landing: Option<Landing>,
     /// The host that we are pinning it to.
     pin: Option<Name>,
-    /// The host that kube-scheduler is to try first.
-    nominee: Option<Name>,
+    /// The host that kube-scheduler is to try first, and since when.
+    nominee: Option<(Name, Uptime)>,
     /// Whether the cluster has ever shown a nomination for it.
     was_nominated: bool,
     /// The gang's opening when the pod was last refused. A later opening wakes it.
@@ -94,15 +94,23 @@ impl Member {
     }
 
     pub(crate) fn nominee(&self) -> Option<&Name> {
-        self.nominee.as_ref()
+        self.nominee.as_ref().map(|(host, _)| host)
     }
 
     pub(crate) fn was_nominated(&self) -> bool {
         self.was_nominated
     }
 
-    pub(crate) fn set_nominee(&mut self, host: Option<Name>) {
-        self.nominee = host;
+    /// When it was given a host that the cluster has yet to show.
+    pub(crate) fn nominating_since(&self) -> Option<Uptime> {
+        let is_needed = !self.was_nominated && self.landing.is_none();
+        self.nominee.as_ref().filter(|_| is_needed).map(|&(_, since)| since)
+    }
+
+    pub(crate) fn set_nominee(&mut self, host: Option<Name>, now: Uptime) {
+        if self.nominee() != host.as_ref() {
+            self.nominee = host.map(|host| (host, now));
+        }
     }
 
     pub(crate) fn end_landing(&mut self) {

@@ -1,6 +1,6 @@
 //! The hosts that kube-scheduler is told to try first.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::json;
 
@@ -37,6 +37,19 @@ fn once_the_whole_slice_has_been_offered_each_other_member_gets_a_host_of_its_ow
     // The scheduler may ask before it has seen the nomination, or after.
     assert_eq!(scene.offer(&gang, 1, &SLICE), others[..1]);
     assert_eq!(scene.offer(&gang, 2, &[&others[1]]), others[1..2]);
+}
+
+#[test]
+fn a_reply_waits_for_the_nominations_but_not_for_long() {
+    let (mut scene, gang) = scene(500);
+    let pod = scene.planner.inventory().worker(scene.pods_of(&gang)[0].uid()).unwrap().clone();
+    scene.planner.filter(&pod, &SLICE, scene.now);
+    assert!(scene.planner.is_nominating(&pod, scene.now));
+    assert!(!scene.planner.is_nominating(&pod, scene.now + Duration::from_millis(100)));
+
+    let asked = scene.now;
+    scene.pass(2);
+    assert!(!scene.planner.is_nominating(&pod, asked));
 }
 
 #[test]
