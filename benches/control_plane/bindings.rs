@@ -22,7 +22,7 @@ use crate::support::api::RUNTIME;
 /// How long no pod at all may be bound before the benchmark gives up.
 const STALL: Duration = Duration::from_mins(2);
 
-/// A watch on the metadata of bound pods, which gets one small event for each.
+/// A watch on the metadata of bound pods in `default`, which gets one small event for each.
 pub(crate) struct Bindings {
     times: mpsc::Receiver<Instant>,
     task: JoinHandle<()>,
@@ -36,7 +36,7 @@ impl Bindings {
             let config =
                 Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
             let client = Client::try_from(config.expect("a context")).expect("a client");
-            let pods = Api::<PartialObjectMeta<Pod>>::all(client);
+            let pods = Api::<PartialObjectMeta<Pod>>::namespaced(client, "default");
             let bound = watcher::Config::default().fields("spec.nodeName!=");
             let mut pods = pin!(watcher(pods, bound).applied_objects());
             let mut seen = HashSet::new();

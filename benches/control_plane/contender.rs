@@ -4,10 +4,16 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    Cluster, Mode, Workload,
-    shape::{NODE_POOL, TPU},
+use crate::{
+    scenario::SHAPE,
+    support::{
+        Cluster, Controller, Kind, Mode, Workload,
+        shape::{ACCELERATOR, NODE_POOL, TPU},
+        wait_until,
+    },
 };
+
+const KUEUE_QUEUE: &str = "slices";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Contender {
@@ -17,27 +23,33 @@ pub(crate) enum Contender {
     Scheduler,
     /// Pod affinity and anti-affinity on the node pool, as JobSet's exclusive placement has it.
     Affinity,
+    /// The real Kueue, with topology-aware scheduling by node pool.
+    Kueue,
     Gates,
     Extender,
 }
 
 impl Contender {
-    pub(crate) fn named(name: &str) -> Self {
-        match name {
-            "limit" => Self::Limit,
-            "scheduler" => Self::Scheduler,
-            "affinity" => Self::Affinity,
-            "gates" => Self::Gates,
-            "extender" => Self::Extender,
-            _ => panic!(
-                "CONTENDERS has {name:?}; use limit, scheduler, affinity, gates, extender, restart"
-            ),
-        }
+    pub(crate) const NAMED: [(&str, Self); 6] = [
+        ("limit", Self::Limit),
+        ("scheduler", Self::Scheduler),
+        ("affinity", Self::Affinity),
+        ("kueue", Self::Kueue),
+        ("gates", Self::Gates),
+        ("extender", Self::Extender),
+    ];
+
+    pub(crate) fn controllers(self) -> &'static [Controller] {
+        if self == Self::Kueue { &[Controller::Kueue] } else { &[] }
     }
 
     pub(crate) fn start(self, cluster: &mut Cluster) {
         match self {
             Self::Limit | Self::Scheduler | Self::Affinity => cluster.start_default_scheduler(),
+            Self::Kueue => {
+                cluster.start_default_scheduler();
+                create_kueue_queue(cluster);
+            }
             Self::Gates => cluster.serve(Mode::Gates, &[]),
             Self::Extender => cluster.serve(Mode::Extender, &[]),
         }
@@ -49,6 +61,11 @@ impl Contender {
         let affinity = match self {
             Self::Gates | Self::Extender => return job,
             Self::Scheduler => Value::Null,
+            Self::Kueue => {
+                let labels = json!({ "kueue.x-k8s.io/queue-name": KUEUE_QUEUE });
+                let job = job.annotation("kueue.x-k8s.io/podset-required-topology", NODE_POOL);
+                return job.tolerating(TPU).patch(&json!({ "metadata": { "labels": labels } }));
+            }
             Self::Limit => {
                 let term = |host| {
                     let values = [format!("{pool}-{host}")];
@@ -73,12 +90,40 @@ impl Contender {
     }
 }
 
+fn create_kueue_queue(cluster: &Cluster) {
+    let levels = [NODE_POOL, "kubernetes.io/hostname"].map(|label| json!({ "nodeLabel": label }));
+    let flavor =
+        json!({ "nodeLabels": { ACCELERATOR: SHAPE.accelerator }, "topologyName": KUEUE_QUEUE });
+    let ample =
+        json!({ "name": KUEUE_QUEUE, "resources": [{ "name": TPU, "nominalQuota": "1M" }] });
+    let quota = json!({
+        "namespaceSelector": {},
+        "resourceGroups": [{ "coveredResources": [TPU], "flavors": [ample] }],
+    });
+    let version = Kind::KUEUE_WORKLOAD.0;
+    for (kind, namespace, spec) in [
+        ("Topology", "", json!({ "levels": levels })),
+        ("ResourceFlavor", "", flavor),
+        ("ClusterQueue", "", quota),
+        ("LocalQueue", "default", json!({ "clusterQueue": KUEUE_QUEUE })),
+    ] {
+        let metadata = json!({ "name": KUEUE_QUEUE, "namespace": namespace });
+        cluster.create(
+            &json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec }),
+        );
+    }
+    wait_until("Kueue's queue to be active", || {
+        cluster.get(Kind(version, "ClusterQueue"), KUEUE_QUEUE).is_some_and(|it| it.is("Active"))
+    });
+}
+
 impl fmt::Display for Contender {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Self::Limit => "the limit",
             Self::Scheduler => "kube-scheduler alone",
             Self::Affinity => "pod affinity",
+            Self::Kueue => "Kueue",
             Self::Gates => "gates mode",
             Self::Extender => "extender mode",
         })

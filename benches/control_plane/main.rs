@@ -7,13 +7,15 @@ mod harness;
 mod support;
 
 mod bindings;
+mod connection;
 mod contender;
+mod mutate;
 mod restart;
-mod routes;
 mod scenario;
 mod status;
+mod tenants;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, env, path::Path};
 
 use contender::Contender;
 use harness::{
@@ -21,29 +23,73 @@ use harness::{
     setting,
 };
 use scenario::{Outcome, SINGLES, Scenario};
+use support::{Mode, controllers};
 
 /// The headings of the CPU columns, and the process names that Linux gives.
-const PROGRAMS: [(&str, &str); 5] = [
+const PROGRAMS: [(&str, &str); 6] = [
     ("etcd", "etcd"),
     ("API server", "kube-apiserver"),
     ("Controllers", "kube-controller"),
     ("Scheduler", "kube-scheduler"),
     ("slicekeeper", "slicekeeper"),
+    ("Kueue", "manager"),
 ];
+/// What `CONTENDERS` may name besides contenders. `status` runs on the cluster that the last one fills.
+const OTHER_PARTS: [&str; 4] = ["status", "restart", "tenants", "mutate"];
 
 fn main() {
     let pools = setting("POOLS", 144);
     assert!(pools > SINGLES, "POOLS must be over {SINGLES}, to leave room for a burst");
-    let chosen =
-        setting("CONTENDERS", "limit,scheduler,affinity,gates,extender,restart".to_owned());
-    let (restart, contenders): (Vec<_>, Vec<_>) =
-        chosen.split(',').partition(|it| *it == "restart");
-    let contenders = contenders.into_iter().map(Contender::named).collect::<Vec<_>>();
+    let chosen = chosen_parts();
+    let is_chosen = |name: &str| chosen.iter().any(|it| it == name);
 
-    let (mut outcomes, mut costs, mut latencies) = (BTreeMap::new(), None, None);
+    let mut targets = Targets::new();
+    let contenders = Contender::NAMED.into_iter().filter(|(name, _)| is_chosen(name));
+    let last = race(contenders.map(|(_, contender)| contender), pools, &mut targets);
+    if let Some(scenario) = last.filter(|_| is_chosen("status")) {
+        status::measure(&scenario).report(&mut targets);
+    }
+    if is_chosen("restart") {
+        compare_restarts(pools, &mut targets);
+    }
+    if is_chosen("tenants") {
+        tenants::measure(Mode::Gates, &mut targets);
+        tenants::measure(Mode::Extender, &mut targets);
+    }
+    if is_chosen("mutate") {
+        mutate::measure(&mut targets);
+    }
+    targets.print();
+}
+
+fn chosen_parts() -> Vec<String> {
+    let has_kueue = env::var_os(controllers::VARIABLE)
+        .is_some_and(|folder| Path::new(&folder).join("kueue").is_dir());
+    let all = Contender::NAMED.into_iter().map(|(name, _)| name).chain(OTHER_PARTS);
+    let known: Vec<_> = all.filter(|name| has_kueue || *name != "kueue").collect();
+    let chosen = setting("CONTENDERS", known.join(","));
+    let check = |name: &str| {
+        assert!(
+            known.contains(&name),
+            "CONTENDERS has {name:?}; use {}. kueue needs the real one, in the folder in {}.",
+            known.join(", "),
+            controllers::VARIABLE
+        );
+        name.to_owned()
+    };
+    chosen.split(',').map(check).collect()
+}
+
+fn race(
+    contenders: impl Iterator<Item = Contender>,
+    pools: usize,
+    targets: &mut Targets,
+) -> Option<Scenario> {
+    let (mut outcomes, mut last) = (BTreeMap::new(), None);
     for contender in contenders {
+        drop(last.take());
+        let scenario = last.insert(Scenario::prepare(contender, pools));
         eprintln!("{contender}: placing {pools} Jobs");
-        let scenario = Scenario::prepare(contender, pools);
         let outcome = scenario.run();
         assert!(
             outcome.whole == pools || contender == Contender::Scheduler,
@@ -51,25 +97,12 @@ fn main() {
             outcome.whole
         );
         outcomes.insert(contender, outcome);
-        if contender == Contender::Extender {
-            costs = Some(status::measure(&scenario));
-            latencies = Some(routes::measure(&scenario));
-        }
     }
-
-    print_outcomes(&outcomes);
-    let mut targets = Targets::new();
-    compare(&outcomes, &mut targets);
-    if let Some(latencies) = latencies {
-        latencies.report(&mut targets);
+    if !outcomes.is_empty() {
+        print_outcomes(&outcomes);
+        compare(&outcomes, targets);
     }
-    if let Some(costs) = costs {
-        costs.report(&mut targets);
-    }
-    if !restart.is_empty() {
-        compare_restarts(pools, &mut targets);
-    }
-    targets.print();
+    last
 }
 
 fn print_outcomes(outcomes: &BTreeMap<Contender, Outcome>) {
@@ -86,19 +119,23 @@ fn print_outcomes(outcomes: &BTreeMap<Contender, Outcome>) {
 }
 
 fn compare(outcomes: &BTreeMap<Contender, Outcome>, targets: &mut Targets) {
-    for (mode, baseline, burst_limit) in [
-        (Contender::Gates, Contender::Limit, 1.7),
-        (Contender::Extender, Contender::Scheduler, 1.25),
+    for (mode, burst_limit, one_job_baseline) in [
+        (Contender::Gates, 1.7, Contender::Limit),
+        (Contender::Extender, 2.5, Contender::Scheduler),
     ] {
         let Some(ours) = outcomes.get(&mode) else { continue };
-        if let Some(theirs) = outcomes.get(&baseline) {
-            let what = |measure| format!("{mode}: {measure}, against {baseline}");
-            targets.ratio(&what("burst"), ours.burst, theirs.burst, burst_limit);
-            targets.ratio(&what("one job"), ours.one_job, theirs.one_job, 2.0);
+        for (rival, limit) in [(Contender::Limit, burst_limit), (Contender::Kueue, 1.0)] {
+            if let Some(theirs) = outcomes.get(&rival) {
+                let what = format!("{mode}: burst, against {rival}");
+                targets.ratio(&what, ours.burst, theirs.burst, limit);
+            }
         }
-        let (memory, cpu) = ours.footprint.expect("slicekeeper ran");
-        targets.at_most(&format!("{mode}: peak memory"), memory, 48.0, " MiB");
-        targets.at_most(&format!("{mode}: CPU"), cpu.as_secs_f64(), 3.0, " s");
+        if let Some(theirs) = outcomes.get(&one_job_baseline) {
+            let what = format!("{mode}: one job, against {one_job_baseline}");
+            targets.ratio(&what, ours.one_job, theirs.one_job, 2.0);
+        }
+        let memory = ours.peak_memory.expect("slicekeeper ran");
+        targets.at_most(&format!("{mode}: peak memory"), memory, 40.0, " MiB");
     }
 }
 

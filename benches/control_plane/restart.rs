@@ -1,6 +1,9 @@
 //! Restarts a JobSet of 16 slices in a full fleet, with a queue behind it.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
 
@@ -15,7 +18,7 @@ use crate::{
 pub(crate) const SLICES: usize = 16;
 const RESTARTS: usize = 3;
 const QUEUE: usize = 10;
-/// Jobs that ask for no TPU. They are suspended, so that they have no pods.
+/// Jobs that ask for no TPU. They name another controller, so that they have no pods.
 const BYSTANDERS: usize = 10_000;
 
 pub(crate) struct Outcome {
@@ -32,7 +35,9 @@ pub(crate) fn measure(contender: Contender, pools: usize) -> Outcome {
     let bystander = |nth| {
         let job =
             Workload::job(&format!("bystander-{nth}"), SHAPE).limit("google.com/tpu", Value::Null);
-        job.patch(&json!({ "spec": { "suspend": true } })).manifest().expect("a Job")
+        job.patch(&json!({ "spec": { "managedBy": "example.com/other" } }))
+            .manifest()
+            .expect("a Job")
     };
     cluster.create_all(&(0..BYSTANDERS).map(bystander).collect::<Vec<_>>());
     contender.start(&mut cluster);
@@ -52,14 +57,16 @@ pub(crate) fn measure(contender: Contender, pools: usize) -> Outcome {
     let bindings = Bindings::watch(cluster.kubeconfig());
     cluster.apply(&set);
     bindings.wait_for(SLICES * SHAPE.hosts());
-    // The queue names the hosts of other Jobs, since nothing would keep it off the JobSet's.
-    let others = (SLICES..pools).chain((SLICES..pools).take(QUEUE)).enumerate();
-    let others = others.filter_map(|(nth, pool)| job(&format!("job-{nth}"), pool).manifest());
-    let others: Vec<_> = others.collect();
-    let (running, queue) = others.split_at(pools - SLICES);
-    cluster.create_all(running);
-    bindings.wait_for(running.len() * SHAPE.hosts());
-    cluster.create_all(queue);
+    let jobs = |pools: Range<usize>| {
+        let manifest = |pool| job(&format!("job-{pool}"), pool).manifest();
+        cluster.create_all(&pools.filter_map(manifest).collect::<Vec<_>>());
+    };
+    jobs(SLICES..pools);
+    bindings.wait_for((pools - SLICES) * SHAPE.hosts());
+    // The limit is spared the queue, which its scheduler would try again whenever a pod goes.
+    if contender != Contender::Limit {
+        jobs(pools..pools + QUEUE);
+    }
 
     let slices = cluster.wait_run(&set).slices;
     let restart = median((0..RESTARTS).map(|_| {

@@ -19,7 +19,7 @@ pub(crate) const SHAPE: Shape = Shape::v5p("4x4x4");
 /// The Jobs that are sent one at a time.
 pub(crate) const SINGLES: usize = 9;
 /// Lets the work that follows a binding, such as events, end before the next clock starts.
-const PAUSE: Duration = Duration::from_millis(300);
+pub(crate) const PAUSE: Duration = Duration::from_millis(300);
 
 pub(crate) struct Scenario {
     pub(crate) cluster: Cluster,
@@ -36,8 +36,8 @@ pub(crate) struct Outcome {
     pub(crate) burst_cpu: BTreeMap<String, Duration>,
     /// By anyone, over the whole scenario. Creating and binding make two.
     pub(crate) writes_per_pod: f64,
-    /// slicekeeper's peak memory in MiB and its CPU time, from its start.
-    pub(crate) footprint: Option<(f64, Duration)>,
+    /// slicekeeper's peak, in MiB.
+    pub(crate) peak_memory: Option<f64>,
 }
 
 /// It makes host names about as long as GKE's.
@@ -47,7 +47,7 @@ pub(crate) fn pool_name(index: usize) -> String {
 
 impl Scenario {
     pub(crate) fn prepare(contender: Contender, pools: usize) -> Self {
-        let mut cluster = Cluster::bare();
+        let mut cluster = Cluster::with_controllers(contender.controllers());
         cluster.never_reuse();
         cluster.stop_watching();
         cluster.add_nodes((0..pools).flat_map(|index| nodes::pool(&pool_name(index), SHAPE)));
@@ -80,7 +80,7 @@ impl Scenario {
         let after = usage::cpu_of_children();
 
         let server = self.cluster.replicas.first().map(|replica| replica.server.id());
-        let footprint = server.map(|id| (usage::peak_resident(id), after["slicekeeper"]));
+        let peak_memory = server.map(usage::peak_resident);
         let spent = |(name, cpu): (String, Duration)| {
             let spent = cpu.saturating_sub(*before.get(&name)?);
             Some((name, spent))
@@ -88,7 +88,7 @@ impl Scenario {
         let burst_cpu = after.into_iter().filter_map(spent).collect();
         let writes_per_pod =
             (self.pod_writes() - earlier_writes) / (self.pools * SHAPE.hosts()) as f64;
-        Outcome { whole: self.whole_jobs(), one_job, burst, burst_cpu, writes_per_pod, footprint }
+        Outcome { whole: self.whole_jobs(), one_job, burst, burst_cpu, writes_per_pod, peak_memory }
     }
 
     /// The API server's own count of requests that write a pod, its status or its binding.

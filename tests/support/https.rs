@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{api::RUNTIME, pki::Identity, process::Port};
 
 /// Accepts connections until the task is aborted.
-pub(super) fn serve(port: &Port, identity: &Identity, routes: Router) -> JoinHandle<()> {
+pub fn serve(port: &Port, identity: &Identity, routes: Router) -> JoinHandle<()> {
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes());
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("a key");
     let config = ServerConfig::builder_with_provider(slicekeeper::server::tls::provider())

@@ -162,7 +162,7 @@ impl ControlPlane {
     }
 }
 
-fn kubeconfig(port: &Port, authority: &Authority, token: &str) -> String {
+pub fn kubeconfig(port: &Port, authority: &Authority, token: &str) -> String {
     let cluster = json!({
         "server": format!("https://{port}"),
         "certificate-authority-data": k8s_openapi::ByteString(authority.pem().into()),

@@ -29,7 +29,7 @@ pub struct Webhook {
 
 impl Webhook {
     /// `scope` has the webhook's name and rules. `judge` is given each review's `request`.
-    pub(super) fn serve(
+    pub fn serve(
         plane: &ControlPlane,
         kind: Kind,
         scope: &Value,

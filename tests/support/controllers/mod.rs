@@ -14,7 +14,7 @@ use std::any::Any;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::kueue::QUEUE;
+pub use self::{kueue::QUEUE, real::VARIABLE};
 use super::{
     Api, Kind, Object,
     api::{Refusal, path_of},

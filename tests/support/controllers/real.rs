@@ -20,7 +20,7 @@ use super::{
     Controller, QUEUE,
 };
 
-const VARIABLE: &str = "SLICEKEEPER_CONTROLLERS";
+pub const VARIABLE: &str = "SLICEKEEPER_CONTROLLERS";
 
 /// Kueue reads a certificate from here even with its metrics off. The others are told to.
 const CERTIFICATES: &str = "etc/kueue/metrics/certs";
@@ -132,6 +132,11 @@ fn configuration(controller: Controller, port: &Port) -> Value {
         Controller::Kueue => json!({
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "integrations": { "frameworks": ["batch/job"] },
+            // The workers that its own manifest gives it, and the schedulers' rate limit.
+            "controller": {
+                "groupKindConcurrency": { "Job.batch": 5, "Pod": 5, "Workload.kueue.x-k8s.io": 10 },
+            },
+            "clientConnection": { "qps": 500, "burst": 1000 },
             // It would open another port.
             "featureGates": { "VisibilityOnDemand": false },
         }),
