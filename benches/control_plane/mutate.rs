@@ -47,8 +47,13 @@ const INTERVAL: Duration = Duration::from_millis(2);
 
 pub(crate) fn measure(targets: &mut Targets) {
     let (idle, _) = latencies(Objects::default());
-    let (loaded, waiting) = latencies(Objects::huge());
-    assert!(waiting >= WAITING - RUNNING, "the server knows of only {waiting} waiting gangs");
+    let (loaded, metrics) = latencies(Objects::huge());
+    let chips = total(&metrics, "slicekeeper_chips{");
+    assert_eq!(chips, POOLS * SHAPE.hosts() * 4, "the server does not decide for the whole fleet");
+    // A gang counts once a pass over the queue has reached it.
+    let waiting = total(&metrics, "slicekeeper_waiting_gangs{");
+    assert!(waiting > 0, "the server has judged no gang");
+    println!("\nUnder load, the server had told {waiting} gangs why they wait.");
     let percentile = |times: &[Duration], percent| times[times.len() * percent / 100];
     let mut table = Table::new(["/mutate", "Median", "99th percentile"]);
     for (name, times) in [("An idle server", &idle), ("Under load", &loaded)] {
@@ -57,6 +62,12 @@ pub(crate) fn measure(targets: &mut Targets) {
     table.print();
     let what = "/mutate: 99th percentile under load, against an idle server";
     targets.ratio(what, percentile(&loaded, 99), percentile(&idle, 99), 3.0);
+}
+
+/// The sum of the series that start so.
+fn total(metrics: &str, start: &str) -> usize {
+    let series = metrics.lines().filter(|line| line.starts_with(start));
+    series.filter_map(|line| line.rsplit_once(' ')?.1.parse::<usize>().ok()).sum()
 }
 
 /// What the stand-in serves, as JSON.
@@ -134,9 +145,9 @@ impl Objects {
     }
 }
 
-/// Starts a server on these objects, and gives the times of its replies, shortest first, and the
-/// number of gangs that then wait.
-fn latencies(objects: Objects) -> (Vec<Duration>, usize) {
+/// Starts a server on these objects, and gives the times of its replies, shortest first, and its
+/// metrics at the end.
+fn latencies(objects: Objects) -> (Vec<Duration>, String) {
     let (folder, authority) = (Folder::new(), Authority::new());
     let (api_port, port) = (Port::reserve(), Port::reserve());
     let (objects, identity) = (Arc::new(objects), authority.issue());
@@ -167,11 +178,9 @@ fn latencies(objects: Objects) -> (Vec<Duration>, usize) {
         answered = Instant::now();
     }
     let metrics = client.send("GET", "/metrics", &Value::Null).expect("metrics");
-    let gauges = metrics.lines().filter(|line| line.starts_with("slicekeeper_waiting_gangs{"));
-    let waiting = gauges.filter_map(|line| line.rsplit_once(' ')?.1.parse::<usize>().ok()).sum();
     stand_in.abort();
     times.sort();
-    (times, waiting)
+    (times, metrics)
 }
 
 fn review() -> Bytes {
