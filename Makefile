@@ -22,9 +22,8 @@ test-quick: ## Run the tests that need no control plane and no fetched program
 	SEEDS=$${SEEDS:-200} cargo test --locked --no-fail-fast --lib --test offline --test server \
 		--test simulation -- --skip alerts:: --skip chart --skip fleet::
 
-# Not a release build, which would drop the planner's debug assertions.
 simulate: ## Run 100,000 seeds of the simulator; SEEDS=n runs as many, SEED=n replays one
-	SEEDS=$${SEEDS:-100000} cargo test --locked --config profile.dev.package.slicekeeper.opt-level=2 \
+	SEEDS=$${SEEDS:-100000} cargo test --locked --release --config profile.release.package.slicekeeper.overflow-checks=true \
 		--test simulation promises -- --nocapture
 
 test-install: ## Check that `cargo install` from git and from the package gives a working server

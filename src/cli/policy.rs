@@ -155,7 +155,7 @@ impl From<&PolicyArgs> for Policy {
             reservation_lead: args.reservation_lead.0,
             restart_grace: args.restart_grace.0,
             move_after: args.move_after.0,
-            rival_packing: None,
+            ..Policy::default()
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Host, Name, Shape, SliceId};
 
 /// The hosts of each slice or partition of one shape.
-type Slices = BTreeMap<SliceId, BTreeSet<Name>>;
+pub type Slices = BTreeMap<SliceId, BTreeSet<Name>>;
 
 /// A slice or partition, and its hosts.
 pub type Listing<'a> = (&'a SliceId, &'a BTreeSet<Name>);

@@ -13,7 +13,7 @@ use ahash::HashMap;
 
 use super::{
     Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
-    Recreation, Reservation, Shape, SliceId, Suspension, Topology, Unit, Worker, Workload,
+    Recreation, Reservation, Shape, SliceId, Slices, Suspension, Topology, Unit, Worker, Workload,
     names::{kinds, ours},
 };
 
@@ -68,8 +68,8 @@ impl AnyPod {
 pub struct Inventory {
     hosts: HashMap<Name, Host>,
     wired: Directory,
-    /// The same without the hosts that have an occupant, so that a search can pass over full slices.
-    unoccupied: Directory,
+    /// The same by the highest priority on a host's chips, so that a search can pass over slices.
+    by_occupant: BTreeMap<Option<i32>, Directory>,
     pods: HashMap<Name, AnyPod>,
     residents: HashMap<Name, Vec<Arc<Pod>>>,
     repellers: BTreeMap<Name, Arc<Pod>>,
@@ -156,9 +156,9 @@ impl Inventory {
     }
 
     fn set_host(&mut self, name: &Name, host: Option<Host>) {
+        self.file_by_occupant(name, Directory::remove);
         if let Some(old) = self.hosts.remove(name) {
             self.wired.remove(&old);
-            self.unoccupied.remove(&old);
         }
         self.marked.remove(name);
         let Some(host) = host else { return };
@@ -166,16 +166,27 @@ impl Inventory {
         self.marked.extend(is_marked.then(|| name.clone()));
         self.wired.add(&host);
         self.hosts.insert(name.clone(), host);
-        self.note_occupancy(name);
+        self.file_by_occupant(name, Directory::add);
     }
 
-    fn note_occupancy(&mut self, name: &str) {
+    fn file_by_occupant(&mut self, name: &str, file: fn(&mut Directory, &Host)) {
         let Some(host) = self.hosts.get(name) else { return };
-        if self.occupants(name).next().is_some() {
-            self.unoccupied.remove(host);
-        } else {
-            self.unoccupied.add(host);
+        let priority = self.occupants(name).map(|pod| pod.priority).max();
+        let directory = self.by_occupant.entry(priority).or_default();
+        file(directory, host);
+        if directory.shapes().next().is_none() {
+            self.by_occupant.remove(&priority);
         }
+    }
+
+    fn edit_residents(&mut self, pod: &Pod, edit: impl FnOnce(&mut Vec<Arc<Pod>>)) {
+        let Some(host) = pod.host() else { return };
+        self.file_by_occupant(host, Directory::remove);
+        edit(self.residents.entry(host.clone()).or_default());
+        if self.residents(host).is_empty() {
+            self.residents.remove(host);
+        }
+        self.file_by_occupant(host, Directory::add);
     }
 
     fn set_pod(&mut self, uid: Name, pod: Option<AnyPod>) {
@@ -187,22 +198,12 @@ impl Inventory {
         if let Some(AnyPod::Worker(new)) = &pod {
             *self.priorities.entry(new.priority).or_default() += 1;
         }
-        if let Some(old) = self.pods.remove(&uid)
-            && let Some(host) = old.pod().host()
-            && let Some(residents) = self.residents.get_mut(host)
-        {
-            residents.retain(|resident| resident.uid != uid);
-            if residents.is_empty() {
-                self.residents.remove(host);
-            }
-            self.note_occupancy(host);
+        if let Some(old) = self.pods.remove(&uid) {
+            self.edit_residents(old.pod(), |residents| residents.retain(|it| it.uid != uid));
         }
         let Some(any) = pod else { return };
         let pod = any.pod();
-        if let Some(host) = pod.host() {
-            self.residents.entry(host.clone()).or_default().push(pod.clone());
-            self.note_occupancy(host);
-        }
+        self.edit_residents(pod, |residents| residents.push(pod.clone()));
         if !pod.repels.is_empty() && !pod.is_finished() {
             self.repellers.insert(uid.clone(), pod.clone());
         }
@@ -268,13 +269,35 @@ impl Inventory {
     /// The slices and partitions of a shape that have a host without an occupant.
     pub fn open_slices(&self, shape: &Shape) -> impl Iterator<Item = Listing<'_>> + use<'_> {
         let all = self.wired.slices(shape);
-        self.unoccupied.slices(shape).keys().filter_map(|id| all.get_key_value(id))
+        self.occupied_at(None, shape).keys().filter_map(|id| all.get_key_value(id))
     }
 
     /// Those that have an occupant on every host.
     pub fn full_slices(&self, shape: &Shape) -> impl Iterator<Item = Listing<'_>> + use<'_> {
-        let open = self.unoccupied.slices(shape);
+        let open = self.occupied_at(None, shape);
         self.wired.slices(shape).iter().filter(|(id, _)| !open.contains_key(id))
+    }
+
+    /// The full ones whose occupants all have less than this priority, the lowest first.
+    pub fn full_slices_below(
+        &self,
+        shape: &Shape,
+        priority: i32,
+    ) -> impl Iterator<Item = Listing<'_>> + use<'_> {
+        let (all, open, shape) =
+            (self.wired.slices(shape), self.occupied_at(None, shape), shape.clone());
+        self.by_occupant.range(Some(i32::MIN)..Some(priority)).flat_map(move |(level, hosts)| {
+            let higher = self.by_occupant.range(level..).skip(1).map(|(_, it)| it.slices(&shape));
+            let others: Vec<_> = higher.chain([open]).collect();
+            let ids = hosts.slices(&shape).keys();
+            ids.filter(move |id| others.iter().all(|it| !it.contains_key(id)))
+                .filter_map(|id| all.get_key_value(id))
+        })
+    }
+
+    fn occupied_at(&self, priority: Option<i32>, shape: &Shape) -> &Slices {
+        static NONE: Slices = Slices::new();
+        self.by_occupant.get(&priority).map_or(&NONE, |hosts| hosts.slices(shape))
     }
 
     /// The hosts whose labels put them in this slice or partition.
@@ -358,7 +381,7 @@ impl Inventory {
     }
 
     /// Every worker and every other pod that has a node, in no order.
-    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
         self.pods.values().map(AnyPod::pod)
     }
 

@@ -75,7 +75,14 @@ impl Planner {
         let (hosts, status) =
             (lifecycle::open_hosts(state, &id, &pod), state.gangs.get(&id).status());
         let reason = status.wait().map_or_else(
-            || "not a free host of the slice that the pod's gang holds".to_owned(),
+            || {
+                let reason = if state.claims.contains(&id) {
+                    "not a free host of the slice that the pod's gang holds"
+                } else {
+                    "the pod's gang has yet to have its turn in the queue"
+                };
+                reason.to_owned()
+            },
             |wait| wait.message(&pod.demand.shape),
         );
         let mut verdict = Verdict::passing(offer, reason, |node| is_among(&hosts, node));
@@ -229,7 +236,7 @@ fn judge_offer(state: &State, id: &GangId, pod: &Worker, offer: &[&str]) -> (Off
         let ids =
             refused.iter().map(|&(id, claim, _)| claim.victims().is_empty().then(|| id.clone()));
         let entry = Entry::new(state, ids.collect::<Option<_>>()?)?;
-        let placements = find_room(&snapshot, &entry, &is_withheld).ok()?.own;
+        let placements = find_room(&snapshot, &entry, &is_withheld)?.own;
         entry.gangs.into_iter().zip(placements).map(grant).collect::<Option<Vec<_>>>()
     };
     moves().map_or_else(|| (Offer::Lacked(lacking.clone()), Vec::new()), |it| (Offer::Untested, it))

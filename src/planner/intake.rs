@@ -34,7 +34,7 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             if old.into_iter().chain(new).any(|host| host.wiring.is_some()) {
                 // A host that goes down makes room for nobody, so the queue can wait for a tick.
                 if new.is_some_and(|host| host.outage.is_none()) {
-                    state.agenda.add_queue();
+                    state.agenda.add_hosts([name]);
                 }
                 touch_host(state, name);
             }
@@ -140,7 +140,7 @@ fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<A
     let [left, entered] = [&old, &new].map(|pod| pod.as_ref().and_then(|pod| pod.host()));
     if left != entered {
         if left.is_some_and(|host| state.claims.claimant(host).is_none()) {
-            state.agenda.add_queue();
+            state.agenda.add_hosts(left);
         }
         left.into_iter().chain(entered).for_each(|host| touch_host(state, host));
     }

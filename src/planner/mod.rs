@@ -8,7 +8,8 @@
 //!
 //! The planner is synchronous, does no I/O and takes the time as an argument. Applying a change
 //! only notes what it touched; [`Planner::settle`] then decides about that much, and
-//! [`Planner::tick`] about everything.
+//! [`Planner::tick`] about everything. Each call is one step, whose work is bounded: while
+//! [`Planner::is_behind`], `settle` has more to do.
 //!
 //! Invariants:
 //! - A host is in at most one claim, and a gang has at most one.
@@ -30,6 +31,7 @@ mod outbox;
 mod policy;
 pub mod report;
 mod schedule;
+mod serving;
 mod site;
 mod state;
 mod wait;
@@ -45,12 +47,7 @@ pub use self::{
     policy::Policy,
     wait::{Flaw, Wait, need},
 };
-use self::{
-    gang_id::GangId,
-    schedule::{Entry, Snapshot},
-    site::Site,
-    state::{ClaimState, State},
-};
+use self::{schedule::Snapshot, serving::QueueServer, site::Site, state::State};
 use crate::model::{Change, Inventory, Name, Reservation, Time, Usage, names::kinds};
 
 /// How often [`Planner::tick`] should be called.
@@ -58,16 +55,20 @@ pub const TICK: Duration = Duration::from_secs(1);
 /// A decision can undo another only for a bound pod, a fault or a higher priority, so they settle in
 /// a few rounds. Should one gang's not, this keeps it from stopping all the others'.
 const MOST_ROUNDS: usize = 64;
+/// The effort of a tick's visit to one pod.
+const VISIT: usize = 40;
 
 /// Runs the steps of placement, in order, over one state.
 #[derive(Debug, Default)]
 pub struct Planner {
     state: State,
     outbox: Outbox,
-    /// One entry of each class for which the last pass over the queue found every slice busy.
-    crowded_out: Vec<Entry>,
+    queue: QueueServer,
     /// Whether it has taken up what earlier deciders stored.
     has_recovered: bool,
+    /// Whether the last step ran out of effort.
+    is_behind: bool,
+    has_gone_in_circles: bool,
 }
 
 impl Planner {
@@ -89,12 +90,13 @@ impl Planner {
             intake::recall_callers(&mut self.state, &mut self.outbox);
         }
         let had_slices = self.state.agenda.has_slices();
-        let mut touched = BTreeSet::new();
+        self.visit_groups();
+        let (mut touched, mut effort) = (BTreeSet::new(), self.state.policy.step_effort);
         for round in 1..=MOST_ROUNDS {
-            if self.state.agenda.is_empty() {
+            if !(self.state.agenda.has_changes() || (effort > 0 && self.state.agenda.has_queue())) {
                 break;
             }
-            debug_assert!(round < MOST_ROUNDS, "decisions go in circles: {:?}", self.state.agenda);
+            self.has_gone_in_circles |= round == MOST_ROUNDS;
             let groups = self.follow_pods();
             if self.state.agenda.take_slices() {
                 lifecycle::inspect_slices(&mut self.state, &mut self.outbox);
@@ -105,10 +107,13 @@ impl Planner {
             }
             self.review(&groups);
             touched.extend(groups);
-            if self.state.agenda.take_queue() {
-                self.serve_queue();
+            if effort > 0 && self.state.agenda.is_queue_next() {
+                let spent = self.queue.serve(&mut self.state, &mut self.outbox, effort);
+                effort = effort.saturating_sub(spent);
             }
         }
+        let agenda = &self.state.agenda;
+        self.is_behind = agenda.unvisited().is_some() || (effort == 0 && agenda.has_queue());
         for group in &touched {
             lifecycle::reconcile(&mut self.state, &mut self.outbox, group);
         }
@@ -117,17 +122,18 @@ impl Planner {
         }
     }
 
+    /// Whether work is left that needs no change and no tick.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
     /// Decides about everything, which lets deadlines pass and asks again for unmet actions.
     pub fn tick(&mut self, now: Time) {
         let Self { state, outbox, .. } = self;
         state.clock.set(now);
         intake::expire(state, outbox);
         lifecycle::call_off_refused(state, outbox);
-        let restless =
-            state.gangs.groups().filter(|(key, group)| !lifecycle::is_at_rest(state, key, group));
-        for key in restless.map(|(key, _)| key).collect::<Vec<_>>() {
-            state.agenda.add_group(key);
-        }
+        state.agenda.visit_from(Some(state.agenda.unvisited().cloned().unwrap_or_default()));
         state.agenda.add_queue();
         state.agenda.add_slices();
         state.agenda.add_workloads();
@@ -202,7 +208,27 @@ impl Planner {
 
     /// Panics if an invariant is broken. It reads the whole state, so only tests call it.
     pub fn check(&self) {
+        assert!(!self.has_gone_in_circles, "decisions go in circles");
         self.state.check();
+    }
+
+    /// Puts the next groups that a tick has to look at on the agenda.
+    fn visit_groups(&mut self) {
+        let state = &mut self.state;
+        let Some(first) = state.agenda.unvisited() else { return };
+        let (mut groups, mut effort) = (state.gangs.groups_from(first), 0);
+        let mut restless = Vec::new();
+        for (key, group) in groups.by_ref() {
+            effort += VISIT * group.pods().count();
+            restless.extend((!lifecycle::is_at_rest(state, key, group)).then_some(key));
+            if effort >= state.policy.step_effort {
+                break;
+            }
+        }
+        state.agenda.visit_from(groups.next().map(|(key, _)| key.clone()));
+        for key in restless {
+            state.agenda.add_group(key);
+        }
     }
 
     /// Brings the gangs and claims of the groups on the agenda into line with their pods.
@@ -215,7 +241,7 @@ impl Planner {
                 lifecycle::note_end(&mut self.state, &mut self.outbox, id);
             }
             for id in self.state.regroup(key, size, gangs) {
-                self.enqueue(&id);
+                self.queue.enqueue(&mut self.state, &id);
             }
         }
         lifecycle::follow_pods(&mut self.state, &groups);
@@ -232,33 +258,6 @@ impl Planner {
             lifecycle::watch_deadline(state, outbox, &id);
             lifecycle::review(state, outbox, &id);
         }
-    }
-
-    fn enqueue(&mut self, id: &GangId) {
-        let (now, state) = (self.state.clock.now(), &mut self.state);
-        if !state.agenda.has_queue()
-            && schedule::is_crowded_out(&Snapshot::of(state), id, &self.crowded_out)
-        {
-            state.gangs.update(id, |status| status.turn_away(Wait::Busy, true, now));
-        } else {
-            state.agenda.add_queue();
-        }
-    }
-
-    fn serve_queue(&mut self) {
-        let Self { state, outbox, crowded_out, .. } = self;
-        lifecycle::end_evictions(state);
-        let queue = schedule::entries(state);
-        let plan = schedule::schedule(&Snapshot::of(state), &queue);
-        let is_releasing = |group: &Name| {
-            let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));
-            claims.any(|claim| matches!(claim.state(), ClaimState::Releasing { .. }))
-        };
-        state.agenda.served(queue.into_iter().map(|entry| entry.group).collect(), is_releasing);
-        for decision in plan.decisions {
-            lifecycle::carry_out(state, outbox, decision);
-        }
-        (state.set_aside, *crowded_out) = (plan.overlay.set_aside, plan.crowded_out);
     }
 
     /// The claims that a cluster shows, as a new decider would find them. Nothing is given out.

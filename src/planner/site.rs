@@ -4,8 +4,8 @@ use std::{borrow::Cow, cmp::Ordering, iter, sync::Arc};
 
 use super::Flaw;
 use crate::model::{
-    Health, Host, Inventory, Name, Pod, Shape, SliceId, SliceState, StatedShape, Topology, Worker,
-    names::gke,
+    Health, Host, Inventory, Listing, Name, Pod, Shape, SliceId, SliceState, StatedShape, Topology,
+    Worker, names::gke,
 };
 
 /// The most chips that GKE joins into one dynamic slice.
@@ -187,24 +187,37 @@ pub(super) fn shapes(inventory: &Inventory, stated: &StatedShape, pods: usize) -
     shapes
 }
 
-/// The pieces that could serve `shape`.
-///
-/// Most of a loaded fleet is full, with an occupant on every host. Such pieces come after the others
-/// of their kind, and only for as long as `wants_full` accepts their size.
+/// Which pieces to list of those that have an occupant on every host, as most of a loaded fleet has.
+#[derive(Clone, Copy)]
+pub(crate) enum Full<'a> {
+    None,
+    /// Those whose occupants all have less than this priority, the lowest first.
+    Below(i32),
+    /// Any, for as long as this accepts their size.
+    While(&'a dyn Fn(usize) -> bool),
+}
+
+/// The pieces that could serve `shape`. Full ones come after the others of their kind.
 ///
 /// Only a pod that states its topology can use part of a pool or have a slice formed, because
 /// its runtime otherwise takes the topology from the host.
-pub(super) fn pieces<'a>(
+pub(super) fn pieces<'a: 'f, 'f>(
     inventory: &'a Inventory,
     shape: &'a Shape,
     topology_stated: bool,
     may_form: bool,
-    wants_full: impl Fn(usize) -> bool + Copy,
+    full: Full<'f>,
 ) -> impl Iterator<Item = Piece<'a>> {
     let labelled = move |of: &Shape| {
         let size = of.hosts();
-        let mut full = inventory.full_slices(of);
-        let full = iter::from_fn(move || wants_full(size).then(|| full.next())?);
+        let full: Box<dyn Iterator<Item = Listing>> = match full {
+            Full::None => Box::new(iter::empty()),
+            Full::Below(priority) => Box::new(inventory.full_slices_below(of, priority)),
+            Full::While(is_wanted) => {
+                let mut full = inventory.full_slices(of);
+                Box::new(iter::from_fn(move || is_wanted(size).then(|| full.next())?))
+            }
+        };
         inventory.open_slices(of).chain(full).map(move |(id, hosts)| Piece {
             shape,
             id: Cow::Borrowed(id),

@@ -92,6 +92,21 @@ pub enum Flaw {
     SliceNotReady,
 }
 
+impl Flaw {
+    /// Whether it rules a slice out for any pods.
+    pub(crate) fn bars_all(self) -> bool {
+        matches!(
+            self,
+            Self::Unlabelled
+                | Self::ExtraHosts
+                | Self::MissingHosts
+                | Self::Down(_)
+                | Self::Unhealthy
+                | Self::SliceNotReady
+        )
+    }
+}
+
 impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

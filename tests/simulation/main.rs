@@ -66,6 +66,7 @@ const MUST_HAPPEN: &[&str] = &[
     "suspend undone",
     "evicted in place of a suspend",
     "suspended by its user",
+    "work left for the next step",
 ];
 /// The same, of what only gates mode has.
 const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[

@@ -151,6 +151,11 @@ impl Run {
         for watch in 0..WATCHES {
             self.step(|run| run.server.deliver(&mut run.cluster, watch, usize::MAX, due));
         }
+        self.step(|run| run.server.settle(&mut run.cluster));
+        while self.server.planner.is_behind() {
+            self.cluster.count("work left for the next step");
+            self.step(|run| run.server.settle(&mut run.cluster));
+        }
         let mut tried = Vec::new();
         loop {
             let next = self.scheduler.runnable(&self.cluster).find(|(uid, _)| !tried.contains(uid));

@@ -35,6 +35,8 @@ pub(crate) struct Settings {
     pub(crate) has_fillers: bool,
     pub(crate) restart_grace: Second,
     pub(crate) move_after: Option<Second>,
+    /// Whether the planner does as little in a step as it would with a queue of thousands.
+    pub(crate) is_overloaded: bool,
 }
 
 impl Settings {
@@ -48,6 +50,7 @@ impl Settings {
             has_fillers: rng.usize(..4) == 0,
             restart_grace: if rng.bool() { 12 } else { 30 },
             move_after: (has_workloads && rng.bool()).then_some(6),
+            is_overloaded: rng.usize(..8) == 0,
         }
     }
 
@@ -68,6 +71,7 @@ impl Settings {
             slice_timeout: seconds(SLICE_TIMEOUT),
             restart_grace: seconds(self.restart_grace),
             move_after: self.move_after.map(seconds),
+            step_effort: if self.is_overloaded { 100 } else { usize::MAX },
             ..Policy::default()
         }
     }

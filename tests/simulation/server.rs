@@ -80,7 +80,7 @@ impl Server {
         self.collect(cluster);
     }
 
-    fn settle(&mut self, cluster: &mut Cluster) {
+    pub(crate) fn settle(&mut self, cluster: &mut Cluster) {
         self.planner.settle(time(cluster.now));
         self.collect(cluster);
     }
@@ -110,7 +110,9 @@ impl Server {
             self.last[watch] = Some(change.clone());
             self.planner.apply(change);
         }
-        self.settle(cluster);
+        if due > 0 {
+            self.settle(cluster);
+        }
     }
 
     pub(crate) fn repeat(&mut self, cluster: &mut Cluster, watch: usize) {

@@ -124,7 +124,7 @@ impl Controller {
         let mut decider = decider.lock();
         let planner = decider.planner().ok_or(Unavailable::Syncing)?;
         let answer = question(planner, Time::now());
-        if planner.has_output() {
+        if planner.has_output() || planner.is_behind() {
             self.wakeup.notify_one();
         }
         Ok(answer)
@@ -228,12 +228,16 @@ impl Controller {
                 continue;
             }
             let feedback = if is_tick { writer.feedback() } else { Feedback::default() };
-            let (outbox, degradations) = apart(move || {
+            let (outbox, is_behind, degradations) = apart(move || {
                 let mut decider = decider.lock();
                 let outbox = decider.step(News { updates, feedback, is_tick });
-                (outbox, is_tick.then(|| decider.degradations()))
+                let is_behind = decider.planner().is_some_and(|planner| planner.is_behind());
+                (outbox, is_behind, is_tick.then(|| decider.degradations()))
             })
             .await;
+            if is_behind {
+                self.wakeup.notify_one();
+            }
             self.beat(outbox.is_some());
             if let Some(unread) = degradations {
                 self.publish([unread, writer.degradations()].concat());

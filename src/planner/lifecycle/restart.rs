@@ -107,12 +107,12 @@ pub(crate) fn review_kept_slices(state: &mut State) {
             || !is_expected(state, kept)
             || is_scaled_down(state, kept, hosts)
         {
-            unwanted.extend(kept.site.hosts.first().cloned());
+            unwanted.extend(kept.site.hosts.iter().cloned());
         }
     }
     for host in unwanted {
         state.set_aside.free_slice(&host);
-        state.agenda.add_queue();
+        state.agenda.add_hosts([&host]);
         state.agenda.add_slices();
     }
     let State { returns, inventory, .. } = state;

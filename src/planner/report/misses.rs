@@ -18,7 +18,7 @@ use crate::{
             Access, Entry, Rights, Search, Snapshot, accommodates, broken_budget, may_displace,
             rights, search_for,
         },
-        site::Piece,
+        site::{Full, Piece},
     },
 };
 
@@ -81,7 +81,7 @@ impl Inquiry<'_> {
         for shape in &shapes {
             let mut blocks: BTreeMap<Name, (usize, usize)> = BTreeMap::new();
             let mut seen: HashSet<Name> = HashSet::new();
-            for piece in search.pieces(shape, |_| true) {
+            for piece in search.pieces(shape, Full::While(&|_| true)) {
                 // A partition under a Slice of the same shape would only repeat it.
                 if piece.is_unformed() && piece.hosts().all(|host| seen.contains(host)) {
                     continue;

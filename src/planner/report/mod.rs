@@ -27,7 +27,7 @@ pub use self::{
 };
 use super::{
     Planner, Policy,
-    schedule::{self, Entry, Plan, Snapshot},
+    schedule::{self, Entry, Pass, Plan, Snapshot},
     state::State,
 };
 use crate::model::{Change, Inventory, Name, Time, Worker, Workload};
@@ -92,7 +92,7 @@ impl Forecast {
         let state = Planner::take_stock(policy, cluster, now);
         let mut queue = schedule::entries(&state);
         queue.retain(|entry| gangs::overrun(&state, &entry.lead).is_none());
-        let plan = schedule::schedule(&Snapshot::of(&state), &queue);
+        let plan = Pass::begin(&Snapshot::of(&state)).serve(&queue, usize::MAX);
         Self { state, queue, plan }
     }
 

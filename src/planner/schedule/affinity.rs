@@ -109,6 +109,7 @@ impl<'a> Neighbours<'a> {
             rules.apart.entry(&term.topology_key).or_default().add(&term.topology_key, found);
         };
         for other in inventory.repellers() {
+            self.snapshot.spend(other.repels.len() * self.gang.pods().len());
             let repels = |term: &&PodTerm| self.gang.waiting().any(|pod| self.matches(term, pod));
             for term in other.repels.iter().filter(repels) {
                 self.locate(other).into_iter().for_each(|found| bar(term, found));
@@ -162,6 +163,7 @@ impl<'a> Neighbours<'a> {
     /// The pods of other gangs that meet all these terms.
     fn others(&self, terms: &'a [PodTerm]) -> impl Iterator<Item = Located<'a>> {
         let pods = self.snapshot.state.inventory.pods();
+        self.snapshot.spend(pods.len());
         let pods = pods.filter(|pod| terms.iter().all(|term| self.matches(term, pod)));
         pods.filter_map(|pod| self.locate(pod))
     }
@@ -171,9 +173,9 @@ impl<'a> Neighbours<'a> {
             let labels = self.snapshot.state.inventory.namespaces.get(&pod.namespace);
             selector.matches(labels.unwrap_or(&Labels::default()))
         };
-        term.selector.matches(&pod.labels)
-            && (term.namespaces.contains(&pod.namespace)
-                || term.namespace_selector.as_ref().is_some_and(namespace_selected))
+        (term.namespaces.contains(&pod.namespace)
+            || term.namespace_selector.as_ref().is_some_and(namespace_selected))
+            && term.selector.matches(&pod.labels)
     }
 
     /// Where a pod of another gang is, or is about to be.

@@ -3,7 +3,7 @@
 //! This repeats kube-scheduler's own filters, since a slice must be judged before its pods exist.
 //! It can be wrong, as about host ports or topology spread; a claim's deadline covers that.
 
-use std::{slice, sync::Arc};
+use std::{cell::Cell, slice, sync::Arc};
 
 use super::{
     affinity::Neighbours,
@@ -34,6 +34,7 @@ pub(crate) struct Fit<'a> {
     volumes: Volumes<'a>,
     /// Absent where the workers only stand in for pods that don't exist yet.
     neighbours: Option<Neighbours<'a>>,
+    has_objected: Cell<bool>,
 }
 
 impl<'a> Fit<'a> {
@@ -45,6 +46,7 @@ impl<'a> Fit<'a> {
             ends: gang.samples().first().and_then(|pod| state.run_end(id, pod)),
             volumes: Volumes::of(&state.inventory, gang.waiting().map(|pod| &**pod)),
             neighbours: Some(Neighbours::new(snapshot, id, gang)),
+            has_objected: Cell::default(),
         }
     }
 
@@ -55,7 +57,7 @@ impl<'a> Fit<'a> {
             workers: slice::from_ref(pod),
             ends: state.run_end(id, pod),
             volumes,
-            neighbours: None,
+            ..Self::default()
         }
     }
 
@@ -64,7 +66,31 @@ impl<'a> Fit<'a> {
         self.neighbours.as_ref().is_some_and(Neighbours::objected)
     }
 
+    /// Whether it has ruled out anything that other pods might take.
+    pub(super) fn has_objected(&self) -> bool {
+        self.has_objected.get()
+    }
+
+    fn note(&self, flaw: Flaw) {
+        self.has_objected.update(|had| had || !flaw.bars_all());
+    }
+
+    /// A quick test that most slices fail which the pods' selectors rule out.
+    pub(super) fn may_select(&self, state: &State, piece: &Piece) -> bool {
+        let first = self
+            .workers
+            .first()
+            .and_then(|pod| Some((pod, piece.present(&state.inventory).next()?)));
+        let may_select = first.is_none_or(|(pod, host)| selects(pod, piece, host));
+        self.has_objected.update(|had| had || !may_select);
+        may_select
+    }
+
     pub(crate) fn judge(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {
+        self.examine(state, piece).inspect_err(|&flaw| self.note(flaw))
+    }
+
+    fn examine(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {
         let inventory = &state.inventory;
         let hosts = || piece.present(inventory);
         // Selectors come first: a slice that the pod doesn't want is no near miss, however broken.
@@ -91,10 +117,12 @@ impl<'a> Fit<'a> {
     /// The checks that hosts can pass one by one, or cube by cube, and fail as a slice.
     pub(super) fn holds_together(&self, state: &State, piece: &Piece) -> Result<(), Flaw> {
         let hosts = piece.present(&state.inventory);
-        if self.volumes.assign(hosts).unserved > piece.shape.hosts() - piece.size {
-            return Err(Flaw::Volume);
-        }
-        self.neighbours.as_ref().map_or(Ok(()), |neighbours| neighbours.judge(piece))
+        let verdict = if self.volumes.assign(hosts).unserved > piece.shape.hosts() - piece.size {
+            Err(Flaw::Volume)
+        } else {
+            self.neighbours.as_ref().map_or(Ok(()), |neighbours| neighbours.judge(piece))
+        };
+        verdict.inspect_err(|&flaw| self.note(flaw))
     }
 
     /// Checks that the hosts are all there and up, and are wired together or can be.

@@ -6,8 +6,9 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::{
     fit::Fit,
+    placement::Placement,
     queue::Entry,
-    search::{Placement, Scope, Search},
+    search::{Scope, Search},
     snapshot::{Rights, Snapshot},
 };
 use crate::model::{Name, Part, Phase, Worker};

@@ -5,15 +5,22 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use ahash::HashMap;
+
 use super::snapshot::Snapshot;
 use crate::{
-    model::{Budget, Name, Phase, Pod},
+    model::{Budget, Name, Phase, Pod, Unit},
     planner::{
         blindness,
         gang_id::GangId,
         state::{Cost, State},
     },
 };
+
+/// The unit that would lose all its work with this gang.
+fn goes_down_with<'a>(state: &'a State, id: &GangId) -> Option<&'a Unit> {
+    state.gangs.get(id).running().next().and_then(|_| state.fate_shared_with(id))
+}
 
 /// These gangs, and all others that would go down with them.
 fn casualties<'a>(
@@ -22,10 +29,8 @@ fn casualties<'a>(
 ) -> BTreeSet<&'a GangId> {
     let mut all = BTreeSet::new();
     for id in victims {
-        let is_running = state.gangs.get(id).running().next().is_some();
         if all.insert(id)
-            && is_running
-            && let Some(unit) = state.fate_shared_with(id)
+            && let Some(unit) = goes_down_with(state, id)
         {
             all.extend(state.gangs.in_unit(unit).map(|(id, _)| id));
         }
@@ -76,6 +81,39 @@ pub(super) fn cost<'a>(
             && !state.returns.get(state.gangs.unit(&id.group)).is_requeuing()
     };
     all.into_iter().filter(is_fresh).map(|id| state.gangs.get(id).cost()).sum()
+}
+
+/// What one search has found out about victims. A large workload stands on thousands of pieces.
+pub(super) struct Appraisals<'a> {
+    state: &'a State,
+    paid_for: &'a BTreeSet<GangId>,
+    verdicts: HashMap<&'a GangId, bool>,
+    unit_verdicts: HashMap<&'a Unit, bool>,
+    unit_costs: HashMap<&'a Unit, Cost>,
+}
+
+impl<'a> Appraisals<'a> {
+    pub(super) fn new(state: &'a State, paid_for: &'a BTreeSet<GangId>) -> Self {
+        let (verdicts, unit_verdicts, unit_costs) = Default::default();
+        Self { state, paid_for, verdicts, unit_verdicts, unit_costs }
+    }
+
+    pub(super) fn may_displace(&mut self, id: &'a GangId, judge: impl FnOnce() -> bool) -> bool {
+        *self.verdicts.entry(id).or_insert_with(|| match goes_down_with(self.state, id) {
+            Some(unit) => *self.unit_verdicts.entry(unit).or_insert_with(judge),
+            None => judge(),
+        })
+    }
+
+    pub(super) fn cost(&mut self, victims: &BTreeSet<GangId>) -> Cost {
+        let cost = || cost(self.state, victims, self.paid_for);
+        match victims.first().filter(|_| victims.len() == 1) {
+            Some(only) if let Some(unit) = goes_down_with(self.state, only) => {
+                *self.unit_costs.entry(unit).or_insert_with(cost)
+            }
+            _ => cost(),
+        }
+    }
 }
 
 /// A budget that would stop some of these evictions, on top of those already promised.

@@ -2,15 +2,22 @@
 
 use std::{
     cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
     mem::{self, Discriminant},
     slice,
     sync::Arc,
     time::Duration,
 };
 
-use super::{snapshot::Snapshot, volumes};
+use super::{
+    snapshot::{Rights, Snapshot},
+    volumes,
+};
 use crate::{
-    model::{Demand, Name, NodeTerm, Recreation, Route, Shape, Split, Time, Unit, Worker},
+    model::{
+        Demand, Host, Name, NodeTerm, Recreation, Route, Shape, Split, StatedShape, Time, Unit,
+        Worker,
+    },
     planner::{
         Wait, blindness,
         gang_id::GangId,
@@ -29,7 +36,7 @@ pub(crate) struct Entry {
     pub(crate) group: Name,
     pub(crate) gangs: Vec<GangId>,
     /// The first of them.
-    pub(super) head: GangId,
+    pub(crate) head: GangId,
     /// The pod that speaks for them, and stands in for replicas that have no pod yet.
     pub(crate) lead: Arc<Worker>,
     pub(super) samples: Vec<Arc<Worker>>,
@@ -43,18 +50,32 @@ pub(crate) struct Entry {
 /// All that a search's outcome depends on, pod affinity aside. Entries of one class fail alike.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Class<'a> {
+    bid: Bid<'a>,
     demands: Vec<&'a Demand>,
     volumes: Vec<&'a [NodeTerm]>,
     namespace: &'a Name,
+    ends: Option<Time>,
+}
+
+/// All that it depends on if every host suits the pods.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Need<'a> {
+    bid: Bid<'a>,
+    reservations: (BTreeMap<Name, usize>, BTreeSet<Name>),
+}
+
+/// The slices that an entry asks for, and what it may do to get them.
+#[derive(PartialEq, Eq, Hash)]
+struct Bid<'a> {
+    stated: &'a StatedShape,
+    taken: Option<Shape>,
+    /// What decides among shapes, where none is stated.
+    size: Option<(usize, Discriminant<Split>)>,
+    slices: usize,
     /// Set where slices are kept for it, or it starts with other parts.
     unit: Option<&'a Unit>,
     priority: i32,
-    slices: usize,
-    shape: Option<Shape>,
-    /// What decides among shapes, where none is stated.
-    size: Option<(usize, Discriminant<Split>)>,
     may_preempt: bool,
-    ends: Option<Time>,
 }
 
 pub(super) struct HoldUp {
@@ -67,28 +88,46 @@ pub(super) struct HoldUp {
 pub(crate) fn entries(state: &State) -> Vec<Entry> {
     let mut entries = Vec::new();
     for key in state.agenda.queued() {
-        let Some(group) = state.gangs.group(key) else { continue };
-        let startup = group.startup();
-        if startup.is_under_way() && group.is_wanted() {
-            let ids =
-                startup.awaited().map(|replica| GangId { group: key.clone(), replica, part: 0 });
-            // More than there are hosts can't be served anyway.
-            let missing =
-                ids.filter(|id| !state.claims.contains(id)).take(state.inventory.hosts().len() + 2);
-            entries.extend(Entry::new(state, missing.collect()));
-        }
-        for (id, gang) in state.gangs.in_group(key) {
-            if !gang.samples().is_empty() && !startup.awaits(id) && !state.claims.contains(id) {
-                entries.extend(Entry::new(state, vec![id.clone()]));
-            }
-        }
+        entries.extend(replicas(state, key));
+        entries.extend(state.gangs.in_group(key).filter_map(|(id, gang)| single(state, id, gang)));
     }
-    entries.sort_by(|a, b| a.order(state).cmp(&b.order(state)));
+    entries.sort_by_cached_key(|entry| entry.order(state));
     entries
 }
 
-pub(super) fn is_scout(state: &State, pod: &Worker) -> bool {
-    pod.route == Route::Scout || state.members.get(&pod.uid).order() == Some(Order::Scout)
+/// The entry that a gang is in now, if it still waits.
+pub(crate) fn entry_of(state: &State, id: &GangId) -> Option<Entry> {
+    if state.gangs.startup(&id.group).awaits(id) {
+        replicas(state, &id.group)
+    } else {
+        single(state, id, state.gangs.get(id))
+    }
+}
+
+/// The replicas of a group that start together, and have no slice.
+fn replicas(state: &State, key: &Name) -> Option<Entry> {
+    let group =
+        state.gangs.group(key).filter(|it| it.startup().is_under_way() && it.is_wanted())?;
+    let ids =
+        group.startup().awaited().map(|replica| GangId { group: key.clone(), replica, part: 0 });
+    // More than there are hosts can't be served anyway.
+    let missing =
+        ids.filter(|id| !state.claims.contains(id)).take(state.inventory.hosts().len() + 2);
+    Entry::new(state, missing.collect())
+}
+
+fn single(state: &State, id: &GangId, gang: &Gang) -> Option<Entry> {
+    let waits_alone = !gang.samples().is_empty()
+        && !state.claims.contains(id)
+        && !state.gangs.startup(&id.group).awaits(id);
+    waits_alone.then(|| Entry::new(state, vec![id.clone()]))?
+}
+
+/// The member that is or will be released for the autoscaler.
+pub(super) fn scout_of<'a>(state: &State, gang: &'a Gang) -> Option<&'a Arc<Worker>> {
+    gang.waiting().find(|pod| {
+        pod.route == Route::Scout || state.members.get(&pod.uid).order() == Some(Order::Scout)
+    })
 }
 
 impl Entry {
@@ -122,8 +161,9 @@ impl Entry {
         })
     }
 
-    fn order(&self, state: &State) -> impl Ord + use<'_> {
-        let name = (&self.lead.namespace, &self.lead.origin.workload, &self.head);
+    fn order(&self, state: &State) -> impl Ord + use<> {
+        let name =
+            (self.lead.namespace.clone(), self.lead.origin.workload.clone(), self.head.clone());
         (
             state.agenda.is_demoted(&self.group) || self.is_refused(state),
             Reverse(self.priority),
@@ -153,6 +193,23 @@ impl Entry {
     }
 
     pub(super) fn class<'a>(&'a self, snapshot: &Snapshot<'a>) -> Class<'a> {
+        Class {
+            bid: self.bid(snapshot),
+            demands: self.pods().map(|pod| &pod.demand).collect(),
+            volumes: self.volume_affinities(snapshot.state).collect(),
+            namespace: &self.lead.namespace,
+            ends: snapshot.state.run_end(&self.head, &self.lead),
+        }
+    }
+
+    pub(super) fn need(&self, snapshot: &Snapshot, rights: &Rights) -> Need<'_> {
+        Need {
+            bid: self.bid(snapshot),
+            reservations: (rights.credit.clone(), rights.later.clone()),
+        }
+    }
+
+    fn bid(&self, snapshot: &Snapshot) -> Bid<'_> {
         let state = snapshot.state;
         let size = || {
             Some((
@@ -160,10 +217,8 @@ impl Entry {
                 mem::discriminant(&self.lead.origin.split),
             ))
         };
-        Class {
-            demands: self.pods().map(|pod| &pod.demand).collect(),
-            volumes: self.volume_affinities(state).collect(),
-            namespace: &self.lead.namespace,
+        Bid {
+            stated: &self.lead.demand.shape,
             unit: self.lead.origin.unit.as_ref().filter(|unit| {
                 snapshot.kept_slices().of_unit(unit).next().is_some()
                     || (self.lead.origin.part.is_some()
@@ -171,10 +226,9 @@ impl Entry {
             }),
             priority: self.priority,
             slices: self.gangs.len(),
-            shape: snapshot.shape_taken(&self.group).cloned(),
+            taken: snapshot.shape_taken(&self.group).cloned(),
             size: self.lead.demand.shape.topology.map_or_else(size, |_| None),
             may_preempt: self.may_preempt(state),
-            ends: state.run_end(&self.head, &self.lead),
         }
     }
 
@@ -211,7 +265,7 @@ impl Entry {
                 && !startup.has_begun()
             {
                 (Wait::TooFew(startup.replicas()), false)
-            } else if gang.waiting().any(|pod| is_scout(state, pod)) {
+            } else if scout_of(state, gang).is_some() {
                 (Wait::Scouting, true)
             } else if !state.clock.has_reached(state.histories.get(id).retry_at())
                 && state.gangs.contains(id)
@@ -275,14 +329,14 @@ impl Entry {
     }
 
     /// The autoscaler can't see gated pods, so one may be released where no node could take it.
-    pub(super) fn may_scout(&self, state: &State) -> bool {
-        let pod = &self.lead;
-        let mut hosts = state.inventory.hosts();
+    pub(super) fn may_scout(&self, snapshot: &Snapshot) -> bool {
+        let (inventory, pod) = (&snapshot.state.inventory, &self.lead);
+        snapshot.spend(inventory.hosts().len());
+        let matches = |host: &Host| {
+            host.chips >= pod.chips && pod.demand.selects(&host.name, |key| host.labels.get(key))
+        };
         pod.is_waiting()
-            && state.inventory.would_recreate(slice::from_ref(pod))
-            && !hosts.any(|host| {
-                host.chips >= pod.chips
-                    && pod.demand.selects(&host.name, |key| host.labels.get(key))
-            })
+            && inventory.would_recreate(slice::from_ref(pod))
+            && !inventory.hosts().any(matches)
     }
 }

@@ -9,16 +9,18 @@ use std::{
     sync::Arc,
 };
 
-use ahash::HashMap;
+use ahash::HashSet;
 
 use super::{
+    placement::Placement,
     queue::Entry,
-    search::{Placement, Scope, Search},
+    search::{HostSet, Scope, Search},
     snapshot::{Rights, Snapshot},
 };
 use crate::{
     model::{Name, Reservation, Shape, Worker},
     planner::{
+        Site,
         gang_id::GangId,
         site,
         state::{Booking, State},
@@ -42,9 +44,11 @@ impl<'a> InForce<'a> {
         Self { state, all: in_force, used: BTreeMap::new() }
     }
 
-    fn of(snapshot: &'a Snapshot) -> Self {
-        let used = snapshot.bookings().all().iter().map(|(name, booking)| (name, booking.used));
-        Self { used: used.collect(), ..Self::none(snapshot.state) }
+    fn of(snapshot: &Snapshot<'a>) -> Self {
+        let (mut usage, bookings) = (Self::none(snapshot.state), snapshot.bookings().all());
+        let used = usage.all.iter().filter_map(|it| Some((&it.name, bookings.get(&it.name)?.used)));
+        usage.used = used.collect();
+        usage
     }
 
     fn used(&self, name: &Name) -> usize {
@@ -73,6 +77,18 @@ impl<'a> InForce<'a> {
         });
         best.map(|reservation| &reservation.name)
     }
+
+    /// Counts a gang that holds a slice against the reservation that serves it, if any does.
+    fn count(&mut self, snapshot: &Snapshot, id: &GangId) -> Option<&'a Name> {
+        let gangs = &self.state.gangs;
+        // A replica that has no pod yet goes by its siblings'.
+        let siblings = || gangs.in_group(&id.group).find_map(|(_, gang)| gang.pods().first());
+        let pod = largest(gangs.get(id).pods().iter()).or_else(siblings)?;
+        let current = snapshot.bookings().of_gang(id);
+        let name = self.best_match(&snapshot.site(id)?.shape, pod, current, |_| true)?;
+        self.add(name, 1);
+        Some(name)
+    }
 }
 
 fn largest<'a>(pods: impl Iterator<Item = &'a Arc<Worker>>) -> Option<&'a Arc<Worker>> {
@@ -85,63 +101,75 @@ pub(crate) fn rebook<'a>(snapshot: &Snapshot<'a>) -> Snapshot<'a> {
     if state.inventory.reservations.is_empty() && before.all().is_empty() {
         return snapshot.clone();
     }
-    let mut claimants = Vec::from_iter(snapshot.claimants());
-    claimants.sort_by_cached_key(|id| {
+    let mut usage = InForce::none(state);
+    let namespaces: HashSet<_> = usage.all.iter().flat_map(|it| &it.namespaces).collect();
+    let is_member = |id: &&GangId| {
+        state.gangs.representative(id).is_some_and(|pod| namespaces.contains(&pod.namespace))
+    };
+    let mut members: Vec<_> = snapshot.claimants().into_iter().filter(is_member).collect();
+    members.sort_by_cached_key(|id| {
         (
             before.of_gang(id).is_none(),
             state.gangs.get(id).pods().iter().map(|pod| pod.created).min(),
         )
     });
-    let (mut usage, mut matches) = (InForce::none(state), HashMap::default());
-    for id in claimants {
-        // A replica that has no pod yet goes by its siblings'.
-        let siblings = || state.gangs.in_group(&id.group).find_map(|(_, gang)| gang.pods().first());
-        let pod = largest(state.gangs.get(id).pods().iter()).or_else(siblings);
-        if let Some((site, pod)) = snapshot.site(id).zip(pod)
-            && let Some(name) = usage.best_match(&site.shape, pod, before.of_gang(id), |_| true)
-        {
-            usage.add(name, 1);
-            matches.insert(id.clone(), name.clone());
-        }
-    }
-    let mut after = book(snapshot, matches, &usage, &BTreeSet::new());
-    after.overlay.set_aside.keep_as(&snapshot.overlay.set_aside);
+    let matched = |id: &GangId| Some((id.clone(), usage.count(snapshot, id)?.clone()));
+    let mut after = snapshot.clone();
+    after.overlay.set_aside.reset_bookings(members.into_iter().filter_map(matched).collect());
+    book(&mut after, &usage, |_| true, &|_| false);
     after
 }
 
-/// A fork in which each reservation's unused slices are booked, on hosts other than those `avoided`.
-fn book<'a>(
-    snapshot: &Snapshot<'a>,
-    matches: HashMap<GangId, Name>,
+/// Counts new claims against their reservations, and books afresh only those that they touch.
+pub(super) fn note_grants(snapshot: &mut Snapshot, gangs: &[GangId]) {
+    let (state, mut usage) = (snapshot.state, InForce::of(snapshot));
+    let mut touched = BTreeSet::new();
+    for id in gangs.iter().filter(|_| !state.inventory.reservations.is_empty()) {
+        if let Some(name) = usage.count(snapshot, id) {
+            snapshot.overlay.set_aside.bookings_mut().match_gang(id, name);
+            touched.insert(name.clone());
+        }
+        let Some(site) = snapshot.site(id) else { continue };
+        let lenders = usage.all.iter().filter(|it| returns_in_time(state, it, id, site));
+        let owners = site.hosts.iter().filter_map(|host| snapshot.bookings().of_host(host));
+        touched.extend(owners.chain(lenders.map(|it| &it.name)).cloned());
+    }
+    if !touched.is_empty() {
+        book(snapshot, &usage, |name| touched.contains(name), &|_| false);
+    }
+}
+
+/// Whether a gang's slice would serve a reservation, and will be given back before that starts.
+fn returns_in_time(state: &State, reservation: &Reservation, id: &GangId, site: &Site) -> bool {
+    let end = || state.run_end(id, state.gangs.get(id).pods().first()?);
+    state.clock.now() < reservation.start
+        && reservation.shape.admits(&site.shape)
+        && end().is_some_and(|end| end <= reservation.start)
+}
+
+/// Books the unused slices of the reservations that are due, on hosts other than those `avoided`.
+fn book(
+    snapshot: &mut Snapshot,
     usage: &InForce,
-    avoided: &BTreeSet<&Name>,
-) -> Snapshot<'a> {
-    let state = snapshot.state;
-    let outsiders = snapshot.claimants().into_iter().filter(|id| !matches.contains_key(id));
-    let mut outsiders: Vec<_> = outsiders.filter_map(|id| Some((id, snapshot.site(id)?))).collect();
-    let mut fork = snapshot.without_kept_hosts();
-    fork.overlay.set_aside.reset_bookings(matches);
-    for Reservation { name, shape, count, start, .. } in &usage.all {
-        let used = usage.used(name);
+    is_due: impl Fn(&Name) -> bool,
+    avoided: HostSet,
+) {
+    snapshot.overlay.set_aside.bookings_mut().release_hosts(&is_due);
+    for reservation in usage.all.iter().filter(|it| is_due(&it.name)) {
+        let Reservation { name, shape, count, .. } = reservation;
+        let (used, view) = (usage.used(name), snapshot.without_kept_hosts());
         let unused = count.saturating_sub(used);
-        // A slice that will be given back before the start needs no substitute.
-        let returns = |(id, site): &mut (&GangId, &site::Site)| {
-            let end = || state.run_end(id, state.gangs.get(id).pods().first()?);
-            state.clock.now() < *start
-                && shape.admits(&site.shape)
-                && end().is_some_and(|end| end <= *start)
-        };
-        let lent: Vec<_> = outsiders.extract_if(.., returns).take(unused).collect();
-        // It stays booked, or an outsider could win it by preempting the borrower.
-        fork.overlay
-            .set_aside
-            .bookings_mut()
-            .book_hosts(name, lent.iter().flat_map(|(_, site)| &site.hosts));
-        let is_avoided = |host: &Name| avoided.contains(host);
-        let picked = Search::anonymous(&fork, shape, &is_avoided)
+        // A lent slice needs no substitute. It stays booked, or an outsider could win it by
+        // preempting the borrower.
+        let lent = lent(&view, reservation, unused);
+        let is_taken = |host: &Name| avoided(host) || lent.iter().any(|site| site.contains(host));
+        let picked = Search::anonymous(&view, shape, &is_taken)
             .run_over_all_shapes(Scope::Eventually, unused - lent.len());
-        let bookings = fork.overlay.set_aside.bookings_mut();
-        bookings.book_hosts(name, picked.iter().flat_map(|it| &it.site.hosts));
+        // Two owners would make the bookings copy themselves.
+        drop(view);
+        let bookings = snapshot.overlay.set_aside.bookings_mut();
+        let sites = lent.iter().chain(picked.iter().map(|it| &it.site));
+        bookings.book_hosts(name, sites.flat_map(|site| &site.hosts));
         bookings.insert(
             name,
             Booking {
@@ -152,7 +180,21 @@ fn book<'a>(
             },
         );
     }
-    fork
+}
+
+/// Up to `count` slices that outsiders will give back before a reservation starts.
+fn lent(snapshot: &Snapshot, reservation: &Reservation, count: usize) -> Vec<Site> {
+    let (state, bookings) = (snapshot.state, snapshot.bookings());
+    if reservation.start <= state.clock.now() {
+        return Vec::new();
+    }
+    let claims = snapshot.claimants().into_iter().filter_map(|id| Some((id, snapshot.site(id)?)));
+    let lent = claims.filter(|(id, site)| {
+        returns_in_time(state, reservation, id, site)
+            && bookings.of_gang(id).is_none()
+            && site.hosts.iter().all(|host| bookings.of_host(host).is_none())
+    });
+    lent.take(count).map(|(_, site)| site.clone()).collect()
 }
 
 /// The hosts that are set aside, and that an entry may have all the same.
@@ -194,8 +236,11 @@ pub(super) fn can_spare(snapshot: &Snapshot, placements: &[Placement], rights: &
     for (name, &gangs) in &rights.credit {
         usage.add(name, gangs);
     }
-    let taken = placements.iter().flat_map(|it| &it.site.hosts).collect();
-    let after = book(snapshot, snapshot.bookings().gangs().clone(), &usage, &taken);
+    let taken: HashSet<_> = placements.iter().flat_map(|it| &it.site.hosts).collect();
+    let owners = taken.iter().filter_map(|host| snapshot.bookings().of_host(host));
+    let touched: HashSet<_> = owners.chain(rights.credit.keys()).collect();
+    let mut after = snapshot.clone();
+    book(&mut after, &usage, |name| touched.contains(name), &|host| taken.contains(host));
     snapshot.bookings().all().iter().all(|(name, before)| {
         let after = after.bookings().all().get(name).copied().unwrap_or_default();
         rights.later.contains(name)

@@ -1,16 +1,18 @@
 //! Finds room for one entry of the queue, or the reason that there is none.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     collections::{BTreeSet, HashSet},
 };
 
 use super::{
     fit::Fit,
-    parts, preemption,
+    parts,
+    placement::Placement,
+    preemption,
     queue::Entry,
     reservations,
-    search::{Found, HostSet, Placement, Scope, Search},
+    search::{Found, HostSet, Scope, Search},
     snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
@@ -22,133 +24,44 @@ use crate::{
     },
 };
 
-pub(crate) struct NoRoom {
-    pub(super) wait: Wait,
-    /// Whether any entry of the same class would fail too.
-    pub(super) is_general: bool,
-}
-
 /// A site for each of an entry's gangs, and for each slice of the parts that start with it.
 pub(crate) struct Room {
     pub(crate) own: Vec<Placement>,
     pub(super) others: Vec<Placement>,
 }
 
+/// A way to come by room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    Within(Scope),
+    /// A reservation holds a number of slices. It may be able to spare these and take others.
+    Swap,
+    /// As if nothing were kept for starving gangs.
+    Unkept,
+    /// Keeping a free host of a site that is partly in use.
+    Keep,
+}
+
+/// The routes that failed without the pods' own demands ruling any host out. They would fail for
+/// every entry of the same [`Need`](super::queue::Need), however unlike its pods.
+#[derive(Default)]
+pub(super) struct DeadEnds(RefCell<Vec<Route>>);
+
+/// The searches made for one entry.
+pub(super) struct Finder<'a> {
+    entry: &'a Entry,
+    rights: &'a Rights,
+    dead_ends: &'a DeadEnds,
+    /// Whether its pods have ruled a host out on the present route.
+    has_objected: Cell<bool>,
+    /// Whether anything has counted that its class doesn't tell.
+    is_particular: Cell<bool>,
+}
+
 /// Uses no `excluded` host.
-pub(crate) fn find_room(
-    snapshot: &Snapshot,
-    entry: &Entry,
-    excluded: HostSet,
-) -> Result<Room, NoRoom> {
+pub(crate) fn find_room(snapshot: &Snapshot, entry: &Entry, excluded: HostSet) -> Option<Room> {
     let rights = reservations::rights(snapshot, entry);
-    let finder = Finder { entry, rights: &rights, is_particular: Cell::new(false) };
-    let own = find_own(snapshot, &finder, excluded)?;
-    let parts = parts::others(snapshot, entry);
-    let find =
-        |snapshot, taken, scopes| parts::find(snapshot, entry, &parts, &rights, taken, scopes);
-    let scopes = [Scope::Vacant, Scope::Preempting(entry.priority)];
-    let scopes = scopes.split_at(1 + usize::from(entry.may_preempt(snapshot.state))).0;
-    if let Some(others) = find(snapshot, &own, scopes) {
-        return Ok(Room { own, others });
-    }
-    // The entry may have taken the only slice that suits another part.
-    if let Some(others) = find(snapshot, &[], scopes) {
-        let is_theirs =
-            |host: &Name| excluded(host) || others.iter().any(|it| it.site.contains(host));
-        if let Ok(own) = find_own(snapshot, &finder, &is_theirs) {
-            return Ok(Room { own, others });
-        }
-    }
-    // Parts that the fleet could never hold at once take turns.
-    let empty = snapshot.without_kept_hosts().without_reservations();
-    match find(&empty, &own, &[Scope::Eventually]) {
-        Some(others) => {
-            Err(NoRoom { wait: Wait::TooFew(own.len() + others.len()), is_general: false })
-        }
-        None => Ok(Room { own, others: Vec::new() }),
-    }
-}
-
-fn find_own(
-    snapshot: &Snapshot,
-    finder: &Finder,
-    excluded: HostSet,
-) -> Result<Vec<Placement>, NoRoom> {
-    let (state, Finder { entry, rights, .. }) = (snapshot.state, finder);
-    let has_reservations = !snapshot.bookings().all().is_empty();
-    let has_lower = state.inventory.has_worker_below(entry.priority)
-        || snapshot.kept_slices().iter().any(|it| it.priority < entry.priority);
-    let may_preempt = has_lower && entry.may_preempt(state);
-    let preempt = |scope| may_preempt.then(|| finder.pick(snapshot, scope, excluded))?;
-    // A reservation holds a number of slices. It may be able to spare these and take others.
-    let swap = || {
-        let unbooked = has_reservations.then(|| snapshot.without_reservations())?;
-        let placements = finder.pick(&unbooked, Scope::Vacant, excluded)?;
-        reservations::can_spare(snapshot, &placements, rights).then_some(placements)
-    };
-    let vacant = finder.pick(snapshot, Scope::Vacant, excluded).or_else(swap);
-    if let Some(placements) = vacant.or_else(|| preempt(Scope::Preempting(entry.priority))) {
-        return Ok(placements);
-    }
-
-    let slices = entry.gangs.len();
-    let unkept = snapshot.without_kept_hosts();
-    let Found { placements: nearest, miss } =
-        finder.survey(&unkept.without_reservations(), Scope::Eventually, &|_| false);
-    let is_free = nearest.len() == slices && nearest.iter().all(|it| it.rank.busy == 0);
-    let reserved = |host: &Name| match snapshot.access(host, rights) {
-        Access::Reserved(name) => Some(name.clone()),
-        _ => None,
-    };
-    let wait = if nearest.is_empty() {
-        miss.map_or(Wait::NoSlice, Wait::Unfit)
-    } else if is_free
-        && snapshot.overlay.set_aside.keeps_any()
-        && finder.pick(&unkept, Scope::Vacant, &|_| false).is_some()
-    {
-        Wait::Kept
-    } else if is_free
-        && let Some(name) = nearest.iter().flat_map(|it| &it.site.hosts).find_map(reserved)
-    {
-        Wait::Reserved(name)
-    } else if !state.inventory.budgets.is_empty()
-        && preempt(Scope::Unbudgeted(entry.priority)).is_some()
-    {
-        Wait::Budget
-    } else if let Some(wait) = blindness::bars_preemption(&state.inventory)
-        && preempt(Scope::Unprotected(entry.priority)).is_some()
-    {
-        wait
-    } else if state.inventory.has_admissions()
-        && preempt(Scope::Unprotected(entry.priority)).is_some()
-    {
-        Wait::Kueue
-    } else if slices > 1 {
-        Wait::TooFew(slices)
-    } else {
-        Wait::Busy
-    };
-    Err(NoRoom { wait, is_general: !finder.is_particular.get() })
-}
-
-/// Keeps the sites that are nearest to being free for an entry. True if that keeps a free host.
-pub(super) fn keep_room(snapshot: &mut Snapshot, entry: &Entry) -> bool {
-    // What is kept for its own group's other gangs is not for this one.
-    let rights = Rights { group: None, ..reservations::rights(snapshot, entry) };
-    let finder = Finder { entry, rights: &rights, is_particular: Cell::new(false) };
-    let mut nearest = finder.survey(snapshot, Scope::Eventually, &|_| false).placements;
-    // Nothing is kept for what the fleet could never serve.
-    if nearest.len() < entry.gangs.len() {
-        return false;
-    }
-    let others = parts::others(snapshot, entry);
-    nearest.extend(
-        parts::find(snapshot, entry, &others, &rights, &nearest, &[Scope::Eventually])
-            .unwrap_or_default(),
-    );
-    let keeps_free_host = nearest.iter().any(|it| it.rank.busy < it.site.hosts.len());
-    snapshot.overlay.set_aside.keep(nearest.into_iter().flat_map(|it| it.site.hosts), &entry.group);
-    keeps_free_host
+    Finder::new(entry, &rights, &DeadEnds::default()).find_room(snapshot, excluded).ok()
 }
 
 /// A slice that is free for a running gang to move to.
@@ -178,16 +91,153 @@ pub(crate) fn search_for<'a>(
     }
 }
 
-/// The searches made for one entry.
-struct Finder<'a> {
-    entry: &'a Entry,
-    rights: &'a Rights,
-    is_particular: Cell<bool>,
-}
+impl<'a> Finder<'a> {
+    pub(super) fn new(entry: &'a Entry, rights: &'a Rights, dead_ends: &'a DeadEnds) -> Self {
+        let (has_objected, is_particular) = Default::default();
+        Self { entry, rights, dead_ends, has_objected, is_particular }
+    }
 
-impl Finder<'_> {
+    /// Whether any entry of the same class would have fared alike.
+    pub(super) fn speaks_for_class(&self) -> bool {
+        !self.is_particular.get()
+    }
+
+    pub(super) fn find_room(&self, snapshot: &Snapshot, excluded: HostSet) -> Result<Room, Wait> {
+        let Self { entry, rights, .. } = *self;
+        let own = self.find_own(snapshot, excluded).ok_or_else(|| self.diagnose(snapshot))?;
+        let parts = parts::others(snapshot, entry);
+        let find =
+            |snapshot, taken, scopes| parts::find(snapshot, entry, &parts, rights, taken, scopes);
+        let scopes = [Scope::Vacant, Scope::Preempting(entry.priority)];
+        let scopes = scopes.split_at(1 + usize::from(entry.may_preempt(snapshot.state))).0;
+        if let Some(others) = find(snapshot, &own, scopes) {
+            return Ok(Room { own, others });
+        }
+        // The entry may have taken the only slice that suits another part.
+        if let Some(others) = find(snapshot, &[], scopes) {
+            let is_theirs =
+                |host: &Name| excluded(host) || others.iter().any(|it| it.site.contains(host));
+            let own =
+                Finder::new(entry, rights, &DeadEnds::default()).find_own(snapshot, &is_theirs);
+            if let Some(own) = own {
+                return Ok(Room { own, others });
+            }
+        }
+        // Parts that the fleet could never hold at once take turns.
+        let empty = snapshot.without_kept_hosts().without_reservations();
+        let Some(others) = find(&empty, &own, &[Scope::Eventually]) else {
+            return Ok(Room { own, others: Vec::new() });
+        };
+        self.is_particular.set(true);
+        Err(Wait::TooFew(own.len() + others.len()))
+    }
+
+    fn find_own(&self, snapshot: &Snapshot, excluded: HostSet) -> Option<Vec<Placement>> {
+        let vacant = || self.pick(snapshot, Scope::Vacant, excluded);
+        let swap = || {
+            let has_bookings = !snapshot.bookings().all().is_empty();
+            let unbooked = has_bookings.then(|| snapshot.without_reservations())?;
+            let placements = self.pick(&unbooked, Scope::Vacant, excluded)?;
+            reservations::can_spare(snapshot, &placements, self.rights).then_some(placements)
+        };
+        self.follow(Route::Within(Scope::Vacant), vacant)
+            .or_else(|| self.follow(Route::Swap, swap))
+            .or_else(|| self.preempt(snapshot, Scope::Preempting, excluded))
+    }
+
+    fn preempt(
+        &self,
+        snapshot: &Snapshot,
+        scope: fn(i32) -> Scope,
+        excluded: HostSet,
+    ) -> Option<Vec<Placement>> {
+        let (state, priority) = (snapshot.state, self.entry.priority);
+        self.follow(Route::Within(scope(priority)), || {
+            let has_lower = state.inventory.has_worker_below(priority)
+                || snapshot.kept_slices().iter().any(|it| it.priority < priority);
+            let may_preempt = has_lower && self.entry.may_preempt(state);
+            may_preempt.then(|| self.pick(snapshot, scope(priority), excluded))?
+        })
+    }
+
+    /// Why the entry's own gangs have no room.
+    fn diagnose(&self, snapshot: &Snapshot) -> Wait {
+        let (inventory, slices) = (&snapshot.state.inventory, self.entry.gangs.len());
+        let unkept = snapshot.without_kept_hosts();
+        let Found { placements: nearest, miss } =
+            self.survey(&unkept.without_reservations(), Scope::Eventually, &|_| false);
+        let is_free = nearest.len() == slices && nearest.iter().all(|it| it.rank.busy == 0);
+        let is_kept = || {
+            let pick = || self.pick(&unkept, Scope::Vacant, &|_| false);
+            snapshot.overlay.set_aside.keeps_any() && self.follow(Route::Unkept, pick).is_some()
+        };
+        let reserved = |host: &Name| match snapshot.access(host, self.rights) {
+            Access::Reserved(name) => Some(name.clone()),
+            _ => None,
+        };
+        let would_preempt = |scope| self.preempt(snapshot, scope, &|_| false).is_some();
+        if nearest.is_empty() {
+            miss.map_or(Wait::NoSlice, Wait::Unfit)
+        } else if is_free && is_kept() {
+            Wait::Kept
+        } else if is_free
+            && let Some(name) = nearest.iter().flat_map(|it| &it.site.hosts).find_map(reserved)
+        {
+            Wait::Reserved(name)
+        } else if !inventory.budgets.is_empty() && would_preempt(Scope::Unbudgeted) {
+            Wait::Budget
+        } else if let Some(wait) = blindness::bars_preemption(inventory)
+            && would_preempt(Scope::Unprotected)
+        {
+            wait
+        } else if inventory.has_admissions() && would_preempt(Scope::Unprotected) {
+            Wait::Kueue
+        } else if slices > 1 {
+            Wait::TooFew(slices)
+        } else {
+            Wait::Busy
+        }
+    }
+
+    /// Keeps the sites that are nearest to being free for the entry. True if that keeps a free host.
+    pub(super) fn keep_room(&self, snapshot: &mut Snapshot) -> bool {
+        let entry = self.entry;
+        // What is kept for its own group's other gangs is not for this one.
+        let rights = Rights { group: None, ..self.rights.clone() };
+        let keep = || {
+            let search = search_for(snapshot, entry, &entry.head, &rights);
+            let mut nearest = self.run(&search, Scope::Eventually, entry.gangs.len()).placements;
+            drop(search);
+            // Nothing is kept for what the fleet could never serve.
+            (nearest.len() == entry.gangs.len()).then_some(())?;
+            let others = parts::others(snapshot, entry);
+            nearest.extend(
+                parts::find(snapshot, entry, &others, &rights, &nearest, &[Scope::Eventually])
+                    .unwrap_or_default(),
+            );
+            let keeps_free_host = nearest.iter().any(|it| it.rank.busy < it.site.hosts.len());
+            let hosts = nearest.into_iter().flat_map(|it| it.site.hosts);
+            snapshot.overlay.set_aside.keep(hosts, &entry.group);
+            keeps_free_host.then_some(())
+        };
+        self.follow(Route::Keep, keep).is_some()
+    }
+
+    fn follow<T>(&self, route: Route, search: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.dead_ends.0.borrow().contains(&route) {
+            return None;
+        }
+        self.has_objected.set(false);
+        let found = search();
+        if found.is_none() && !self.has_objected.get() {
+            self.dead_ends.0.borrow_mut().push(route);
+        }
+        found
+    }
+
     fn run(&self, search: &Search, scope: Scope, count: usize) -> Found {
         let found = search.run(scope, count);
+        self.has_objected.update(|had| had || search.fit.has_objected());
         self.is_particular.update(|was| was || search.fit.is_particular());
         found
     }

@@ -7,28 +7,32 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
 };
 
 use super::{
     fit::{Drawbacks, Fit},
     packing::{Packing, Slack},
-    preemption,
+    placement::{Candidate, Placement, Rank, join},
+    preemption::{self, Appraisals},
     shortlist::{Contest, Shortlist},
     snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
-    model::{
-        Creator, Name, Shape, SliceId, Split, StatedShape,
-        names::{TPU, ours},
-    },
+    model::{Creator, Name, Shape, SliceId, Split, StatedShape, names::TPU},
     planner::{
-        Flaw, Site,
+        Flaw,
         gang_id::GangId,
-        site::{self, Piece},
-        state::{Cost, Victims},
+        site::{self, Full, Piece},
     },
 };
+
+/// The further pieces that a reservation looks at for a tighter fit, once it has enough.
+const BOOKING_SAMPLE: usize = 64;
+/// The same, for a preemptor that looks for cheaper victims. It sees the lowest priorities first.
+const VICTIM_SAMPLE: usize = 1_024;
+/// The effort of judging a host.
+const JUDGEMENT: usize = 5;
 
 /// Which of the hosts that are held a search may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +48,7 @@ pub(crate) enum Scope {
     Eventually,
 }
 
-pub(super) type HostSet<'a> = &'a dyn Fn(&Name) -> bool;
+pub(crate) type HostSet<'a> = &'a dyn Fn(&Name) -> bool;
 
 /// One gang's search.
 pub(crate) struct Search<'a> {
@@ -62,67 +66,11 @@ pub(crate) struct Search<'a> {
     pub(super) paid_for: &'a BTreeSet<GangId>,
 }
 
-/// A site that a search found.
-#[derive(Clone, Debug)]
-pub(crate) struct Placement {
-    pub(crate) site: Site,
-    pub(crate) victims: BTreeSet<GangId>,
-    pub(super) rank: Rank,
-}
-
-impl Placement {
-    /// The site as a gang would claim it, and its victims.
-    pub(crate) fn into_claim(self, snapshot: &Snapshot, id: &GangId) -> (Site, Victims) {
-        let (state, victims) = (snapshot.state, snapshot.victims(&self.site, self.victims));
-        let Site { shape, id: mut slice, partitions, .. } = self.site;
-        if matches!(slice, SliceId::Partition(_)) {
-            // The same choice gives the same name, so a request that outlives a crash makes no duplicate.
-            let name = |attempt: usize| {
-                format!(
-                    "{}-{}",
-                    ours::NAME,
-                    id.digest(&format!("/{}/{attempt}", partitions.join(",")))
-                )
-            };
-            let is_taken =
-                |&attempt: &usize| state.inventory.dynamic().contains_key(&*name(attempt));
-            slice = SliceId::Dynamic(name((0..usize::MAX).take_while(is_taken).count()).into());
-        }
-        (Site::find(&state.inventory, shape, slice, partitions), victims)
-    }
-}
-
-/// Less is better. Sites of equal rank go by name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(clippy::struct_excessive_bools, reason = "a sort key")]
-pub(super) struct Rank {
-    /// The hosts that are in use, under [`Scope::Eventually`].
-    pub(super) busy: usize,
-    /// For a reservation, whose pods are unknown: a host has a taint that admission doesn't cover.
-    pub(super) tainted: bool,
-    cost: Cost,
-    /// Slices are kept for the workload, and this is not one of them.
-    is_away: bool,
-    crowded: bool,
-    suspect: bool,
-    degraded: bool,
-    covered: bool,
-    unformed: bool,
-    formed_for_another: bool,
-    slack: Slack,
-}
-
 /// The best sites, which don't overlap, and the nearest miss among the rest.
 #[derive(Default)]
 pub(crate) struct Found {
     pub(crate) placements: Vec<Placement>,
     pub(super) miss: Option<Flaw>,
-}
-
-struct Candidate<'a> {
-    piece: Piece<'a>,
-    victims: BTreeSet<GangId>,
-    rank: Rank,
 }
 
 impl<'a> Search<'a> {
@@ -179,10 +127,10 @@ impl<'a> Search<'a> {
         placements
     }
 
-    pub(crate) fn pieces<'s>(
+    pub(crate) fn pieces<'s: 'f, 'f>(
         &'s self,
         shape: &'s Shape,
-        wants_full: impl Fn(usize) -> bool + Copy,
+        full: Full<'f>,
     ) -> impl Iterator<Item = Piece<'s>> {
         let may_form =
             self.snapshot.state.policy.manage_slices && self.snapshot.state.inventory.slice_api;
@@ -191,7 +139,7 @@ impl<'a> Search<'a> {
             shape,
             self.stated.topology.is_some(),
             may_form,
-            wants_full,
+            full,
         )
     }
 
@@ -217,27 +165,51 @@ impl<'a> Search<'a> {
             host.is_some_and(|host| host.taints.iter().any(|taint| taint.key != TPU))
         };
         let digest = self.gang.map(|id| id.digest("")).unwrap_or_default();
-        // Where sites can overlap or break a budget, a runner-up may be needed.
-        let wants_only_the_best = count == 1 && matches!(scope, Scope::Vacant | Scope::Eventually);
-        let (mut candidates, mut shortlist) = (Vec::new(), Shortlist::default());
-        // One wholly busy slice is as good as another, so a few are enough.
-        let whole_slices = Cell::new(0);
-        let wants_full = |size| match scope {
-            Scope::Vacant => false,
-            Scope::Eventually => size < shape.hosts() || whole_slices.get() < count,
-            Scope::Preempting(_) | Scope::Unbudgeted(_) | Scope::Unprotected(_) => true,
+        // A budget may rule out any number of the best.
+        let may_break_budget =
+            matches!(scope, Scope::Preempting(_)) && !state.inventory.budgets.is_empty();
+        let mut patience = match scope {
+            _ if may_break_budget => usize::MAX,
+            Scope::Eventually if self.gang.is_none() => BOOKING_SAMPLE,
+            Scope::Vacant | Scope::Eventually => usize::MAX,
+            Scope::Preempting(_) | Scope::Unbudgeted(_) | Scope::Unprotected(_) => VICTIM_SAMPLE,
         };
-        let mut displaceable = HashMap::new();
-        for piece in self.pieces(shape, wants_full) {
-            let Some((victims, busy)) = self.price(&piece, scope, &mut displaceable) else {
+        let (mut candidates, mut shortlist) = (Vec::new(), Shortlist::default());
+        let (whole_slices, mut ready, mut ideal) = (Cell::new(0), 0, 0);
+        // One wholly busy slice is as good as another, so a few are enough.
+        let wants_busy = |size| size < shape.hosts() || whole_slices.get() < count;
+        let full = match scope {
+            Scope::Vacant => Full::None,
+            Scope::Eventually => Full::While(&wants_busy),
+            Scope::Preempting(priority)
+            | Scope::Unbudgeted(priority)
+            | Scope::Unprotected(priority) => Full::Below(priority),
+        };
+        let mut appraisals = Appraisals::new(state, self.paid_for);
+        for piece in self.pieces(shape, full) {
+            patience -= usize::from(ready >= count);
+            if patience == 0 || ideal >= count {
+                break;
+            }
+            self.snapshot.spend(2);
+            if !self.fit.may_select(state, &piece) {
+                *miss = (*miss).max(Some(Flaw::Selector));
+                continue;
+            }
+            let Some((victims, busy)) = self.price(&piece, scope, &mut appraisals) else {
                 continue;
             };
+            self.snapshot.spend(piece.size * (1 + victims.len()));
             if busy == shape.hosts() && whole_slices.get() >= count {
                 continue;
             }
             // The rank is filled in from the cheapest part to the dearest, and can only get worse.
             let contest = self.contest(&piece);
-            let cutoff = shortlist.cutoff(contest).filter(|_| wants_only_the_best);
+            // A runner-up may be needed where sites overlap, or share victims between their cubes.
+            let is_decisive = count == 1
+                && !may_break_budget
+                && (contest.places == 1 || matches!(scope, Scope::Vacant | Scope::Eventually));
+            let cutoff = shortlist.cutoff(contest).filter(|_| is_decisive);
             let is_beaten = |rank: Rank| cutoff.is_some_and(|cutoff| cutoff <= rank);
             let rank = Rank { busy, unformed: piece.is_unformed(), ..Rank::default() };
             if is_beaten(rank) {
@@ -245,7 +217,7 @@ impl<'a> Search<'a> {
             }
             let rank = Rank {
                 tainted: self.gang.is_none() && piece.hosts().any(is_tainted),
-                cost: preemption::cost(state, &victims, self.paid_for),
+                cost: appraisals.cost(&victims),
                 is_away: has_home && !piece.hosts().all(is_home),
                 suspect: piece.hosts().any(is_suspect),
                 formed_for_another: self.formed_for(&piece).is_some_and(|key| **key != *digest),
@@ -258,6 +230,7 @@ impl<'a> Search<'a> {
             if is_beaten(rank) {
                 continue;
             }
+            self.snapshot.spend(piece.size * JUDGEMENT);
             let rank = match self.fit.judge(state, &piece) {
                 Ok(Drawbacks { crowded, degraded, covered }) => {
                     Rank { crowded, degraded, covered, ..rank }
@@ -267,13 +240,12 @@ impl<'a> Search<'a> {
                     continue;
                 }
             };
-            whole_slices.update(|found| found + usize::from(piece.size == shape.hosts()));
+            let is_whole = piece.size == shape.hosts();
+            whole_slices.update(|found| found + usize::from(is_whole));
+            ready += usize::from(is_whole && busy == 0);
+            ideal += usize::from(rank == Rank { slack: Slack::none(&piece), ..Rank::default() });
             shortlist.add(contest, rank);
-            let is_ideal = rank == Rank { slack: Slack::none(&piece), ..Rank::default() };
             candidates.push(Candidate { piece, victims, rank });
-            if is_ideal && wants_only_the_best {
-                break;
-            }
         }
         candidates
     }
@@ -288,12 +260,11 @@ impl<'a> Search<'a> {
     }
 
     /// The gangs that taking the piece displaces and its busy hosts, if it is in scope.
-    /// A large gang stands on thousands of pieces, so `displaceable` remembers each verdict.
     fn price<'s>(
         &'s self,
         piece: &Piece,
         scope: Scope,
-        displaceable: &mut HashMap<&'s GangId, bool>,
+        appraisals: &mut Appraisals<'s>,
     ) -> Option<(BTreeSet<GangId>, usize)> {
         let snapshot = self.snapshot;
         let (mut victims, mut busy) = (BTreeSet::new(), 0);
@@ -321,7 +292,7 @@ impl<'a> Search<'a> {
                         let tenant = tenant?;
                         if !victims.contains(tenant) {
                             let judge = || self.may_displace(tenant, priority, scope);
-                            displaceable.entry(tenant).or_insert_with(judge).then_some(())?;
+                            appraisals.may_displace(tenant, judge).then_some(())?;
                             victims.insert(tenant.clone());
                         }
                     }
@@ -401,7 +372,8 @@ impl<'a> Search<'a> {
             *miss = (*miss).max(Some(Flaw::SmallBlock));
         }
 
-        let mut ranked: Vec<_> = sites.iter().map(|parts| (self.rank(parts), parts)).collect();
+        let mut ranked: Vec<_> =
+            sites.iter().map(|parts| (Rank::of_site(state, parts, self.paid_for), parts)).collect();
         ranked.sort_by_key(|(rank, _)| *rank);
         // An idle Slice overlaps the partitions under it.
         let mut taken = HashSet::new();
@@ -420,39 +392,4 @@ impl<'a> Search<'a> {
             .take(count)
             .collect()
     }
-
-    /// A site ranks as its worst part does, with the costs of all its parts.
-    fn rank(&self, parts: &[&Candidate]) -> Rank {
-        if let [only] = parts {
-            return only.rank;
-        }
-        let victims: BTreeSet<_> = parts.iter().flat_map(|part| &part.victims).collect();
-        let any = |test: fn(&Rank) -> bool| parts.iter().any(|part| test(&part.rank));
-        Rank {
-            busy: parts.iter().map(|part| part.rank.busy).sum(),
-            cost: preemption::cost(self.snapshot.state, victims, self.paid_for),
-            is_away: any(|rank| rank.is_away),
-            tainted: any(|rank| rank.tainted),
-            crowded: any(|rank| rank.crowded),
-            suspect: any(|rank| rank.suspect),
-            degraded: any(|rank| rank.degraded),
-            covered: any(|rank| rank.covered),
-            unformed: true,
-            formed_for_another: false,
-            slack: parts.iter().map(|part| part.rank.slack).min().unwrap_or_default(),
-        }
-    }
-}
-
-/// An unformed site goes by its first partition until it is claimed.
-fn join(shape: &Shape, parts: &[&Candidate], rank: Rank) -> Option<Placement> {
-    let pieces = || parts.iter().map(|part| &part.piece);
-    let mut hosts: Vec<Name> = pieces().flat_map(Piece::hosts).cloned().collect();
-    let mut partitions: Vec<Name> =
-        pieces().filter(|piece| piece.is_unformed()).map(|piece| piece.id.name().clone()).collect();
-    hosts.sort();
-    partitions.sort();
-    let id = parts.first()?.piece.id.clone().into_owned();
-    let victims = parts.iter().flat_map(|part| &part.victims).cloned().collect();
-    Some(Placement { site: Site { shape: shape.clone(), id, hosts, partitions }, victims, rank })
 }

@@ -1,7 +1,9 @@
 //! The state as it would be after some decisions, and who may have each host in it.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -55,6 +57,8 @@ pub(crate) struct Snapshot<'a> {
     /// Claims and what is set aside must be read through the snapshot, not from here.
     pub(crate) state: &'a State,
     pub(super) overlay: Overlay,
+    /// The work done on it and its forks, roughly in hosts looked at.
+    effort: Rc<Cell<usize>>,
 }
 
 /// How a snapshot differs from the state.
@@ -77,7 +81,15 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(crate) fn with(state: &'a State, overlay: Overlay) -> Self {
-        Self { state, overlay }
+        Self { state, overlay, effort: Rc::default() }
+    }
+
+    pub(super) fn spend(&self, effort: usize) {
+        self.effort.update(|spent| spent.saturating_add(effort));
+    }
+
+    pub(super) fn effort(&self) -> usize {
+        self.effort.get()
     }
 
     pub(crate) fn into_overlay(self) -> Overlay {

@@ -1,8 +1,13 @@
 //! What the next decisions have to look at.
 
-use std::{collections::BTreeSet, mem};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+};
 
-use crate::model::Name;
+use ahash::HashSet;
+
+use crate::{model::Name, planner::gang_id::GangId};
 
 #[derive(Debug, Default)]
 pub(crate) struct Agenda {
@@ -14,14 +19,18 @@ pub(crate) struct Agenda {
     queued: BTreeSet<Name>,
     /// Groups that let a claim lapse, and go last in the first pass that finds its slice free.
     demoted: BTreeSet<Name>,
+    /// The first gang of each entry that the present pass over the queue has yet to reach.
+    unserved: VecDeque<GangId>,
+    /// The hosts that have come free since that pass began.
+    freed: HashSet<Name>,
+    /// The first group that the present tick has yet to reach.
+    unvisited: Option<Name>,
 }
 
 impl Agenda {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.groups.is_empty()
-            && !self.is_queue_due
-            && !self.are_slices_due
-            && !self.are_workloads_due
+    /// Whether anything but the queue is due.
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.groups.is_empty() || self.are_slices_due || self.are_workloads_due
     }
 
     pub(crate) fn add_group(&mut self, group: &Name) {
@@ -36,13 +45,21 @@ impl Agenda {
         self.is_queue_due = true;
     }
 
+    /// For hosts that may have become free.
+    pub(crate) fn add_hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a Name>) {
+        self.add_queue();
+        if !self.unserved.is_empty() {
+            self.freed.extend(hosts.into_iter().cloned());
+        }
+    }
+
     pub(crate) fn has_queue(&self) -> bool {
-        self.is_queue_due
+        self.is_queue_due || !self.unserved.is_empty()
     }
 
     /// The queue waits until every group is up to date.
-    pub(crate) fn take_queue(&mut self) -> bool {
-        self.groups.is_empty() && mem::take(&mut self.is_queue_due)
+    pub(crate) fn is_queue_next(&self) -> bool {
+        self.groups.is_empty() && self.has_queue()
     }
 
     pub(crate) fn add_slices(&mut self) {
@@ -82,9 +99,34 @@ impl Agenda {
         self.demoted.contains(group)
     }
 
-    /// Notes a pass over the queue, and the groups that it found waiting.
-    pub(crate) fn served(&mut self, waiting: BTreeSet<Name>, is_releasing: impl Fn(&Name) -> bool) {
-        self.queued = waiting;
+    /// Begins a pass over the entries that have these first gangs.
+    pub(crate) fn begin_pass(
+        &mut self,
+        heads: VecDeque<GangId>,
+        is_releasing: impl Fn(&Name) -> bool,
+    ) {
+        self.queued = heads.iter().map(|head| head.group.clone()).collect();
         self.demoted.retain(is_releasing);
+        (self.unserved, self.freed, self.is_queue_due) = (heads, HashSet::default(), false);
+    }
+
+    pub(crate) fn unserved(&self) -> &VecDeque<GangId> {
+        &self.unserved
+    }
+
+    pub(crate) fn mark_served(&mut self, entries: usize) {
+        self.unserved.drain(..entries.min(self.unserved.len()));
+    }
+
+    pub(crate) fn is_freed(&self, host: &Name) -> bool {
+        self.freed.contains(host)
+    }
+
+    pub(crate) fn unvisited(&self) -> Option<&Name> {
+        self.unvisited.as_ref()
+    }
+
+    pub(crate) fn visit_from(&mut self, group: Option<Name>) {
+        self.unvisited = group;
     }
 }

@@ -120,6 +120,13 @@ impl Gangs {
         self.groups.iter()
     }
 
+    pub(crate) fn groups_from(
+        &self,
+        key: &Name,
+    ) -> impl Iterator<Item = (&Name, &Group)> + use<'_> {
+        self.groups.range(key.clone()..)
+    }
+
     pub(crate) fn unit(&self, key: &Name) -> Option<&Unit> {
         self.group(key)?.unit()
     }

@@ -165,7 +165,7 @@ impl State {
         for gang in claim.victims().iter().filter_map(|uid| self.gangs.of_pod(uid)).chain([id]) {
             self.agenda.add_group(&gang.group);
         }
-        self.agenda.add_queue();
+        self.agenda.add_hosts(&claim.site().hosts);
         if claim.site().slice_name().is_some() {
             self.agenda.add_slices();
         }

@@ -57,10 +57,6 @@ impl SetAside {
         self.kept = Arc::default();
     }
 
-    pub(crate) fn keep_as(&mut self, other: &Self) {
-        self.kept = other.kept.clone();
-    }
-
     pub(crate) fn kept_slices(&self) -> &KeptSlices {
         &self.slices
     }
@@ -134,6 +130,14 @@ impl Bookings {
         for host in hosts {
             self.by_host.entry(host.clone()).or_insert_with(|| name.clone());
         }
+    }
+
+    pub(crate) fn release_hosts(&mut self, is_chosen: impl Fn(&Name) -> bool) {
+        self.by_host.retain(|_, reservation| !is_chosen(reservation));
+    }
+
+    pub(crate) fn match_gang(&mut self, id: &GangId, reservation: &Name) {
+        self.by_gang.insert(id.clone(), reservation.clone());
     }
 
     pub(crate) fn insert(&mut self, name: &Name, booking: Booking) {

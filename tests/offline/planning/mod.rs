@@ -18,6 +18,7 @@ mod restarts;
 mod scene;
 mod slice_choice;
 mod slice_life;
+mod steps;
 mod volumes;
 mod workloads;
 

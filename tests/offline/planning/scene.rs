@@ -269,8 +269,21 @@ impl Scene {
         for _ in 0..seconds {
             self.planner.tick(self.now);
             self.obey();
-            self.now = self.now + Duration::from_secs(1);
+            while self.planner.is_behind() {
+                self.step();
+            }
+            self.skip(1);
         }
+    }
+
+    /// Moves the clock, and decides nothing.
+    pub(super) fn skip(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+    }
+
+    pub(super) fn step(&mut self) {
+        self.planner.settle(self.now);
+        self.obey();
     }
 
     fn obey(&mut self) {

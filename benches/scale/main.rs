@@ -2,8 +2,10 @@
 //!
 //! Each size runs in a process of its own, because an allocator keeps what it has been given.
 
+mod crowd;
+#[path = "../harness/mod.rs"]
 mod harness;
-#[path = "../tests/support/mod.rs"]
+#[path = "../../tests/support/mod.rs"]
 mod support;
 
 use std::{collections::BTreeMap, env, process::Command, time::Duration};
@@ -63,7 +65,7 @@ impl Work {
             Self::NewMember => ("Event: its later pods", Some(FLAT)),
             Self::FreedSlice => ("Event: a slice is freed and given out", Some(FLAT)),
             Self::EmptyFleet => ("Event: a gang arrives in an empty fleet", Some(FLAT)),
-            Self::Tick => ("The tick, once a second", None),
+            Self::Tick => ("The tick, once a second, in all its steps", None),
         }
     }
 }
@@ -107,6 +109,7 @@ fn main() {
         row(name, seconds, |it| time(Duration::from_secs_f64(it)), limit.map(|it| [it, LINEAR]));
     }
     table.print();
+    crowd::report();
 }
 
 fn measure(pools: usize, waiting: usize) -> Figures {
@@ -180,6 +183,9 @@ impl Fleet {
         }
         let now = EPOCH + Duration::from_secs(gangs as u64);
         planner.tick(now);
+        while planner.is_behind() {
+            planner.settle(now);
+        }
         planner.take_outbox();
         Self { planner, now, pools, gangs, samples: BTreeMap::new() }
     }
@@ -231,7 +237,12 @@ impl Fleet {
         self.event(Work::NotReady, &node.ready(false).0, wire::Node::applied);
         self.planner.apply(applied::<wire::Node>(&node.ready(true).0));
         self.now = self.now + TICK;
-        self.record(Work::Tick, Planner::tick);
+        self.record(Work::Tick, |planner, now| {
+            planner.tick(now);
+            while planner.is_behind() {
+                planner.settle(now);
+            }
+        });
     }
 
     /// From the bytes of a watch event to the writes that follow from it.

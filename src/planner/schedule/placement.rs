@@ -1,0 +1,112 @@
+//! What a search finds, and how its finds are ranked.
+
+use std::collections::BTreeSet;
+
+use super::{packing::Slack, preemption, snapshot::Snapshot};
+use crate::{
+    model::{Name, Shape, SliceId, names::ours},
+    planner::{
+        Site,
+        gang_id::GangId,
+        site::Piece,
+        state::{Cost, State, Victims},
+    },
+};
+
+/// A site that a search found.
+#[derive(Clone, Debug)]
+pub(crate) struct Placement {
+    pub(crate) site: Site,
+    pub(crate) victims: BTreeSet<GangId>,
+    pub(super) rank: Rank,
+}
+
+impl Placement {
+    /// The site as a gang would claim it, and its victims.
+    pub(crate) fn into_claim(self, snapshot: &Snapshot, id: &GangId) -> (Site, Victims) {
+        let (state, victims) = (snapshot.state, snapshot.victims(&self.site, self.victims));
+        let Site { shape, id: mut slice, partitions, .. } = self.site;
+        if matches!(slice, SliceId::Partition(_)) {
+            // The same choice gives the same name, so a request that outlives a crash makes no duplicate.
+            let name = |attempt: usize| {
+                format!(
+                    "{}-{}",
+                    ours::NAME,
+                    id.digest(&format!("/{}/{attempt}", partitions.join(",")))
+                )
+            };
+            let is_taken =
+                |&attempt: &usize| state.inventory.dynamic().contains_key(&*name(attempt));
+            slice = SliceId::Dynamic(name((0..usize::MAX).take_while(is_taken).count()).into());
+        }
+        (Site::find(&state.inventory, shape, slice, partitions), victims)
+    }
+}
+
+/// Less is better. Sites of equal rank go by name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::struct_excessive_bools, reason = "a sort key")]
+pub(super) struct Rank {
+    /// The hosts that are in use, under [`Scope::Eventually`].
+    pub(super) busy: usize,
+    /// For a reservation, whose pods are unknown: a host has a taint that admission doesn't cover.
+    pub(super) tainted: bool,
+    pub(super) cost: Cost,
+    /// Slices are kept for the workload, and this is not one of them.
+    pub(super) is_away: bool,
+    pub(super) crowded: bool,
+    pub(super) suspect: bool,
+    pub(super) degraded: bool,
+    pub(super) covered: bool,
+    pub(super) unformed: bool,
+    pub(super) formed_for_another: bool,
+    pub(super) slack: Slack,
+}
+
+/// A piece that is in a search's scope, and fits.
+pub(super) struct Candidate<'a> {
+    pub(super) piece: Piece<'a>,
+    pub(super) victims: BTreeSet<GangId>,
+    pub(super) rank: Rank,
+}
+
+impl Rank {
+    /// A site ranks as its worst part does, with the costs of all its parts.
+    pub(super) fn of_site(
+        state: &State,
+        parts: &[&Candidate],
+        paid_for: &BTreeSet<GangId>,
+    ) -> Self {
+        if let [only] = parts {
+            return only.rank;
+        }
+        let victims: BTreeSet<_> = parts.iter().flat_map(|part| &part.victims).collect();
+        let any = |test: fn(&Self) -> bool| parts.iter().any(|part| test(&part.rank));
+        Self {
+            busy: parts.iter().map(|part| part.rank.busy).sum(),
+            cost: preemption::cost(state, victims, paid_for),
+            is_away: any(|rank| rank.is_away),
+            tainted: any(|rank| rank.tainted),
+            crowded: any(|rank| rank.crowded),
+            suspect: any(|rank| rank.suspect),
+            degraded: any(|rank| rank.degraded),
+            covered: any(|rank| rank.covered),
+            unformed: true,
+            formed_for_another: false,
+            slack: parts.iter().map(|part| part.rank.slack).min().unwrap_or_default(),
+        }
+    }
+}
+
+/// An unformed site goes by its first partition until it is claimed.
+pub(super) fn join(shape: &Shape, parts: &[&Candidate], rank: Rank) -> Option<Placement> {
+    let pieces = || parts.iter().map(|part| &part.piece);
+    let mut hosts: Vec<Name> = pieces().flat_map(Piece::hosts).cloned().collect();
+    let mut partitions: Vec<Name> =
+        pieces().filter(|piece| piece.is_unformed()).map(|piece| piece.id.name().clone()).collect();
+    hosts.sort();
+    partitions.sort();
+    let id = parts.first()?.piece.id.clone().into_owned();
+    let victims = parts.iter().flat_map(|part| &part.victims).cloned().collect();
+    Some(Placement { site: Site { shape: shape.clone(), id, hosts, partitions }, victims, rank })
+}

@@ -1,0 +1,82 @@
+//! Runs passes over the queue, a bounded part in each step, and carries out what they decide.
+
+use std::collections::HashSet;
+
+use super::{
+    Outbox, Wait,
+    gang_id::GangId,
+    lifecycle,
+    schedule::{self, Entry, Pass, Plan, Snapshot},
+    state::{ClaimState, State},
+};
+use crate::model::Name;
+
+/// The most entries that a pass takes up again at once.
+const BATCH: usize = 512;
+/// The most classes that a new gang is compared with.
+const MOST_CROWDED_OUT: usize = 32;
+
+#[derive(Debug, Default)]
+pub(super) struct QueueServer {
+    /// One entry of each class for which the last pass found every slice busy.
+    crowded_out: Vec<Entry>,
+}
+
+impl QueueServer {
+    /// Calls for a pass, unless the last one has answered for this gang.
+    pub(super) fn enqueue(&self, state: &mut State, id: &GangId) {
+        if !state.agenda.has_queue()
+            && schedule::is_crowded_out(&Snapshot::of(state), id, &self.crowded_out)
+        {
+            let now = state.clock.now();
+            state.gangs.update(id, |status| status.turn_away(Wait::Busy, true, now));
+        } else {
+            state.agenda.add_queue();
+        }
+    }
+
+    /// Goes on with the present pass, or begins one. Returns the effort that it has spent.
+    pub(super) fn serve(&mut self, state: &mut State, outbox: &mut Outbox, effort: usize) -> usize {
+        lifecycle::end_evictions(state);
+        let plan = if state.agenda.unserved().is_empty() {
+            self.crowded_out.clear();
+            begin(state, effort)
+        } else {
+            resume(state, effort)
+        };
+        for decision in plan.decisions {
+            lifecycle::carry_out(state, outbox, decision);
+        }
+        state.set_aside = plan.overlay.set_aside;
+        self.crowded_out.extend(plan.crowded_out);
+        self.crowded_out.truncate(MOST_CROWDED_OUT);
+        plan.effort
+    }
+}
+
+fn begin(state: &mut State, effort: usize) -> Plan {
+    let queue = schedule::entries(state);
+    let plan = Pass::begin(&Snapshot::of(state)).serve(&queue, effort);
+    let is_releasing = |group: &Name| {
+        let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));
+        claims.any(|claim| matches!(claim.state(), ClaimState::Releasing { .. }))
+    };
+    state.agenda.begin_pass(queue.into_iter().map(|entry| entry.head).collect(), is_releasing);
+    state.agenda.mark_served(plan.served);
+    plan
+}
+
+fn resume(state: &mut State, effort: usize) -> Plan {
+    let heads = state.agenda.unserved().iter().take(BATCH).enumerate();
+    let (places, mut queue): (Vec<_>, Vec<_>) =
+        heads.filter_map(|(place, head)| Some((place, schedule::entry_of(state, head)?))).unzip();
+    // Gangs that waited one by one may have become replicas that start together.
+    let mut seen = HashSet::new();
+    let distinct = queue.iter().take_while(|entry| seen.insert(&entry.head)).count();
+    queue.truncate(distinct);
+
+    let is_freed = |host: &Name| state.agenda.is_freed(host);
+    let plan = Pass::resume(Snapshot::of(state), &is_freed).serve(&queue, effort);
+    state.agenda.mark_served(places.get(plan.served).copied().unwrap_or(BATCH));
+    plan
+}
