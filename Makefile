@@ -5,7 +5,7 @@ SCRIPTS = .ci/run $(wildcard certs/*.sh tests/*.sh)
 # End-to-end tests mostly wait, so more of them run at once than a small machine has cores.
 export RUST_TEST_THREADS ?= 6
 
-.PHONY: help bench bench-packing bench-scale demo test test-quick simulate test-install soak lint
+.PHONY: help bench bench-faults bench-packing bench-scale demo test test-quick simulate test-install soak lint
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -31,6 +31,9 @@ test-install: ## Check that `cargo install` from git and from the package gives 
 
 bench: ## Time placement on a local control plane; POOLS=24 CONTENDERS=limit,gates runs less
 	$(WITH_TOOLS) cargo bench --locked --bench control_plane
+
+bench-faults: ## Count the jobs that a trace of host faults interrupts; takes TRACE and SEEDS
+	cargo bench --locked --bench faults
 
 bench-packing: ## Compare packing with first-fit and random; takes SEEDS, JOBS and LOAD
 	cargo bench --locked --bench packing

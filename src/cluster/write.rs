@@ -16,10 +16,12 @@ use super::{
 };
 use crate::{
     model::{
-        Name, NodeTerm, Requirement, Time, WorkloadRef,
+        NodeTerm, Requirement, Time, WorkloadRef,
         names::{DELETION_COST, ours},
     },
-    planner::{Action, Notice, Overrun, PodAction, PodRef, WorkloadAction, WorkloadNotice},
+    planner::{
+        Action, HostNotice, Notice, Overrun, PodAction, PodRef, WorkloadAction, WorkloadNotice,
+    },
     translate::{reservation::TpuReservationStatus, wire::format_time},
 };
 
@@ -46,17 +48,20 @@ pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> 
     send(client, write(action, Time::now())).await
 }
 
-/// A notice for a pod or for a workload.
+/// A notice for a pod, a workload or a node.
 pub(super) enum AnyNotice {
     Pod(Notice),
     Workload(WorkloadNotice),
+    Host(HostNotice),
 }
 
 impl AnyNotice {
-    pub(super) fn namespace(&self) -> &Name {
+    /// The namespace that its event is in.
+    pub(super) fn namespace(&self) -> &str {
         match self {
             Self::Pod(notice) => &notice.pod.namespace,
             Self::Workload(notice) => &notice.workload.namespace,
+            Self::Host(_) => "default",
         }
     }
 }
@@ -66,12 +71,16 @@ pub(super) async fn publish(client: &Client, notice: &AnyNotice) -> Result<(), F
     let ((version, kind), (namespace, name, uid), reason, message, wait) = match notice {
         AnyNotice::Pod(Notice { pod: PodRef { namespace, name, uid }, reason, message, wait }) => {
             let kind = ("v1", "Pod".to_owned());
-            (kind, (namespace, name, uid), reason, message, wait.as_ref())
+            (kind, (Some(namespace), name, uid), reason, message, wait.as_ref())
         }
         AnyNotice::Workload(WorkloadNotice { workload, reason, message }) => {
             let WorkloadRef { kind, namespace, name, uid } = workload;
             let kind = (Kind::of(*kind).api_version, kind.to_string());
-            (kind, (namespace, name, uid), reason, message, None)
+            (kind, (Some(namespace), name, uid), reason, message, None)
+        }
+        // kubelet gives a node's name as its UID, and `kubectl describe` looks for that.
+        AnyNotice::Host(HostNotice { host, reason, message }) => {
+            (("v1", "Node".to_owned()), (None, host, host), reason, message, None)
         }
     };
     let now = format_time(Time::now());
@@ -87,7 +96,7 @@ pub(super) async fn publish(client: &Client, notice: &AnyNotice) -> Result<(), F
         "lastTimestamp": now,
         "count": 1,
     });
-    let path = format!("/api/v1/namespaces/{namespace}/events");
+    let path = format!("/api/v1/namespaces/{}/events", notice.namespace());
     send(client, Write { method: Method::POST, path, media: JSON, body }).await
 }
 

@@ -17,6 +17,12 @@ pub struct Host {
     pub chips: u32,
     pub allocatable: Resources,
     pub outage: Option<Outage>,
+    pub created: Time,
+    /// When it last turned Ready, unless that was its first boot.
+    pub recovered: Option<Time>,
+    pub maintenance: Option<Maintenance>,
+    /// The key of a label or annotation whose time can't be read.
+    pub unreadable: Option<&'static str>,
     /// When the cloud takes the host away.
     pub ends: Option<Time>,
     /// Our record of the workload that its slice is kept for.
@@ -36,6 +42,12 @@ pub enum Outage {
     Cordoned,
     #[strum(to_string = "has chips that are not allocatable")]
     ChipsDown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maintenance {
+    Scheduled(Time),
+    Begun,
 }
 
 /// What a host's labels say about its interconnect.

@@ -39,6 +39,15 @@ pub mod gke {
     pub const CREATED_BY_MIG: &str = "node.gke.io/created-by-mig";
     /// Node annotation: when a flex-start host will be taken away.
     pub const TERMINATION: &str = "node.gke.io/machine-termination-datetime";
+    /// Node label: when maintenance is to begin, in Unix seconds.
+    pub const SCHEDULED_MAINTENANCE: &str = "cloud.google.com/scheduled-maintenance-time";
+    /// Node label: maintenance is under way, whatever its value.
+    pub const ACTIVE_MAINTENANCE: &str = "cloud.google.com/active-node-maintenance";
+    /// The same as taints, whatever their effect.
+    pub const MAINTENANCE_TAINTS: [&str; 2] = [
+        "cloud.google.com/maintenance-window-started",
+        "cloud.google.com/impending-node-termination",
+    ];
     /// Pod annotation: `"true"` turns refusals into warnings.
     pub const SKIP_CHECK: &str = "cloud.google.com/skip-tpu-webhook-check";
 }

@@ -109,8 +109,7 @@ pub struct Worker {
     pub unschedulable: bool,
     /// The host that a scheduler tries first, and keeps for it while it is unbound.
     pub nominated: Option<Name>,
-    /// Whether its kubelet refused to run it.
-    pub rejected: bool,
+    pub rejection: Option<Rejection>,
     pub max_wait: Option<Duration>,
     pub active_deadline: Option<Duration>,
     pub marks: Marks,
@@ -143,6 +142,15 @@ impl Deref for Worker {
     fn deref(&self) -> &Pod {
         &self.pod
     }
+}
+
+/// Why a kubelet refused to run a pod that was bound to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    /// It could not allocate the devices.
+    Devices,
+    NoChips,
+    NoRoom,
 }
 
 /// What a worker needs of every host of its slice.

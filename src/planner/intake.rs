@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Outbox, PodAction, schedule::Snapshot, state::State};
+use super::{Outbox, PodAction, Reason, schedule::Snapshot, state::State};
 use crate::model::{
-    AnyPod, Change, Labels, Name, Route, Suspension, Worker, Workload, names::ours,
+    AnyPod, Change, Labels, Name, Rejection, Route, Suspension, Worker, Workload, format_duration,
+    names::ours,
 };
 
 /// Records a change that a watch reported.
@@ -30,6 +31,15 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             let (old, new) = (state.inventory.host(name), host.as_deref());
             if old == new {
                 return;
+            }
+            if let Some(key) = new.and_then(|host| host.unreadable)
+                && old.and_then(|host| host.unreadable) != Some(key)
+            {
+                outbox.tell_host(
+                    name,
+                    Reason::UnreadableTime,
+                    format!("{key} is ignored: it is not a time"),
+                );
             }
             if old.into_iter().chain(new).any(|host| host.wiring.is_some()) {
                 // A host that goes down makes room for nobody, so the queue can wait for a tick.
@@ -117,6 +127,7 @@ pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
     for uid in state.routing.expire(|group| state.gangs.group(group).is_some(), now) {
         set_pod(state, outbox, &uid, None);
     }
+    state.refusals.expire(state.clock.now());
     let State { histories, gangs, inventory, .. } = state;
     histories.expire(|id| gangs.contains(id), |job| inventory.owner_by_uid(job).is_some(), now);
 }
@@ -147,8 +158,37 @@ fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<A
     if old.iter().any(|old| state.returns.get(old.origin.unit.as_ref()).is_requeuing()) {
         state.agenda.add_workloads();
     }
+    if let Some(new) = new.as_ref().filter(|_| old.as_ref().is_none_or(|it| it.rejection.is_none()))
+    {
+        note_rejection(state, outbox, new, old.is_some());
+    }
     state.inventory.apply(Change::Pod(uid.clone(), pod));
     replace(state, outbox, uid, old.as_ref(), new.as_ref());
+}
+
+/// Counts a kubelet's refusal against its host, unless the pod or a neighbour explains it.
+fn note_rejection(
+    state: &mut State,
+    outbox: &mut Outbox,
+    pod: &Worker,
+    is_news: bool,
+) -> Option<()> {
+    let (name, rejection) = pod.node().zip(pod.rejection)?;
+    let is_hosts_fault = match rejection {
+        Rejection::Devices => state.inventory.host(name).is_none_or(|host| host.chips == pod.chips),
+        Rejection::NoChips => state.inventory.occupants(name).all(|other| other.uid == pod.uid),
+        Rejection::NoRoom => false,
+    };
+    is_hosts_fault.then_some(())?;
+    let at = if is_news { state.clock.now() } else { pod.bound_at.unwrap_or(pod.created) };
+    let refusal = state.refusals.note(name, &pod.namespace, at);
+    let pause = format_duration(refusal.pause_left(at).filter(|_| is_news)?);
+    let message = format!(
+        "its kubelet has refused {} TPU pods, so their namespaces pass it over for {pause}",
+        refusal.count()
+    );
+    outbox.tell_host(name, Reason::HostPassedOver, message);
+    Some(())
 }
 
 /// Takes a pod's old copy out of its group, and puts the new one in if we place it.

@@ -41,7 +41,7 @@ use std::{collections::BTreeSet, mem, time::Duration};
 pub use self::{
     extender::Verdict,
     outbox::{
-        Action, Charge, Milestone, Notice, Outbox, Overrun, PodAction, PodRef, Reason,
+        Action, Charge, HostNotice, Milestone, Notice, Outbox, Overrun, PodAction, PodRef, Reason,
         WorkloadAction, WorkloadNotice,
     },
     policy::Policy,
@@ -186,6 +186,7 @@ impl Planner {
         !self.outbox.actions.is_empty()
             || !self.outbox.notices.is_empty()
             || !self.outbox.workload_notices.is_empty()
+            || !self.outbox.host_notices.is_empty()
     }
 
     pub fn inventory(&self) -> &Inventory {
@@ -271,6 +272,7 @@ impl Planner {
         lifecycle::note_stuck(&mut planner.state);
         planner.review(&groups);
         let mut state = planner.state;
+        state.refusals.expire(now);
         state.set_aside = schedule::rebook(&Snapshot::of(&state)).into_overlay().set_aside;
         for group in &groups {
             lifecycle::assess(&mut state, group);

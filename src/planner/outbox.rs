@@ -13,6 +13,7 @@ pub struct Outbox {
     pub actions: Vec<Action>,
     pub notices: Vec<Notice>,
     pub workload_notices: Vec<WorkloadNotice>,
+    pub host_notices: Vec<HostNotice>,
     pub milestones: Vec<Milestone>,
 }
 
@@ -148,6 +149,14 @@ pub struct WorkloadNotice {
     pub message: String,
 }
 
+/// An event for a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostNotice {
+    pub host: Name,
+    pub reason: Reason,
+    pub message: String,
+}
+
 /// An event's reason. The names are public surface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantNames)]
 pub enum Reason {
@@ -164,6 +173,8 @@ pub enum Reason {
     SlicesKept,
     Requeued,
     Moving,
+    HostPassedOver,
+    UnreadableTime,
 }
 
 impl Reason {
@@ -226,6 +237,10 @@ impl Outbox {
             reason,
             message,
         });
+    }
+
+    pub(super) fn tell_host(&mut self, host: &Name, reason: Reason, message: String) {
+        self.host_notices.push(HostNotice { host: host.clone(), reason, message });
     }
 
     pub(super) fn tell(&mut self, pod: &Pod, reason: Reason, message: impl Into<String>) {

@@ -4,8 +4,8 @@ use std::{borrow::Cow, cmp::Ordering, iter, sync::Arc};
 
 use super::Flaw;
 use crate::model::{
-    Health, Host, Inventory, Listing, Name, Pod, Shape, SliceId, SliceState, StatedShape, Topology,
-    Worker, names::gke,
+    Health, Host, Inventory, Listing, Maintenance, Name, Pod, Shape, SliceId, SliceState,
+    StatedShape, Topology, Worker, names::gke,
 };
 
 /// The most chips that GKE joins into one dynamic slice.
@@ -131,12 +131,15 @@ impl Piece<'_> {
         self.hosts().filter_map(|name| inventory.host(name))
     }
 
-    /// The health of its worst partition, if every host is present and up.
+    /// The health of its worst partition, if every host is present, up and not in maintenance.
     pub(super) fn health(&self, inventory: &Inventory) -> Result<Health, Flaw> {
         let (mut present, mut health) = (0, Health::Healthy);
         for host in self.present(inventory) {
             if let Some(outage) = host.outage {
                 return Err(Flaw::Down(outage));
+            }
+            if host.maintenance == Some(Maintenance::Begun) {
+                return Err(Flaw::Maintenance);
             }
             present += usize::from(host.chips == self.shape.chips_per_host);
             if let Some(partition) = host.partition(self.shape.topology) {

@@ -87,6 +87,9 @@ pub enum Flaw {
     ExtraHosts,
     MissingHosts,
     Down(Outage),
+    Maintenance,
+    /// A kubelet has refused several pods of the gang's namespace.
+    Refusing,
     Unhealthy,
     Degraded,
     SliceNotReady,
@@ -101,6 +104,7 @@ impl Flaw {
                 | Self::ExtraHosts
                 | Self::MissingHosts
                 | Self::Down(_)
+                | Self::Maintenance
                 | Self::Unhealthy
                 | Self::SliceNotReady
         )
@@ -123,6 +127,8 @@ impl fmt::Display for Flaw {
             Self::ExtraHosts => "has more hosts than its topology",
             Self::MissingHosts => "is missing a host",
             Self::Down(outage) => return write!(f, "has a host that {outage}"),
+            Self::Maintenance => "has a host whose maintenance has begun",
+            Self::Refusing => "has a host that keeps refusing pods",
             Self::Unhealthy => "has an unhealthy partition",
             Self::Degraded => "is degraded, which the pod refuses",
             Self::SliceNotReady => "has a Slice that is not Ready",

@@ -205,6 +205,11 @@ fn register_fleet(registry: &mut Registry, readings: &Readings) {
     for (reason, count) in &readings.waiting {
         waiting.get_or_create(&[("reason", reason)]).set(*count);
     }
+    let passed_over = Family::<Labels<1>, Gauge<u64, AtomicU64>>::default();
+    for host in &readings.passed_over {
+        passed_over.get_or_create(&[("host", host.to_string())]).set(1);
+    }
+    registry.register("host_passed_over", "1 for each host that keeps refusing pods", passed_over);
     registry.register("chips", "TPU chips", chips);
     registry.register("waiting_gangs", "Gangs that have a waiting pod", waiting);
     let (wait, idle) = (seconds(readings.longest_wait), seconds(readings.longest_idle_claim));

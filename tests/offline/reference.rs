@@ -50,6 +50,7 @@ pub(crate) fn metrics() -> BTreeMap<String, (String, String)> {
     let readings = Readings {
         chips: [(("tpu7x".into(), "2x2x1".parse().unwrap()), Chips::new())].into(),
         waiting: [("Busy", 1)].into(),
+        passed_over: vec!["a".into()],
         ..Readings::default()
     };
     let degraded =

@@ -203,7 +203,8 @@ fn a_lone_pod_that_failed_matters_to_its_job() {
     assert!(workload::read(&ended("Job", "Failed", "")).is_some());
     assert!(workload::read(&ended("Job", "Succeeded", "")).is_none());
     assert!(workload::read(&ended("ReplicaSet", "Failed", "")).is_none());
-    let rejected = |reason| workload::worker(&ended("Job", "Failed", reason)).unwrap().rejected;
+    let rejected =
+        |reason| workload::worker(&ended("Job", "Failed", reason)).unwrap().rejection.is_some();
     let reasons = ["UnexpectedAdmissionError", "OutOfgoogle.com/tpu", "Evicted"];
     assert_eq!(reasons.map(rejected), [true, true, false]);
 }

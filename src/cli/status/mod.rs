@@ -22,7 +22,9 @@ use super::{
 use crate::{
     cluster::Degradation,
     model::Time,
-    planner::report::{GangReport, ReservationReport, ShapeReport, Title, WorkloadReport},
+    planner::report::{
+        GangReport, HostAlert, ReservationReport, ShapeReport, Title, WorkloadReport,
+    },
 };
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -63,6 +65,8 @@ struct Status {
     gangs: Vec<GangReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     workloads: Vec<WorkloadReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<HostAlert>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     degraded: Vec<Degradation>,
     notes: Vec<String>,
@@ -145,6 +149,7 @@ impl Status {
             reservations: reservations.unwrap_or_default(),
             gangs,
             workloads,
+            hosts: forecast.host_alerts(),
             degraded: view.degradations(),
             notes,
             namespace,
@@ -164,6 +169,7 @@ impl Status {
         }
         tables::shapes(&mut out, &self.shapes);
         map::draw(&mut out, &self.shapes, &keys);
+        tables::hosts(&mut out, &self.hosts, self.namespace.as_deref());
         tables::reservations(&mut out, &self.reservations);
         tables::gangs(&mut out, &self.gangs, &keys, self.namespace.is_none());
         tables::workloads(&mut out, &self.workloads, &keys, self.namespace.is_none());

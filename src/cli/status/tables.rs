@@ -3,7 +3,9 @@
 use super::map::{Keys, shape_name};
 use crate::{
     cli::layout::{BAD, DIM, DOUBTFUL, GOOD, Layout, Span, Style, listing, roughly},
-    planner::report::{GangReport, GangState, ReservationReport, ShapeReport, WorkloadReport},
+    planner::report::{
+        GangReport, GangState, HostAlert, ReservationReport, ShapeReport, WorkloadReport,
+    },
 };
 
 pub(super) fn shapes(out: &mut Layout, shapes: &[ShapeReport]) {
@@ -26,6 +28,20 @@ pub(super) fn shapes(out: &mut Layout, shapes: &[ShapeReport]) {
     };
     let headings = ["SLICES (CHIPS)", "FREE", "RESERVED", "CLAIMED", "BROKEN", "COULD START"];
     out.table(&headings, &shapes.iter().map(row).collect::<Vec<_>>());
+}
+
+/// Hosts that stand alike share a row.
+pub(super) fn hosts(out: &mut Layout, alerts: &[HostAlert], namespace: Option<&str>) {
+    let row = |run: &[HostAlert]| {
+        let holder = run[0].holder.as_ref().map(|it| it.seen_from(namespace.unwrap_or_default()));
+        vec![
+            Span::plain(listing(run.iter().map(|alert| alert.name.to_string()), 1)),
+            Span::plain(holder.unwrap_or_default()),
+            Span::new(&run[0].message, DOUBTFUL),
+        ]
+    };
+    let runs = alerts.chunk_by(|a, b| (&a.message, &a.holder) == (&b.message, &b.holder));
+    out.table(&["HOST", "HOLDER", "STATE"], &runs.map(row).collect::<Vec<_>>());
 }
 
 pub(super) fn reservations(out: &mut Layout, reservations: &[ReservationReport]) {

@@ -12,7 +12,7 @@ use super::turns::{Limits, Turns};
 use crate::{
     cluster::write::{self, AnyNotice},
     model::Name,
-    planner::{Notice, Reason, WorkloadNotice},
+    planner::{HostNotice, Notice, Reason, WorkloadNotice},
 };
 
 /// At most 50 events a second.
@@ -58,9 +58,16 @@ impl Events {
         }
     }
 
+    pub(super) fn submit_for_hosts(&self, notices: Vec<HostNotice>) {
+        for notice in notices {
+            warn!(node = &*notice.host, reason = ?notice.reason, "{}", notice.message);
+            self.push(AnyNotice::Host(notice), false);
+        }
+    }
+
     fn push(&self, notice: AnyNotice, is_routine: bool) {
         let queue = &mut self.queues.lock()[usize::from(is_routine)];
-        queue.push(notice.namespace().clone(), notice);
+        queue.push(notice.namespace().into(), notice);
         queue.shed(BACKLOG);
         self.wakeup.notify_one();
     }
@@ -70,7 +77,7 @@ impl Events {
             if let Err(error) = write::publish(client, &notice).await {
                 warn!(%error, "an event was lost");
             }
-            self.queues.lock()[queue].finish(notice.namespace());
+            self.queues.lock()[queue].finish(&notice.namespace().into());
             self.wakeup.notify_one();
         };
         stream::repeat(()).then(|()| self.next()).for_each_concurrent(None, publish).await;

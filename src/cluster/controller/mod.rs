@@ -245,6 +245,7 @@ impl Controller {
             let outbox = outbox.unwrap_or_default();
             writer.submit(outbox.actions);
             events.submit_for_workloads(outbox.workload_notices);
+            events.submit_for_hosts(outbox.host_notices);
             events.submit(outbox.notices);
             outbox.milestones.into_iter().for_each(count);
         }

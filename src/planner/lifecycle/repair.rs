@@ -7,9 +7,9 @@ use super::{
     transition::{Effect, Event, Headcount, advance},
 };
 use crate::{
-    model::{Name, Outage, Place, Worker, format_duration},
+    model::{Host, Maintenance, Outage, Place, Worker, format_duration},
     planner::{
-        Flaw, Milestone, Outbox, Reason, blindness,
+        Flaw, Milestone, Outbox, Reason, Site, blindness,
         gang_id::GangId,
         schedule::{Snapshot, broken_budget, find_free},
         state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, Purpose, State},
@@ -149,16 +149,8 @@ fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Op
     let claim = state.claims.get(id).filter(|claim| claim.state().has_started())?;
     let (after, pods) = (state.policy.move_after?, staying(state, id));
     state.clock.has_reached(claim.state().idle_since()? + after).then_some(())?;
-    let flaw = claim.site().as_piece().health(&state.inventory).err()?;
-    // A cordon takes nothing from a pod that is there.
-    let is_lost = |name: &Name| {
-        let outage = state.inventory.host(name).and_then(|host| host.outage);
-        outage == Some(Outage::NotReady)
-            || (outage.is_some() && state.inventory.occupants(name).all(|pod| !pod.is_live()))
-    };
-    let first = pods
-        .first()
-        .filter(|_| flaw == Flaw::MissingHosts || claim.site().hosts.iter().any(is_lost))?;
+    let first = pods.first()?;
+    let flaw = loss(state, claim.site(), first)?;
     let snapshot = Snapshot::of(state);
     let will_return = state.requeuable(first).is_some() || state.inventory.would_recreate(&pods);
     (will_return
@@ -176,4 +168,20 @@ fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Op
     outbox.milestones.push(Milestone::Moved);
     disrupt(state, outbox, &pods, Cause::Misplaced { gang: id, reason: Reason::Moving, why });
     Some(())
+}
+
+/// How a slice has lost a host for the gang of this pod, if it has.
+fn loss(state: &State, site: &Site, pod: &Worker) -> Option<Flaw> {
+    let inventory = &state.inventory;
+    let flaw_of = |host: &Host| match host.outage {
+        Some(Outage::NotReady) => Some(Flaw::Down(Outage::NotReady)),
+        // The rest take nothing from a pod that is there.
+        _ if inventory.occupants(&host.name).any(|pod| pod.is_live()) => None,
+        Some(outage) => Some(Flaw::Down(outage)),
+        None if host.maintenance == Some(Maintenance::Begun) => Some(Flaw::Maintenance),
+        None => (state.refusals.passes_over(&host.name, &pod.namespace, state.clock.now()))
+            .then_some(Flaw::Refusing),
+    };
+    let is_short = site.as_piece().present(inventory).count() < site.shape.hosts();
+    site.as_piece().present(inventory).find_map(flaw_of).or(is_short.then_some(Flaw::MissingHosts))
 }

@@ -67,8 +67,8 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, kept: &KeptSlice) -> bool
             || (bookings.of_gang(id).is_none() && bookings.of_host(host).is_some())
     };
     let mut pods = state.gangs.group(&id.group).into_iter().flat_map(Group::pods);
-    let was_rejected =
-        pods.any(|pod| pod.rejected && pod.node().is_some_and(|host| site.contains(host)));
+    let was_rejected = pods
+        .any(|pod| pod.rejection.is_some() && pod.node().is_some_and(|host| site.contains(host)));
     let was_sent_away =
         state.members.get(&last.uid).is_leaving() || state.histories.get(id).avoids_all(site);
     is_expected(state, kept) && !was_rejected && !was_sent_away && !site.hosts.iter().any(is_wanted)

@@ -91,6 +91,8 @@ impl Flaw {
             Self::Down(Outage::Cordoned) => "Bring the host back with `kubectl uncordon`.",
             Self::Down(Outage::NotReady) => "Repair the host; start at `kubectl describe node`.",
             Self::Down(Outage::ChipsDown) => "Check the TPU device plugin on the host.",
+            Self::Maintenance => "Wait for the maintenance to end.",
+            Self::Refusing => "Check the TPU device plugin on the host. It is tried again later.",
             Self::Unhealthy => "Wait for GKE to repair the partition.",
             Self::Degraded => "Wait for the repair, or remove slicekeeper.io/allow-degraded.",
             Self::SliceNotReady => "See why with `kubectl describe slice`.",

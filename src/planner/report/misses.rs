@@ -10,7 +10,7 @@ use super::{
     gangs::{GangReport, GangState},
 };
 use crate::{
-    model::{Host, Name, Topology, format_roughly, names::gke},
+    model::{Host, Maintenance, Name, Topology, format_roughly, names::gke},
     planner::{
         Flaw,
         gang_id::GangId,
@@ -137,6 +137,7 @@ impl Inquiry<'_> {
         let is_culprit = |host: &&Host| match flaw {
             Flaw::Volume => false,
             Flaw::Down(_) => host.outage.is_some(),
+            Flaw::Maintenance => host.maintenance == Some(Maintenance::Begun),
             Flaw::Expiring => search.fit.ends.zip(host.ends).is_some_and(|(run, host)| host < run),
             _ => (search.fit.workers.iter()).any(|pod| accommodates(state, pod, host) == Err(flaw)),
         };

@@ -8,6 +8,7 @@
 mod advice;
 mod capacity;
 mod gangs;
+mod hosts;
 mod largest;
 mod misses;
 mod readings;
@@ -21,6 +22,7 @@ pub(super) use self::readings::{charges, readings};
 pub use self::{
     capacity::{Chips, HostReport, HostState, Pool, ShapeReport, Tally},
     gangs::{GangReport, GangState},
+    hosts::{AlertKind, HostAlert},
     misses::Miss,
     readings::{Readings, ReservationReport},
     workloads::{WorkloadReport, WorkloadState},
@@ -130,6 +132,10 @@ impl Forecast {
     /// Those that have slices kept for them, or that we have suspended.
     pub fn workloads(&self) -> Vec<WorkloadReport> {
         workloads::workloads(&self.state)
+    }
+
+    pub fn host_alerts(&self) -> Vec<HostAlert> {
+        hosts::alerts(&self.state)
     }
 
     /// For a gang that holds a slice, what is wrong with that. Otherwise every slice, nearest first.

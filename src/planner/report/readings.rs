@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Serialize;
 use strum::VariantNames;
 
-use super::capacity::{Chips, Inspector, home};
+use super::{
+    capacity::{Chips, Inspector, home},
+    hosts,
+};
 use crate::{
     model::{Name, Time, Topology},
     planner::{
@@ -25,6 +28,8 @@ pub struct Readings {
     pub longest_wait: Duration,
     /// The longest that a slice has been held without its whole gang on it.
     pub longest_idle_claim: Duration,
+    /// The hosts that keep refusing pods.
+    pub passed_over: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -45,7 +50,8 @@ pub struct ReservationReport {
 
 pub(crate) fn readings(state: &State) -> Readings {
     let waiting = Wait::VARIANTS.iter().map(|&reason| (reason, 0)).collect();
-    let mut readings = Readings { waiting, ..Readings::default() };
+    let passed_over = hosts::passed_over(state).map(|(host, ..)| host.name.clone()).collect();
+    let mut readings = Readings { waiting, passed_over, ..Readings::default() };
     let snapshot = Snapshot::of(state);
     let inspector = Inspector::new(&snapshot);
     for host in state.inventory.hosts() {

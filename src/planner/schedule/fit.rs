@@ -3,7 +3,7 @@
 //! This repeats kube-scheduler's own filters, since a slice must be judged before its pods exist.
 //! It can be wrong, as about host ports or topology spread; a claim's deadline covers that.
 
-use std::{cell::Cell, slice, sync::Arc};
+use std::{cell::Cell, cmp::Reverse, slice, sync::Arc};
 
 use super::{
     affinity::Neighbours,
@@ -11,18 +11,25 @@ use super::{
     volumes::{self, Volumes},
 };
 use crate::{
-    model::{Creator, Health, Host, Resources, SliceId, SliceState, Time, Worker, names::gke},
+    model::{
+        Creator, Health, Host, Maintenance, Resources, SliceId, SliceState, Time, Worker,
+        names::gke,
+    },
     planner::{Flaw, gang_id::GangId, site::Piece, state::State},
 };
 
 /// What is less than ideal about hosts that do fit.
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 pub(crate) struct Drawbacks {
     /// kube-scheduler would have to preempt pods without TPUs first.
     pub(super) crowded: bool,
     pub(super) degraded: bool,
     /// Slices of ours would have to be deleted first.
     pub(super) covered: bool,
+    pub(super) failed_lately: bool,
+    /// The first maintenance, unless the gang's run limit ends before it.
+    pub(super) maintenance: Option<Reverse<Time>>,
 }
 
 /// The pods that hosts are judged for.
@@ -104,6 +111,13 @@ impl<'a> Fit<'a> {
             if self.ends.zip(host.ends).is_some_and(|(run, host)| host < run) {
                 return Err(Flaw::Expiring);
             }
+            if let Some(Maintenance::Scheduled(start)) = host.maintenance
+                && self.ends.is_none_or(|run| start < run)
+            {
+                drawbacks.maintenance = drawbacks.maintenance.max(Some(Reverse(start)));
+            }
+            drawbacks.failed_lately |=
+                host.recovered.is_some_and(|at| state.clock.now() < at + state.policy.fault_memory);
             for worker in self.workers {
                 drawbacks.crowded |= takes(state, worker, host)?;
             }
@@ -166,7 +180,7 @@ impl<'a> Fit<'a> {
         if health == Health::Unusable {
             return Err(Flaw::Unhealthy);
         }
-        Ok(Drawbacks { crowded: false, degraded: health == Health::Degraded, covered })
+        Ok(Drawbacks { degraded: health == Health::Degraded, covered, ..Drawbacks::default() })
     }
 }
 
@@ -205,6 +219,10 @@ fn takes(state: &State, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
     let demand = &worker.demand;
     if !host.taints.iter().all(|taint| demand.tolerations.iter().any(|t| t.tolerates(taint))) {
         return Err(Flaw::Taint);
+    }
+
+    if state.refusals.passes_over(&host.name, &worker.namespace, state.clock.now()) {
+        return Err(Flaw::Refusing);
     }
 
     // A pod with chips will have left by the time that this one arrives.

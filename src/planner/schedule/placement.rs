@@ -1,10 +1,10 @@
 //! What a search finds, and how its finds are ranked.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{packing::Slack, preemption, snapshot::Snapshot};
 use crate::{
-    model::{Name, Shape, SliceId, names::ours},
+    model::{Name, Shape, SliceId, Time, names::ours},
     planner::{
         Site,
         gang_id::GangId,
@@ -56,7 +56,11 @@ pub(super) struct Rank {
     pub(super) is_away: bool,
     pub(super) crowded: bool,
     pub(super) suspect: bool,
+    /// Maintenance would end the run before its limit.
+    pub(super) interrupted: bool,
     pub(super) degraded: bool,
+    pub(super) failed_lately: bool,
+    pub(super) maintenance: Option<Reverse<Time>>,
     pub(super) covered: bool,
     pub(super) unformed: bool,
     pub(super) formed_for_another: bool,
@@ -89,7 +93,10 @@ impl Rank {
             tainted: any(|rank| rank.tainted),
             crowded: any(|rank| rank.crowded),
             suspect: any(|rank| rank.suspect),
+            interrupted: any(|rank| rank.interrupted),
             degraded: any(|rank| rank.degraded),
+            failed_lately: any(|rank| rank.failed_lately),
+            maintenance: parts.iter().filter_map(|part| part.rank.maintenance).max(),
             covered: any(|rank| rank.covered),
             unformed: true,
             formed_for_another: false,

@@ -155,7 +155,9 @@ impl<'a> Search<'a> {
         let mut packing = Packing::new(&state.inventory, &is_free);
         let history = self.gang.map(|id| state.histories.get(id));
         let is_suspect = |host: &Name| {
-            state.slices.is_suspect(host) || history.is_some_and(|it| it.avoids(host))
+            state.slices.is_suspect(host)
+                || state.refusals.contains(host)
+                || history.is_some_and(|it| it.avoids(host))
         };
         let (kept, unit) = (self.snapshot.kept_slices(), self.rights.unit.as_ref());
         let has_home = unit.is_some_and(|unit| kept.of_unit(unit).next().is_some());
@@ -232,8 +234,17 @@ impl<'a> Search<'a> {
             }
             self.snapshot.spend(piece.size * JUDGEMENT);
             let rank = match self.fit.judge(state, &piece) {
-                Ok(Drawbacks { crowded, degraded, covered }) => {
-                    Rank { crowded, degraded, covered, ..rank }
+                Ok(Drawbacks { crowded, degraded, covered, failed_lately, maintenance }) => {
+                    let interrupted = maintenance.is_some() && self.fit.ends.is_some();
+                    Rank {
+                        crowded,
+                        interrupted,
+                        degraded,
+                        failed_lately,
+                        maintenance,
+                        covered,
+                        ..rank
+                    }
                 }
                 Err(flaw) => {
                     *miss = (*miss).max(Some(flaw));

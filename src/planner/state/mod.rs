@@ -10,6 +10,7 @@ mod gangs;
 mod history;
 mod kept;
 mod members;
+mod refusals;
 mod returns;
 mod routing;
 mod set_aside;
@@ -19,8 +20,8 @@ mod startup;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(crate) use self::{
-    agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, kept::*, members::*, returns::*,
-    routing::*, set_aside::*, slices::*,
+    agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, kept::*, members::*,
+    refusals::*, returns::*, routing::*, set_aside::*, slices::*,
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
 use crate::model::{
@@ -40,6 +41,7 @@ pub(crate) struct State {
     pub(crate) histories: Histories,
     pub(crate) returns: Returns,
     pub(crate) slices: Slices,
+    pub(crate) refusals: Refusals,
     pub(crate) agenda: Agenda,
 }
 

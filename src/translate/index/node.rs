@@ -1,11 +1,13 @@
 //! Reads a node, and the wiring that GKE's labels describe.
 
+use std::time::Duration;
+
 use tracing::warn;
 
 use crate::{
     model::{
-        Health, Host, Labels, Name, Outage, Partition, Resources, SliceId, Topology, TopologyError,
-        Wiring,
+        Health, Host, Labels, Maintenance, Name, Outage, Partition, Resources, SliceId, Time,
+        Topology, TopologyError, Wiring,
         names::{gke, ours},
     },
     translate::wire::{self, Amount, Metadata},
@@ -13,6 +15,8 @@ use crate::{
 
 /// The partitions that a dynamic host must name before GKE's slice controller knows it.
 const PARTITION_LEVELS: usize = 5;
+/// A node that turns Ready within this time of registering has not failed.
+const FIRST_BOOT: Duration = Duration::from_mins(15);
 
 /// Why a TPU host's labels can't be used.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -50,8 +54,25 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
             .ok()
     });
     let allocatable = &status.allocatable;
+    let created = metadata.creation_timestamp.unwrap_or_default();
+    let ready = wire::condition(&status.conditions, "Ready").filter(|it| it.status == "True");
+    let ends = metadata.annotations.get(gke::TERMINATION).map(wire::parse_time);
+    let scheduled = (metadata.labels.get(gke::SCHEDULED_MAINTENANCE))
+        .map(|text| text.parse::<i64>().ok()?.checked_mul(1000).map(Time));
+    let has_begun = metadata.labels.get(gke::ACTIVE_MAINTENANCE).is_some()
+        || spec.taints.iter().any(|taint| gke::MAINTENANCE_TAINTS.contains(&taint.key.as_str()));
     Host {
-        ends: metadata.annotations.get(gke::TERMINATION).and_then(wire::parse_time),
+        created,
+        recovered: ready.and_then(|it| it.since).filter(|&it| {
+            metadata.creation_timestamp.is_some_and(|created| created + FIRST_BOOT < it)
+        }),
+        maintenance: has_begun
+            .then_some(Maintenance::Begun)
+            .or(scheduled.flatten().map(Maintenance::Scheduled)),
+        unreadable: [(gke::TERMINATION, ends), (gke::SCHEDULED_MAINTENANCE, scheduled)]
+            .into_iter()
+            .find_map(|(key, time)| (time == Some(None)).then_some(key)),
+        ends: ends.flatten(),
         kept_for: metadata.annotations.get(ours::KEPT_FOR).map(Into::into),
         reservations: metadata.annotations.get(ours::RESERVATIONS).map(Into::into),
         name: metadata.name.into(),

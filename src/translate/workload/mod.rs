@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Duration};
 pub(super) use self::origin::{Start, leader_worker_set_key, scoped_key};
 use crate::{
     model::{
-        AnyPod, Demand, Marks, Name, NodeTerm, Phase, Place, Pod, PodTerm, Requirement, Resources,
-        Route, StatedShape, Time, Worker,
+        AnyPod, Demand, Marks, Name, NodeTerm, Phase, Place, Pod, PodTerm, Rejection, Requirement,
+        Resources, Route, StatedShape, Time, Worker,
         names::{DEFAULT_SCHEDULER, DELETION_COST, HOSTNAME, gke, ours},
         parse_duration,
     },
@@ -26,9 +26,10 @@ pub fn read(pod: &wire::Pod) -> Option<AnyPod> {
     match worker(pod) {
         Some(worker) => {
             // A finished pod tells its gang something. One that was a gang by itself has none,
-            // but its failure tells that its workload is about to restart.
+            // but its failure tells that its workload is about to restart, or that its host is bad.
             let matters = !worker.is_finished()
                 || !origin::stands_alone(&worker)
+                || worker.rejection.is_some()
                 || (worker.phase == Phase::Failed && worker.origin.unit.is_some());
             matters.then(|| AnyPod::Worker(worker.into()))
         }
@@ -72,8 +73,12 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
         nominated: Some(status.nominated_node_name.as_str())
             .filter(|host| !host.is_empty() && !common.is_bound())
             .map(Into::into),
-        rejected: common.phase == Phase::Failed
-            && (status.reason == "UnexpectedAdmissionError" || status.reason.starts_with("OutOf")),
+        rejection: match status.reason.as_str() {
+            _ if common.phase != Phase::Failed => None,
+            "UnexpectedAdmissionError" => Some(Rejection::Devices),
+            "OutOfgoogle.com/tpu" => Some(Rejection::NoChips),
+            reason => reason.starts_with("OutOf").then_some(Rejection::NoRoom),
+        },
         max_wait: annotation(ours::MAX_WAIT).and_then(|text| parse_duration(text).ok()),
         active_deadline: spec.active_deadline_seconds.map(Duration::from_secs),
         marks: Marks {

@@ -6,6 +6,7 @@ mod evictions;
 mod extremes;
 mod fitting;
 mod grouping;
+mod hosts;
 mod isolation;
 mod limits;
 mod matching;

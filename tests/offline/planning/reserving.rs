@@ -110,7 +110,7 @@ fn back_to_back_bookings_share_one_slice() {
 #[test]
 fn a_slice_that_its_gangs_can_use_is_kept_before_a_tainted_one() {
     let mut tainted = nodes::pool("a-tainted", SHAPE);
-    tainted[0].taint("cloud.google.com/impending-node-termination", "true");
+    tainted[0].taint("example.com/dedicated", "true");
     let mut scene = Scene::new(&[tainted, nodes::pool("b-sound", SHAPE)].concat());
     scene.reserve("booking", SHAPE, &json!({}));
     scene.refuse(&outsider("outsider", SHAPE));

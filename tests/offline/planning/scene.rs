@@ -7,7 +7,10 @@ use std::{collections::BTreeSet, ops::Range, time::Duration};
 use serde_json::{Value, json};
 use slicekeeper::{
     model::{Change, Name, Time, Usage},
-    planner::{Action, Notice, Planner, PodAction, Policy, Reason, WorkloadAction, WorkloadNotice},
+    planner::{
+        Action, HostNotice, Notice, Planner, PodAction, Policy, Reason, WorkloadAction,
+        WorkloadNotice,
+    },
     translate::{
         index::{self, Indexed},
         wire, workload,
@@ -37,6 +40,7 @@ pub(super) struct Scene {
     /// The pods whose names start so are never updated, and the planner is told this answer, if any.
     pub(super) denial: Option<(&'static str, Option<&'static str>)>,
     pub(super) workload_notices: Vec<WorkloadNotice>,
+    pub(super) host_notices: Vec<HostNotice>,
     policy: Policy,
     nodes: Vec<Value>,
     pods: Vec<Value>,
@@ -69,6 +73,7 @@ impl Scene {
             refuses_suspends: false,
             denial: None,
             workload_notices: Vec::new(),
+            host_notices: Vec::new(),
             policy,
             nodes: nodes.iter().map(|node| node.0.clone()).collect(),
             pods: Vec::new(),
@@ -291,6 +296,7 @@ impl Scene {
         let outbox = self.planner.take_outbox();
         self.notices.extend(outbox.notices);
         self.workload_notices.extend(outbox.workload_notices);
+        self.host_notices.extend(outbox.host_notices);
         outbox.actions.into_iter().for_each(|action| self.carry_out(action));
     }
 
