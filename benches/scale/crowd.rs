@@ -83,7 +83,9 @@ impl Crowd {
             *now = *now + Duration::from_millis(100);
             let (job, pods) = job_and_pods(&unlike(number), *now);
             planner.apply(applied::<wire::Workload>(&job));
-            pods.iter().for_each(|pod| planner.apply(applied::<wire::Pod>(pod)));
+            for pod in &pods {
+                planner.apply(applied::<wire::Pod>(pod));
+            }
         }
         crowd.fleet.planner.settle(crowd.fleet.now);
         crowd.catch_up();
@@ -97,7 +99,9 @@ impl Crowd {
         self.step(Planner::tick);
         let ((job, pods), first) = (gang(pool), self.steps.len());
         self.fleet.planner.apply(deleted::<wire::Workload>(&job));
-        pods.iter().for_each(|pod| self.fleet.planner.apply(deleted::<wire::Pod>(pod)));
+        for pod in &pods {
+            self.fleet.planner.apply(deleted::<wire::Pod>(pod));
+        }
         while !self.step(Planner::settle) {
             assert!(self.fleet.planner.is_behind(), "nobody claimed the slice");
         }

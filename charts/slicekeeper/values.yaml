@@ -30,6 +30,10 @@ placement:
   restartGrace: 2m
   # Or "off".
   moveAfter: 2m
+  # Ask the cluster autoscaler for each slice that a gang lacks.
+  provision: false
+  # Empty means best-effort atomic scale-up.
+  provisionClass: ""
 
 server:
   address: 0.0.0.0

@@ -33,7 +33,7 @@ static CAPACITIES: [Capacity; 4] = [
     Capacity { name: "spot", label: "cloud.google.com/gke-spot", lent: false },
     Capacity { name: "preemptible", label: "cloud.google.com/gke-preemptible", lent: false },
     Capacity { name: "flex-start", label: "cloud.google.com/gke-flex-start", lent: true },
-    Capacity { name: "queued", label: "cloud.google.com/gke-queued", lent: true },
+    Capacity { name: "queued", label: gke::QUEUED, lent: true },
 ];
 
 /// The capacities that the pod can't run without.

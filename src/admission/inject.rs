@@ -14,7 +14,7 @@ use super::{
 use crate::{
     model::{
         Taint,
-        names::{DEFAULT_SCHEDULER, TPU, gke, ours},
+        names::{DEFAULT_SCHEDULER, TPU, autoscaler, gke, ours},
     },
     translate::{
         wire::{Pod, PodSpec},
@@ -31,6 +31,7 @@ const LONGEST_DEADLINE: u64 = i32::MAX as u64;
 pub enum Injection<'a> {
     /// Removes a protected annotation, which a manifest exported from a live pod may carry.
     Strip(&'static str),
+    Annotation(&'static str, &'a str),
     TpuToleration,
     CapacityToleration(&'static str),
     AcceleratorType(TpuContainer<'a>, String),
@@ -68,16 +69,48 @@ impl Rules {
         let deadline = capacity::max_run(pod).map(|limit| limit.as_secs().min(LONGEST_DEADLINE));
         let tighter = |&limit: &u64| spec.active_deadline_seconds.is_none_or(|own| limit < own);
         injections.extend(deadline.filter(tighter).map(Injection::Deadline));
+        injections.extend(self.for_autoscaler(pod));
         injections.extend(self.handover(spec));
+        injections
+    }
+
+    /// What keeps the autoscaler from acting on a pod by itself, where we ask it for whole slices.
+    fn for_autoscaler(&self, pod: &Pod) -> Vec<Injection<'_>> {
+        let spec = &pod.spec;
+        let is_placed = (has_stock_scheduler(spec)
+            || spec.scheduler_name.as_ref() == Some(&self.scheduler_name))
+            && request::topology(pod).is_some();
+        let Some(class) = self.provision_class.as_deref().filter(|_| is_placed) else {
+            return Vec::new();
+        };
+        let lacks = |key: &str| pod.metadata.annotations.get(key).is_none();
+        let is_queued = capacity::required(spec).any(|kind| kind.label == gke::QUEUED);
+        let mut injections = Vec::new();
+        if class == autoscaler::QUEUED_CLASS && !is_queued && !tolerates(spec, gke::QUEUED, "true")
+        {
+            injections.push(Injection::CapacityToleration(gke::QUEUED));
+        }
+        // The autoscaler neither sees a gated pod nor can move a pinned one.
+        if self.mode == Mode::Gates {
+            return injections;
+        }
+        // It would drain a gang's pods one by one, onto slices that we hold for others.
+        injections.extend(
+            lacks(autoscaler::SAFE_TO_EVICT)
+                .then_some(Injection::Annotation(autoscaler::SAFE_TO_EVICT, "false")),
+        );
+        // No pod makes a queued pool grow, and GKE would tie this one to the request that it names.
+        if !is_queued && lacks(autoscaler::CONSUMES) && lacks(autoscaler::CLASS) {
+            injections.push(Injection::Annotation(autoscaler::CONSUMES, ours::NAME));
+            injections
+                .push(Injection::Annotation(autoscaler::CLASS, autoscaler::BEST_EFFORT_CLASS));
+        }
         injections
     }
 
     /// What brings the pod before placement. A pod that names a scheduler of its own is left to it.
     fn handover(&self, spec: &PodSpec) -> Option<Injection<'_>> {
-        let named = spec.scheduler_name.as_deref().unwrap_or_default();
-        if !matches!(named, "" | DEFAULT_SCHEDULER) && !gke::SCHEDULERS.contains(&named) {
-            return None;
-        }
+        has_stock_scheduler(spec).then_some(())?;
         match self.mode {
             Mode::Extender => (self.scheduler_name != DEFAULT_SCHEDULER)
                 .then_some(Injection::SchedulerName(&self.scheduler_name)),
@@ -91,6 +124,11 @@ impl Rules {
     }
 }
 
+fn has_stock_scheduler(spec: &PodSpec) -> bool {
+    let named = spec.scheduler_name.as_deref().unwrap_or_default();
+    matches!(named, "" | DEFAULT_SCHEDULER) || gke::SCHEDULERS.contains(&named)
+}
+
 fn tolerates(spec: &PodSpec, key: &str, value: &str) -> bool {
     let taint = Taint { key: key.into(), value: value.into(), effect: NO_SCHEDULE.into() };
     spec.tolerations.iter().flatten().any(|toleration| toleration.tolerates(&taint))
@@ -102,10 +140,17 @@ pub fn patch(pod: &Pod, injections: &[Injection]) -> Patch {
     let mut tolerate = |toleration| {
         append(&["spec", "tolerations"], std::mem::replace(&mut tolerated, true), toleration)
     };
+    let mut is_annotated = pod.metadata.annotations.iter().next().is_some();
     let operations = injections.iter().map(|injection| match injection {
         Injection::Strip(key) => PatchOperation::Remove(RemoveOperation {
             path: PointerBuf::from_tokens(["metadata", "annotations", key]),
         }),
+        Injection::Annotation(key, value) if std::mem::replace(&mut is_annotated, true) => {
+            set(&["metadata", "annotations", key], json!(value))
+        }
+        Injection::Annotation(key, value) => {
+            set(&["metadata", "annotations"], json!({*key: value}))
+        }
         Injection::TpuToleration => {
             tolerate(json!({"key": TPU, "operator": "Exists", "effect": NO_SCHEDULE}))
         }
@@ -140,6 +185,7 @@ impl fmt::Display for Injection<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Strip(key) => write!(f, "remove annotation {key}"),
+            Self::Annotation(key, value) => write!(f, "annotate {key}={value}"),
             Self::TpuToleration => write!(f, "tolerate {TPU}"),
             Self::CapacityToleration(key) => write!(f, "tolerate {key}"),
             Self::AcceleratorType(slot, value) => {

@@ -25,6 +25,7 @@ pub use self::{
 };
 use crate::{
     model::{
+        Name,
         catalog::Catalog,
         names::{gke, ours},
     },
@@ -50,6 +51,8 @@ pub struct Rules {
     pub audit: bool,
     pub mode: Mode,
     pub scheduler_name: String,
+    /// Set if the server asks the autoscaler for slices.
+    pub provision_class: Option<Name>,
 }
 
 impl Default for Rules {
@@ -59,6 +62,7 @@ impl Default for Rules {
             audit: false,
             mode: Mode::default(),
             scheduler_name: ours::NAME.to_owned(),
+            provision_class: None,
         }
     }
 }

@@ -2,10 +2,15 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use clap::builder::NonEmptyStringValueParser;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{DurationError, format_duration, names::ours, parse_duration},
+    model::{
+        DurationError, format_duration,
+        names::{autoscaler, ours},
+        parse_duration,
+    },
     planner::Policy,
 };
 
@@ -87,6 +92,7 @@ fn timeout(text: &str) -> Result<DurationArg, String> {
 #[derive(Clone, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Placement")]
 #[serde(default, rename_all = "kebab-case")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(super) struct PolicyArgs {
     /// The scheduler name that TPU pods are given in extender mode
     #[arg(long, value_name = "NAME", default_value = ours::NAME)]
@@ -124,6 +130,12 @@ pub(super) struct PolicyArgs {
     /// Move a gang that has lacked a host this long to a free slice; off never does
     #[arg(long, value_name = "DURATION", default_value_t = DurationOrOff(Policy::default().move_after))]
     move_after: DurationOrOff,
+    /// Ask the cluster autoscaler for each slice that a gang lacks
+    #[arg(long)]
+    provision: bool,
+    /// The class of those requests, unless a pod selects queued provisioning
+    #[arg(long, value_name = "NAME", default_value = autoscaler::BEST_EFFORT_CLASS, value_parser = NonEmptyStringValueParser::new())]
+    provision_class: String,
 }
 
 impl Default for PolicyArgs {
@@ -155,6 +167,7 @@ impl From<&PolicyArgs> for Policy {
             reservation_lead: args.reservation_lead.0,
             restart_grace: args.restart_grace.0,
             move_after: args.move_after.0,
+            provision_class: args.provision.then(|| args.provision_class.as_str().into()),
             ..Policy::default()
         }
     }

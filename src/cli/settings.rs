@@ -57,7 +57,13 @@ impl Settings {
 
     pub(super) fn rules(&self, catalog: Catalog) -> Rules {
         let scheduler_name = self.policy.scheduler_name.clone();
-        Rules { catalog, audit: self.audit, mode: self.mode, scheduler_name }
+        Rules {
+            catalog,
+            audit: self.audit,
+            mode: self.mode,
+            scheduler_name,
+            provision_class: self.policy().provision_class,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        Cache, Cause, Degradation, FetchError, Hidden,
+        Cache, Degradation, FetchError, Hidden,
         lookup::{self, Event, Server},
     },
     model::{Change, Time},
@@ -138,7 +138,7 @@ impl ClusterView {
             (!kinds.is_empty()).then(|| kinds.join(", "))
         };
         let namespace = &self.cluster.namespace;
-        let troubles = self.degradations().into_iter().filter(|it| it.cause != Cause::Missing);
+        let troubles = self.degradations().into_iter().filter(Degradation::is_trouble);
         let mut caveats: Vec<_> = troubles.map(|it| format!("The server {it}.")).collect();
         for (kind, error) in self.cache.blind_spots() {
             caveats.push(format!("Cannot read {kind}: {}.", self.cluster.describe(error)));

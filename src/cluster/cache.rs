@@ -156,12 +156,15 @@ impl Cache {
             Change::Owner(key, object) => (Some(key), object.is_some()),
             Change::Admission(key, object) => (Some(key), object.is_some()),
             Change::Slice(key, object) => (Some(key), object.is_some()),
+            Change::Request(key, object) => (Some(key), object.is_some()),
             Change::Budget(key, object) => (Some(key), object.is_some()),
             Change::Reservation(key, object) => (Some(key), object.is_some()),
             Change::Namespace(key, object) => (Some(key), object.is_some()),
             Change::VolumeClaim(key, object) => (Some(key), object.is_some()),
             Change::Volume(key, object) => (Some(key), object.is_some()),
-            Change::SliceApi(holds) | Change::Blind(_, holds) => (None, *holds),
+            Change::SliceApi(holds) | Change::RequestApi(holds) | Change::Blind(_, holds) => {
+                (None, *holds)
+            }
         };
         let key = (kind, key.cloned());
         if exists {

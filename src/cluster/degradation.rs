@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::names::kinds;
+
 /// Its JSON, which `status` prints and may read from another release, is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Degradation {
@@ -28,6 +30,11 @@ pub enum Cause {
 }
 
 impl Degradation {
+    /// Most clusters lack some kind, but `--provision` was asked for.
+    pub fn is_trouble(&self) -> bool {
+        self.cause != Cause::Missing || self.resource == kinds::REQUESTS
+    }
+
     pub(super) fn new(resource: &str, cause: Cause, effect: &str) -> Self {
         Self { resource: resource.to_owned(), cause, effect: effect.to_owned() }
     }

@@ -11,7 +11,7 @@ use crate::{
     model::{Change, WorkloadKind, names::kinds},
     translate::{
         index::{self, Indexed},
-        wire,
+        provisioning, wire,
     },
 };
 
@@ -33,6 +33,7 @@ pub(super) static KINDS: &[Kind] = &[
     RESERVATIONS,
     JOB_SETS,
     LEADER_WORKER_SETS,
+    REQUESTS,
     kind::<wire::KueueWorkload>("kueue.x-k8s.io/v1beta2", kinds::KUEUE_WORKLOADS)
         .add_on("nobody is evicted or requeued", "what Kueue admits is not spared from preemption"),
 ];
@@ -52,6 +53,10 @@ const JOB_SETS: Kind = kind::<wire::JobSet>("jobset.x-k8s.io/v1alpha2", kinds::J
 const LEADER_WORKER_SETS: Kind =
     kind::<wire::LeaderWorkerSet>("leaderworkerset.x-k8s.io/v1", kinds::LEADER_WORKER_SETS)
         .add_on(NO_KEPT_GROUPS, NO_KEPT_GROUPS);
+pub const REQUESTS: Kind =
+    kind::<wire::ProvisioningRequest>(provisioning::API_VERSION, kinds::REQUESTS)
+        .add_on(NOTHING_BOUGHT, NOTHING_BOUGHT);
+pub(super) const NOTHING_BOUGHT: &str = "--provision asks for no slices";
 const NO_KEPT_GROUPS: &str = "new LeaderWorkerSets keep no slices across restarts";
 
 /// One kind of object that placement follows.
@@ -122,13 +127,15 @@ impl Kind {
         let may_be_missing = self.api_version.contains('.');
         let updates =
             (self.follow)(client, Collection { path: self.path(namespace), may_be_missing });
-        if self.plural != kinds::SLICES {
-            return updates;
-        }
-        let with_api = |update| {
+        let report: fn(bool) -> Change = match self.plural {
+            kinds::SLICES => Change::SliceApi,
+            kinds::REQUESTS => Change::RequestApi,
+            _ => return updates,
+        };
+        let with_api = move |update| {
             let is_served = matches!(update, Update::Synced);
             let is_known = is_served || matches!(update, Update::Missing);
-            let api = is_known.then_some(Update::Changed(Change::SliceApi(is_served)));
+            let api = is_known.then(|| Update::Changed(report(is_served)));
             stream::iter(api.into_iter().chain([update]))
         };
         updates.flat_map(with_api).boxed()

@@ -14,6 +14,6 @@ mod write;
 pub use self::{
     cache::{Cache, FetchError, Hidden},
     degradation::{Cause, Degradation},
-    kinds::Kind,
+    kinds::{Kind, REQUESTS},
     write::carry_out,
 };

@@ -11,18 +11,18 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    kinds::{Kind, RESERVATIONS, SLICES},
+    kinds::{Kind, REQUESTS, RESERVATIONS, SLICES},
     request::{self, Failure},
 };
 use crate::{
     model::{
-        NodeTerm, Requirement, Time, WorkloadRef,
-        names::{DELETION_COST, ours},
+        NodeTerm, Requirement, Time, Wish, WishOwner, WorkloadRef,
+        names::{DELETION_COST, autoscaler, ours},
     },
     planner::{
         Action, HostNotice, Notice, Overrun, PodAction, PodRef, WorkloadAction, WorkloadNotice,
     },
-    translate::{reservation::TpuReservationStatus, wire::format_time},
+    translate::{provisioning, reservation::TpuReservationStatus, wire::format_time},
 };
 
 /// Longer than the 34 s after which the API server gives a write up, so that its outcome is known.
@@ -43,9 +43,57 @@ struct Write {
     body: Value,
 }
 
-/// Sends the request for one action.
+/// Sends the requests for one action.
 pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> {
+    let send_unless = async |code, write| match send(client, write).await {
+        Err(failure) if failure.code() == Some(code) => Ok(()),
+        outcome => outcome,
+    };
+    // A request needs its template, and is our only record of it. So that comes and goes first.
+    match action {
+        Action::CreateRequest { name, wish } => {
+            let [template, _] = request_manifests(name, wish);
+            let path = templates(&wish.namespace);
+            send_unless(409, Write { method: Method::POST, path, media: JSON, body: template })
+                .await?;
+            let outcome = send(client, write(action, Time::now())).await;
+            if outcome
+                .as_ref()
+                .is_err_and(|it| it.code().is_some_and(|code| code != 409 && code < 500))
+            {
+                send_unless(404, template_deletion(&wish.namespace, name)).await?;
+            }
+            return outcome;
+        }
+        Action::DeleteRequest { namespace, name, .. } => {
+            send_unless(404, template_deletion(namespace, name)).await?;
+        }
+        _ => {}
+    }
     send(client, write(action, Time::now())).await
+}
+
+fn templates(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/podtemplates")
+}
+
+fn template_deletion(namespace: &str, name: &str) -> Write {
+    let path = format!("{}/{name}", templates(namespace));
+    Write { method: Method::DELETE, path, media: JSON, body: json!({}) }
+}
+
+fn request_manifests(name: &str, wish: &Wish) -> [Value; 2] {
+    let (version, kind, owner, uid) = match &wish.owner {
+        WishOwner::Workload(WorkloadRef { kind, name, uid, .. }) => {
+            (Kind::of(*kind).api_version, kind.to_string(), name, uid)
+        }
+        WishOwner::Pod { name, uid } => ("v1", "Pod".to_owned(), name, uid),
+    };
+    provisioning::manifests(
+        name,
+        wish,
+        &json!({"apiVersion": version, "kind": kind, "name": owner, "uid": uid}),
+    )
 }
 
 /// A notice for a pod, a workload or a node.
@@ -140,6 +188,21 @@ fn write(action: &Action, now: Time) -> Write {
         }
         Action::MarkHost { host, record } => {
             return node_write(host, &json!({ours::KEPT_FOR: record}));
+        }
+        Action::Protect { host, is_on } => {
+            let value = is_on.then_some("true");
+            return node_write(
+                host,
+                &json!({autoscaler::SCALE_DOWN_DISABLED: value, ours::PROTECTS: value}),
+            );
+        }
+        Action::CreateRequest { name, wish } => {
+            let [_, request] = request_manifests(name, wish);
+            (Method::POST, REQUESTS.path(Some(&wish.namespace)), JSON, request)
+        }
+        Action::DeleteRequest { namespace, name, uid } => {
+            let path = format!("{}/{name}", REQUESTS.path(Some(namespace)));
+            (Method::DELETE, path, JSON, json!({"preconditions": {"uid": uid}}))
         }
         Action::CopyReservations { host, record } => {
             return node_write(host, &json!({ours::RESERVATIONS: record}));

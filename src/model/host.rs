@@ -23,6 +23,9 @@ pub struct Host {
     pub maintenance: Option<Maintenance>,
     /// The key of a label or annotation whose time can't be read.
     pub unreadable: Option<&'static str>,
+    /// Whether the autoscaler will remove it if it stays empty.
+    pub is_unneeded: bool,
+    pub protection: Protection,
     /// When the cloud takes the host away.
     pub ends: Option<Time>,
     /// Our record of the workload that its slice is kept for.
@@ -42,6 +45,14 @@ pub enum Outage {
     Cordoned,
     #[strum(to_string = "has chips that are not allocatable")]
     ChipsDown,
+}
+
+/// Who keeps the autoscaler from removing a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Protection {
+    Others,
+    Ours,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

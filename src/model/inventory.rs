@@ -13,7 +13,8 @@ use ahash::HashMap;
 
 use super::{
     Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
-    Recreation, Reservation, Shape, SliceId, Slices, Suspension, Topology, Unit, Worker, Workload,
+    Protection, Recreation, Request, Reservation, Shape, SliceId, Slices, Suspension, Topology,
+    Unit, Worker, Workload,
     names::{kinds, ours},
 };
 
@@ -30,6 +31,10 @@ pub enum Change {
     Slice(Name, Option<DynamicSlice>),
     /// Whether the cluster serves the Slice resource.
     SliceApi(bool),
+    /// By `namespace/name`.
+    Request(Name, Option<Request>),
+    /// Whether the cluster serves ProvisioningRequests to us.
+    RequestApi(bool),
     /// Whether a kind can't be read at present. What is known of it may then be out of date.
     Blind(&'static str, bool),
     /// By `namespace/name`.
@@ -79,6 +84,8 @@ pub struct Inventory {
     /// The Slice objects that list each partition id.
     listed: HashMap<Name, BTreeSet<Name>>,
     pub slice_api: bool,
+    requests: BTreeMap<Name, Request>,
+    pub request_api: bool,
     blind_spots: BTreeSet<&'static str>,
     owners: HashMap<Name, Owner>,
     /// By a workload's key: its UID.
@@ -113,6 +120,8 @@ impl Inventory {
             Change::Pod(uid, pod) => self.set_pod(uid, pod),
             Change::Slice(name, slice) => self.set_slice(name, slice),
             Change::SliceApi(served) => self.slice_api = served,
+            Change::Request(key, request) => set(&mut self.requests, key, request),
+            Change::RequestApi(served) => self.request_api = served,
             Change::Owner(uid, owner) => self.set_owner(uid, owner),
             Change::Admission(uid, owners) => self.set_admission(uid, owners),
             Change::Budget(key, budget) => set(&mut self.budgets, key, budget),
@@ -162,7 +171,9 @@ impl Inventory {
         }
         self.marked.remove(name);
         let Some(host) = host else { return };
-        let is_marked = host.kept_for.is_some() || host.reservations.is_some();
+        let is_marked = host.kept_for.is_some()
+            || host.reservations.is_some()
+            || host.protection == Protection::Ours;
         self.marked.extend(is_marked.then(|| name.clone()));
         self.wired.add(&host);
         self.hosts.insert(name.clone(), host);
@@ -403,6 +414,22 @@ impl Inventory {
     /// The residents of a host that take its chips.
     pub fn occupants(&self, host: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
         self.residents(host).iter().filter(|pod| pod.chips > 0)
+    }
+
+    /// Our ProvisioningRequests, in order.
+    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+        self.requests.values()
+    }
+
+    /// Those in a namespace whose names begin with `prefix`.
+    pub fn requests_named(
+        &self,
+        namespace: &str,
+        prefix: &str,
+    ) -> impl Iterator<Item = &Request> + use<'_> {
+        let first = Name::from(format!("{namespace}/{prefix}"));
+        let onwards = self.requests.range(first.clone()..);
+        onwards.take_while(move |(key, _)| key.starts_with(&*first)).map(|(_, request)| request)
     }
 
     /// The Slice objects, by name.

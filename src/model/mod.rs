@@ -8,6 +8,7 @@ mod labels;
 pub mod names;
 mod pod;
 mod quantity;
+mod request;
 mod rules;
 mod slice;
 mod taint;
@@ -16,8 +17,8 @@ mod topology;
 mod workload;
 
 pub use self::{
-    directory::*, host::*, inventory::*, labels::*, pod::*, quantity::*, rules::*, slice::*,
-    taint::*, time::*, topology::*, workload::*,
+    directory::*, host::*, inventory::*, labels::*, pod::*, quantity::*, request::*, rules::*,
+    slice::*, taint::*, time::*, topology::*, workload::*,
 };
 
 /// A name or UID that is cheap to copy.

@@ -8,6 +8,24 @@ pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The node label that kubelet sets to the node's host name.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The label that names the program which made an object.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+/// Names that the cluster autoscaler defines.
+pub mod autoscaler {
+    pub const BEST_EFFORT_CLASS: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
+    /// Only GKE's autoscaler has it.
+    pub const QUEUED_CLASS: &str = "queued-provisioning.gke.io";
+    /// Pod annotation: with [`CLASS`], it keeps the pod from causing a scale-up by itself.
+    pub const CONSUMES: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
+    pub const CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
+    /// Pod annotation: `"false"` keeps its node from being drained.
+    pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    /// Node annotation: `"true"` keeps the node from being removed.
+    pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    /// Taint: the node is unneeded, and will be removed if it stays so.
+    pub const DELETION_CANDIDATE: &str = "DeletionCandidateOfClusterAutoscaler";
+}
 
 /// Names that GKE defines.
 pub mod gke {
@@ -39,6 +57,8 @@ pub mod gke {
     pub const CREATED_BY_MIG: &str = "node.gke.io/created-by-mig";
     /// Node annotation: when a flex-start host will be taken away.
     pub const TERMINATION: &str = "node.gke.io/machine-termination-datetime";
+    /// Node label and taint: the host comes only by queued provisioning.
+    pub const QUEUED: &str = "cloud.google.com/gke-queued";
     /// Node label: when maintenance is to begin, in Unix seconds.
     pub const SCHEDULED_MAINTENANCE: &str = "cloud.google.com/scheduled-maintenance-time";
     /// Node label: maintenance is under way, whatever its value.
@@ -91,6 +111,8 @@ pub mod ours {
     pub const WAS_REQUEUED: &str = "slicekeeper.io/was-requeued";
     /// Node annotation, written by us: the workload that the node's slice is kept for.
     pub const KEPT_FOR: &str = "slicekeeper.io/kept-for";
+    /// Node annotation, written by us: it was we who disabled the node's scale-down.
+    pub const PROTECTS: &str = "slicekeeper.io/protected";
     /// Node annotation, written by us on one node: a copy of the reservations.
     pub const RESERVATIONS: &str = "slicekeeper.io/reservations";
 
@@ -122,6 +144,7 @@ pub mod kinds {
     pub const JOB_SETS: &str = "jobsets";
     pub const KUEUE_WORKLOADS: &str = "workloads";
     pub const LEADER_WORKER_SETS: &str = "leaderworkersets";
+    pub const REQUESTS: &str = "provisioningrequests";
     pub const RESERVATIONS: &str = "tpureservations";
     pub const SLICES: &str = "slices";
     pub const VOLUMES: &str = "persistentvolumes";

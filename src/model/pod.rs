@@ -167,6 +167,21 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// The value that a node must have for a label, if only one will do.
+    pub fn requires(&self, key: &str) -> Option<&str> {
+        let mut values = self.node_terms.iter().map(|term| {
+            term.match_expressions.iter().filter(|it| it.key == key).find_map(|it| it.only_value())
+        });
+        let agreed = values.next().flatten().filter(|first| values.all(|it| it == Some(first)));
+        self.node_selector.get(key).or(agreed)
+    }
+
+    /// Whether the selector or the required affinity tests a label.
+    pub fn mentions(&self, key: &str) -> bool {
+        let mut rules = self.node_terms.iter().flat_map(|term| &term.match_expressions);
+        self.node_selector.get(key).is_some() || rules.any(|rule| rule.key == key)
+    }
+
     /// Whether the selector and required affinity accept a node, whose labels `label` looks up.
     pub fn selects<V: Deref<Target = str>>(
         &self,

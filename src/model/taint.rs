@@ -1,6 +1,6 @@
 //! Taints, and the tolerations that excuse them.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A node's taint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -12,7 +12,7 @@ pub struct Taint {
 }
 
 /// A pod's toleration.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
     key: Option<Box<str>>,

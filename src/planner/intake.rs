@@ -64,7 +64,10 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
                 return reconsider_all(state, outbox);
             }
         }
-        Change::Reservation(..) | Change::SliceApi(_) => state.agenda.add_queue(),
+        Change::Reservation(..)
+        | Change::SliceApi(_)
+        | Change::Request(..)
+        | Change::RequestApi(_) => state.agenda.add_queue(),
         Change::Blind(..) => {
             state.agenda.add_queue();
             state.agenda.add_slices();

@@ -129,12 +129,12 @@ impl Planner {
 
     /// Decides about everything, which lets deadlines pass and asks again for unmet actions.
     pub fn tick(&mut self, now: Time) {
-        let Self { state, outbox, .. } = self;
+        let Self { state, outbox, queue, .. } = self;
         state.clock.set(now);
         intake::expire(state, outbox);
         lifecycle::call_off_refused(state, outbox);
         state.agenda.visit_from(Some(state.agenda.unvisited().cloned().unwrap_or_default()));
-        state.agenda.add_queue();
+        queue.tick(state);
         state.agenda.add_slices();
         state.agenda.add_workloads();
         for pod in state.routing.to_ungate().iter().filter_map(|uid| state.inventory.pod(uid)) {

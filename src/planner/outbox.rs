@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use strum::{Display, VariantNames};
 
 use super::Wait;
-use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage, Worker, Workload, WorkloadRef};
+use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage, Wish, Worker, Workload, WorkloadRef};
 
 /// Everything that decisions have produced since the outbox was last taken.
 #[derive(Debug, Default)]
@@ -62,6 +62,21 @@ pub enum Action {
     MarkHost {
         host: Name,
         record: Option<Name>,
+    },
+    /// Keep the autoscaler from removing a host, or stop doing so.
+    Protect {
+        host: Name,
+        is_on: bool,
+    },
+    /// Create a PodTemplate and a ProvisioningRequest of this name.
+    CreateRequest {
+        name: Name,
+        wish: Arc<Wish>,
+    },
+    DeleteRequest {
+        namespace: Name,
+        name: Name,
+        uid: Name,
     },
     /// Set or remove a host's copy of the reservations.
     CopyReservations {
@@ -173,6 +188,7 @@ pub enum Reason {
     SlicesKept,
     Requeued,
     Moving,
+    ProvisioningFailed,
     HostPassedOver,
     UnreadableTime,
 }

@@ -20,6 +20,8 @@ pub struct Policy {
     /// Zero turns it off.
     pub restart_grace: Duration,
     pub move_after: Option<Duration>,
+    /// Set if missing slices are asked of the autoscaler.
+    pub provision_class: Option<Name>,
     /// How long a host ranks last after it has recovered from a failure.
     pub fault_memory: Duration,
     /// The work of one step, roughly in hosts looked at. What is left goes to the next.
@@ -62,6 +64,7 @@ impl Default for Policy {
             reservation_lead: Duration::from_hours(1),
             restart_grace: Duration::from_mins(2),
             move_after: Some(Duration::from_mins(2)),
+            provision_class: None,
             fault_memory: Duration::from_hours(7 * 24),
             step_effort: 80_000,
             rival_packing: None,

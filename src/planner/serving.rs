@@ -1,6 +1,6 @@
 //! Runs passes over the queue, a bounded part in each step, and carries out what they decide.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, mem};
 
 use super::{
     Outbox, Wait,
@@ -20,9 +20,17 @@ const MOST_CROWDED_OUT: usize = 32;
 pub(super) struct QueueServer {
     /// One entry of each class for which the last pass found every slice busy.
     crowded_out: Vec<Entry>,
+    /// Whether there has been a tick since a pass last ended.
+    has_ticked: bool,
 }
 
 impl QueueServer {
+    /// Calls for a pass, after which what it has set aside is looked after.
+    pub(super) fn tick(&mut self, state: &mut State) {
+        self.has_ticked = true;
+        state.agenda.add_queue();
+    }
+
     /// Calls for a pass, unless the last one has answered for this gang.
     pub(super) fn enqueue(&self, state: &mut State, id: &GangId) {
         if !state.agenda.has_queue()
@@ -50,13 +58,18 @@ impl QueueServer {
         state.set_aside = plan.overlay.set_aside;
         self.crowded_out.extend(plan.crowded_out);
         self.crowded_out.truncate(MOST_CROWDED_OUT);
+        if state.agenda.unserved().is_empty() && mem::take(&mut self.has_ticked) {
+            lifecycle::sweep_requests(state, outbox);
+            lifecycle::protect_hosts(state, outbox);
+        }
         plan.effort
     }
 }
 
 fn begin(state: &mut State, effort: usize) -> Plan {
+    state.purchases.begin_pass(state.clock.uptime());
     let queue = schedule::entries(state);
-    let plan = Pass::begin(&Snapshot::of(state)).serve(&queue, effort);
+    let plan = Pass::begin(&Snapshot::of(state), &queue).serve(&queue, effort);
     let is_releasing = |group: &Name| {
         let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));
         claims.any(|claim| matches!(claim.state(), ClaimState::Releasing { .. }))

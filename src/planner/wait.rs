@@ -40,6 +40,8 @@ pub enum Wait {
     Restarting,
     /// One of its pods was released so that the autoscaler would add hosts.
     Scouting,
+    /// The autoscaler has been asked for the slices that it lacks.
+    Provisioning,
     /// Its last Slice failed to form.
     BackingOff,
     /// Its claim is being written to the cluster.
@@ -153,6 +155,7 @@ impl fmt::Display for Wait {
             Self::Displaced => "some of its pods are still on a slice that it does not hold",
             Self::Restarting => "its workload is restarting, and earlier pods are still leaving",
             Self::Scouting => "one pod was released so that the autoscaler adds a slice",
+            Self::Provisioning => "the autoscaler has been asked for what it lacks",
             Self::BackingOff => "its last Slice failed to form; another will be tried",
             Self::Recording => "its claim is being recorded",
             Self::Preempting => "it has a slice, and preempted pods are leaving it",

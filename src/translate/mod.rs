@@ -2,6 +2,7 @@
 
 pub mod extender;
 pub mod index;
+pub mod provisioning;
 pub mod reservation;
 pub mod wire;
 pub mod workload;

@@ -27,6 +27,7 @@ mod outages;
 mod partitions;
 mod pins;
 mod preemption;
+mod provisioning;
 mod release;
 mod reservation_schema;
 mod reservations;

@@ -29,6 +29,17 @@ const FLAG: &str = "--starvation-after=0";
 /// Waits until one of the workloads' pods has been told this, and `explain` says the same of it.
 #[track_caller]
 pub(super) fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> String {
+    told_under(FLAG, cluster, workloads, wait)
+}
+
+/// The same, of a server that has this flag.
+#[track_caller]
+pub(super) fn told_under(
+    flag: &str,
+    cluster: &Cluster,
+    workloads: &[&Workload],
+    wait: &Wait,
+) -> String {
     let words = wait.to_string();
     wait_for(&format!("events and explain to say that {words}"), || {
         let mut pods = workloads.iter().flat_map(|workload| cluster.pods_of(workload));
@@ -36,7 +47,7 @@ pub(super) fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> S
             cluster.messages(pod, "WaitingForSlice").pop().is_some_and(|it| it.ends_with(&words))
         })?;
         let target = format!("pod/{}", pod.name());
-        let args = ["explain", &target, "-n", pod.namespace(), "-ojson", "--server-flags", FLAG];
+        let args = ["explain", &target, "-n", pod.namespace(), "-ojson", "--server-flags", flag];
         let text = cluster.slicekeeper(&args).success();
         let answer = &serde_json::from_str::<Value>(&text).unwrap()["answers"][0];
         let agrees = answer["gangs"][0]["reason"] == wait.reason()
@@ -50,6 +61,7 @@ pub(super) fn told(cluster: &Cluster, workloads: &[&Workload], wait: &Wait) -> S
 fn every_reason_is_brought_about() {
     let sources = [
         include_str!("isolation.rs"),
+        include_str!("provisioning/growth.rs"),
         include_str!("waits.rs"),
         include_str!("workloads/restarts.rs"),
         include_str!("workloads/victims.rs"),

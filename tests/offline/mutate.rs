@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use slicekeeper::{
     admission::{Mode, Rules},
-    model::names::{gke, ours},
+    model::names::{autoscaler, gke, ours},
 };
 
 use crate::review::{
@@ -13,6 +13,10 @@ use crate::review::{
 
 fn gates() -> Rules {
     Rules { mode: Mode::Gates, ..Rules::default() }
+}
+
+fn provisioning(class: &str, rules: Rules) -> Rules {
+    Rules { provision_class: Some(class.into()), ..rules }
 }
 
 fn with_spec(spec: &Value) -> Value {
@@ -141,6 +145,32 @@ fn a_scheduler_that_gke_filled_in_counts_as_the_default_one() {
 }
 
 #[test]
+fn with_provisioning_the_autoscaler_is_told_to_leave_a_visible_pod_alone() {
+    let annotations = |rules: Rules, pod: &Value| {
+        let rules = provisioning(autoscaler::BEST_EFFORT_CLASS, rules);
+        mutated(&rules, pod)["metadata"]["annotations"].clone()
+    };
+    let plain = pod(V6E, "4x4", 4);
+    let told = json!({
+        autoscaler::SAFE_TO_EVICT: "false",
+        autoscaler::CONSUMES: ours::NAME,
+        autoscaler::CLASS: autoscaler::BEST_EFFORT_CLASS,
+    });
+    assert_eq!(annotations(Rules::default(), &plain), told);
+    assert_eq!(annotations(gates(), &plain), Value::Null);
+
+    let queued = with_spec(&json!({"nodeSelector": {gke::QUEUED: "true"}}));
+    let willing = annotated(queued, autoscaler::SAFE_TO_EVICT, "true");
+    assert_eq!(annotations(Rules::default(), &willing), json!({autoscaler::SAFE_TO_EVICT: "true"}));
+}
+
+#[test]
+fn a_pod_tolerates_queued_hosts_where_every_request_is_for_them() {
+    let after = mutated(&provisioning(autoscaler::QUEUED_CLASS, gates()), &pod(V6E, "4x4", 4));
+    assert_eq!(after["spec"]["tolerations"][1]["key"], gke::QUEUED);
+}
+
+#[test]
 fn max_run_never_loosens_the_pods_own_deadline() {
     for (limit, own, expected) in [
         ("1h", None, Some(3600)),
@@ -219,7 +249,8 @@ fn keeps(before: &Value, after: &Value) -> bool {
 
 #[test]
 fn mutating_twice_changes_nothing_and_unknown_fields_survive() {
-    for rules in [Rules::default(), gates()] {
+    let queued = provisioning(autoscaler::QUEUED_CLASS, Rules::default());
+    for rules in [Rules::default(), gates(), queued] {
         let mut patched = 0;
         for seed in 0..500 {
             let before = random_pod(&mut Rng::with_seed(seed));

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use slicekeeper::model::Time;
 
 use crate::{
+    autoscaler::Request,
     fillers::Filler,
     fleet::{Fleet, Hosts, Shape},
     scenario::{Job, Mode, Reservation, Second, Settings},
@@ -99,6 +100,8 @@ pub(crate) enum Object {
     Budget(usize),
     Filler(usize),
     VolumeClaim(usize),
+    /// A job, and the name of a request for it.
+    Request(usize, String),
 }
 
 impl Object {
@@ -123,6 +126,7 @@ pub(crate) struct Cluster {
     /// By job.
     pub(crate) volumes: BTreeMap<usize, Volume>,
     pub(crate) slices: BTreeMap<String, Slice>,
+    pub(crate) requests: BTreeMap<String, Request>,
     pub(crate) reservation: Option<Reservation>,
     /// What has changed since the watches last looked.
     pub(crate) changed: Vec<Object>,
@@ -166,6 +170,7 @@ impl Cluster {
             fillers: BTreeMap::new(),
             volumes: BTreeMap::new(),
             slices: BTreeMap::new(),
+            requests: BTreeMap::new(),
             reservation,
             changed: Vec::new(),
             condemned: Vec::new(),

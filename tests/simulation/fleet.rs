@@ -65,6 +65,11 @@ pub(crate) struct Host {
     /// When its Node appeared. Until then it is not ready either.
     pub(crate) registered: Option<Second>,
     pub(crate) ready: bool,
+    /// Whether it was scaled down, and has not been ordered again.
+    is_removed: bool,
+    /// When the autoscaler last had a reason to keep it.
+    pub(crate) needed_at: Second,
+    pub(crate) is_protected: bool,
     /// The Slice that GKE has labelled it with.
     pub(crate) slice: Option<(String, Shape)>,
     /// Our annotation on its Node.
@@ -98,6 +103,9 @@ impl Fleet {
             block,
             registered: Some(Second::MIN),
             ready: true,
+            is_removed: false,
+            needed_at: 0,
+            is_protected: false,
             slice: None,
             kept_for: None,
         };
@@ -115,10 +123,41 @@ impl Fleet {
 
     /// Adds a pool whose hosts have yet to register.
     pub(crate) fn order_pool(&mut self, shape: Shape) {
-        self.add_pool(shape);
-        for host in self.hosts.iter_mut().rev().take(shape.hosts) {
-            (host.registered, host.ready) = (None, false);
+        let pool = self.removed_pool(shape).unwrap_or_else(|| {
+            self.add_pool(shape);
+            span(self.hosts.len() - shape.hosts, shape.hosts)
+        });
+        self.unregister(pool, false);
+    }
+
+    pub(crate) fn remove_pool(&mut self, pool: Hosts) {
+        self.unregister(pool, true);
+    }
+
+    fn unregister(&mut self, pool: Hosts, is_removed: bool) {
+        for number in each(pool) {
+            let host = &mut self.hosts[number];
+            (host.registered, host.ready, host.is_removed) = (None, false, is_removed);
+            (host.kept_for, host.is_protected) = (None, false);
         }
+    }
+
+    fn removed_pool(&self, shape: Shape) -> Option<Hosts> {
+        let removed = self.those(|host| host.is_removed);
+        self.sites(shape).find(|pool| pool & removed != 0)
+    }
+
+    /// How many more pools of a shape there is room for.
+    pub(crate) fn room_for(&self, shape: Shape) -> usize {
+        (Hosts::BITS as usize - self.hosts.len()) / shape.hosts
+    }
+
+    pub(crate) fn can_add(&self, shape: Shape) -> bool {
+        self.room_for(shape) > 0 || self.removed_pool(shape).is_some()
+    }
+
+    pub(crate) fn pools(&self) -> impl Iterator<Item = Hosts> {
+        self.sites.iter().filter(|(shape, _)| !shape.sub_slice).map(|(_, hosts)| *hosts)
     }
 
     fn add_cube(&mut self, block: usize) {
@@ -159,6 +198,10 @@ impl Fleet {
 
     pub(crate) fn unregistered(&self) -> Hosts {
         self.those(|host| host.registered.is_none())
+    }
+
+    pub(crate) fn ordered(&self) -> Hosts {
+        self.those(|host| host.registered.is_none() && !host.is_removed)
     }
 
     /// The hosts whose labels match the selector of a pod of this shape.

@@ -77,7 +77,7 @@ impl Run {
             let filled = fillers::advance(&mut run.cluster, &mut run.rng);
             run.checker.fault(&run.cluster, filled);
         });
-        self.step(|run| autoscaler::advance(&mut run.cluster, &mut run.rng));
+        self.step(|run| autoscaler::advance(&mut run.cluster, &mut run.checker, &mut run.rng));
         self.step(|run| scheduler::provision(&mut run.cluster));
         self.step(Self::mend);
         self.step(Self::vary_budgets);

@@ -27,11 +27,14 @@ pub(crate) enum Mode {
 
 /// How the server is set up, and what else runs in the cluster.
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "these settings are independent")]
 pub(crate) struct Settings {
     pub(crate) evict_incomplete: bool,
     pub(crate) bind_timeout: Second,
     pub(crate) incomplete_after: Second,
     pub(crate) autoscales: bool,
+    /// Whether the server asks the autoscaler for slices.
+    pub(crate) provisions: bool,
     pub(crate) has_fillers: bool,
     pub(crate) restart_grace: Second,
     pub(crate) move_after: Option<Second>,
@@ -42,11 +45,13 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn random(rng: &mut Rng, fleet: &Fleet, has_workloads: bool) -> Self {
         let is_hasty = rng.usize(..3) == 0;
+        let autoscales = !fleet.is_dynamic && rng.usize(..5) < 2;
         Self {
             evict_incomplete: is_hasty && rng.usize(..4) > 0,
             bind_timeout: if is_hasty { 15 } else { 60 },
             incomplete_after: if is_hasty { 25 } else { 600 },
-            autoscales: !fleet.is_dynamic && rng.usize(..3) == 0,
+            autoscales,
+            provisions: autoscales && rng.usize(..3) == 0,
             has_fillers: rng.usize(..4) == 0,
             restart_grace: if rng.bool() { 12 } else { 30 },
             move_after: (has_workloads && rng.bool()).then_some(6),
@@ -71,6 +76,7 @@ impl Settings {
             slice_timeout: seconds(SLICE_TIMEOUT),
             restart_grace: seconds(self.restart_grace),
             move_after: self.move_after.map(seconds),
+            provision_class: self.provisions.then(|| "class".into()),
             step_effort: if self.is_overloaded { 100 } else { usize::MAX },
             ..Policy::default()
         }

@@ -9,6 +9,7 @@ use slicekeeper::{
 };
 
 use crate::{
+    autoscaler,
     checker::Checker,
     cluster::{Cluster, Object, Phase, Pod, time},
     fleet::each,
@@ -17,7 +18,7 @@ use crate::{
     wire, workloads,
 };
 
-pub(crate) const WATCHES: usize = 7;
+pub(crate) const WATCHES: usize = 8;
 /// How long the real writer lets the watch take to show a write before it sends it again.
 const ECHO: Second = 5;
 
@@ -29,7 +30,7 @@ pub(crate) struct Server {
     last: [Option<Change>; WATCHES],
     /// The writes under way, and when each was last asked for.
     pub(crate) writes: Vec<(Second, Action)>,
-    /// The Slices that were created, and when.
+    /// The Slices and requests that were created, and when.
     created: Vec<(Second, Action)>,
 }
 
@@ -42,6 +43,7 @@ fn watch_of(object: &Object) -> usize {
         Object::Budget(_) => 4,
         Object::VolumeClaim(_) => 5,
         Object::JobSet(_) => 6,
+        Object::Request(..) => 7,
     }
 }
 
@@ -53,6 +55,7 @@ fn objects(cluster: &Cluster) -> impl Iterator<Item = Object> {
         .chain(cluster.pods.keys().copied().map(Object::Pod))
         .chain(cluster.fillers.keys().copied().map(Object::Filler))
         .chain(cluster.slices.keys().cloned().map(Object::Slice))
+        .chain(cluster.requests.iter().map(|(name, it)| Object::Request(it.job, name.clone())))
         .chain(jobs)
 }
 
@@ -61,6 +64,7 @@ impl Server {
     pub(crate) fn start(cluster: &mut Cluster) -> Self {
         let mut planner = Planner::new(cluster.settings.policy());
         planner.apply(Change::SliceApi(cluster.fleet.is_dynamic));
+        planner.apply(Change::RequestApi(true));
         let listed = objects(cluster).map(|object| wire::change(cluster, &object));
         listed.chain(wire::reservation(cluster)).for_each(|change| planner.apply(change));
         cluster.changed.clear();
@@ -134,9 +138,9 @@ impl Server {
         self.tick(cluster);
     }
 
-    /// Makes a write arrive. Any may arrive twice, except that a Slice is not created again at once.
+    /// Makes a write arrive. Any may arrive twice, except that nothing is created again at once.
     pub(crate) fn send(&mut self, cluster: &mut Cluster, checker: &mut Checker, action: Action) {
-        if matches!(action, Action::CreateSlice { .. }) {
+        if matches!(action, Action::CreateSlice { .. } | Action::CreateRequest { .. }) {
             self.created.push((cluster.now, action.clone()));
         }
         perform(cluster, checker, action);
@@ -171,17 +175,24 @@ impl Server {
                 }
                 _ => {}
             }
-            let same = self.writes.iter_mut().find(|(_, queued)| match (queued, &action) {
-                (Action::Pod(a, first), Action::Pod(b, second)) => {
-                    a.uid == b.uid
-                        && std::mem::discriminant(first) == std::mem::discriminant(second)
-                }
-                (Action::Workload { workload: a, .. }, Action::Workload { workload: b, .. }) => {
-                    a == b
-                }
-                (Action::MarkHost { host: a, .. }, Action::MarkHost { host: b, .. }) => a == b,
-                (queued, action) => queued == action,
-            });
+            let same =
+                self.writes.iter_mut().find(|(_, queued)| match (queued, &action) {
+                    (Action::Pod(a, first), Action::Pod(b, second)) => {
+                        a.uid == b.uid
+                            && std::mem::discriminant(first) == std::mem::discriminant(second)
+                    }
+                    (
+                        Action::Workload { workload: a, .. },
+                        Action::Workload { workload: b, .. },
+                    ) => a == b,
+                    (Action::MarkHost { host: a, .. }, Action::MarkHost { host: b, .. })
+                    | (Action::Protect { host: a, .. }, Action::Protect { host: b, .. })
+                    | (
+                        Action::CreateRequest { name: a, .. },
+                        Action::CreateRequest { name: b, .. },
+                    ) => a == b,
+                    (queued, action) => queued == action,
+                });
             match same {
                 Some((_, queued)) => *queued = action,
                 None => self.writes.push((cluster.now, action)),
@@ -223,6 +234,16 @@ fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Action) {
                 &version,
                 action,
             );
+        }
+        Action::CreateRequest { name, wish } => autoscaler::create(cluster, checker, &name, &wish),
+        Action::DeleteRequest { name, uid, .. } => autoscaler::delete(cluster, &name, &uid),
+        Action::MarkHost { host, .. } | Action::Protect { host, .. }
+            if cluster.fleet.hosts[wire::node_number(&host)].registered.is_none() => {}
+        Action::Protect { host, is_on } => {
+            let host = wire::node_number(&host);
+            cluster.log(format!("n{host} is protected: {is_on}"));
+            cluster.fleet.hosts[host].is_protected = is_on;
+            cluster.changed.push(Object::Node(host));
         }
         Action::MarkHost { host, record } => {
             let host = wire::node_number(&host);

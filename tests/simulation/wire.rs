@@ -4,7 +4,7 @@ use serde_json::{Value, from_value, json};
 use slicekeeper::{
     model::{
         Change,
-        names::{gke, ours},
+        names::{MANAGED_BY, gke, ours},
     },
     translate::{
         index::{Indexed, TpuReservation},
@@ -13,10 +13,11 @@ use slicekeeper::{
 };
 
 use crate::{
+    autoscaler::{Answer, Request},
     cluster::{Cluster, Object, Phase, Pod, Slice, time},
     fillers::{Filler, Resource},
     fleet::DYNAMIC,
-    scenario::{Job, Kind, Mode},
+    scenario::{Job, Kind, Mode, Second},
     workloads::Workload,
 };
 
@@ -50,7 +51,15 @@ pub(crate) fn partition_id(host: usize, size: usize) -> String {
 pub(crate) fn change(cluster: &Cluster, object: &Object) -> Change {
     let is_active = |job| cluster.active.contains_key(job);
     match object {
-        Object::Node(host) => node(cluster, *host).applied(),
+        Object::Node(host) => wire::Node::change(
+            node_name(*host).into(),
+            cluster.fleet.hosts[*host].registered.map(|at| node(cluster, *host, at)),
+        ),
+        Object::Request(job, name) => {
+            let namespace = cluster.jobs[*job].namespace;
+            let found = cluster.requests.get(name).map(|found| request(namespace, name, found));
+            wire::ProvisioningRequest::change(format!("{namespace}/{name}").into(), found)
+        }
         Object::Pod(uid) => wire::Pod::change(
             uid.to_string().into(),
             cluster.pods.contains_key(uid).then(|| pod(cluster, *uid)),
@@ -134,7 +143,7 @@ fn condition(kind: &str, holds: bool, reason: &str) -> Condition {
     Condition { kind: kind.to_owned(), status, reason: reason.to_owned(), since: None }
 }
 
-fn node(cluster: &Cluster, number: usize) -> wire::Node {
+fn node(cluster: &Cluster, number: usize, registered: Second) -> wire::Node {
     let host = &cluster.fleet.hosts[number];
     let mut labels = vec![(gke::NODE_POOL.to_owned(), format!("pool{:02}", host.pool))];
     let mut label = |key: &str, value: &str| labels.push((key.to_owned(), value.to_owned()));
@@ -165,7 +174,12 @@ fn node(cluster: &Cluster, number: usize) -> wire::Node {
         metadata: Metadata {
             name: node_name(number),
             labels: labels.into_iter().collect(),
-            annotations: kept_for.into_iter().chain([(gke::CREATED_BY_MIG, "mig")]).collect(),
+            creation_timestamp: Some(time(registered.max(-1_000))),
+            annotations: kept_for
+                .into_iter()
+                .chain(host.is_protected.then_some((ours::PROTECTS, "true")))
+                .chain([(gke::CREATED_BY_MIG, "mig")])
+                .collect(),
             ..Default::default()
         },
         spec: wire::NodeSpec::default(),
@@ -342,6 +356,29 @@ fn slice(name: &str, slice: &Slice) -> wire::Slice {
         status: wire::Conditions {
             conditions: vec![condition("Ready", slice.reason == "ACTIVE", slice.reason)],
         },
+    }
+}
+
+fn request(namespace: &str, name: &str, request: &Request) -> wire::ProvisioningRequest {
+    let answer = request.answer.map(|answer| match answer {
+        Answer::Provisioned(at) => {
+            Condition { since: Some(time(at)), ..condition("Provisioned", true, "") }
+        }
+        Answer::Expired => condition("BookingExpired", true, "Expired"),
+        Answer::Failed => condition("Failed", true, "Failed"),
+    });
+    let conditions = answer.map(|condition| wire::Answer { condition, message: String::new() });
+    wire::ProvisioningRequest {
+        metadata: Metadata {
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
+            uid: request.uid.to_string(),
+            creation_timestamp: Some(time(request.created)),
+            labels: [(MANAGED_BY, ours::NAME)].into_iter().collect(),
+            ..Default::default()
+        },
+        status: wire::Answers { conditions: conditions.into_iter().collect() },
+        ..Default::default()
     }
 }
 

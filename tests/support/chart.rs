@@ -26,7 +26,9 @@ fn rendered(kinds: &[&str]) -> Vec<Value> {
         helm.args(["template", "slicekeeper", &path(), "--namespace=kube-system"]);
         helm.args(["--kube-version=1.34.3", "--no-hooks", "--set=webhook.timeoutSeconds=30"]);
         // Gates mode gives the account none of a scheduler's rights, and a Secret spares making keys.
-        helm.arg("--set=mode=gates,tls.source=secret,tls.secretName=unused");
+        helm.arg(
+            "--set=mode=gates,placement.provision=true,tls.source=secret,tls.secretName=unused",
+        );
         helm.arg("--set=tls.caBundle=-----BEGIN CERTIFICATE-----");
         serde_saphyr::from_multiple(&tools::run(&mut helm).success()).expect("valid YAML")
     });

@@ -86,6 +86,12 @@ spec:
             {{- /* YAML reads a bare off as false. */}}
             - --move-after={{ toString .moveAfter | replace "false" "off" }}
             {{- end }}
+            {{- if .provision }}
+            - --provision
+            {{- end }}
+            {{- with .provisionClass }}
+            - --provision-class={{ . }}
+            {{- end }}
             {{- end }}
           env:
             - {name: RUST_LOG, value: {{ .Values.server.logLevel | quote }}}

@@ -31,7 +31,11 @@ rules:
   # To requeue a workload by suspending it.
   - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
-  # To record whom a slice is kept for, where tenants can't write.
+  {{- if .Values.placement.provision }}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}
+  {{- end }}
+  # To record whom a slice is kept for, where tenants can't write, and to keep it from scale-down.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   # To know its own writes at admission.
   - {apiGroups: [authentication.k8s.io], resources: [selfsubjectreviews], verbs: [create]}

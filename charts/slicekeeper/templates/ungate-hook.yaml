@@ -19,7 +19,11 @@ metadata:
   {{- include "slicekeeper.clusterMetadata" (list . "-ungate") | nindent 2 }}
   {{- include "slicekeeper.ungateRights" . | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, patch]}
+  {{- if .Values.placement.provision }}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [delete]}
+  {{- end }}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, patch]}
 ---

@@ -1,23 +1,30 @@
 //! `slicekeeper ungate`: hands waiting pods and requeued workloads back to the cluster.
 
+mod release;
 mod resume;
 
-use std::process::ExitCode;
+use std::{fmt::Debug, process::ExitCode};
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, ResourceExt,
-    api::{ListParams, Patch, PatchParams},
+    Api, Resource, ResourceExt,
+    api::{
+        ApiResource, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, Patch, PatchParams,
+    },
+    core::PartialObjectMeta,
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
     connection::{Cluster, Connection, block_on},
     output::{Output, escape},
 };
-use crate::model::names::{DEFAULT_SCHEDULER, ours};
+use crate::{
+    cluster::Kind,
+    model::names::{DEFAULT_SCHEDULER, ours},
+};
 
 const PAGE: u32 = 500;
 const PATCHES_AT_ONCE: usize = 16;
@@ -31,8 +38,9 @@ Examples:
 ///
 /// Freed pods are scheduled one by one, with no regard for slices. Other controllers' gates stay.
 /// Pending pods that name slicekeeper's scheduler can't be changed, so they are listed for you to
-/// recreate. It covers all namespaces unless given -n, and exits with 1 if any pod stays gated or
-/// any Job or JobSet that slicekeeper requeued stays suspended.
+/// recreate. It also withdraws slicekeeper's requests for slices, and lets the autoscaler remove the
+/// nodes that slicekeeper protected. It covers all namespaces unless given -n, and exits with 1 if
+/// any of that fails.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
@@ -57,6 +65,8 @@ struct Report {
     to_recreate: Vec<PodName>,
     #[serde(flatten)]
     workloads: resume::Report,
+    #[serde(flatten)]
+    capacity: release::Report,
 }
 
 #[derive(Clone, Serialize)]
@@ -75,7 +85,9 @@ struct Failure {
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let report = block_on(ungate(args))?;
     args.output.print(&report, render)?;
-    let is_done = report.failed.is_empty() && report.workloads.still_suspended.is_empty();
+    let is_done = report.failed.is_empty()
+        && report.workloads.still_suspended.is_empty()
+        && report.capacity.still_held.is_empty();
     Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -89,8 +101,38 @@ async fn ungate(args: &Args) -> anyhow::Result<Report> {
     } else {
         lift_gates(&cluster, gated, &mut report).await;
     }
-    let workloads = resume::all(&cluster, args.connection.namespace.as_deref(), args.dry_run).await;
-    Ok(Report { workloads: workloads.map_err(|error| cluster.explain(&error))?, ..report })
+    let (namespace, explain) = (args.connection.namespace.as_deref(), |it| cluster.explain(&it));
+    let workloads = resume::all(&cluster, namespace, args.dry_run).await.map_err(explain)?;
+    let capacity = release::all(&cluster, namespace, args.dry_run).await.map_err(explain)?;
+    Ok(Report { workloads, capacity, ..report })
+}
+
+fn api(cluster: &Cluster, kind: &Kind, name: &str, namespace: Option<&str>) -> Api<DynamicObject> {
+    let (group, version) = kind.api_version.split_once('/').unwrap_or(("", kind.api_version));
+    let resource = ApiResource::from_gvk_with_plural(
+        &GroupVersionKind::gvk(group, version, name),
+        kind.plural,
+    );
+    match namespace {
+        Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &resource),
+        None => Api::all_with(cluster.client.clone(), &resource),
+    }
+}
+
+/// The metadata of each object that passes a test.
+async fn metadata_where<K: Resource + Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    test: impl Fn(&ObjectMeta) -> bool,
+) -> kube::Result<Vec<PartialObjectMeta<K>>> {
+    let (mut params, mut found) = (ListParams::default().limit(PAGE), Vec::new());
+    loop {
+        let page = api.list_metadata(&params).await?;
+        found.extend(page.items.into_iter().filter(|it| test(&it.metadata)));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(found);
+        }
+    }
 }
 
 async fn lift_gates(cluster: &Cluster, gated: Vec<PodName>, report: &mut Report) {
@@ -161,11 +203,16 @@ fn render(report: &Report) -> String {
     let resumed = if report.dry_run { "would be resumed" } else { "resumed" };
     let suspended =
         |it: &resume::Failure| workload(&it.name, &format!("still suspended: {}", it.error));
+    let released = if report.dry_run { "would be released" } else { "released" };
+    let object = |name: &str, text: &str| escape(&format!("{name}: {text}")).into_owned() + "\n";
+    let held = |it: &release::Failure| object(&it.object, &format!("still held: {}", it.error));
     let text: String = (report.ungated.iter().map(|pod| line(pod, ungated)))
         .chain(report.failed.iter().map(failed))
         .chain(report.to_recreate.iter().map(|pod| line(pod, recreate)))
         .chain(report.workloads.resumed.iter().map(|name| workload(name, resumed)))
         .chain(report.workloads.still_suspended.iter().map(suspended))
+        .chain(report.capacity.released.iter().map(|name| object(name, released)))
+        .chain(report.capacity.still_held.iter().map(held))
         .collect();
     let text =
         if text.is_empty() { "No pod is waiting for slicekeeper.\n".to_owned() } else { text };

@@ -2,11 +2,11 @@
 
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{DynamicObject, ObjectMeta},
 };
 use serde::Serialize;
 
-use super::PAGE;
+use super::metadata_where;
 use crate::{
     cli::connection::Cluster,
     cluster::{self, Kind},
@@ -49,15 +49,18 @@ pub(super) async fn all(
     dry_run: bool,
 ) -> kube::Result<Report> {
     let mut report = Report::default();
+    let is_marked =
+        |it: &ObjectMeta| it.annotations.iter().any(|it| it.contains_key(ours::REQUEUED));
     for kind in [WorkloadKind::Job, WorkloadKind::JobSet] {
-        let marked = match marked(&api(cluster, kind, namespace)).await {
+        let marked = match metadata_where(&api(cluster, kind, namespace), is_marked).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
                 report.unchecked.extend((status.code == 403).then_some(Kind::of(kind).plural));
                 continue;
             }
             marked => marked?,
         };
-        for (namespace, name) in marked {
+        for object in marked {
+            let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
             let outcome = resume(cluster, kind, &namespace, &name, dry_run).await;
             let workload = format!("{}/{name}", kind.to_string().to_lowercase());
             let name = WorkloadName { namespace, workload };
@@ -75,29 +78,7 @@ pub(super) async fn all(
 }
 
 fn api(cluster: &Cluster, kind: WorkloadKind, namespace: Option<&str>) -> Api<DynamicObject> {
-    let Kind { api_version, plural, .. } = Kind::of(kind);
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    let kind = GroupVersionKind::gvk(group, version, &kind.to_string());
-    let (client, resource) =
-        (cluster.client.clone(), ApiResource::from_gvk_with_plural(&kind, plural));
-    match namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
-    }
-}
-
-/// The namespace and name of each object that has our mark.
-async fn marked(api: &Api<DynamicObject>) -> kube::Result<Vec<(String, String)>> {
-    let (mut params, mut marked) = (ListParams::default().limit(PAGE), Vec::new());
-    loop {
-        let page = api.list_metadata(&params).await?;
-        let ours = page.iter().filter(|it| it.annotations().contains_key(ours::REQUEUED));
-        marked.extend(ours.map(|it| (it.namespace().unwrap_or_default(), it.name_any())));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(marked);
-        }
-    }
+    super::api(cluster, Kind::of(kind), &kind.to_string(), namespace)
 }
 
 /// Resumes a workload if the suspension is ours, and tells whether it was.

@@ -8,10 +8,10 @@ use tracing::{info, warn};
 use crate::{
     cluster::{
         Cause, Degradation,
-        kinds::{KINDS, Kind, Need},
+        kinds::{KINDS, Kind, NOTHING_BOUGHT, Need},
         watch::Update,
     },
-    model::Change,
+    model::{Change, names::kinds},
 };
 
 /// How long the optional kinds are waited for, once the essential ones are in.
@@ -48,6 +48,7 @@ impl Gap {
     fn describe(self) -> Degradation {
         let cause = self.cause.unwrap_or(Cause::Failing);
         let effect = match (self.kind.need, cause) {
+            _ if self.kind.plural == kinds::REQUESTS => NOTHING_BOUGHT,
             (_, Cause::Missing) => "they play no part in placement",
             (Need::Essential, _) => "nothing is placed",
             (Need::AddOn { forbidden, .. }, Cause::Forbidden) => forbidden,
@@ -83,6 +84,7 @@ impl Coverage {
         }
         let (is_essential, kind) = (kind.need == Need::Essential, kind.plural);
         match failure {
+            None if gap.describe().is_trouble() => warn!(kind, "{}", gap.describe()),
             None => info!(kind, "the cluster does not serve this kind; placing without it"),
             Some(error) if is_essential => {
                 warn!(kind, %error, "cannot follow the cluster; deciding nothing meanwhile");

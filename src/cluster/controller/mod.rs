@@ -19,7 +19,10 @@ mod writer;
 
 use std::{convert::Infallible, future::pending, panic, sync::Arc, time::Duration};
 
-use futures_util::{Stream, StreamExt, stream::select_all};
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, select_all},
+};
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::{
@@ -42,7 +45,7 @@ use crate::{
         lease::Role,
         watch::Update,
     },
-    model::Time,
+    model::{Time, names::kinds},
     planner::{Milestone, Planner, Policy, TICK, report::Readings},
 };
 
@@ -168,7 +171,7 @@ impl Controller {
         let (writer, events) = (Writer::default(), Events::default());
         let (sender, inbox) = mpsc::channel(INBOX);
         let follow = async {
-            let mut updates = updates(client);
+            let mut updates = updates(client, &self.policy);
             while let Some(update) = updates.next().await
                 && sender.send(update).await.is_ok()
             {}
@@ -184,7 +187,7 @@ impl Controller {
 
     /// A standby syncs once, to prove that it could take over, and keeps nothing.
     async fn stand_by(&self, client: &Client) -> Infallible {
-        let (mut coverage, mut updates) = (Coverage::new(), updates(client));
+        let (mut coverage, mut updates) = (Coverage::new(), updates(client, &self.policy));
         while !self.has_synced() {
             if let Ok(Some((kind, update))) = timeout(TICK, updates.next()).await {
                 coverage.note(kind, update);
@@ -264,8 +267,18 @@ impl Controller {
     }
 }
 
-fn updates(client: &Client) -> impl Stream<Item = (&'static Kind, Update)> + Unpin + use<> {
-    let follow = |kind: &'static Kind| kind.follow(client.clone(), None).map(move |it| (kind, it));
+fn updates(
+    client: &Client,
+    policy: &Policy,
+) -> impl Stream<Item = (&'static Kind, Update)> + Unpin + use<> {
+    let follow = |kind: &'static Kind| {
+        let updates = if kind.plural == kinds::REQUESTS && policy.provision_class.is_none() {
+            stream::iter([Update::Synced]).boxed()
+        } else {
+            kind.follow(client.clone(), None)
+        };
+        updates.map(move |update| (kind, update))
+    };
     select_all(KINDS.iter().map(follow))
 }
 

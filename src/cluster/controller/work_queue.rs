@@ -56,11 +56,15 @@ impl From<&Action> for Lane {
         match action {
             Action::Pod(pod, _) => Self::Namespace(pod.namespace.clone()),
             Action::Workload { workload, .. } => Self::Namespace(workload.namespace.clone()),
+            Action::CreateRequest { wish, .. } => Self::Namespace(wish.namespace.clone()),
+            Action::DeleteRequest { namespace, .. } => Self::Namespace(namespace.clone()),
             Action::CreateSlice { .. } | Action::DeleteSlice { .. } => Self::Slices,
-            Action::MarkHost { .. } | Action::CopyReservations { .. } => Self::Records(Records {
-                resource: "nodes",
-                effect: "the next decider will not know which slices are kept",
-            }),
+            Action::MarkHost { .. } | Action::CopyReservations { .. } | Action::Protect { .. } => {
+                Self::Records(Records {
+                    resource: "nodes",
+                    effect: "slices that are kept are not recorded, and may be scaled down",
+                })
+            }
             Action::ReportUsage { .. } => Self::Records(Records {
                 resource: kinds::RESERVATIONS,
                 effect: "their status is out of date",
@@ -93,6 +97,9 @@ impl From<&Action> for Key {
             Action::Workload { workload, .. } => (&workload.uid, None),
             Action::MarkHost { host: name, .. }
             | Action::CopyReservations { host: name, .. }
+            | Action::Protect { host: name, .. }
+            | Action::CreateRequest { name, .. }
+            | Action::DeleteRequest { name, .. }
             | Action::CreateSlice { name, .. }
             | Action::DeleteSlice { name, .. }
             | Action::ReportUsage { reservation: name, .. } => (name, None),

@@ -1,6 +1,6 @@
 //! Makes the state agree with what was scheduled.
 
-use super::limits;
+use super::{limits, purchase};
 use crate::planner::{
     Milestone, Outbox, Overrun, Reason,
     schedule::Decision,
@@ -24,6 +24,8 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
             state.gangs.update(&gang, |status| status.turn_away(wait, is_lasting, now));
         }
         Decision::Expire(id) => limits::fail_waiting(state, outbox, &id, Overrun::MaxWait),
+        Decision::Provision(shortfall) => purchase::provide(state, outbox, &shortfall),
+        Decision::Defer(buyer) => _ = state.purchases.entry(&buyer, state.clock.uptime()),
         Decision::Scout { group, pod } => {
             state.members.update(&pod, |member| member.set_order(Some(Order::Scout)));
             state.agenda.add_group(&group);

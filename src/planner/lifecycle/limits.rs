@@ -40,13 +40,21 @@ fn is_current(state: &State, pod: &Worker, deadline: Time) -> bool {
     !job.is_stopped && job.started.is_none_or(|resumed| resumed + limit <= deadline + CLOCK_SKEW)
 }
 
+/// When the cloud takes a gang's slice away.
+fn hosts_end(state: &State, id: &GangId) -> Option<Time> {
+    state.claims.site(id)?.as_piece().present(&state.inventory).filter_map(|host| host.ends).min()
+}
+
 /// The deadline that the gang's pods show, past and present.
 fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
+    let hosts_end = hosts_end(state, id);
     let deadline_of = |pod: &Arc<Worker>| {
         let start = started_at(state, pod).filter(|_| pod.is_bound());
         // The annotation holds whole seconds.
         let from_start = || Some(Time((start? + pod.demand.max_run?).0.div_euclid(1000) * 1000));
-        pod.marks.deadline.or_else(from_start).filter(|&deadline| is_current(state, pod, deadline))
+        // One that was cut to its hosts' end doesn't show when the run began.
+        let stored = pod.marks.deadline.filter(|&it| hosts_end.is_none_or(|end| it < end));
+        stored.or_else(from_start).filter(|&deadline| is_current(state, pod, deadline))
     };
     let was_member = |pod: &Worker| {
         state
@@ -90,6 +98,7 @@ pub(crate) fn watch_deadline(state: &mut State, outbox: &mut Outbox, id: &GangId
 /// Has kubelet end each bound member at the gang's deadline.
 pub(super) fn enforce_run_limit(state: &State, outbox: &mut Outbox, id: &GangId) {
     let Some(deadline) = state.histories.get(id).deadline() else { return };
+    let deadline = hosts_end(state, id).map_or(deadline, |end| end.min(deadline));
     for pod in
         state.gangs.get(id).running().filter(|pod| pod.is_bound() && pod.marks.deadline.is_none())
     {

@@ -8,6 +8,8 @@ mod host_marks;
 mod limits;
 mod nomination;
 mod prepare;
+mod protection;
+mod purchase;
 mod record;
 mod refusal;
 mod repair;
@@ -29,6 +31,8 @@ pub(super) use self::{
     host_marks::{mark_hosts, restore_kept_slices},
     limits::watch_deadline,
     nomination::{choose_host, is_nominating},
+    protection::protect_hosts,
+    purchase::sweep_requests,
     record::{restore_formed_slices, restore_holds},
     refusal::note_refusal,
     requeue::follow_requeues,
@@ -119,8 +123,7 @@ fn tell_wait(state: &mut State, outbox: &mut Outbox, id: &GangId) {
                 && id.replica == 0
                 && id.part == 0
                 && pod.demand.shape.hosts() != Some(1)
-                && let Some(workload) =
-                    pod.origin.unit.as_ref().and_then(|unit| state.inventory.workload(unit))
+                && let Some(workload) = state.workload_of(pod)
             {
                 outbox.tell_workload(
                     workload,

@@ -2,6 +2,7 @@
 
 use super::{
     disruption::{Cause, disrupt, report, staying},
+    purchase,
     review::give_way,
     transition::{Event, advance},
 };
@@ -18,6 +19,9 @@ pub(crate) fn note_refusal(
     action: &Action,
     answer: &str,
 ) -> Option<()> {
+    if let Action::CreateRequest { name, wish } = action {
+        return purchase::note_refused(state, outbox, name, wish, answer);
+    }
     let (id, write) = dependant(state, action)?;
     let (claim, now) = (state.claims.get(&id)?, state.clock.uptime());
     let (reason, why) = (Reason::PlacementFailed, &format!("{write} was refused: {answer}"));

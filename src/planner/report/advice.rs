@@ -47,6 +47,9 @@ impl Wait {
             Self::Displaced => "Delete the pods that have a host, so that the gang starts afresh.",
             Self::Restarting => "Nothing: it goes on when the earlier pods have terminated.",
             Self::Scouting => "Wait for the autoscaler. If no node comes, see that pod's events.",
+            Self::Provisioning => {
+                "Wait for the autoscaler; `kubectl describe provisioningrequests` shows its answer."
+            }
             Self::Preempting => "Nothing: it starts when the preempted pods have terminated.",
             Self::Forming | Self::Clearing | Self::BackingOff => {
                 "Wait for GKE; `kubectl get slices` shows its progress."

@@ -140,7 +140,10 @@ pub(super) fn gangs(
             Decision::Expire(gang) => {
                 turns.entry(gang).and_modify(|turn| turn.overrun = Some(Overrun::MaxWait));
             }
-            Decision::Grant(..) | Decision::Scout { .. } => {}
+            Decision::Grant(..)
+            | Decision::Provision(_)
+            | Decision::Defer(_)
+            | Decision::Scout { .. } => {}
         }
     }
     let present = Snapshot::of(state);

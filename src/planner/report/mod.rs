@@ -94,7 +94,7 @@ impl Forecast {
         let state = Planner::take_stock(policy, cluster, now);
         let mut queue = schedule::entries(&state);
         queue.retain(|entry| gangs::overrun(&state, &entry.lead).is_none());
-        let plan = Pass::begin(&Snapshot::of(&state)).serve(&queue, usize::MAX);
+        let plan = Pass::begin(&Snapshot::of(&state), &queue).serve(&queue, usize::MAX);
         Self { state, queue, plan }
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Drawbacks {
     /// Slices of ours would have to be deleted first.
     pub(super) covered: bool,
     pub(super) failed_lately: bool,
+    /// The autoscaler is about to remove them.
+    pub(super) unneeded: bool,
     /// The first maintenance, unless the gang's run limit ends before it.
     pub(super) maintenance: Option<Reverse<Time>>,
 }
@@ -38,6 +40,8 @@ pub(crate) struct Fit<'a> {
     pub(crate) workers: &'a [Arc<Worker>],
     /// When the gang's run limit would end.
     pub(crate) ends: Option<Time>,
+    /// Hosts that have registered since then may have been bought for it.
+    asked_at: Option<Time>,
     volumes: Volumes<'a>,
     /// Absent where the workers only stand in for pods that don't exist yet.
     neighbours: Option<Neighbours<'a>>,
@@ -51,6 +55,7 @@ impl<'a> Fit<'a> {
         Self {
             workers: gang.samples(),
             ends: gang.samples().first().and_then(|pod| state.run_end(id, pod)),
+            asked_at: gang.samples().first().and_then(|pod| state.asked_at(id, pod)),
             volumes: Volumes::of(&state.inventory, gang.waiting().map(|pod| &**pod)),
             neighbours: Some(Neighbours::new(snapshot, id, gang)),
             has_objected: Cell::default(),
@@ -63,6 +68,7 @@ impl<'a> Fit<'a> {
         Self {
             workers: slice::from_ref(pod),
             ends: state.run_end(id, pod),
+            asked_at: state.asked_at(id, pod),
             volumes,
             ..Self::default()
         }
@@ -107,8 +113,10 @@ impl<'a> Fit<'a> {
             }
         }
         let mut drawbacks = self.interconnect(state, piece)?;
+        drawbacks.unneeded = hosts().all(|host| host.is_unneeded);
         for host in hosts() {
-            if self.ends.zip(host.ends).is_some_and(|(run, host)| host < run) {
+            let is_bought = self.asked_at.is_some_and(|asked| asked <= host.created);
+            if !is_bought && self.ends.zip(host.ends).is_some_and(|(run, host)| host < run) {
                 return Err(Flaw::Expiring);
             }
             if let Some(Maintenance::Scheduled(start)) = host.maintenance

@@ -11,6 +11,7 @@ mod queue;
 mod reservations;
 mod room;
 mod search;
+mod shortfall;
 mod shortlist;
 mod snapshot;
 mod volumes;
@@ -24,10 +25,15 @@ pub(crate) use self::{
     reservations::{rebook, rights},
     room::{find_free, find_room, search_for},
     search::{Scope, Search},
+    shortfall::{Lot, Shortfall},
     snapshot::{Access, Overlay, Rights, Snapshot},
     volumes::{Assignment, Volumes},
 };
-use super::{Site, Wait, gang_id::GangId, state::Victims};
+use super::{
+    Site, Wait,
+    gang_id::GangId,
+    state::{Buyer, Victims},
+};
 use crate::model::Name;
 
 #[derive(Debug)]
@@ -40,6 +46,10 @@ pub(crate) enum Decision {
     Refuse { gang: GangId, wait: Wait, is_lasting: bool },
     /// It has waited for all of its `max-wait`.
     Expire(GangId),
+    /// The fleet lacks this for gangs that wait.
+    Provision(Shortfall),
+    /// This buyer has room, which it must leave to the next pass.
+    Defer(Buyer),
     /// This pod of this group goes ahead without a pin, so that the autoscaler sees it.
     Scout { group: Name, pod: Name },
 }
@@ -66,6 +76,7 @@ pub(crate) fn is_crowded_out(snapshot: &Snapshot, id: &GangId, crowded_out: &[En
         !state.gangs.startup(&id.group).is_under_way()
             // The finding can be a tick old, which is too old to fail a pod on.
             && entry.lead.max_wait.is_none()
+            && state.buyer(id, &entry.lead).is_none()
             && entry.hold_up(state).is_none()
             && crowded_out.iter().any(|earlier| earlier.class(snapshot) == class)
     })

@@ -32,6 +32,13 @@ pub(super) fn others<'a>(snapshot: &Snapshot<'a>, entry: &Entry) -> Vec<&'a Part
     parts.iter().filter(|part| !is_own(part)).collect()
 }
 
+/// A part's pod, with the tolerations that admission gave the entry's.
+pub(super) fn stand_in(entry: &Entry, part: &Part) -> Arc<Worker> {
+    let mut pod = Worker::clone(&part.pod);
+    pod.demand.tolerations.extend(entry.lead.demand.tolerations.iter().cloned());
+    Arc::new(pod)
+}
+
 /// Sites for these parts beside those that are `taken`, each from the first scope that has enough.
 pub(super) fn find(
     snapshot: &Snapshot,
@@ -44,10 +51,7 @@ pub(super) fn find(
     let mut hosts: HashSet<Name> = taken.iter().flat_map(|it| &it.site.hosts).cloned().collect();
     let mut found = Vec::new();
     for part in parts {
-        // Admission will give its pods the tolerations that it gave these.
-        let mut pod = Worker::clone(&part.pod);
-        pod.demand.tolerations.extend(entry.lead.demand.tolerations.iter().cloned());
-        let pod = Arc::new(pod);
+        let pod = stand_in(entry, part);
         let excluded = |host: &Name| hosts.contains(host);
         let search = Search {
             fit: Fit::like(snapshot.state, &entry.head, &pod),

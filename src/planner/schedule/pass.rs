@@ -12,6 +12,7 @@ use super::{
     reservations,
     room::{DeadEnds, Finder, Room},
     search::HostSet,
+    shortfall::{self, Market},
     snapshot::Snapshot,
 };
 use crate::{
@@ -37,6 +38,7 @@ pub(crate) struct Pass<'a> {
     dead_ends: HashMap<Need<'a>, DeadEnds>,
     /// The shapes for which a scout is waiting. Each has one at a time.
     scouted: Option<HashSet<&'a StatedShape>>,
+    market: Market,
 }
 
 /// What an entry was told, and any other of its class would be.
@@ -48,13 +50,17 @@ struct Refusal {
 }
 
 impl<'a> Pass<'a> {
-    pub(crate) fn begin(snapshot: &Snapshot<'a>) -> Self {
-        Self::resume(reservations::rebook(&snapshot.without_kept_hosts()), &|_| false)
+    pub(crate) fn begin(snapshot: &Snapshot<'a>, queue: &[Entry]) -> Self {
+        let mut snapshot = snapshot.clone();
+        snapshot.overlay.set_aside.begin_pass();
+        shortfall::earmark_purchases(&mut snapshot, queue);
+        Self::resume(reservations::rebook(&snapshot), &|_| false)
     }
 
     /// Goes on with a pass that ran out of effort, and whose decisions have been carried out.
     pub(crate) fn resume(snapshot: Snapshot<'a>, is_late: HostSet<'a>) -> Self {
         Self {
+            market: Market::new(snapshot.state),
             snapshot,
             is_late,
             decisions: Vec::new(),
@@ -91,9 +97,21 @@ impl<'a> Pass<'a> {
             return self.refuse(entry, &hold_up.wait, hold_up.is_lasting);
         }
         if let Err(wait) = self.place(entry) {
-            let wait = if self.scout(entry, &wait) { Wait::Scouting } else { wait };
+            let wait = self.seek_hosts(entry, &wait).unwrap_or(wait);
             self.refuse(entry, &wait, true);
         }
+    }
+
+    /// Has the autoscaler add what an entry lacks. Gives the reason to wait, if it is doing so.
+    fn seek_hosts(&mut self, entry: &'a Entry, wait: &Wait) -> Option<Wait> {
+        let (state, Entry { head, lead, .. }) = (self.snapshot.state, entry);
+        if state.buyer(head, lead).is_none() {
+            return self.scout(entry, wait).then_some(Wait::Scouting);
+        }
+        self.decisions.extend(
+            self.market.shortfall(&mut self.snapshot, entry, wait).map(Decision::Provision),
+        );
+        state.asked_at(head, lead).map(|_| Wait::Provisioning)
     }
 
     fn place(&mut self, entry: &'a Entry) -> Result<(), Wait> {
@@ -110,7 +128,10 @@ impl<'a> Pass<'a> {
         let wait = match known.as_ref().map(|known| known.wait.clone()) {
             Some(wait) => wait,
             None => match finder.find_room(&self.snapshot, &|_| false) {
-                Ok(room) => return Ok(self.grant(entry, room)),
+                Ok(room) => {
+                    self.grant(entry, room);
+                    return Ok(());
+                }
                 Err(wait) => wait,
             },
         };
@@ -126,7 +147,9 @@ impl<'a> Pass<'a> {
     fn grant(&mut self, entry: &Entry, Room { own, others }: Room) {
         let (state, snapshot) = (self.snapshot.state, &mut self.snapshot);
         if own.iter().chain(&others).flat_map(|it| &it.site.hosts).any(self.is_late) {
-            return;
+            return self
+                .decisions
+                .extend(state.buyer(&entry.head, &entry.lead).map(Decision::Defer));
         }
         for (id, placement) in entry.gangs.iter().zip(own) {
             let (site, victims) = placement.into_claim(snapshot, id);

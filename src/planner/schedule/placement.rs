@@ -4,12 +4,15 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{packing::Slack, preemption, snapshot::Snapshot};
 use crate::{
-    model::{Name, Shape, SliceId, Time, names::ours},
+    model::{
+        Creator, DynamicSlice, Host, Name, Shape, SliceId, Time, Unit,
+        names::{TPU, ours},
+    },
     planner::{
         Site,
         gang_id::GangId,
         site::Piece,
-        state::{Cost, State, Victims},
+        state::{Cost, History, State, Victims},
     },
 };
 
@@ -61,6 +64,7 @@ pub(super) struct Rank {
     pub(super) degraded: bool,
     pub(super) failed_lately: bool,
     pub(super) maintenance: Option<Reverse<Time>>,
+    pub(super) unneeded: bool,
     pub(super) covered: bool,
     pub(super) unformed: bool,
     pub(super) formed_for_another: bool,
@@ -72,6 +76,50 @@ pub(super) struct Candidate<'a> {
     pub(super) piece: Piece<'a>,
     pub(super) victims: BTreeSet<GangId>,
     pub(super) rank: Rank,
+}
+
+/// What draws one gang to some hosts or away from them, whether or not they suit its pods.
+pub(super) struct Ties<'a> {
+    snapshot: &'a Snapshot<'a>,
+    /// The gang's history and digest. A reservation has neither.
+    gang: Option<(&'a History, String)>,
+    /// Its unit, if slices are kept for that.
+    home: Option<&'a Unit>,
+}
+
+impl<'a> Ties<'a> {
+    pub(super) fn new(
+        snapshot: &'a Snapshot,
+        gang: Option<&GangId>,
+        unit: Option<&'a Unit>,
+    ) -> Self {
+        Self {
+            snapshot,
+            gang: gang.map(|id| (snapshot.state.histories.get(id), id.digest(""))),
+            home: unit.filter(|unit| snapshot.kept_slices().of_unit(unit).next().is_some()),
+        }
+    }
+
+    pub(super) fn weigh(&self, piece: &Piece, rank: Rank) -> Rank {
+        let State { inventory, slices, refusals, .. } = self.snapshot.state;
+        let is_tainted = |host: &Host| host.taints.iter().any(|taint| taint.key != TPU);
+        let is_home =
+            |host: &Name| self.snapshot.kept_slices().of_host(host).map(|it| &it.unit) == self.home;
+        let is_suspect = |host: &Name| {
+            slices.is_suspect(host)
+                || refusals.contains(host)
+                || self.gang.as_ref().is_some_and(|(history, _)| history.avoids(host))
+        };
+        // After a restart, a gang finds its way back to the Slice that we formed for it.
+        let is_anothers = |slice: &DynamicSlice| matches!(&slice.creator, Creator::Us(key) if self.gang.as_ref().is_none_or(|(_, own)| **own != **key));
+        Rank {
+            tainted: self.gang.is_none() && piece.present(inventory).any(is_tainted),
+            is_away: self.home.is_some() && !piece.hosts().all(is_home),
+            suspect: piece.hosts().any(is_suspect),
+            formed_for_another: matches!(&*piece.id, SliceId::Dynamic(name) if inventory.dynamic().get(name).is_some_and(is_anothers)),
+            ..rank
+        }
+    }
 }
 
 impl Rank {
@@ -97,6 +145,7 @@ impl Rank {
             degraded: any(|rank| rank.degraded),
             failed_lately: any(|rank| rank.failed_lately),
             maintenance: parts.iter().filter_map(|part| part.rank.maintenance).max(),
+            unneeded: any(|rank| rank.unneeded),
             covered: any(|rank| rank.covered),
             unformed: true,
             formed_for_another: false,

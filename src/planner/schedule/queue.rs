@@ -21,9 +21,12 @@ use crate::{
     planner::{
         Wait, blindness,
         gang_id::GangId,
-        state::{Gang, Order, State},
+        state::{Buyer, Gang, Order, State},
     },
 };
+
+/// The most slices that are bought for one entry.
+pub(super) const MOST_SLICES: usize = 256;
 
 /// A ReplicaSet replaces failed pods without a pause and keeps them, which would flood the cluster.
 const SHORTEST_REPEATED_WAIT: Duration = Duration::from_mins(1);
@@ -74,6 +77,8 @@ struct Bid<'a> {
     slices: usize,
     /// Set where slices are kept for it, or it starts with other parts.
     unit: Option<&'a Unit>,
+    /// Set where slices may be earmarked for it.
+    buyer: Option<Buyer>,
     priority: i32,
     may_preempt: bool,
 }
@@ -110,9 +115,11 @@ fn replicas(state: &State, key: &Name) -> Option<Entry> {
         state.gangs.group(key).filter(|it| it.startup().is_under_way() && it.is_wanted())?;
     let ids =
         group.startup().awaited().map(|replica| GangId { group: key.clone(), replica, part: 0 });
-    // More than there are hosts can't be served anyway.
-    let missing =
-        ids.filter(|id| !state.claims.contains(id)).take(state.inventory.hosts().len() + 2);
+    // More than there are hosts, or than would be bought, can't be served anyway.
+    let bought = state.policy.provision_class.as_ref().map_or(0, |_| MOST_SLICES);
+    let missing = ids
+        .filter(|id| !state.claims.contains(id))
+        .take(state.inventory.hosts().len().max(bought) + 2);
     Entry::new(state, missing.collect())
 }
 
@@ -224,6 +231,9 @@ impl Entry {
                     || (self.lead.origin.part.is_some()
                         && state.inventory.workload(unit).is_some_and(|it| !it.parts.is_empty()))
             }),
+            buyer: state
+                .asked_at(&self.head, &self.lead)
+                .and_then(|_| state.buyer(&self.head, &self.lead)),
             priority: self.priority,
             slices: self.gangs.len(),
             taken: snapshot.shape_taken(&self.group).cloned(),
@@ -232,15 +242,19 @@ impl Entry {
         }
     }
 
+    /// A pod can't run without its volumes, and a mistyped claim never comes.
+    pub(super) fn lacks_volumes(&self, state: &State) -> bool {
+        let mut volumes = self.waiting(state).flat_map(|pod| &pod.volumes);
+        volumes.any(|key| !state.inventory.volume_claims.contains_key(key))
+    }
+
     pub(crate) fn may_preempt(&self, state: &State) -> bool {
         let mut stalls = self.gangs.iter().filter_map(|id| state.histories.get(id).stalled_at());
-        let mut volumes = self.waiting(state).flat_map(|pod| &pod.volumes);
         state.policy.preemption
             && self.pods().all(|pod| pod.demand.may_preempt)
             // A single host's replacement is a new gang, which comes before the old one has gone.
             && !(self.lead.demand.shape.hosts() == Some(1) && state.is_restarting(&self.lead))
-            // A pod can't run without its volumes, and a mistyped claim never comes.
-            && volumes.all(|key| state.inventory.volume_claims.contains_key(key))
+            && !self.lacks_volumes(state)
             && stalls.all(|stalled| state.clock.has_reached(stalled + PREEMPTION_PAUSE))
     }
 

@@ -203,6 +203,7 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
     let mut rights = Rights {
         group: Some(entry.group.clone()),
         unit: entry.lead.origin.unit.clone(),
+        buyer: state.buyer(&entry.head, &entry.lead),
         ..Rights::default()
     };
     if bookings.is_empty() {

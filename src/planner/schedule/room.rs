@@ -123,13 +123,15 @@ impl<'a> Finder<'a> {
                 return Ok(Room { own, others });
             }
         }
-        // Parts that the fleet could never hold at once take turns.
-        let empty = snapshot.without_kept_hosts().without_reservations();
-        let Some(others) = find(&empty, &own, &[Scope::Eventually]) else {
+        // Parts that the fleet could never hold at once take turns, unless it can be made to.
+        let (state, empty) = (snapshot.state, snapshot.without_kept_hosts().without_reservations());
+        let may_grow =
+            rights.buyer.as_ref().is_some_and(|it| !state.purchases.get(it).has_had_trouble());
+        if !may_grow && find(&empty, &own, &[Scope::Eventually]).is_none() {
             return Ok(Room { own, others: Vec::new() });
-        };
+        }
         self.is_particular.set(true);
-        Err(Wait::TooFew(own.len() + others.len()))
+        Err(Wait::TooFew(parts.iter().fold(own.len(), |all, part| all.saturating_add(part.slices))))
     }
 
     fn find_own(&self, snapshot: &Snapshot, excluded: HostSet) -> Option<Vec<Placement>> {

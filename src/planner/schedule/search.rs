@@ -13,13 +13,13 @@ use std::{
 use super::{
     fit::{Drawbacks, Fit},
     packing::{Packing, Slack},
-    placement::{Candidate, Placement, Rank, join},
+    placement::{Candidate, Placement, Rank, Ties, join},
     preemption::{self, Appraisals},
     shortlist::{Contest, Shortlist},
     snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
-    model::{Creator, Name, Shape, SliceId, Split, StatedShape, names::TPU},
+    model::{Name, Shape, Split, StatedShape},
     planner::{
         Flaw,
         gang_id::GangId,
@@ -38,6 +38,8 @@ const JUDGEMENT: usize = 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Vacant,
+    /// Those whose pods are all leaving, and will not be back.
+    Soon,
     /// Those of gangs below this priority, as far as disruption budgets allow.
     Preempting(i32),
     /// The same, as if there were no budgets. It tells whether budgets are the obstacle.
@@ -153,27 +155,13 @@ impl<'a> Search<'a> {
         let state = self.snapshot.state;
         let is_free = |host: &Name| self.access(host) == Some(Access::Free);
         let mut packing = Packing::new(&state.inventory, &is_free);
-        let history = self.gang.map(|id| state.histories.get(id));
-        let is_suspect = |host: &Name| {
-            state.slices.is_suspect(host)
-                || state.refusals.contains(host)
-                || history.is_some_and(|it| it.avoids(host))
-        };
-        let (kept, unit) = (self.snapshot.kept_slices(), self.rights.unit.as_ref());
-        let has_home = unit.is_some_and(|unit| kept.of_unit(unit).next().is_some());
-        let is_home = |host: &Name| kept.of_host(host).map(|it| &it.unit) == unit;
-        let is_tainted = |name: &Name| {
-            let host = state.inventory.host(name);
-            host.is_some_and(|host| host.taints.iter().any(|taint| taint.key != TPU))
-        };
-        let digest = self.gang.map(|id| id.digest("")).unwrap_or_default();
         // A budget may rule out any number of the best.
         let may_break_budget =
             matches!(scope, Scope::Preempting(_)) && !state.inventory.budgets.is_empty();
         let mut patience = match scope {
             _ if may_break_budget => usize::MAX,
             Scope::Eventually if self.gang.is_none() => BOOKING_SAMPLE,
-            Scope::Vacant | Scope::Eventually => usize::MAX,
+            Scope::Vacant | Scope::Soon | Scope::Eventually => usize::MAX,
             Scope::Preempting(_) | Scope::Unbudgeted(_) | Scope::Unprotected(_) => VICTIM_SAMPLE,
         };
         let (mut candidates, mut shortlist) = (Vec::new(), Shortlist::default());
@@ -182,11 +170,12 @@ impl<'a> Search<'a> {
         let wants_busy = |size| size < shape.hosts() || whole_slices.get() < count;
         let full = match scope {
             Scope::Vacant => Full::None,
-            Scope::Eventually => Full::While(&wants_busy),
+            Scope::Soon | Scope::Eventually => Full::While(&wants_busy),
             Scope::Preempting(priority)
             | Scope::Unbudgeted(priority)
             | Scope::Unprotected(priority) => Full::Below(priority),
         };
+        let ties = Ties::new(self.snapshot, self.gang, self.rights.unit.as_ref());
         let mut appraisals = Appraisals::new(state, self.paid_for);
         for piece in self.pieces(shape, full) {
             patience -= usize::from(ready >= count);
@@ -217,24 +206,24 @@ impl<'a> Search<'a> {
             if is_beaten(rank) {
                 continue;
             }
-            let rank = Rank {
-                tainted: self.gang.is_none() && piece.hosts().any(is_tainted),
-                cost: appraisals.cost(&victims),
-                is_away: has_home && !piece.hosts().all(is_home),
-                suspect: piece.hosts().any(is_suspect),
-                formed_for_another: self.formed_for(&piece).is_some_and(|key| **key != *digest),
-                slack: match state.policy.rival_packing.zip(piece.hosts().next()) {
-                    Some((rank, first)) => Slack::arbitrary(rank(first, state.clock.now())),
-                    None => packing.slack(&piece),
-                },
-                ..rank
+            let slack = match state.policy.rival_packing.zip(piece.hosts().next()) {
+                Some((rank, first)) => Slack::arbitrary(rank(first, state.clock.now())),
+                None => packing.slack(&piece),
             };
+            let rank = ties.weigh(&piece, Rank { cost: appraisals.cost(&victims), slack, ..rank });
             if is_beaten(rank) {
                 continue;
             }
             self.snapshot.spend(piece.size * JUDGEMENT);
             let rank = match self.fit.judge(state, &piece) {
-                Ok(Drawbacks { crowded, degraded, covered, failed_lately, maintenance }) => {
+                Ok(Drawbacks {
+                    crowded,
+                    degraded,
+                    covered,
+                    failed_lately,
+                    maintenance,
+                    unneeded,
+                }) => {
                     let interrupted = maintenance.is_some() && self.fit.ends.is_some();
                     Rank {
                         crowded,
@@ -242,6 +231,7 @@ impl<'a> Search<'a> {
                         degraded,
                         failed_lately,
                         maintenance,
+                        unneeded,
                         covered,
                         ..rank
                     }
@@ -282,12 +272,16 @@ impl<'a> Search<'a> {
         for host in piece.hosts() {
             match (self.access(host)?, scope) {
                 (Access::Reserved(_) | Access::Kept(_), _)
-                | (Access::Awaited(_), Scope::Vacant) => return None,
+                | (Access::Awaited(_), Scope::Vacant | Scope::Soon) => return None,
                 // A host that is down is a flaw, which the fit reports.
                 (Access::Free | Access::Down, _) => {}
 
                 (Access::Held, Scope::Vacant) => {
                     snapshot.tenants(host).all(|tenant| self.is_own(tenant)).then_some(())?;
+                }
+                (Access::Held, Scope::Soon) => {
+                    snapshot.is_being_vacated(host).then_some(())?;
+                    busy += 1;
                 }
                 (Access::Held | Access::Awaited(_), Scope::Eventually) => busy += 1,
                 (
@@ -325,15 +319,6 @@ impl<'a> Search<'a> {
 
     fn access(&self, host: &Name) -> Option<Access<'_>> {
         (!(self.excluded)(host)).then(|| self.snapshot.access(host, self.rights))
-    }
-
-    /// The gang that we formed the piece's Slice for. After a restart, it finds its way back.
-    fn formed_for(&self, piece: &Piece) -> Option<&Name> {
-        let SliceId::Dynamic(name) = &*piece.id else { return None };
-        match &self.snapshot.state.inventory.dynamic().get(name)?.creator {
-            Creator::Us(key) => Some(key),
-            Creator::Anyone | Creator::Workload => None,
-        }
     }
 
     /// A gang that moves may keep hosts of the claim that it leaves.

@@ -10,11 +10,11 @@ use std::{
 use ahash::HashMap;
 
 use crate::{
-    model::{Name, Shape, Unit},
+    model::{Name, Pod, Shape, Unit},
     planner::{
         Site,
         gang_id::GangId,
-        state::{Bookings, Claim, KeptSlices, SetAside, State, Victims},
+        state::{Bookings, Buyer, Claim, KeptSlices, SetAside, State, Victims},
     },
 };
 
@@ -23,7 +23,7 @@ use crate::{
 pub(crate) enum Access<'a> {
     /// For this reservation.
     Reserved(&'a Name),
-    /// For this group, which has waited long.
+    /// For this group, which has waited long or is having slices bought.
     Kept(&'a Name),
     /// For a workload whose pods are yet to come. Only a priority above this may take it.
     Awaited(i32),
@@ -40,6 +40,8 @@ pub(crate) struct Rights {
     pub(super) group: Option<Name>,
     /// The unit whose kept slices it may have.
     pub(super) unit: Option<Unit>,
+    /// The buyer whose earmarked hosts it may have.
+    pub(super) buyer: Option<Buyer>,
     /// The reservations that its gangs would count against, and how many of them would.
     pub(super) credit: BTreeMap<Name, usize>,
     /// The reservations that start after its run limit ends.
@@ -47,8 +49,13 @@ pub(crate) struct Rights {
 }
 
 impl Rights {
-    pub(crate) const NONE: &Self =
-        &Self { group: None, unit: None, credit: BTreeMap::new(), later: BTreeSet::new() };
+    pub(crate) const NONE: &Self = &Self {
+        group: None,
+        unit: None,
+        buyer: None,
+        credit: BTreeMap::new(),
+        later: BTreeSet::new(),
+    };
 }
 
 /// A copy is a fork: it costs a few reference counts, and never changes the original or the state.
@@ -98,14 +105,18 @@ impl<'a> Snapshot<'a> {
 
     /// Who may have a host, for a new claim. Whether it would suit a gang's pods is for `fit` to say.
     pub(crate) fn access(&self, host: &str, rights: &Rights) -> Access<'_> {
-        let Rights { group, unit, credit, later } = rights;
+        let Rights { group, unit, buyer, credit, later } = rights;
+        let earmark = self.overlay.set_aside.earmark(host);
         let kept = self.kept_slices().of_host(host);
         let is_home = kept.is_some_and(|kept| Some(&kept.unit) == unit.as_ref());
         if let Some(name) = self.bookings().of_host(host)
             && !(credit.contains_key(name) || later.contains(name))
         {
             Access::Reserved(name)
-        } else if let Some(starving) = self.overlay.set_aside.kept_for(host).filter(|_| !is_home)
+        } else if let Some((_, other)) = earmark.filter(|(owner, _)| Some(owner) != buyer.as_ref())
+        {
+            Access::Kept(other)
+        } else if let Some(starving) = self.overlay.set_aside.kept_for(host).filter(|_| !is_home && earmark.is_none())
             // A reservation's own gangs do not queue behind anyone.
             && !group.as_ref().is_some_and(|own| own == starving || !credit.is_empty())
         {
@@ -140,6 +151,20 @@ impl<'a> Snapshot<'a> {
 
     pub(crate) fn is_vacant(&self, host: &str) -> bool {
         self.holder(host).is_none() && self.state.inventory.occupants(host).next().is_none()
+    }
+
+    /// Whether all that holds a host is pods that are leaving it for good, and are not overdue.
+    pub(super) fn is_being_vacated(&self, host: &str) -> bool {
+        let State { inventory, gangs, clock, policy, .. } = self.state;
+        let is_leaving =
+            |pod: &Pod| pod.gone_by.is_some_and(|it| clock.now() < it + policy.bind_timeout);
+        let is_ending = |id: &GangId| {
+            let pods = gangs.get(id).pods();
+            !pods.is_empty()
+                && pods.iter().all(|pod| is_leaving(pod) && !self.state.is_restarting(pod))
+        };
+        self.holder(host).is_none_or(is_ending)
+            && inventory.occupants(host).all(|pod| is_leaving(pod))
     }
 
     /// A gang's slice, and the pods that must leave it.

@@ -10,6 +10,7 @@ mod gangs;
 mod history;
 mod kept;
 mod members;
+mod purchases;
 mod refusals;
 mod returns;
 mod routing;
@@ -21,11 +22,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(crate) use self::{
     agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, kept::*, members::*,
-    refusals::*, returns::*, routing::*, set_aside::*, slices::*,
+    purchases::*, refusals::*, returns::*, routing::*, set_aside::*, slices::*,
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
 use crate::model::{
-    DynamicSlice, Inventory, Name, Phase, Suspension, Time, Unit, Worker, WorkloadKind,
+    DynamicSlice, Inventory, Name, Phase, Suspension, Time, Unit, Worker, Workload, WorkloadKind,
 };
 
 #[derive(Debug, Default)]
@@ -41,6 +42,7 @@ pub(crate) struct State {
     pub(crate) histories: Histories,
     pub(crate) returns: Returns,
     pub(crate) slices: Slices,
+    pub(crate) purchases: Purchases,
     pub(crate) refusals: Refusals,
     pub(crate) agenda: Agenda,
 }
@@ -66,6 +68,39 @@ impl State {
     pub(crate) fn has_begun(&self, group: &Name) -> bool {
         self.gangs.startup(group).has_begun()
             || self.gangs.in_group(group).any(|(_, gang)| self.is_landing(gang))
+    }
+
+    /// Whether no member of a gang is bound.
+    pub(crate) fn is_unbound(&self, id: &GangId) -> bool {
+        !self.gangs.get(id).placed().any(|pod| pod.is_bound())
+    }
+
+    pub(crate) fn workload_of(&self, pod: &Worker) -> Option<&Workload> {
+        self.inventory.workload(pod.origin.unit.as_ref()?)
+    }
+
+    /// Who asks for a gang's slice, if slices are bought for pods like this one.
+    pub(crate) fn buyer(&self, id: &GangId, pod: &Worker) -> Option<Buyer> {
+        let buys = self.policy.provision_class.is_some() && self.inventory.request_api;
+        pod.demand.shape.hosts().filter(|_| buys)?;
+        let has_part =
+            |it: &&Workload| it.parts.iter().any(|it| Some(&it.name) == pod.origin.part.as_ref());
+        let (group, replica, part) = match self.workload_of(pod).filter(has_part) {
+            Some(workload) => (workload.key.clone(), 0, 0),
+            None if id.part == 0
+                && (id.replica as usize) < self.gangs.startup(&id.group).replicas() =>
+            {
+                (id.group.clone(), 0, 0)
+            }
+            None => (id.group.clone(), id.replica, id.part),
+        };
+        Some(Buyer::new(&pod.namespace, &GangId { group, replica, part }.digest("")))
+    }
+
+    /// When slices were first asked for on a gang's behalf, if they are now.
+    pub(crate) fn asked_at(&self, id: &GangId, pod: &Worker) -> Option<Time> {
+        self.inventory.requests().next()?;
+        self.buyer(id, pod)?.requests(&self.inventory).map(|request| request.created).min()
     }
 
     /// When the gang's run limit ends, or would if it started now.
@@ -103,11 +138,9 @@ impl State {
     /// Whether a pod's workload is leaving a host that will be kept for it.
     pub(crate) fn is_restarting(&self, pod: &Worker) -> bool {
         let lately = self.clock.now() - self.policy.bind_timeout;
-        pod.origin.unit.as_ref().is_some_and(|unit| {
-            self.gangs.is_leaving_after(unit, lately)
-                && !self.policy.restart_grace.is_zero()
-                && self.inventory.workload(unit).is_some()
-        })
+        pod.origin.unit.as_ref().is_some_and(|unit| self.gangs.is_leaving_after(unit, lately))
+            && !self.policy.restart_grace.is_zero()
+            && self.workload_of(pod).is_some()
     }
 
     /// A site, as it would be kept for a pod's workload from now on.

@@ -1,10 +1,13 @@
-//! The hosts that are set aside: for starving gangs, for reservations and for absent workloads.
+//! The hosts that are set aside: for starving gangs, buyers, reservations and absent workloads.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use ahash::HashMap;
 
-use super::kept::{KeptSlice, KeptSlices, Purpose};
+use super::{
+    kept::{KeptSlice, KeptSlices, Purpose},
+    purchases::Buyer,
+};
 use crate::{
     model::{Name, Reservation, Stage, Time, Unit, Usage},
     planner::{Site, gang_id::GangId},
@@ -15,6 +18,8 @@ use crate::{
 pub(crate) struct SetAside {
     /// By host: the group that it is kept for.
     kept: Arc<HashMap<Name, Name>>,
+    /// By host: the buyer that counts on it, and one of its groups.
+    earmarks: Arc<HashMap<Name, (Buyer, Name)>>,
     bookings: Arc<Bookings>,
     /// Unlike the others, these last from one pass over the queue to the next.
     slices: Arc<KeptSlices>,
@@ -55,6 +60,32 @@ impl SetAside {
 
     pub(crate) fn keep_nothing(&mut self) {
         self.kept = Arc::default();
+    }
+
+    pub(crate) fn earmark(&self, host: &str) -> Option<&(Buyer, Name)> {
+        self.earmarks.get(host)
+    }
+
+    pub(crate) fn set_earmarks(&mut self, hosts: Vec<Name>, buyer: &Buyer, group: &Name) {
+        let earmarks = hosts.into_iter().map(|host| (host, (buyer.clone(), group.clone())));
+        Arc::make_mut(&mut self.earmarks).extend(earmarks);
+    }
+
+    /// Frees the hosts that each pass over the queue sets aside afresh.
+    pub(crate) fn begin_pass(&mut self) {
+        (self.kept, self.earmarks) = Default::default();
+        let Bookings { all, by_gang, .. } = &*self.bookings;
+        self.bookings = Arc::new(Bookings {
+            all: all.clone(),
+            by_gang: by_gang.clone(),
+            by_host: HashMap::default(),
+        });
+    }
+
+    /// Those that are promised to a buyer, a reservation or a workload, in no order.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = &Name> {
+        let kept = self.slices.iter().flat_map(|kept| &kept.site.hosts);
+        self.earmarks.keys().chain(self.bookings.by_host.keys()).chain(kept)
     }
 
     pub(crate) fn kept_slices(&self) -> &KeptSlices {

@@ -15,6 +15,7 @@ use crate::{
         Reservation, SliceState, StatedShape, names::ours,
     },
     translate::{
+        provisioning,
         reservation::{TpuReservationSpec, TpuReservationStatus},
         wire::{self, Metadata},
         workload,
@@ -109,6 +110,7 @@ indexed!(wire::JobSet, workload::key, Change::Owner, |set| owner::job_set(&set))
 indexed!(wire::LeaderWorkerSet, workload::key, Change::Owner, |set| owner::leader_worker_set(&set));
 indexed!(wire::KueueWorkload, workload::key, Change::Admission, |it| owner::admission(&it));
 indexed!(wire::Slice, name, Change::Slice, slice);
+indexed!(wire::ProvisioningRequest, path, Change::Request, provisioning::read);
 indexed!(wire::Budget, path, Change::Budget, budget);
 indexed!(TpuReservation, name, Change::Reservation, reservation);
 indexed!(wire::Namespace, name, Change::Namespace, |namespace| Some(namespace.metadata.labels));

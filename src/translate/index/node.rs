@@ -6,9 +6,9 @@ use tracing::warn;
 
 use crate::{
     model::{
-        Health, Host, Labels, Maintenance, Name, Outage, Partition, Resources, SliceId, Time,
-        Topology, TopologyError, Wiring,
-        names::{gke, ours},
+        Health, Host, Labels, Maintenance, Name, Outage, Partition, Protection, Resources, SliceId,
+        Time, Topology, TopologyError, Wiring,
+        names::{autoscaler, gke, ours},
     },
     translate::wire::{self, Amount, Metadata},
 };
@@ -72,6 +72,14 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
         unreadable: [(gke::TERMINATION, ends), (gke::SCHEDULED_MAINTENANCE, scheduled)]
             .into_iter()
             .find_map(|(key, time)| (time == Some(None)).then_some(key)),
+        is_unneeded: spec.taints.iter().any(|taint| taint.key == autoscaler::DELETION_CANDIDATE),
+        protection: match [ours::PROTECTS, autoscaler::SCALE_DOWN_DISABLED]
+            .map(|key| metadata.annotations.is_true(key))
+        {
+            [true, _] => Protection::Ours,
+            [false, true] => Protection::Others,
+            [false, false] => Protection::None,
+        },
         ends: ends.flatten(),
         kept_for: metadata.annotations.get(ours::KEPT_FOR).map(Into::into),
         reservations: metadata.annotations.get(ours::RESERVATIONS).map(Into::into),

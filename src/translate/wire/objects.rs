@@ -27,6 +27,7 @@ pub type Budget = Object<BudgetSpec, BudgetStatus>;
 pub type PersistentVolumeClaim = Object<VolumeClaimSpec>;
 pub type PersistentVolume = Object<VolumeSpec>;
 pub type Slice = Object<SliceSpec, Conditions>;
+pub type ProvisioningRequest = Object<Unread, Answers>;
 pub type KueueWorkload = Object<KueueWorkloadSpec, Conditions>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -160,6 +161,22 @@ pub struct SliceSpec {
 pub struct Conditions {
     #[serde(deserialize_with = "or_default")]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Answers {
+    #[serde(deserialize_with = "or_default")]
+    pub conditions: Vec<Answer>,
+}
+
+/// A condition with its message, which is not worth keeping of a node's or a pod's.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Answer {
+    #[serde(flatten)]
+    pub condition: Condition,
+    pub message: String,
 }
 
 /// The condition of this type.

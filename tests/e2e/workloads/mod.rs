@@ -7,7 +7,7 @@ mod neighbours;
 mod parts;
 mod releases;
 mod requeues;
-mod restarts;
+pub(super) mod restarts;
 mod victims;
 
 use serde_json::{Value, json};
@@ -61,11 +61,11 @@ pub(super) fn queued(job: Workload) -> Workload {
 }
 
 /// A JobSet that has no restart to spend, as xpk makes it.
-fn job_set(name: &str, replicas: usize) -> Owner {
+pub(super) fn job_set(name: &str, replicas: usize) -> Owner {
     Owner::job_set(name).replicated(&job("workers"), replicas).spec(&max_restarts(0))
 }
 
-fn max_restarts(count: usize) -> Value {
+pub(super) fn max_restarts(count: usize) -> Value {
     json!({ "failurePolicy": { "maxRestarts": count } })
 }
 

@@ -41,7 +41,7 @@ fn set_finalizers(cluster: &Cluster, set: &Owner, finalizers: &Value) {
 /// Restarts a JobSet as far as the moment when it has no pod. Its old Jobs stay, and so keep the
 /// new ones from being made, until [`finish_restart`].
 #[track_caller]
-fn begin_restart(cluster: &Cluster, set: &Owner) {
+pub(crate) fn begin_restart(cluster: &Cluster, set: &Owner) {
     set_finalizers(cluster, set, &json!(["example.com/linger"]));
     cluster.fail_pod(&set.gangs[0]);
     wait_until("the old pods to go", || cluster.has_no_pods(set));

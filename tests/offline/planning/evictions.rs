@@ -93,7 +93,7 @@ fn a_gang_keeps_its_slice_until_its_eviction_has_taken_effect() {
     scene.refuse(&half);
 
     scene.refuses_evictions = true;
-    scene.show::<wire::Node>(&hosts[0].ready(false).0);
+    scene.patch_node("p-0", &hosts[0].ready(false).0);
     scene.pass(5);
     assert!(scene.told(&job, Reason::PlacementFailed).is_some());
     assert!(scene.hosts(&half).is_empty());

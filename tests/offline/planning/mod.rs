@@ -12,6 +12,7 @@ mod limits;
 mod matching;
 mod nominations;
 mod properties;
+mod provisioning;
 mod races;
 mod records;
 mod reserving;

@@ -13,7 +13,7 @@ use slicekeeper::{
     },
     translate::{
         index::{self, Indexed},
-        wire, workload,
+        provisioning, wire, workload,
     },
 };
 
@@ -41,6 +41,9 @@ pub(super) struct Scene {
     pub(super) denial: Option<(&'static str, Option<&'static str>)>,
     pub(super) workload_notices: Vec<WorkloadNotice>,
     pub(super) host_notices: Vec<HostNotice>,
+    /// Each template and its request, oldest first.
+    pub(super) requests: Vec<[Value; 2]>,
+    pub(super) requests_made: usize,
     policy: Policy,
     nodes: Vec<Value>,
     pods: Vec<Value>,
@@ -74,6 +77,8 @@ impl Scene {
             denial: None,
             workload_notices: Vec::new(),
             host_notices: Vec::new(),
+            requests: Vec::new(),
+            requests_made: 0,
             policy,
             nodes: nodes.iter().map(|node| node.0.clone()).collect(),
             pods: Vec::new(),
@@ -90,12 +95,13 @@ impl Scene {
     /// Replaces the planner with one that knows only what the cluster shows.
     pub(super) fn restart(&mut self) {
         self.planner = Planner::new(self.policy.clone());
-        let changes = [Change::SliceApi(true)]
+        let changes = [Change::SliceApi(true), Change::RequestApi(true)]
             .into_iter()
             .chain(self.nodes.iter().map(applied::<wire::Node>))
             .chain(self.pods.iter().map(applied::<wire::Pod>))
             .chain(self.jobs.iter().map(applied::<wire::Workload>))
             .chain(self.slices.iter().map(applied::<wire::Slice>))
+            .chain(self.requests.iter().map(|[_, it]| applied::<wire::ProvisioningRequest>(it)))
             .chain(self.reservations.iter().map(applied::<index::TpuReservation>));
         changes.for_each(|change| self.planner.apply(change));
     }
@@ -319,6 +325,25 @@ impl Scene {
             Action::DeleteSlice { name, .. } => self.remove_slice(&name),
             Action::ReportUsage { .. } => {}
             Action::Workload { workload, action, .. } => self.change_job(&workload.name, action),
+            Action::Protect { host, is_on } => {
+                let annotations = json!({ "slicekeeper.io/protected": is_on.then_some("true") });
+                self.patch_node(&host, &json!({ "metadata": { "annotations": annotations } }));
+            }
+            Action::CreateRequest { name, wish } => {
+                if self.requests.iter().all(|[_, it]| it["metadata"]["name"] != *name) {
+                    let manifests = provisioning::manifests(&name, &wish, &json!({}));
+                    self.requests.push(manifests.map(|it| self.stored(it)));
+                    self.requests_made += 1;
+                    let metadata = json!({ "metadata": { "namespace": wish.namespace } });
+                    self.patch_request(self.requests.len() - 1, &metadata);
+                }
+            }
+            Action::DeleteRequest { uid, .. } => {
+                for [_, it] in self.requests.extract_if(.., |[_, it]| it["metadata"]["uid"] == *uid)
+                {
+                    self.planner.apply(read::<wire::ProvisioningRequest>(&it).deleted());
+                }
+            }
             Action::MarkHost { host, record } => {
                 let patch =
                     json!({ "metadata": { "annotations": { "slicekeeper.io/kept-for": record } } });
@@ -329,6 +354,18 @@ impl Scene {
                 self.patch_node(&host, &json!({ "metadata": { "annotations": annotations } }));
             }
         }
+    }
+
+    pub(super) fn patch_request(&mut self, nth: usize, patch: &Value) {
+        json_patch::merge(&mut self.requests[nth][1], patch);
+        self.planner.apply(applied::<wire::ProvisioningRequest>(&self.requests[nth][1]));
+    }
+
+    /// The hosts that we keep from being scaled down.
+    pub(super) fn protected(&self) -> Vec<&str> {
+        let nodes = self.nodes.iter().map(|node| &node["metadata"]);
+        let protected = nodes.filter(|it| it["annotations"]["slicekeeper.io/protected"] == "true");
+        protected.filter_map(|it| it["name"].as_str()).collect()
     }
 
     fn change_job(&mut self, name: &str, action: WorkloadAction) {

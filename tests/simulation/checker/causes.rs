@@ -159,6 +159,14 @@ impl Watch {
         Some((gang, repair))
     }
 
+    /// The hosts that a record has held for this long, and still does.
+    pub(super) fn held_for(&self, cluster: &Cluster, span: Second) -> Hosts {
+        self.lately(cluster, 0).fold(0, |all, (fact, spell)| match fact {
+            Fact::Held(_, hosts) if spell.since + span <= cluster.now => all | hosts,
+            _ => all,
+        })
+    }
+
     fn hold(&self, cluster: &Cluster, gang: Gang, slice: Hosts, age: Second) -> Option<Hold> {
         let holds = self.lately(cluster, age).filter_map(|(fact, spell)| {
             let Fact::Held(preemptor, hosts) = fact else { return None };

@@ -6,11 +6,13 @@
 //! 4. Replicas start together, reservations keep their slices, and time limits hold (`starts`).
 //! 5. A restart loses no slice to an equal priority (`restarts`).
 //! 6. No preemption fails a workload that can be suspended (`requeues`).
+//! 7. Slices are bought for the gangs that lack one, and only for those (`purchases`).
 //!
 //! The planner sees the cluster late, so a promise about progress allows it [`PATIENCE`].
 
 mod causes;
 mod evictions;
+mod purchases;
 mod requeues;
 mod restarts;
 mod starts;
@@ -43,6 +45,7 @@ pub(crate) struct Checker {
     starts: starts::Watch,
     restarts: restarts::Watch,
     requeues: requeues::Watch,
+    purchases: purchases::Watch,
 }
 
 impl Checker {
@@ -107,6 +110,7 @@ impl Checker {
         self.landed
             .extend(unaided.filter(|pod| cluster.destination(pod).is_some()).map(|pod| pod.gang));
         self.causes.observe(cluster);
+        self.note_lacks(cluster);
     }
 
     pub(crate) fn each_second(&mut self, cluster: &mut Cluster) {
@@ -115,6 +119,7 @@ impl Checker {
         self.note_keeps(cluster);
         self.check_waiting(cluster);
         self.check_limits(cluster);
+        self.check_requests(cluster);
         self.evictions.each_second(cluster);
         requeues::check_resumed(cluster);
     }
@@ -161,7 +166,12 @@ impl Checker {
             let sites =
                 cluster.fleet.sites(job.shape).filter(|site| site & others == 0 || *site == others);
             let has_begun = self.started.iter().any(|(of, _)| *of == number);
-            has_begun || disjoint(sites).len() >= job.slices_at_once()
+            let for_sale = if cluster.settings.provisions {
+                cluster.fleet.room_for(job.shape.pool())
+            } else {
+                0
+            };
+            has_begun || disjoint(sites).len() + for_sale >= job.slices_at_once()
         };
         !cluster.active.keys().any(can_run) && cluster.occupied() == 0
     }
@@ -175,6 +185,17 @@ impl Checker {
         assert!(marked == 0, "records were left on {marked:#b}");
         let suspended = cluster.workloads.iter().find(|(_, it)| it.mark.is_some());
         assert!(suspended.is_none(), "a workload was left with our mark: {suspended:?}");
+        if cluster.active.is_empty() {
+            assert!(
+                cluster.requests.is_empty(),
+                "requests were left behind: {:?}",
+                cluster.requests
+            );
+            let is_booked =
+                cluster.reservation.as_ref().is_some_and(|it| cluster.now < it.end + PATIENCE);
+            let protected = cluster.fleet.those(|host| host.is_protected);
+            assert!(protected == 0 || is_booked, "{protected:#b} was left protected");
+        }
         self.evictions.at_the_end();
     }
 }

@@ -44,6 +44,10 @@ impl Watch {
         self.left.keys().filter(|(of, _)| *of != job).fold(0, |all, (_, slice)| all | slice)
     }
 
+    pub(super) fn owed_hosts(&self) -> Hosts {
+        self.owed.values().fold(0, |all, owed| all | owed.slice)
+    }
+
     /// A new server keeps what the hosts record, and its clocks start again.
     pub(super) fn restart(&mut self, cluster: &mut Cluster) {
         self.owed.retain(|gang, owed| is_recorded(cluster, gang.0, owed.slice));
@@ -148,7 +152,8 @@ impl Checker {
             || cluster.pods.values().any(|pod| has_succeeded(pod) || outbids(pod))
             || is_booked
             || self.starts.is_out_of_time(cluster, gang)
-            || self.evictions.is_being_evicted(gang, now)
+            // A gang whose suspend is undone has no claim until its eviction is called off.
+            || self.evictions.is_being_evicted(gang, now.saturating_sub(cluster.settings.bind_timeout))
             || self.evictions.is_shaken(cluster, owed.slice)
     }
 }

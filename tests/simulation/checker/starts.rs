@@ -76,6 +76,7 @@ impl Checker {
         if !self.started.contains(&gang)
             && !self.starts.recorded.contains(&gang)
             && !self.landed.contains(&gang)
+            && !self.purchases.has_asked(gang.0)
             && !self.is_shaken(cluster)
         {
             Self::check_reservation(cluster, gang, slice);

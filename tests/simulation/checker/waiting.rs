@@ -145,6 +145,10 @@ impl Checker {
             .filter(|(needs, sites)| disjoint(sites.iter().copied()).len() >= *needs)
             .flat_map(|(_, sites)| sites)
             .fold(0, |all, site| all | site);
+        let buyers = cluster.requests.values().filter(|request| request.job != gang.0);
+        let earmarked =
+            buyers.fold(0, |all, it| all | cluster.fleet.selected(cluster.jobs[it.job].shape));
+        free.retain(|site| site & earmarked == 0);
         let is_kept = |site: &Hosts| site & kept != 0;
         let restarting = self.restarts.kept_from(gang.0);
         let awaits_restart = |site: &Hosts| site & restarting != 0;

@@ -1,0 +1,234 @@
+//! The life of our ProvisioningRequests: asked for, answered, retried and withdrawn.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use crate::{
+    model::{
+        Host, Name, NodeTerm, Progress, Request, Requirement, SliceId, Wish, WishOwner, Worker,
+        format_duration,
+        names::{HOSTNAME, autoscaler, gke, kinds},
+    },
+    planner::{
+        Action, Outbox, Reason,
+        schedule::{Lot, Shortfall},
+        state::{Buyer, State},
+    },
+};
+
+/// How long hosts may take to come. The autoscaler itself gives up its booking after 10 minutes.
+const DELIVERY: Duration = Duration::from_mins(15);
+/// What a gang's hosts are asked for beyond its run limit and the wait for its other slices.
+const STARTING: Duration = Duration::from_mins(5);
+/// The longest that GKE lends queued hosts for.
+const LONGEST_LOAN: Duration = Duration::from_hours(7 * 24);
+
+/// Brings a buyer's requests into line with what it lacks.
+pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall) {
+    let Shortfall { buyer, lead, lots } = shortfall;
+    let (now, patience) = (state.clock.uptime(), state.policy.incomplete_after);
+    let is_short = lots.iter().any(|lot| lot.missing > 0);
+    let purchase = state.purchases.entry(buyer, now);
+    let partial_since = purchase.set_partial(is_short && lots.iter().any(|lot| lot.held > 0));
+    if partial_since.is_some_and(|since| since + patience <= now) {
+        // Long enough for the autoscaler to remove them, which it does after 10 idle minutes.
+        let pause = patience.saturating_mul(2);
+        purchase.pause(pause);
+        let [waited, pause] = [patience, pause].map(format_duration);
+        let message = format!(
+            "it has had only some of its slices for {waited}, so they are let go for {pause}"
+        );
+        return complain(state, outbox, lead, message);
+    }
+    if state.inventory.is_blind(kinds::REQUESTS) {
+        return;
+    }
+    for lot in lots {
+        adjust(state, outbox, shortfall, lot);
+    }
+    let purchase = state.purchases.entry(buyer, now);
+    purchase.set_open(is_short && purchase.may_ask(now));
+}
+
+fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, lot: &Lot) {
+    let (buyer, now) = (&shortfall.buyer, state.clock.uptime());
+    let mut requests: Vec<_> = buyer.requests_for(&state.inventory, &lot.pod).cloned().collect();
+    // The oldest that were provisioned stand for the slices that have come.
+    requests.sort_by_key(|request| (!request.is_provisioned(), request.created));
+    let mut standing = 0;
+    for (nth, request) in requests.iter().enumerate() {
+        let has_failed = nth >= lot.arrived && report(state, outbox, shortfall, request);
+        if has_failed || standing == lot.arrived + lot.missing {
+            withdraw(outbox, request);
+        } else {
+            standing += 1;
+        }
+    }
+    let due = (lot.arrived + lot.missing).saturating_sub(requests.len());
+    if due > 0
+        && state.purchases.get(buyer).may_ask(now)
+        && let Some(wish) = wish(state, &shortfall.lead, &lot.pod).map(Arc::new)
+    {
+        let names = (0..).map(|n: usize| Name::from(format!("{}{n}", buyer.prefix(&lot.pod))));
+        let unused = names.filter(|name| requests.iter().all(|it| it.name != *name)).take(due);
+        outbox
+            .actions
+            .extend(unused.map(|name| Action::CreateRequest { name, wish: wish.clone() }));
+    }
+}
+
+/// Tells of the trouble of a request whose slice has not come. True if it will bring none.
+fn report(
+    state: &mut State,
+    outbox: &mut Outbox,
+    shortfall: &Shortfall,
+    request: &Request,
+) -> bool {
+    let (trouble, has_failed) = match &request.progress {
+        Progress::Provisioned(since) if *since + DELIVERY <= state.clock.now() => {
+            (format!("no slice came within {}", format_duration(DELIVERY)).into(), true)
+        }
+        Progress::Open | Progress::Provisioned(_) => return false,
+        Progress::Scarce(words) => (words.clone(), false),
+        Progress::Expired(words) | Progress::Failed(words) => (words.clone(), true),
+    };
+    let purchase = state.purchases.entry(&shortfall.buyer, state.clock.uptime());
+    if purchase.tell(&request.uid, &trouble) {
+        let outlook = if has_failed {
+            format!("it is made again in {}", format_duration(purchase.back_off()))
+        } else {
+            "the autoscaler keeps trying".to_owned()
+        };
+        let message =
+            format!("request {} has brought no slice ({trouble}); {outlook}", request.name);
+        complain(state, outbox, &shortfall.lead, message);
+    }
+    has_failed
+}
+
+/// Notes that the API server would not take a request.
+pub(super) fn note_refused(
+    state: &mut State,
+    outbox: &mut Outbox,
+    name: &Name,
+    wish: &Wish,
+    answer: &str,
+) -> Option<()> {
+    let buyer = Buyer::named(&wish.namespace, name)?;
+    let purchase = state.purchases.entry(&buyer, state.clock.uptime());
+    purchase.back_off();
+    purchase.tell(name, &answer.into()).then_some(())?;
+    let (reason, message) =
+        (Reason::ProvisioningFailed, format!("request {name} was refused: {answer}"));
+    match &wish.owner {
+        WishOwner::Workload(id) => {
+            outbox.tell_workload(
+                state.inventory.owner_by_uid(&id.uid)?.workload.as_ref()?,
+                reason,
+                message,
+            );
+        }
+        WishOwner::Pod { uid, .. } => outbox.tell(state.inventory.pod(uid)?, reason, message),
+    }
+    Some(())
+}
+
+fn complain(state: &State, outbox: &mut Outbox, pod: &Worker, message: String) {
+    match state.workload_of(pod) {
+        Some(workload) => outbox.tell_workload(workload, Reason::ProvisioningFailed, message),
+        None => outbox.tell(pod, Reason::ProvisioningFailed, message),
+    }
+}
+
+fn withdraw(outbox: &mut Outbox, Request { namespace, name, uid, .. }: &Request) {
+    let (namespace, name, uid) = (namespace.clone(), name.clone(), uid.clone());
+    outbox.actions.push(Action::DeleteRequest { namespace, name, uid });
+}
+
+/// Withdraws the requests of buyers that a whole pass over the queue has not found waiting.
+pub(crate) fn sweep_requests(state: &State, outbox: &mut Outbox) {
+    let is_wanted =
+        |request: &&Request| Buyer::of(request).is_some_and(|it| state.purchases.is_waiting(&it));
+    let unwanted: Vec<_> = state.inventory.requests().filter(|it| !is_wanted(it)).collect();
+    if unwanted.is_empty() || state.inventory.is_blind(kinds::REQUESTS) {
+        return;
+    }
+    // Until a pod is bound, only its request keeps the autoscaler from offering a slice to another.
+    let unbound = state.claims.iter().map(|(id, _)| id).filter(|id| state.is_unbound(id));
+    let starting: BTreeSet<_> =
+        unbound.filter_map(|id| state.buyer(id, state.gangs.representative(id)?)).collect();
+    for request in unwanted {
+        if !(request.is_provisioned()
+            && Buyer::of(request).is_some_and(|it| starting.contains(&it)))
+        {
+            withdraw(outbox, request);
+        }
+    }
+}
+
+/// A request for one slice for pods like `pod`, which belongs with `lead`.
+fn wish(state: &State, lead: &Worker, pod: &Worker) -> Option<Wish> {
+    let mut demand = pod.demand.clone();
+    let class = state.policy.provision_class.clone()?;
+    let is_queued =
+        demand.requires(gke::QUEUED) == Some("true") || *class == *autoscaler::QUEUED_CLASS;
+    // Any pool of the accelerator would otherwise do.
+    if !demand.mentions(gke::TOPOLOGY) {
+        let topology = demand.shape.topology?.to_string();
+        let selector = demand.node_selector.iter().chain([(gke::TOPOLOGY, &*topology)]);
+        demand.node_selector = selector.collect();
+    }
+    let exclusions = exclusions(state, pod);
+    if !exclusions.is_empty() {
+        demand.node_terms.resize_with(demand.node_terms.len().max(1), NodeTerm::default);
+        for term in &mut demand.node_terms {
+            term.match_expressions.extend_from_slice(&exclusions);
+        }
+    }
+    let margin = STARTING.saturating_add(state.policy.incomplete_after);
+    let run =
+        demand.max_run.map_or(LONGEST_LOAN, |limit| limit.saturating_add(margin).min(LONGEST_LOAN));
+    Some(Wish {
+        namespace: lead.namespace.clone(),
+        owner: state.workload_of(lead).map_or_else(
+            || WishOwner::Pod { name: lead.name.clone(), uid: lead.uid.clone() },
+            |workload| WishOwner::Workload(workload.id.clone()),
+        ),
+        class: if is_queued { autoscaler::QUEUED_CLASS.into() } else { class },
+        run: is_queued.then_some(run),
+        hosts: demand.shape.hosts()?,
+        chips: pod.chips,
+        volumes: pod.volumes.iter().filter_map(|key| Some(key.split_once('/')?.1.into())).collect(),
+        demand,
+    })
+}
+
+/// Rules out the hosts that exist, since the autoscaler would take any empty one to be usable.
+fn exclusions(state: &State, pod: &Worker) -> Vec<Requirement> {
+    let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    let is_selected =
+        |host: &&Host| host.chips > 0 && pod.demand.selects(&host.name, |key| host.labels.get(key));
+    for host in state.inventory.hosts().filter(is_selected) {
+        let slice = host.wiring.as_ref().and_then(|wiring| wiring.slice.as_ref());
+        // A pool of single hosts must stay free to grow.
+        let key = match slice {
+            Some((_, SliceId::Host(name))) if state.inventory.occupants(name).next().is_some() => {
+                continue;
+            }
+            Some((_, SliceId::Host(_))) => HOSTNAME,
+            _ => gke::NODE_POOL,
+        };
+        if let Some(value) = host.labels.get(key) {
+            values.entry(key).or_default().insert(value);
+        }
+    }
+    let exclude = |(key, values): (&str, BTreeSet<&str>)| Requirement {
+        key: key.to_owned(),
+        operator: "NotIn".to_owned(),
+        values: values.into_iter().map(str::to_owned).collect(),
+    };
+    values.into_iter().map(exclude).collect()
+}

@@ -1,0 +1,201 @@
+//! What the fleet lacks for an entry of the queue, and which of its slices the entry may count on.
+//!
+//! Nothing says which request a new host came of. A buyer gets first call on as many slices as it
+//! has had provisioned, among those that suit it and have registered since it asked.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    fit::Fit,
+    parts,
+    placement::Placement,
+    queue::{Entry, MOST_SLICES},
+    reservations,
+    search::{Scope, Search},
+    snapshot::Snapshot,
+};
+use crate::{
+    model::{Name, Request, Time, Worker},
+    planner::{
+        Flaw, Wait,
+        state::{Buyer, State},
+    },
+};
+
+/// The most buyers that have requests open. A namespace may add one while it has fewer than are left.
+const MOST_BUYERS: usize = 64;
+/// How long a gang waits before it asks, so that its other pods, and news of hosts, can arrive.
+const SETTLING: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(crate) struct Shortfall {
+    pub(crate) buyer: Buyer,
+    /// The pod that speaks for it.
+    pub(crate) lead: Arc<Worker>,
+    pub(crate) lots: Vec<Lot>,
+}
+
+/// The slices for pods of one kind.
+#[derive(Debug)]
+pub(crate) struct Lot {
+    pub(crate) pod: Arc<Worker>,
+    /// Those that it can count on, old or new.
+    pub(crate) held: usize,
+    /// Those of them that its requests have brought.
+    pub(crate) arrived: usize,
+    pub(crate) missing: usize,
+}
+
+/// The buyers that have requests open.
+pub(super) struct Market {
+    open: BTreeSet<Buyer>,
+    by_namespace: HashMap<Name, usize>,
+    /// Those that have had their turn.
+    served: BTreeSet<Buyer>,
+}
+
+impl Market {
+    pub(super) fn new(state: &State) -> Self {
+        let (open, by_namespace, served) = Default::default();
+        let mut market = Self { open, by_namespace, served };
+        let shown = state.inventory.requests().filter_map(Buyer::of);
+        shown.chain(state.purchases.open().cloned()).for_each(|buyer| market.add(buyer));
+        market
+    }
+
+    fn add(&mut self, buyer: Buyer) {
+        if self.open.insert(buyer.clone()) {
+            *self.by_namespace.entry(buyer.namespace).or_default() += 1;
+        }
+    }
+
+    fn admits(&self, buyer: &Buyer) -> bool {
+        let own = self.by_namespace.get(&buyer.namespace).copied().unwrap_or(0);
+        self.open.contains(buyer) || own + self.open.len() < MOST_BUYERS
+    }
+
+    /// What an entry that has no room should ask for. It earmarks the slices that it counts on.
+    pub(super) fn shortfall(
+        &mut self,
+        snapshot: &mut Snapshot,
+        entry: &Entry,
+        wait: &Wait,
+    ) -> Option<Shortfall> {
+        let (state, now) = (snapshot.state, snapshot.state.clock.uptime());
+        let buyer = state.buyer(&entry.head, &entry.lead)?;
+        // New hosts would fail these too, and the autoscaler isn't told of them.
+        let is_hopeless = matches!(wait, Wait::Unfit(Flaw::PodAffinity | Flaw::OwnAffinity))
+            || entry.lacks_volumes(state);
+        let is_due = self.admits(&buyer)
+            && !is_hopeless
+            && entry.since + SETTLING <= state.clock.now()
+            && !entry.is_overdue(state)
+            && !state.purchases.get(&buyer).is_paused(now)
+            && !state.purchases.is_waiting(&buyer)
+            && self.served.insert(buyer.clone());
+        let needs = is_due.then(|| needs(snapshot, entry))?;
+        (needs.iter().map(|(_, slices)| slices.min(&(MOST_SLICES + 1))).sum::<usize>()
+            <= MOST_SLICES)
+            .then_some(())?;
+
+        let mut taken = Vec::new();
+        let lot = |(pod, slices): (Arc<Worker>, usize)| {
+            let asked = first_asked(state, &buyer, &pod);
+            let held = find(snapshot, entry, &pod, Scope::Soon, slices, &|host| {
+                taken.iter().any(|it: &Placement| it.site.contains(host))
+            });
+            let is_new =
+                |it: &&Placement| it.site.hosts.iter().all(|host| is_new(state, host, asked));
+            let arrived = held.iter().filter(is_new).count().min(provisioned(state, &buyer, &pod));
+            let lot = Lot { pod, held: held.len(), arrived, missing: slices - held.len() };
+            taken.extend(held);
+            lot
+        };
+        let lots: Vec<_> = needs.into_iter().map(lot).collect();
+        earmark(snapshot, entry, &buyer, taken);
+        if lots.iter().any(|lot| lot.missing > 0) && state.purchases.get(&buyer).may_ask(now) {
+            self.add(buyer.clone());
+        }
+        Some(Shortfall { buyer, lead: entry.lead.clone(), lots })
+    }
+}
+
+/// Earmarks the slices that have been bought, before any reservation or other gang can have them.
+pub(super) fn earmark_purchases(snapshot: &mut Snapshot, queue: &[Entry]) {
+    let state = snapshot.state;
+    let mut served = BTreeSet::new();
+    for entry in queue.iter().filter(|_| state.inventory.requests().next().is_some()) {
+        let Some(buyer) = state.buyer(&entry.head, &entry.lead) else { continue };
+        let is_due = buyer.requests(&state.inventory).any(Request::is_provisioned)
+            && !state.purchases.get(&buyer).is_paused(state.clock.uptime())
+            && entry.hold_up(state).is_none();
+        if !(is_due && served.insert(buyer.clone())) {
+            continue;
+        }
+        let mut bought = Vec::<Placement>::new();
+        for (pod, slices) in needs(snapshot, entry) {
+            let (asked, count) =
+                (first_asked(state, &buyer, &pod), provisioned(state, &buyer, &pod));
+            let is_not_its = |host: &Name| {
+                !is_new(state, host, asked)
+                    || snapshot.overlay.set_aside.earmark(host).is_some()
+                    || bought.iter().any(|it| it.site.contains(host))
+            };
+            bought.extend(find(
+                snapshot,
+                entry,
+                &pod,
+                Scope::Vacant,
+                count.min(slices),
+                &is_not_its,
+            ));
+        }
+        earmark(snapshot, entry, &buyer, bought);
+    }
+}
+
+/// The slices that must be there for an entry to start, by the kind of pod.
+fn needs(snapshot: &Snapshot, entry: &Entry) -> Vec<(Arc<Worker>, usize)> {
+    let others = parts::others(snapshot, entry).into_iter();
+    let others = others.map(|part| (parts::stand_in(entry, part), part.slices));
+    [(entry.lead.clone(), entry.gangs.len())].into_iter().chain(others).collect()
+}
+
+fn find(
+    snapshot: &Snapshot,
+    entry: &Entry,
+    pod: &Arc<Worker>,
+    scope: Scope,
+    count: usize,
+    excluded: &dyn Fn(&Name) -> bool,
+) -> Vec<Placement> {
+    let search = Search {
+        fit: Fit::like(snapshot.state, &entry.head, pod),
+        gang: Some(&entry.head),
+        rights: &reservations::rights(snapshot, entry),
+        ..Search::anonymous(snapshot, &pod.demand.shape, excluded)
+    };
+    search.run(scope, count).placements
+}
+
+fn earmark(snapshot: &mut Snapshot, entry: &Entry, buyer: &Buyer, sites: Vec<Placement>) {
+    for Placement { site, .. } in sites {
+        snapshot.overlay.set_aside.set_earmarks(site.hosts, buyer, &entry.group);
+    }
+}
+
+fn first_asked(state: &State, buyer: &Buyer, pod: &Worker) -> Option<Time> {
+    buyer.requests_for(&state.inventory, pod).map(|request| request.created).min()
+}
+
+fn provisioned(state: &State, buyer: &Buyer, pod: &Worker) -> usize {
+    buyer.requests_for(&state.inventory, pod).filter(|request| request.is_provisioned()).count()
+}
+
+fn is_new(state: &State, host: &Name, asked: Option<Time>) -> bool {
+    state.inventory.host(host).zip(asked).is_some_and(|(host, asked)| asked <= host.created)
+}

@@ -1,0 +1,163 @@
+//! Who asks the autoscaler for slices, and how that has gone.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use crate::{
+    model::{Inventory, Name, Request, Worker, names::ours},
+    planner::{clock::Uptime, gang_id::fnv},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const LONGEST_BACKOFF: Duration = Duration::from_hours(1);
+/// How long a buyer's failures outlive its wait.
+const KEPT_FOR: Duration = Duration::from_mins(10);
+
+/// The gangs that start together, for which slices are bought.
+///
+/// A request is named `slicekeeper-BUYER-PART-N`, by digests. Names are stored in clusters, and are
+/// all that ties a request to its gangs. So a new decider asks for nothing twice.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Buyer {
+    pub(crate) namespace: Name,
+    stem: Name,
+}
+
+impl Buyer {
+    pub(super) fn new(namespace: &Name, digest: &str) -> Self {
+        Self { namespace: namespace.clone(), stem: format!("{}-{digest}", ours::NAME).into() }
+    }
+
+    pub(crate) fn named(namespace: &Name, request: &str) -> Option<Self> {
+        Some(Self { namespace: namespace.clone(), stem: request.rsplitn(3, '-').nth(2)?.into() })
+    }
+
+    pub(crate) fn of(request: &Request) -> Option<Self> {
+        Self::named(&request.namespace, &request.name)
+    }
+
+    /// How the names begin of its requests for pods like this one.
+    pub(crate) fn prefix(&self, pod: &Worker) -> String {
+        let part = pod.origin.part.as_deref().unwrap_or_default();
+        format!("{}-{:06x}-", self.stem, fnv(part) >> 40)
+    }
+
+    pub(crate) fn requests<'a>(
+        &self,
+        inventory: &'a Inventory,
+    ) -> impl Iterator<Item = &'a Request> + use<'a> {
+        inventory.requests_named(&self.namespace, &self.stem)
+    }
+
+    pub(crate) fn requests_for<'a>(
+        &self,
+        inventory: &'a Inventory,
+        pod: &Worker,
+    ) -> impl Iterator<Item = &'a Request> + use<'a> {
+        inventory.requests_named(&self.namespace, &self.prefix(pod))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Purchase {
+    /// Whether it has requests, or is asking for them.
+    is_open: bool,
+    /// Since when it has held some of its slices and lacked others.
+    partial_since: Option<Uptime>,
+    /// It holds nothing and asks for nothing before this.
+    paused_until: Uptime,
+    /// It makes no new request before this.
+    retry_at: Uptime,
+    failures: u32,
+    /// The last trouble that it got an event for, by the request's name or UID.
+    told: BTreeMap<Name, Name>,
+    seen: Uptime,
+}
+
+impl Purchase {
+    pub(crate) fn set_open(&mut self, is_open: bool) {
+        self.is_open = is_open;
+    }
+
+    /// Notes whether it holds only some of its slices, and says since when.
+    pub(crate) fn set_partial(&mut self, is_partial: bool) -> Option<Uptime> {
+        self.partial_since = is_partial.then(|| self.partial_since.unwrap_or(self.seen));
+        self.partial_since
+    }
+
+    pub(crate) fn pause(&mut self, span: Duration) {
+        (self.paused_until, self.partial_since) = (self.seen + span, None);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub(crate) fn is_paused(&self, now: Uptime) -> bool {
+        now < self.paused_until
+    }
+
+    pub(crate) fn may_ask(&self, now: Uptime) -> bool {
+        self.retry_at <= now
+    }
+
+    /// Requests that fail together count once. Gives the pause.
+    pub(crate) fn back_off(&mut self) -> Duration {
+        self.failures = self.failures.saturating_add(self.may_ask(self.seen).into());
+        let factor = 2_u32.saturating_pow(self.failures.saturating_sub(1));
+        let pause = FIRST_BACKOFF.saturating_mul(factor).min(LONGEST_BACKOFF);
+        self.retry_at = self.seen + pause;
+        pause
+    }
+
+    /// Whether the autoscaler has failed it or found no capacity.
+    pub(crate) fn has_had_trouble(&self) -> bool {
+        self.failures > 0 || !self.told.is_empty()
+    }
+
+    /// Notes a request's trouble. True if that is news.
+    pub(crate) fn tell(&mut self, request: &Name, trouble: &Name) -> bool {
+        self.told.insert(request.clone(), trouble.clone()).as_ref() != Some(trouble)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Purchases {
+    all: BTreeMap<Buyer, Purchase>,
+    /// Those that the present pass over the queue has found waiting.
+    waiting: BTreeSet<Buyer>,
+}
+
+impl Purchases {
+    pub(crate) fn get(&self, buyer: &Buyer) -> &Purchase {
+        static BLANK: LazyLock<Purchase> = LazyLock::new(Purchase::default);
+        self.all.get(buyer).unwrap_or_else(|| &BLANK)
+    }
+
+    /// For a buyer that waits `now`.
+    pub(crate) fn entry(&mut self, buyer: &Buyer, now: Uptime) -> &mut Purchase {
+        self.waiting.insert(buyer.clone());
+        let purchase = self.all.entry(buyer.clone()).or_default();
+        purchase.seen = now;
+        purchase
+    }
+
+    pub(crate) fn open(&self) -> impl Iterator<Item = &Buyer> {
+        self.all.iter().filter(|(_, it)| it.is_open).map(|(buyer, _)| buyer)
+    }
+
+    pub(crate) fn is_waiting(&self, buyer: &Buyer) -> bool {
+        self.waiting.contains(buyer)
+    }
+
+    /// Closes those that the last pass did not find waiting, and forgets those that are long gone.
+    pub(crate) fn begin_pass(&mut self, now: Uptime) {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.all.retain(|buyer, purchase| {
+            if !waiting.contains(buyer) {
+                (purchase.is_open, purchase.partial_since) = (false, None);
+            }
+            now < purchase.seen.max(purchase.paused_until).max(purchase.retry_at) + KEPT_FOR
+        });
+    }
+}

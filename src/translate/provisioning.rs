@@ -1,0 +1,80 @@
+//! ProvisioningRequests, and the PodTemplates that they refer to.
+
+use serde_json::{Value, json};
+
+use super::wire::{self, Answer};
+use crate::model::{
+    Name, Progress, Request, Resources, Wish,
+    names::{MANAGED_BY, TPU, ours},
+};
+
+pub const API_VERSION: &str = "autoscaling.x-k8s.io/v1";
+/// The most characters of the autoscaler's message that an event quotes.
+const QUOTED: usize = 400;
+
+/// Reads a request, if it is ours.
+pub(super) fn read(
+    wire::ProvisioningRequest { metadata, status, .. }: wire::ProvisioningRequest,
+) -> Option<Request> {
+    (metadata.labels.get(MANAGED_BY) == Some(ours::NAME)).then_some(())?;
+    let find = |kind: &str| status.conditions.iter().find(|it| it.condition.kind == kind);
+    let holding = |kind: &str| find(kind).filter(|it| it.condition.status == "True");
+    let quote = |it: &Answer| -> Name {
+        let words = format!("{}: {}", it.condition.reason, it.message);
+        words.trim_end_matches(": ").chars().take(QUOTED).collect::<String>().into()
+    };
+    let created = metadata.creation_timestamp.unwrap_or_default();
+    let progress = if let Some(failure) = holding("Failed").or(holding("CapacityRevoked")) {
+        Progress::Failed(quote(failure))
+    } else if let Some(expiry) = holding("BookingExpired") {
+        Progress::Expired(quote(expiry))
+    } else if let Some(provisioned) = holding("Provisioned") {
+        // Even `CapacityIsFound` may mean that hosts were added, by an attempt whose answer was lost.
+        Progress::Provisioned(provisioned.condition.since.unwrap_or(created))
+    } else {
+        let scarcity = find("Provisioned").filter(|it| it.condition.reason == "CapacityIsNotFound");
+        scarcity.map_or(Progress::Open, |it| Progress::Scarce(quote(it)))
+    };
+    let [namespace, name, uid] = [metadata.namespace, metadata.name, metadata.uid].map(Name::from);
+    Some(Request { namespace, name, uid, created, progress })
+}
+
+/// The PodTemplate and the request, which share a name. `owner` is an owner reference.
+pub fn manifests(name: &str, wish: &Wish, owner: &Value) -> [Value; 2] {
+    let metadata =
+        json!({"name": name, "labels": {MANAGED_BY: ours::NAME}, "ownerReferences": [owner]});
+    let mut template = json!({"metadata": metadata, "template": {"spec": pod_spec(wish)}});
+    // GKE then checks it, and adds to it, as it would a pod.
+    template["metadata"]["labels"]["cloud.google.com/apply-warden-policies"] = "true".into();
+    let parameters =
+        wish.run.map(|run| json!({"maxRunDurationSeconds": run.as_secs().to_string()}));
+    let request = json!({
+        "apiVersion": API_VERSION,
+        "kind": "ProvisioningRequest",
+        "metadata": metadata,
+        "spec": {
+            "provisioningClassName": wish.class,
+            "parameters": parameters.unwrap_or_else(|| json!({})),
+            "podSets": [{"podTemplateRef": {"name": name}, "count": wish.hosts}],
+        },
+    });
+    [template, request]
+}
+
+/// Only what decides where the pod fits. No pod is ever made of it.
+fn pod_spec(Wish { demand, chips, volumes, .. }: &Wish) -> Value {
+    let Resources { cpu, memory, storage, .. } = demand.resources;
+    let [memory, storage] = [memory, storage].map(|millis| millis.div_ceil(1000).to_string());
+    let requests = json!({TPU: chips, "cpu": format!("{cpu}m"), "memory": memory, "ephemeral-storage": storage});
+    let volume = |(nth, claim)| json!({"name": format!("v{nth}"), "persistentVolumeClaim": {"claimName": claim}});
+    let affinity = json!({"nodeAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": demand.node_terms},
+    }});
+    json!({
+        "containers": [{"name": "main", "image": "none", "resources": {"requests": requests, "limits": {TPU: chips}}}],
+        "nodeSelector": demand.node_selector.iter().collect::<Value>(),
+        "affinity": (!demand.node_terms.is_empty()).then_some(affinity),
+        "tolerations": demand.tolerations,
+        "volumes": volumes.iter().enumerate().map(volume).collect::<Value>(),
+    })
+}

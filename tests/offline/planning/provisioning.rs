@@ -1,0 +1,142 @@
+//! What is asked of the autoscaler, and who gets what it brings.
+
+use serde_json::{Value, json};
+use slicekeeper::{
+    model::names::autoscaler::BEST_EFFORT_CLASS,
+    planner::{Policy, Reason},
+    translate::wire::format_time,
+};
+
+use super::{Scene, at, member, outsider};
+use crate::support::{Node, Shape, Workload, nodes, shape::TOPOLOGY};
+
+const SHAPE: Shape = Shape::v6e("2x4");
+
+fn provisioning(hosts: &[Node]) -> Scene {
+    let policy = Policy { provision_class: Some(BEST_EFFORT_CLASS.into()), ..Policy::default() };
+    Scene::with_policy(hosts, policy)
+}
+
+impl Scene {
+    /// Gives the nth request a condition.
+    fn answer(&mut self, nth: usize, kind: &str, status: &str, reason: &str) {
+        let since = format_time(self.now);
+        let condition = json!({ "type": kind, "status": status, "reason": reason, "lastTransitionTime": since });
+        self.patch_request(nth, &json!({ "status": { "conditions": [condition] } }));
+    }
+
+    fn deliver(&mut self, nth: usize, mut hosts: Vec<Node>) {
+        self.answer(nth, "Provisioned", "True", "CapacityIsProvisioned");
+        for host in &mut hosts {
+            host.patch(&json!({ "metadata": { "creationTimestamp": format_time(self.now) } }));
+        }
+        self.add_nodes(&hosts);
+        self.pass(5);
+    }
+
+    fn template(&self, nth: usize) -> &Value {
+        &self.requests[nth][0]["template"]["spec"]
+    }
+}
+
+#[test]
+fn a_bought_slice_goes_to_its_buyer_before_an_older_gang_or_a_short_reservation() {
+    let mut scene = provisioning(&[]);
+    scene.reserve("booking", SHAPE, &json!({}));
+    let (older, buyer) = (outsider("older", SHAPE), outsider("buyer", SHAPE));
+    scene.refuse(&older);
+    assert!(scene.refuse(&buyer).contains("the autoscaler has been asked"));
+    scene.restart();
+    scene.pass(1);
+    assert_eq!(scene.requests_made, 2);
+
+    scene.deliver(1, nodes::pool("new", SHAPE));
+    assert!(scene.runs(&buyer));
+}
+
+#[test]
+fn only_the_slices_that_a_set_lacks_are_asked_for_and_one_that_comes_free_saves_a_request() {
+    let mut scene = provisioning(&nodes::pools("p", 2, SHAPE));
+    let (holder, replicas) = (outsider("holder", SHAPE), Workload::job_set("set", SHAPE, 4));
+    scene.run(&holder);
+    scene.submit(&replicas[0]);
+    assert_eq!(scene.requests.len(), 3);
+    let terms = &scene.template(0)["affinity"]["nodeAffinity"];
+    assert!(terms.to_string().contains(r#""values":["p0","p1"]"#), "{terms}");
+
+    scene.deliver(0, nodes::pool("first", SHAPE));
+    assert_eq!(scene.requests.len(), 3);
+    scene.end(&holder);
+    assert_eq!(scene.requests.len(), 2);
+    scene.deliver(1, nodes::pool("second", SHAPE));
+    replicas[1..].iter().for_each(|replica| scene.run(replica));
+    assert_eq!((scene.requests.len(), scene.requests_made), (0, 3));
+}
+
+#[test]
+fn the_slices_of_a_set_that_stays_incomplete_are_let_go() {
+    let mut scene = provisioning(&[]);
+    scene.submit(&Workload::job_set("set", SHAPE, 2)[0]);
+    scene.deliver(0, nodes::pool("first", SHAPE));
+    let other = member("other", SHAPE);
+    scene.refuse(&other);
+    assert_eq!(scene.protected(), ["first-0"]);
+
+    scene.pass(600);
+    assert!(scene.runs(&other));
+    assert!(scene.requests.is_empty() && scene.protected().is_empty());
+}
+
+#[test]
+fn a_request_that_brings_no_hosts_is_made_again_after_a_pause_that_doubles() {
+    let (mut scene, gang) = (provisioning(&[]), outsider("gang", SHAPE));
+    scene.submit(&gang);
+    scene.answer(0, "Provisioned", "True", "CapacityIsFound");
+    scene.skip_to("00:14");
+    assert_eq!(scene.requests_made, 1);
+    scene.skip_to("00:16");
+    assert!(scene.told(&gang, Reason::ProvisioningFailed).unwrap().contains("no slice came"));
+    scene.pass(6);
+    assert_eq!(scene.requests_made, 2);
+
+    scene.answer(0, "Failed", "True", "QuotaExceeded");
+    scene.pass(19);
+    assert!(scene.requests.is_empty());
+    scene.pass(2);
+    assert_eq!(scene.requests_made, 3);
+    assert!(scene.told(&gang, Reason::ProvisioningFailed).unwrap().contains("QuotaExceeded"));
+}
+
+#[test]
+fn a_gang_takes_the_hosts_that_were_bought_for_it_and_its_deadline_is_cut_to_theirs() {
+    let gang = outsider("gang", SHAPE).annotation("slicekeeper.io/max-run", "7d");
+    let (mut scene, mut hosts) = (provisioning(&[]), nodes::pool("new", SHAPE));
+    hosts[1].annotation("node.gke.io/machine-termination-datetime", &at("20:00"));
+    scene.submit(&gang);
+    scene.deliver(0, hosts);
+    assert_eq!(scene.running(&gang)[0].annotation("slicekeeper.io/deadline"), Some(&*at("20:00")));
+}
+
+#[test]
+fn a_topology_that_only_an_annotation_states_is_selected_in_the_template() {
+    let gang = outsider("gang", SHAPE).annotation("cloud.google.com/gke-tpu-slice-topology", "2x4");
+    let mut scene = provisioning(&[]);
+    scene.submit(&gang.without_selector(TOPOLOGY));
+    assert_eq!(scene.template(0)["nodeSelector"][TOPOLOGY], "2x4");
+}
+
+#[test]
+fn nothing_is_asked_for_a_gang_that_could_not_use_it_or_asks_too_much() {
+    let volumes =
+        json!({ "volumes": [{ "name": "a", "persistentVolumeClaim": { "claimName": "typo" } }] });
+    let replica = Workload::job_set("set", SHAPE, 2).remove(0);
+    for gang in [
+        outsider("gang", SHAPE).pod_spec(&volumes),
+        outsider("gang", SHAPE).annotation("slicekeeper.io/max-wait", "0"),
+        replica.label("jobset.sigs.k8s.io/replicatedjob-replicas", "2000000000"),
+    ] {
+        let mut scene = provisioning(&[]);
+        scene.submit(&gang);
+        assert_eq!(scene.requests_made, 0, "{}", gang.name);
+    }
+}
