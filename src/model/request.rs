@@ -18,19 +18,17 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
     Open,
-    /// It has found no capacity, and keeps trying.
-    Scarce(Name),
     /// It has asked the cloud for hosts, which may never come.
     Provisioned(Time),
-    /// It did so, and books the hosts no longer.
-    Expired(Name),
+    /// It calls the request provisioned, but took other hosts to do, or books its own no longer.
+    Doubtful(Time, Name),
     Failed(Name),
 }
 
 impl Request {
     /// Whether it has, or may have, added hosts.
     pub fn is_provisioned(&self) -> bool {
-        matches!(self.progress, Progress::Provisioned(_) | Progress::Expired(_))
+        matches!(self.progress, Progress::Provisioned(_) | Progress::Doubtful(..))
     }
 }
 

@@ -177,9 +177,12 @@ fn note_rejection(
     is_news: bool,
 ) -> Option<()> {
     let (name, rejection) = pod.node().zip(pod.rejection)?;
+    let is_whole = state.inventory.host(name).is_none_or(|host| host.chips == pod.chips);
     let is_hosts_fault = match rejection {
-        Rejection::Devices => state.inventory.host(name).is_none_or(|host| host.chips == pod.chips),
-        Rejection::NoChips => state.inventory.occupants(name).all(|other| other.uid == pod.uid),
+        Rejection::Devices => is_whole,
+        Rejection::NoChips => {
+            is_whole && state.inventory.occupants(name).all(|other| other.uid == pod.uid)
+        }
         Rejection::NoRoom => false,
     };
     is_hosts_fault.then_some(())?;
@@ -187,7 +190,7 @@ fn note_rejection(
     let refusal = state.refusals.note(name, &pod.namespace, at);
     let pause = format_duration(refusal.pause_left(at).filter(|_| is_news)?);
     let message = format!(
-        "its kubelet has refused {} TPU pods, so their namespaces pass it over for {pause}",
+        "its kubelet has refused {} TPU pods of one namespace, which passes it over for {pause}",
         refusal.count()
     );
     outbox.tell_host(name, Reason::HostPassedOver, message);

@@ -12,11 +12,14 @@ pub const API_VERSION: &str = "autoscaling.x-k8s.io/v1";
 /// The most characters of the autoscaler's message that an event quotes.
 const QUOTED: usize = 400;
 
-/// Reads a request, if it is ours.
+/// Reads a request, if it is ours and has not been deleted.
 pub(super) fn read(
     wire::ProvisioningRequest { metadata, status, .. }: wire::ProvisioningRequest,
 ) -> Option<Request> {
-    (metadata.labels.get(MANAGED_BY) == Some(ours::NAME)).then_some(())?;
+    if metadata.labels.get(MANAGED_BY) != Some(ours::NAME) || metadata.deletion_timestamp.is_some()
+    {
+        return None;
+    }
     let find = |kind: &str| status.conditions.iter().find(|it| it.condition.kind == kind);
     let holding = |kind: &str| find(kind).filter(|it| it.condition.status == "True");
     let quote = |it: &Answer| -> Name {
@@ -24,16 +27,15 @@ pub(super) fn read(
         words.trim_end_matches(": ").chars().take(QUOTED).collect::<String>().into()
     };
     let created = metadata.creation_timestamp.unwrap_or_default();
-    let progress = if let Some(failure) = holding("Failed").or(holding("CapacityRevoked")) {
-        Progress::Failed(quote(failure))
-    } else if let Some(expiry) = holding("BookingExpired") {
-        Progress::Expired(quote(expiry))
-    } else if let Some(provisioned) = holding("Provisioned") {
-        // Even `CapacityIsFound` may mean that hosts were added, by an attempt whose answer was lost.
-        Progress::Provisioned(provisioned.condition.since.unwrap_or(created))
-    } else {
-        let scarcity = find("Provisioned").filter(|it| it.condition.reason == "CapacityIsNotFound");
-        scarcity.map_or(Progress::Open, |it| Progress::Scarce(quote(it)))
+    let outcome = |reason| find("Provisioned").filter(|it| it.condition.reason == reason);
+    let failure = holding("Failed").or(holding("CapacityRevoked"));
+    // Even `CapacityIsFound` may mean that hosts were added, by an attempt whose answer was lost.
+    let doubt = holding("BookingExpired").or(outcome("CapacityIsFound"));
+    let since = holding("Provisioned").map(|it| it.condition.since.unwrap_or(created));
+    let progress = match (failure.or(outcome("CapacityIsNotFound")), doubt) {
+        (Some(failure), _) => Progress::Failed(quote(failure)),
+        (None, Some(doubt)) => Progress::Doubtful(since.unwrap_or(created), quote(doubt)),
+        (None, None) => since.map_or(Progress::Open, Progress::Provisioned),
     };
     let [namespace, name, uid] = [metadata.namespace, metadata.name, metadata.uid].map(Name::from);
     Some(Request { namespace, name, uid, created, progress })

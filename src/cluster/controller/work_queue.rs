@@ -95,11 +95,17 @@ impl From<&Action> for Key {
         let (name, pod_action) = match action {
             Action::Pod(pod, action) => (&pod.uid, Some(discriminant(action))),
             Action::Workload { workload, .. } => (&workload.uid, None),
+            Action::CreateRequest { name, wish } => {
+                return Self(
+                    format!("{}/{name}", wish.namespace).into(),
+                    discriminant(action),
+                    None,
+                );
+            }
             Action::MarkHost { host: name, .. }
             | Action::CopyReservations { host: name, .. }
             | Action::Protect { host: name, .. }
-            | Action::CreateRequest { name, .. }
-            | Action::DeleteRequest { name, .. }
+            | Action::DeleteRequest { uid: name, .. }
             | Action::CreateSlice { name, .. }
             | Action::DeleteSlice { name, .. }
             | Action::ReportUsage { reservation: name, .. } => (name, None),

@@ -25,7 +25,7 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
         }
         Decision::Expire(id) => limits::fail_waiting(state, outbox, &id, Overrun::MaxWait),
         Decision::Provision(shortfall) => purchase::provide(state, outbox, &shortfall),
-        Decision::Defer(buyer) => _ = state.purchases.entry(&buyer, state.clock.uptime()),
+        Decision::Defer(buyer) => _ = state.purchases.waits(&buyer, state.clock.uptime()),
         Decision::Scout { group, pod } => {
             state.members.update(&pod, |member| member.set_order(Some(Order::Scout)));
             state.agenda.add_group(&group);

@@ -8,13 +8,13 @@ use std::{
 
 use crate::{
     model::{
-        Host, Name, NodeTerm, Progress, Request, Requirement, SliceId, Wish, WishOwner, Worker,
-        format_duration,
+        Host, Name, NodeTerm, Progress, Request, Requirement, SliceId, Time, Wish, WishOwner,
+        Worker, format_duration,
         names::{HOSTNAME, autoscaler, gke, kinds},
     },
     planner::{
         Action, Outbox, Reason,
-        schedule::{Lot, Shortfall},
+        schedule::{Lot, SETTLING, Shortfall},
         state::{Buyer, State},
     },
 };
@@ -31,8 +31,8 @@ pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortf
     let Shortfall { buyer, lead, lots } = shortfall;
     let (now, patience) = (state.clock.uptime(), state.policy.incomplete_after);
     let is_short = lots.iter().any(|lot| lot.missing > 0);
-    let purchase = state.purchases.entry(buyer, now);
-    let partial_since = purchase.set_partial(is_short && lots.iter().any(|lot| lot.held > 0));
+    let purchase = state.purchases.waits(buyer, now);
+    let partial_since = purchase.set_partial(is_short && lots.iter().any(|lot| lot.arrived > 0));
     if partial_since.is_some_and(|since| since + patience <= now) {
         // Long enough for the autoscaler to remove them, which it does after 10 idle minutes.
         let pause = patience.saturating_mul(2);
@@ -49,8 +49,9 @@ pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortf
     for lot in lots {
         adjust(state, outbox, shortfall, lot);
     }
-    let purchase = state.purchases.entry(buyer, now);
+    let purchase = state.purchases.waits(buyer, now);
     purchase.set_open(is_short && purchase.may_ask(now));
+    purchase.set_expecting(lots.iter().any(|lot| lot.missing > 0 && lot.coming > 0));
 }
 
 fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, lot: &Lot) {
@@ -60,8 +61,11 @@ fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, lot: &L
     requests.sort_by_key(|request| (!request.is_provisioned(), request.created));
     let mut standing = 0;
     for (nth, request) in requests.iter().enumerate() {
-        let has_failed = nth >= lot.arrived && report(state, outbox, shortfall, request);
-        if has_failed || standing == lot.arrived + lot.missing {
+        let failure = failure(state, request, &lot.pod).filter(|_| nth >= lot.arrived);
+        if let Some(words) = &failure {
+            back_off(state, outbox, shortfall, request, words);
+        }
+        if failure.is_some() || standing == lot.arrived + lot.missing {
             withdraw(outbox, request);
         } else {
             standing += 1;
@@ -80,33 +84,45 @@ fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, lot: &L
     }
 }
 
-/// Tells of the trouble of a request whose slice has not come. True if it will bring none.
-fn report(
+/// Why a request whose slice has not come will bring none, if that is known.
+fn failure(state: &State, request: &Request, pod: &Worker) -> Option<Name> {
+    let has_passed = |since: &Time, span| *since + span <= state.clock.now();
+    match &request.progress {
+        Progress::Open => None,
+        Progress::Provisioned(since) => has_passed(since, DELIVERY)
+            .then(|| format!("no slice came within {}", format_duration(DELIVERY)).into()),
+        Progress::Doubtful(since, words) => {
+            let patience = if is_arriving(state, request, pod) { DELIVERY } else { SETTLING };
+            has_passed(since, patience).then(|| words.clone())
+        }
+        Progress::Failed(words) => Some(words.clone()),
+    }
+}
+
+/// Whether a new host stands idle. Asking again would rule its pool out, and so fill a second.
+fn is_arriving(state: &State, request: &Request, pod: &Worker) -> bool {
+    state.inventory.hosts().filter(|host| request.created <= host.created).any(|host| {
+        pod.demand.selects(&host.name, |key| host.labels.get(key))
+            && state.inventory.occupants(&host.name).next().is_none()
+            && state.claims.claimant(&host.name).is_none()
+            && state.set_aside.earmark(&host.name).is_none()
+    })
+}
+
+fn back_off(
     state: &mut State,
     outbox: &mut Outbox,
     shortfall: &Shortfall,
     request: &Request,
-) -> bool {
-    let (trouble, has_failed) = match &request.progress {
-        Progress::Provisioned(since) if *since + DELIVERY <= state.clock.now() => {
-            (format!("no slice came within {}", format_duration(DELIVERY)).into(), true)
-        }
-        Progress::Open | Progress::Provisioned(_) => return false,
-        Progress::Scarce(words) => (words.clone(), false),
-        Progress::Expired(words) | Progress::Failed(words) => (words.clone(), true),
-    };
-    let purchase = state.purchases.entry(&shortfall.buyer, state.clock.uptime());
-    if purchase.tell(&request.uid, &trouble) {
-        let outlook = if has_failed {
-            format!("it is made again in {}", format_duration(purchase.back_off()))
-        } else {
-            "the autoscaler keeps trying".to_owned()
-        };
+    words: &Name,
+) {
+    let purchase = state.purchases.waits(&shortfall.buyer, state.clock.uptime());
+    if purchase.tell(&request.uid, words) {
+        let (name, pause) = (&request.name, format_duration(purchase.back_off()));
         let message =
-            format!("request {} has brought no slice ({trouble}); {outlook}", request.name);
+            format!("request {name} has brought no slice ({words}); it is made again in {pause}");
         complain(state, outbox, &shortfall.lead, message);
     }
-    has_failed
 }
 
 /// Notes that the API server would not take a request.
@@ -118,7 +134,7 @@ pub(super) fn note_refused(
     answer: &str,
 ) -> Option<()> {
     let buyer = Buyer::named(&wish.namespace, name)?;
-    let purchase = state.purchases.entry(&buyer, state.clock.uptime());
+    let purchase = state.purchases.waits(&buyer, state.clock.uptime());
     purchase.back_off();
     purchase.tell(name, &answer.into()).then_some(())?;
     let (reason, message) =

@@ -73,6 +73,12 @@ impl<'a> Neighbours<'a> {
         self.objected.get()
     }
 
+    /// Whether it must be near pods that are nowhere.
+    pub(super) fn seeks_nobody(&self) -> bool {
+        let mut near = self.gang.samples().iter().flat_map(|pod| self.attractions(pod));
+        near.any(|it| it.others.0.is_empty() && !it.is_met_within)
+    }
+
     pub(super) fn judge(&self, piece: &Piece) -> Result<(), Flaw> {
         self.check(piece).inspect_err(|_| self.objected.set(true))
     }

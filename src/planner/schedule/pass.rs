@@ -16,7 +16,7 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
-    model::{Route, StatedShape},
+    model::{Route, StatedShape, names::kinds},
     planner::{
         Flaw, Wait,
         gang_id::GangId,
@@ -94,6 +94,9 @@ impl<'a> Pass<'a> {
 
     fn take_turn(&mut self, entry: &'a Entry) {
         if let Some(hold_up) = entry.hold_up(self.snapshot.state) {
+            if matches!(hold_up.wait, Wait::Blind(_)) {
+                self.defer(entry);
+            }
             return self.refuse(entry, &hold_up.wait, hold_up.is_lasting);
         }
         if let Err(wait) = self.place(entry) {
@@ -147,9 +150,7 @@ impl<'a> Pass<'a> {
     fn grant(&mut self, entry: &Entry, Room { own, others }: Room) {
         let (state, snapshot) = (self.snapshot.state, &mut self.snapshot);
         if own.iter().chain(&others).flat_map(|it| &it.site.hosts).any(self.is_late) {
-            return self
-                .decisions
-                .extend(state.buyer(&entry.head, &entry.lead).map(Decision::Defer));
+            return self.defer(entry);
         }
         for (id, placement) in entry.gangs.iter().zip(own) {
             let (site, victims) = placement.into_claim(snapshot, id);
@@ -165,11 +166,19 @@ impl<'a> Pass<'a> {
         reservations::note_grants(snapshot, &entry.gangs);
     }
 
+    /// Leaves an entry's requests as they are, until a later pass.
+    fn defer(&mut self, entry: &Entry) {
+        let buyer = self.snapshot.state.buyer(&entry.head, &entry.lead);
+        self.decisions.extend(buyer.map(Decision::Defer));
+    }
+
     /// Sends a scout if no node could take the entry. True if it does.
     fn scout(&mut self, entry: &'a Entry, wait: &Wait) -> bool {
         let (state, Entry { group, lead, .. }) = (self.snapshot.state, entry);
         if !matches!(wait, Wait::NoSlice | Wait::Unfit(Flaw::Selector))
             || lead.route != Route::Gated
+            // It may have a request that we can't see.
+            || state.inventory.is_blind(kinds::REQUESTS)
         {
             return false;
         }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use super::{
+    affinity::Neighbours,
     fit::Fit,
     parts,
     placement::Placement,
@@ -19,7 +20,7 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
-    model::{Name, Request, Time, Worker},
+    model::{Host, Name, Progress, Request, Time, Worker},
     planner::{
         Flaw, Wait,
         state::{Buyer, State},
@@ -28,8 +29,8 @@ use crate::{
 
 /// The most buyers that have requests open. A namespace may add one while it has fewer than are left.
 const MOST_BUYERS: usize = 64;
-/// How long a gang waits before it asks, so that its other pods, and news of hosts, can arrive.
-const SETTLING: Duration = Duration::from_secs(2);
+/// How long news takes to come in: of a gang's other pods, of hosts, or of the autoscaler's answer.
+pub(crate) const SETTLING: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) struct Shortfall {
@@ -43,11 +44,11 @@ pub(crate) struct Shortfall {
 #[derive(Debug)]
 pub(crate) struct Lot {
     pub(crate) pod: Arc<Worker>,
-    /// Those that it can count on, old or new.
-    pub(crate) held: usize,
-    /// Those of them that its requests have brought.
+    /// Those that its requests have brought.
     pub(crate) arrived: usize,
     pub(crate) missing: usize,
+    /// Its provisioned requests whose slices have not come.
+    pub(crate) coming: usize,
 }
 
 /// The buyers that have requests open.
@@ -87,20 +88,19 @@ impl Market {
     ) -> Option<Shortfall> {
         let (state, now) = (snapshot.state, snapshot.state.clock.uptime());
         let buyer = state.buyer(&entry.head, &entry.lead)?;
-        // New hosts would fail these too, and the autoscaler isn't told of them.
-        let is_hopeless = matches!(wait, Wait::Unfit(Flaw::PodAffinity | Flaw::OwnAffinity))
-            || entry.lacks_volumes(state);
         let is_due = self.admits(&buyer)
-            && !is_hopeless
             && entry.since + SETTLING <= state.clock.now()
             && !entry.is_overdue(state)
             && !state.purchases.get(&buyer).is_paused(now)
             && !state.purchases.is_waiting(&buyer)
-            && self.served.insert(buyer.clone());
-        let needs = is_due.then(|| needs(snapshot, entry))?;
-        (needs.iter().map(|(_, slices)| slices.min(&(MOST_SLICES + 1))).sum::<usize>()
-            <= MOST_SLICES)
-            .then_some(())?;
+            && !is_hopeless(snapshot, entry, wait);
+        if !is_due || !self.served.insert(buyer.clone()) {
+            return None;
+        }
+        let needs = needs(snapshot, entry);
+        if needs.iter().map(|(_, slices)| *slices).fold(0, usize::saturating_add) > MOST_SLICES {
+            return None;
+        }
 
         let mut taken = Vec::new();
         let lot = |(pod, slices): (Arc<Worker>, usize)| {
@@ -110,18 +110,30 @@ impl Market {
             });
             let is_new =
                 |it: &&Placement| it.site.hosts.iter().all(|host| is_new(state, host, asked));
-            let arrived = held.iter().filter(is_new).count().min(provisioned(state, &buyer, &pod));
-            let lot = Lot { pod, held: held.len(), arrived, missing: slices - held.len() };
+            let bought = provisioned(state, &buyer, &pod);
+            let arrived = held.iter().filter(is_new).count().min(bought);
+            let lot = Lot { pod, arrived, missing: slices - held.len(), coming: bought - arrived };
             taken.extend(held);
             lot
         };
         let lots: Vec<_> = needs.into_iter().map(lot).collect();
-        earmark(snapshot, entry, &buyer, taken);
+        // A set that may never be completed must not keep free slices from others.
+        if lots.iter().all(|lot| lot.missing <= lot.coming) {
+            earmark(snapshot, entry, &buyer, taken);
+        }
         if lots.iter().any(|lot| lot.missing > 0) && state.purchases.get(&buyer).may_ask(now) {
             self.add(buyer.clone());
         }
         Some(Shortfall { buyer, lead: entry.lead.clone(), lots })
     }
+}
+
+/// Whether new hosts would fail an entry too, for a reason that the autoscaler isn't told of.
+fn is_hopeless(snapshot: &Snapshot, entry: &Entry, wait: &Wait) -> bool {
+    let gang = snapshot.state.gangs.get(&entry.head);
+    matches!(wait, Wait::Unfit(Flaw::PodAffinity | Flaw::OwnAffinity))
+        || entry.lacks_volumes(snapshot.state)
+        || Neighbours::new(snapshot, &entry.head, gang).seeks_nobody()
 }
 
 /// Earmarks the slices that have been bought, before any reservation or other gang can have them.
@@ -156,6 +168,22 @@ pub(super) fn earmark_purchases(snapshot: &mut Snapshot, queue: &[Entry]) {
         }
         earmark(snapshot, entry, &buyer, bought);
     }
+    earmark_unexplained(snapshot);
+}
+
+/// Hosts can register just before their request shows as provisioned. Whoever took them then would
+/// leave their buyer waiting for hosts that have come already.
+fn earmark_unexplained(snapshot: &mut Snapshot) {
+    let (state, set_aside) = (snapshot.state, &mut snapshot.overlay.set_aside);
+    let Some(open) = state.inventory.requests().find(|it| it.progress == Progress::Open) else {
+        return;
+    };
+    // A creation time is cut to whole seconds, so it has twice the time.
+    let is_young = |host: &&Host| {
+        state.clock.now() < host.created + 2 * SETTLING && set_aside.earmark(&host.name).is_none()
+    };
+    let hosts = state.inventory.hosts().filter(is_young).map(|host| host.name.clone()).collect();
+    set_aside.set_earmarks(hosts, &Buyer::unknown(), &open.name);
 }
 
 /// The slices that must be there for an entry to start, by the kind of pod.

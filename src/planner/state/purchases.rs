@@ -12,7 +12,7 @@ use crate::{
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
-const LONGEST_BACKOFF: Duration = Duration::from_hours(1);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(10);
 /// How long a buyer's failures outlive its wait.
 const KEPT_FOR: Duration = Duration::from_mins(10);
 
@@ -29,6 +29,11 @@ pub(crate) struct Buyer {
 impl Buyer {
     pub(super) fn new(namespace: &Name, digest: &str) -> Self {
         Self { namespace: namespace.clone(), stem: format!("{}-{digest}", ours::NAME).into() }
+    }
+
+    /// One that no gang is.
+    pub(crate) fn unknown() -> Self {
+        Self::new(&"".into(), "")
     }
 
     pub(crate) fn named(namespace: &Name, request: &str) -> Option<Self> {
@@ -65,7 +70,9 @@ impl Buyer {
 pub(crate) struct Purchase {
     /// Whether it has requests, or is asking for them.
     is_open: bool,
-    /// Since when it has held some of its slices and lacked others.
+    /// Whether a slice that it lacks has been bought, and is on its way.
+    is_expecting: bool,
+    /// Since when it has had some of its slices bought, and lacked others.
     partial_since: Option<Uptime>,
     /// It holds nothing and asks for nothing before this.
     paused_until: Uptime,
@@ -80,6 +87,14 @@ pub(crate) struct Purchase {
 impl Purchase {
     pub(crate) fn set_open(&mut self, is_open: bool) {
         self.is_open = is_open;
+    }
+
+    pub(crate) fn set_expecting(&mut self, is_expecting: bool) {
+        self.is_expecting = is_expecting;
+    }
+
+    pub(crate) fn is_expecting(&self) -> bool {
+        self.is_expecting
     }
 
     /// Notes whether it holds only some of its slices, and says since when.
@@ -103,16 +118,17 @@ impl Purchase {
 
     /// Requests that fail together count once. Gives the pause.
     pub(crate) fn back_off(&mut self) -> Duration {
-        self.failures = self.failures.saturating_add(self.may_ask(self.seen).into());
+        if self.may_ask(self.seen) {
+            self.failures = self.failures.saturating_add(1);
+        }
         let factor = 2_u32.saturating_pow(self.failures.saturating_sub(1));
         let pause = FIRST_BACKOFF.saturating_mul(factor).min(LONGEST_BACKOFF);
         self.retry_at = self.seen + pause;
         pause
     }
 
-    /// Whether the autoscaler has failed it or found no capacity.
     pub(crate) fn has_had_trouble(&self) -> bool {
-        self.failures > 0 || !self.told.is_empty()
+        self.failures > 0
     }
 
     /// Notes a request's trouble. True if that is news.
@@ -134,8 +150,8 @@ impl Purchases {
         self.all.get(buyer).unwrap_or_else(|| &BLANK)
     }
 
-    /// For a buyer that waits `now`.
-    pub(crate) fn entry(&mut self, buyer: &Buyer, now: Uptime) -> &mut Purchase {
+    /// Notes that a buyer waits `now`, which keeps its requests from being swept.
+    pub(crate) fn waits(&mut self, buyer: &Buyer, now: Uptime) -> &mut Purchase {
         self.waiting.insert(buyer.clone());
         let purchase = self.all.entry(buyer.clone()).or_default();
         purchase.seen = now;
@@ -155,7 +171,8 @@ impl Purchases {
         let waiting = std::mem::take(&mut self.waiting);
         self.all.retain(|buyer, purchase| {
             if !waiting.contains(buyer) {
-                (purchase.is_open, purchase.partial_since) = (false, None);
+                (purchase.is_open, purchase.is_expecting) = (false, false);
+                purchase.partial_since = None;
             }
             now < purchase.seen.max(purchase.paused_until).max(purchase.retry_at) + KEPT_FOR
         });

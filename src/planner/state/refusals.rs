@@ -3,10 +3,7 @@
 //! Such a host ranks last for everybody. It is passed over only for the namespaces whose own pods it
 //! refused, so no tenant can take a host from another by having pods fail there.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::model::{Name, Time};
 
@@ -17,14 +14,14 @@ const LONGEST_PAUSE: Duration = Duration::from_hours(24);
 /// How long a refusal counts, after any pause that it has caused.
 const REMEMBERED_FOR: Duration = Duration::from_hours(6);
 
+/// By host, then by namespace.
 #[derive(Debug, Default)]
-pub(crate) struct Refusals(BTreeMap<Name, Refusal>);
+pub(crate) struct Refusals(BTreeMap<Name, BTreeMap<Name, Refusal>>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Refusal {
     count: u32,
     last: Time,
-    namespaces: BTreeSet<Name>,
 }
 
 impl Refusal {
@@ -47,9 +44,8 @@ impl Refusal {
 
 impl Refusals {
     pub(crate) fn note(&mut self, host: &Name, namespace: &Name, at: Time) -> &Refusal {
-        let refusal = self.0.entry(host.clone()).or_default();
+        let refusal = self.0.entry(host.clone()).or_default().entry(namespace.clone()).or_default();
         (refusal.count, refusal.last) = (refusal.count.saturating_add(1), refusal.last.max(at));
-        refusal.namespaces.insert(namespace.clone());
         refusal
     }
 
@@ -58,15 +54,20 @@ impl Refusals {
     }
 
     pub(crate) fn passes_over(&self, host: &str, namespace: &str, now: Time) -> bool {
-        let refusal = self.0.get(host);
-        refusal.is_some_and(|it| it.pause_left(now).is_some() && it.namespaces.contains(namespace))
+        let refusal = self.0.get(host).and_then(|all| all.get(namespace));
+        refusal.is_some_and(|it| it.pause_left(now).is_some())
     }
 
+    /// Each host, with the refusal whose pause ends last.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Name, &Refusal)> {
-        self.0.iter()
+        let end = |it: &&Refusal| it.last + it.pause();
+        self.0.iter().filter_map(move |(host, all)| Some((host, all.values().max_by_key(end)?)))
     }
 
     pub(crate) fn expire(&mut self, now: Time) {
-        self.0.retain(|_, refusal| now < refusal.last + refusal.pause() + REMEMBERED_FOR);
+        self.0.retain(|_, all| {
+            all.retain(|_, it| now < it.last + it.pause() + REMEMBERED_FOR);
+            !all.is_empty()
+        });
     }
 }

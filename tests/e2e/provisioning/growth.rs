@@ -74,9 +74,9 @@ fn a_slice_is_bought_when_those_that_exist_cannot_serve(mode: Mode) {
     cluster.submit_all(jobs.iter().chain([&fleet]));
     assert!(cluster.run(&set).slices.contains("lone"));
     for job in &jobs {
-        let slice = cluster.wait_whole(job);
-        assert!(slice.starts_with("new-"), "{} runs on {slice}", job.name);
+        cluster.wait_whole(job);
     }
+    cluster.wait_usage("booking", "Active", 0, 1);
     cluster.wait_running(&fleet, 2);
     wait_nothing_left(&cluster);
     autoscaler.assert_bought(3 * 2 + 4 + 2);

@@ -109,6 +109,7 @@ fn a_host_that_keeps_refusing_is_passed_over_for_a_growing_time_and_only_for_tho
         reject(&mut scene, &task, "UnexpectedAdmissionError");
     }
     assert_eq!(scene.planner.readings().passed_over, ["p-0".into()]);
+    reject(&mut scene, &neighbour, "UnexpectedAdmissionError");
     scene.run(&neighbour);
     scene.end(&neighbour);
     assert!(scene.refuse(&task).contains("keeps refusing"));

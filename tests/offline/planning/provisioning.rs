@@ -2,9 +2,12 @@
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::names::autoscaler::BEST_EFFORT_CLASS,
+    model::{
+        Change,
+        names::{autoscaler::BEST_EFFORT_CLASS, kinds},
+    },
     planner::{Policy, Reason},
-    translate::wire::format_time,
+    translate::wire::{self, format_time},
 };
 
 use super::{Scene, at, member, outsider};
@@ -91,7 +94,7 @@ fn the_slices_of_a_set_that_stays_incomplete_are_let_go() {
 fn a_request_that_brings_no_hosts_is_made_again_after_a_pause_that_doubles() {
     let (mut scene, gang) = (provisioning(&[]), outsider("gang", SHAPE));
     scene.submit(&gang);
-    scene.answer(0, "Provisioned", "True", "CapacityIsFound");
+    scene.answer(0, "Provisioned", "True", "CapacityIsProvisioned");
     scene.skip_to("00:14");
     assert_eq!(scene.requests_made, 1);
     scene.skip_to("00:16");
@@ -130,7 +133,12 @@ fn nothing_is_asked_for_a_gang_that_could_not_use_it_or_asks_too_much() {
     let volumes =
         json!({ "volumes": [{ "name": "a", "persistentVolumeClaim": { "claimName": "typo" } }] });
     let replica = Workload::job_set("set", SHAPE, 2).remove(0);
+    let term =
+        json!({ "topologyKey": "zone", "labelSelector": { "matchLabels": { "app": "absent" } } });
+    let affinity =
+        json!({ "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } });
     for gang in [
+        outsider("gang", SHAPE).pod_spec(&json!({ "affinity": affinity })),
         outsider("gang", SHAPE).pod_spec(&volumes),
         outsider("gang", SHAPE).annotation("slicekeeper.io/max-wait", "0"),
         replica.label("jobset.sigs.k8s.io/replicatedjob-replicas", "2000000000"),
@@ -139,4 +147,64 @@ fn nothing_is_asked_for_a_gang_that_could_not_use_it_or_asks_too_much() {
         scene.submit(&gang);
         assert_eq!(scene.requests_made, 0, "{}", gang.name);
     }
+}
+
+#[test]
+fn a_buyer_preempts_nobody_while_its_slices_are_on_their_way() {
+    let (mut scene, low) = (provisioning(&nodes::pool("old", SHAPE)), outsider("low", SHAPE));
+    scene.run(&low);
+    let set = Workload::job_set("set", SHAPE, 2).remove(0).pod_spec(&json!({ "priority": 10 }));
+    scene.submit(&set);
+    scene.answer(1, "Provisioned", "True", "CapacityIsProvisioned");
+    scene.answer(0, "Provisioned", "True", "CapacityIsProvisioned");
+    scene.pass(1);
+    scene.deliver(0, nodes::pool("first", SHAPE));
+    assert!(scene.runs(&low) && scene.told(&low, Reason::Preempted).is_none());
+}
+
+#[test]
+fn a_set_whose_requests_go_unanswered_keeps_them_and_keeps_no_free_slice() {
+    let mut scene = provisioning(&nodes::pool("old", SHAPE));
+    scene.submit(&Workload::job_set("set", SHAPE, 3)[0]);
+    scene.skip_to("00:11");
+    assert_eq!((scene.requests.len(), scene.requests_made), (2, 2));
+    scene.run(&member("other", SHAPE));
+}
+
+#[test]
+fn an_expired_request_is_made_again_only_if_no_host_is_coming_up() {
+    for (is_coming, requests) in [(true, 1), (false, 2)] {
+        let (mut scene, mut hosts) = (provisioning(&[]), nodes::pool("new", SHAPE));
+        scene.submit(&outsider("gang", SHAPE));
+        hosts.truncate(is_coming.into());
+        scene.deliver(0, hosts);
+        scene.answer(0, "BookingExpired", "True", "CapacityReservationTimeExpired");
+        scene.pass(20);
+        assert_eq!(scene.requests_made, requests);
+    }
+}
+
+#[test]
+fn hosts_that_register_before_the_answer_shows_still_go_to_their_buyer() {
+    let mut scene = provisioning(&[]);
+    let (older, buyer) = (outsider("older", SHAPE), member("buyer", SHAPE));
+    scene.submit(&older);
+    scene.submit(&buyer);
+    for host in &mut nodes::pool("new", SHAPE) {
+        host.patch(&json!({ "metadata": { "creationTimestamp": format_time(scene.now) } }));
+        scene.show::<wire::Node>(&host.0);
+    }
+    scene.pass(2);
+    scene.answer(1, "Provisioned", "True", "CapacityIsProvisioned");
+    scene.pass(5);
+    assert!(scene.runs(&buyer));
+}
+
+#[test]
+fn requests_outlast_a_kind_that_cannot_be_read() {
+    let mut scene = provisioning(&[]);
+    scene.submit(&Workload::job_set("set", SHAPE, 2)[0]);
+    scene.planner.apply(Change::Blind(kinds::JOB_SETS, true));
+    scene.pass(5);
+    assert_eq!((scene.requests.len(), scene.requests_made), (2, 2));
 }

@@ -14,6 +14,8 @@ use crate::{
 pub(super) struct Watch {
     /// By job and number of slices: when it last waited while lacking so many.
     lacked: BTreeMap<(usize, usize), Second>,
+    /// By job and UID: when each single-host pod last waited.
+    waited: BTreeMap<(usize, usize), Second>,
     /// Since when each job has lacked a slice, and had no request.
     unasked: BTreeMap<usize, Second>,
     /// When each job last had a request.
@@ -30,14 +32,20 @@ impl Watch {
     /// The most slices that a job has lacked in this long.
     fn lack(&self, job: usize, since: Second) -> usize {
         let spells = self.lacked.range((job, 0)..(job + 1, 0));
-        spells.filter(|(_, at)| since <= **at).map(|((_, slices), _)| *slices).max().unwrap_or(0)
+        // A late view can show a single-host pod that has died beside its replacement.
+        let pods = self.waited.range((job, 0)..(job + 1, 0)).filter(|(_, at)| since <= **at);
+        let slices = spells.filter(|(_, at)| since <= **at).map(|((_, slices), _)| *slices);
+        slices.fold(pods.count(), usize::max)
     }
 }
 
 impl Checker {
     pub(super) fn note_lacks(&mut self, cluster: &Cluster) {
-        let waiting = cluster.pods.values().filter(|pod| pod.is_waiting());
-        for job in waiting.map(|pod| pod.gang.0).filter(|_| cluster.settings.provisions) {
+        let is_buying = |(_, pod): &(_, &Pod)| cluster.settings.provisions && pod.is_waiting();
+        for (&uid, &Pod { gang: (job, _), .. }) in cluster.pods.iter().filter(is_buying) {
+            if cluster.jobs[job].shape.hosts == 1 {
+                self.purchases.waited.insert((job, uid), cluster.now);
+            }
             let placed = self.slices.keys().filter(|(of, _)| *of == job).count();
             self.purchases.lacked.insert((job, cluster.jobs[job].gangs - placed), cluster.now);
         }
