@@ -72,8 +72,11 @@ fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, lot: &L
         }
     }
     let due = (lot.arrived + lot.missing).saturating_sub(requests.len());
+    let purchase = state.purchases.get(buyer);
     if due > 0
-        && state.purchases.get(buyer).may_ask(now)
+        && purchase.may_ask(now)
+        // A workload whose pods are coming or going can seem to lack slices for a moment.
+        && purchase.has_waited(SETTLING)
         && let Some(wish) = wish(state, &shortfall.lead, &lot.pod).map(Arc::new)
     {
         let names = (0..).map(|n: usize| Name::from(format!("{}{n}", buyer.prefix(&lot.pod))));

@@ -89,7 +89,6 @@ impl Market {
         let (state, now) = (snapshot.state, snapshot.state.clock.uptime());
         let buyer = state.buyer(&entry.head, &entry.lead)?;
         let is_due = self.admits(&buyer)
-            && entry.since + SETTLING <= state.clock.now()
             && !entry.is_overdue(state)
             && !state.purchases.get(&buyer).is_paused(now)
             && !state.purchases.is_waiting(&buyer)

@@ -74,6 +74,8 @@ pub(crate) struct Purchase {
     is_expecting: bool,
     /// Since when it has had some of its slices bought, and lacked others.
     partial_since: Option<Uptime>,
+    /// Since when every pass has found it waiting.
+    waiting_since: Option<Uptime>,
     /// It holds nothing and asks for nothing before this.
     paused_until: Uptime,
     /// It makes no new request before this.
@@ -110,6 +112,10 @@ impl Purchase {
 
     pub(crate) fn is_paused(&self, now: Uptime) -> bool {
         now < self.paused_until
+    }
+
+    pub(crate) fn has_waited(&self, span: Duration) -> bool {
+        self.waiting_since.is_some_and(|since| since + span <= self.seen)
     }
 
     pub(crate) fn may_ask(&self, now: Uptime) -> bool {
@@ -155,6 +161,7 @@ impl Purchases {
         self.waiting.insert(buyer.clone());
         let purchase = self.all.entry(buyer.clone()).or_default();
         purchase.seen = now;
+        purchase.waiting_since.get_or_insert(now);
         purchase
     }
 
@@ -172,7 +179,7 @@ impl Purchases {
         self.all.retain(|buyer, purchase| {
             if !waiting.contains(buyer) {
                 (purchase.is_open, purchase.is_expecting) = (false, false);
-                purchase.partial_since = None;
+                (purchase.partial_since, purchase.waiting_since) = (None, None);
             }
             now < purchase.seen.max(purchase.paused_until).max(purchase.retry_at) + KEPT_FOR
         });

@@ -208,3 +208,14 @@ fn requests_outlast_a_kind_that_cannot_be_read() {
     scene.pass(5);
     assert_eq!((scene.requests.len(), scene.requests_made), (2, 2));
 }
+
+#[test]
+fn nothing_is_asked_for_a_gang_that_lacks_a_slice_for_a_moment() {
+    let mut scene = provisioning(&[]);
+    scene.add_pods(&outsider("gang", SHAPE), 0..2);
+    scene.skip(60);
+    scene.pass(1);
+    assert_eq!(scene.requests_made, 0);
+    scene.pass(3);
+    assert_eq!(scene.requests_made, 1);
+}
