@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::{Cluster, Gang, Pod},
     fleet::Hosts,
-    scenario::{LAG, Second},
+    scenario::{LAG, Manager, Second},
 };
 
 #[derive(Default)]
@@ -126,8 +126,11 @@ impl Watch {
         self.shrunk.get(&job).is_some_and(|at| since <= *at)
     }
 
-    pub(super) fn is_being_evicted(&self, gang: Gang, now: Second) -> bool {
-        self.evicted.get(&gang).is_some_and(|at| now < at + PATIENCE)
+    /// A gang whose suspend is undone has no claim until its eviction is called off.
+    pub(super) fn is_being_evicted(&self, cluster: &Cluster, gang: Gang) -> bool {
+        let may_be_undone = cluster.jobs[gang.0].manager == Manager::Synced;
+        let limbo = if may_be_undone { cluster.settings.bind_timeout } else { 0 };
+        self.evicted.get(&gang).is_some_and(|at| cluster.now < at + limbo + PATIENCE)
     }
 
     /// The gangs that have had hosts cleared, each with all the hosts that its job needs.

@@ -77,7 +77,7 @@ impl Checker {
         let highest = preemptors.map(|job| job.priority).max();
         let is_safe = |gang: &Gang| {
             let is_leaving = Some(cluster.jobs[gang.0].priority) < highest
-                || self.evictions.is_being_evicted(*gang, cluster.now);
+                || self.evictions.is_being_evicted(cluster, *gang);
             !is_leaving || !self.slices.contains_key(gang)
         };
         let safe: Vec<_> =

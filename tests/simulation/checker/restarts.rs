@@ -152,8 +152,7 @@ impl Checker {
             || cluster.pods.values().any(|pod| has_succeeded(pod) || outbids(pod))
             || is_booked
             || self.starts.is_out_of_time(cluster, gang)
-            // A gang whose suspend is undone has no claim until its eviction is called off.
-            || self.evictions.is_being_evicted(gang, now.saturating_sub(cluster.settings.bind_timeout))
+            || self.evictions.is_being_evicted(cluster, gang)
             || self.evictions.is_shaken(cluster, owed.slice)
     }
 }

@@ -59,7 +59,7 @@ impl Checker {
                 if slice & !cluster.occupied() & !unfit(cluster, gang) != 0
                     && !has_failed
                     && !is_spared_by_budget(cluster, gang, *slice)
-                    && !self.evictions.is_being_evicted(gang, now)
+                    && !self.evictions.is_being_evicted(cluster, gang)
                 {
                     let since = self.waiting.vacancies.get(&gang).copied().unwrap_or(now);
                     assert!(
