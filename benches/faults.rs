@@ -32,7 +32,8 @@ const SHAPE: Shape = Shape::v6e("4x4");
 const POOLS: u32 = 100;
 const DAY: Duration = Duration::from_hours(24);
 const MEMORIES: [&str; 6] = ["0", "6h", "1d", "3d", "7d", "30d"];
-const LOADS: [f64; 2] = [0.7, 0.9];
+/// Faults take a part of the slices, so much more would make the queue grow without end.
+const LOADS: [f64; 2] = [0.5, 0.75];
 
 #[derive(Clone, Copy)]
 enum Event {
