@@ -15,6 +15,7 @@ use super::{
     Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
     Protection, Recreation, Request, Reservation, Shape, SliceId, Slices, Suspension, Topology,
     Unit, Worker, Workload,
+    census::Census,
     names::{kinds, ours},
 };
 
@@ -72,6 +73,7 @@ impl AnyPod {
 #[derive(Debug, Default)]
 pub struct Inventory {
     hosts: HashMap<Name, Host>,
+    census: Census,
     wired: Directory,
     /// The same by the highest priority on a host's chips, so that a search can pass over slices.
     by_occupant: BTreeMap<Option<i32>, Directory>,
@@ -165,6 +167,8 @@ impl Inventory {
     }
 
     fn set_host(&mut self, name: &Name, host: Option<Host>) {
+        let [old, new] = [self.hosts.get(name), host.as_ref()].map(|it| Some(&it?.labels));
+        self.census.replace(old, new);
         self.file_by_occupant(name, Directory::remove);
         if let Some(old) = self.hosts.remove(name) {
             self.wired.remove(&old);
@@ -178,6 +182,11 @@ impl Inventory {
         self.wired.add(&host);
         self.hosts.insert(name.clone(), host);
         self.file_by_occupant(name, Directory::add);
+    }
+
+    /// False only if no host has this label.
+    pub fn may_have_label(&self, key: &str, value: &str) -> bool {
+        self.census.may_have(key, value)
     }
 
     fn file_by_occupant(&mut self, name: &str, file: fn(&mut Directory, &Host)) {

@@ -1,6 +1,7 @@
 //! Hosts, pods and slices as plain values. No Kubernetes type, no I/O and no decision.
 
 pub mod catalog;
+mod census;
 mod directory;
 mod host;
 mod inventory;

@@ -66,7 +66,7 @@ impl Default for Policy {
             move_after: Some(Duration::from_mins(2)),
             provision_class: None,
             fault_memory: Duration::from_hours(7 * 24),
-            step_effort: 80_000,
+            step_effort: 40_000,
             rival_packing: None,
         }
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::model::Name;
 
 /// The most entries that a pass takes up again at once.
-const BATCH: usize = 512;
+const BATCH: usize = 128;
 /// The most classes that a new gang is compared with.
 const MOST_CROWDED_OUT: usize = 32;
 

@@ -3,7 +3,12 @@
 //! This repeats kube-scheduler's own filters, since a slice must be judged before its pods exist.
 //! It can be wrong, as about host ports or topology spread; a claim's deadline covers that.
 
-use std::{cell::Cell, cmp::Reverse, slice, sync::Arc};
+use std::{
+    cell::{Cell, OnceCell},
+    cmp::Reverse,
+    slice,
+    sync::Arc,
+};
 
 use super::{
     affinity::Neighbours,
@@ -45,6 +50,8 @@ pub(crate) struct Fit<'a> {
     volumes: Volumes<'a>,
     /// Absent where the workers only stand in for pods that don't exist yet.
     neighbours: Option<Neighbours<'a>>,
+    /// The node pool that they select, if any.
+    pool: OnceCell<Option<&'a str>>,
     has_objected: Cell<bool>,
 }
 
@@ -58,7 +65,7 @@ impl<'a> Fit<'a> {
             asked_at: gang.samples().first().and_then(|pod| state.asked_at(id, pod)),
             volumes: Volumes::of(&state.inventory, gang.waiting().map(|pod| &**pod)),
             neighbours: Some(Neighbours::new(snapshot, id, gang)),
-            has_objected: Cell::default(),
+            ..Self::default()
         }
     }
 
@@ -90,13 +97,24 @@ impl<'a> Fit<'a> {
 
     /// A quick test that most slices fail which the pods' selectors rule out.
     pub(super) fn may_select(&self, state: &State, piece: &Piece) -> bool {
-        let first = self
-            .workers
-            .first()
-            .and_then(|pod| Some((pod, piece.present(&state.inventory).next()?)));
-        let may_select = first.is_none_or(|(pod, host)| selects(pod, piece, host));
+        let Some(pod) = self.workers.first() else { return true };
+        let pool = self.pool.get_or_init(|| pod.demand.node_selector.get(gke::NODE_POOL));
+        let is_elsewhere =
+            matches!((&*piece.id, pool), (SliceId::Pool(name), Some(pool)) if **name != **pool);
+        let may_select = !is_elsewhere
+            && piece.present(&state.inventory).next().is_none_or(|host| selects(pod, piece, host));
         self.has_objected.update(|had| had || !may_select);
         may_select
+    }
+
+    /// Whether the pods select a label that no host has, or would get with its Slice.
+    pub(super) fn selects_nothing(&self, state: &State) -> bool {
+        let mut labels =
+            self.workers.iter().take(1).flat_map(|pod| pod.demand.node_selector.iter());
+        labels.any(|(key, value)| {
+            ![gke::SLICE, gke::TOPOLOGY].contains(&key)
+                && !state.inventory.may_have_label(key, value)
+        })
     }
 
     pub(crate) fn judge(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {

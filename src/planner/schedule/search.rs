@@ -177,7 +177,9 @@ impl<'a> Search<'a> {
         };
         let ties = Ties::new(self.snapshot, self.gang, self.rights.unit.as_ref());
         let mut appraisals = Appraisals::new(state, self.paid_for);
-        for piece in self.pieces(shape, full) {
+        // One piece is then enough to give the reason.
+        let most = if self.fit.selects_nothing(state) { 1 } else { usize::MAX };
+        for piece in self.pieces(shape, full).take(most) {
             patience -= usize::from(ready >= count);
             if patience == 0 || ideal >= count {
                 break;
