@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{
-        NodeTerm, Requirement, Time, Wish, WishOwner, WorkloadRef,
+        NodeTerm, RequestOwner, RequestSpec, Requirement, Time, WorkloadRef,
         names::{DELETION_COST, autoscaler, ours},
     },
     planner::{
@@ -51,9 +51,9 @@ pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> 
     };
     // A request needs its template, and is our only record of it. So that comes and goes first.
     match action {
-        Action::CreateRequest { name, wish } => {
-            let [template, _] = request_manifests(name, wish);
-            let path = templates(&wish.namespace);
+        Action::CreateRequest { name, spec } => {
+            let [template, _] = request_manifests(name, spec);
+            let path = templates(&spec.namespace);
             send_unless(409, Write { method: Method::POST, path, media: JSON, body: template })
                 .await?;
             let outcome = send(client, write(action, Time::now())).await;
@@ -61,7 +61,7 @@ pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> 
                 .as_ref()
                 .is_err_and(|it| it.code().is_some_and(|code| code != 409 && code < 500))
             {
-                send_unless(404, template_deletion(&wish.namespace, name)).await?;
+                send_unless(404, template_deletion(&spec.namespace, name)).await?;
             }
             return outcome;
         }
@@ -82,16 +82,16 @@ fn template_deletion(namespace: &str, name: &str) -> Write {
     Write { method: Method::DELETE, path, media: JSON, body: json!({}) }
 }
 
-fn request_manifests(name: &str, wish: &Wish) -> [Value; 2] {
-    let (version, kind, owner, uid) = match &wish.owner {
-        WishOwner::Workload(WorkloadRef { kind, name, uid, .. }) => {
+fn request_manifests(name: &str, spec: &RequestSpec) -> [Value; 2] {
+    let (version, kind, owner, uid) = match &spec.owner {
+        RequestOwner::Workload(WorkloadRef { kind, name, uid, .. }) => {
             (Kind::of(*kind).api_version, kind.to_string(), name, uid)
         }
-        WishOwner::Pod { name, uid } => ("v1", "Pod".to_owned(), name, uid),
+        RequestOwner::Pod { name, uid } => ("v1", "Pod".to_owned(), name, uid),
     };
     provisioning::manifests(
         name,
-        wish,
+        spec,
         &json!({"apiVersion": version, "kind": kind, "name": owner, "uid": uid}),
     )
 }
@@ -196,9 +196,9 @@ fn write(action: &Action, now: Time) -> Write {
                 &json!({autoscaler::SCALE_DOWN_DISABLED: value, ours::PROTECTS: value}),
             );
         }
-        Action::CreateRequest { name, wish } => {
-            let [_, request] = request_manifests(name, wish);
-            (Method::POST, REQUESTS.path(Some(&wish.namespace)), JSON, request)
+        Action::CreateRequest { name, spec } => {
+            let [_, request] = request_manifests(name, spec);
+            (Method::POST, REQUESTS.path(Some(&spec.namespace)), JSON, request)
         }
         Action::DeleteRequest { namespace, name, uid } => {
             let path = format!("{}/{name}", REQUESTS.path(Some(namespace)));

@@ -34,9 +34,9 @@ impl Request {
 
 /// All that a new request says.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Wish {
+pub struct RequestSpec {
     pub namespace: Name,
-    pub owner: WishOwner,
+    pub owner: RequestOwner,
     pub class: Name,
     /// How long the hosts are wanted for, in a class that asks.
     pub run: Option<Duration>,
@@ -50,7 +50,7 @@ pub struct Wish {
 
 /// The object with which a request is deleted, if we are not there to do it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum WishOwner {
+pub enum RequestOwner {
     Workload(WorkloadRef),
     Pod { name: Name, uid: Name },
 }

@@ -130,7 +130,7 @@ pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
     for uid in state.routing.expire(|group| state.gangs.group(group).is_some(), now) {
         set_pod(state, outbox, &uid, None);
     }
-    state.refusals.expire(state.clock.now());
+    state.rejections.expire(state.clock.now());
     let State { histories, gangs, inventory, .. } = state;
     histories.expire(|id| gangs.contains(id), |job| inventory.owner_by_uid(job).is_some(), now);
 }
@@ -187,11 +187,11 @@ fn note_rejection(
     };
     is_hosts_fault.then_some(())?;
     let at = if is_news { state.clock.now() } else { pod.bound_at.unwrap_or(pod.created) };
-    let refusal = state.refusals.note(name, &pod.namespace, at);
-    let pause = format_duration(refusal.pause_left(at).filter(|_| is_news)?);
+    let streak = state.rejections.note(name, &pod.namespace, at);
+    let pause = format_duration(streak.pause_left(at).filter(|_| is_news)?);
     let message = format!(
         "its kubelet has refused {} TPU pods of one namespace, which passes it over for {pause}",
-        refusal.count()
+        streak.count()
     );
     outbox.tell_host(name, Reason::HostPassedOver, message);
     Some(())

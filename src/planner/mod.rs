@@ -272,7 +272,7 @@ impl Planner {
         lifecycle::note_stuck(&mut planner.state);
         planner.review(&groups);
         let mut state = planner.state;
-        state.refusals.expire(now);
+        state.rejections.expire(now);
         state.set_aside = schedule::rebook(&Snapshot::of(&state)).into_overlay().set_aside;
         for group in &groups {
             lifecycle::assess(&mut state, group);

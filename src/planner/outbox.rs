@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use strum::{Display, VariantNames};
 
 use super::Wait;
-use crate::model::{Name, NodeTerm, Pod, Shape, Time, Usage, Wish, Worker, Workload, WorkloadRef};
+use crate::model::{
+    Name, NodeTerm, Pod, RequestSpec, Shape, Time, Usage, Worker, Workload, WorkloadRef,
+};
 
 /// Everything that decisions have produced since the outbox was last taken.
 #[derive(Debug, Default)]
@@ -71,7 +73,7 @@ pub enum Action {
     /// Create a PodTemplate and a ProvisioningRequest of this name.
     CreateRequest {
         name: Name,
-        wish: Arc<Wish>,
+        spec: Arc<RequestSpec>,
     },
     DeleteRequest {
         namespace: Name,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::wire::{self, Answer};
 use crate::model::{
-    Name, Progress, Request, Resources, Wish,
+    Name, Progress, Request, RequestSpec, Resources,
     names::{MANAGED_BY, TPU, ours},
 };
 
@@ -42,29 +42,29 @@ pub(super) fn read(
 }
 
 /// The PodTemplate and the request, which share a name. `owner` is an owner reference.
-pub fn manifests(name: &str, wish: &Wish, owner: &Value) -> [Value; 2] {
+pub fn manifests(name: &str, spec: &RequestSpec, owner: &Value) -> [Value; 2] {
     let metadata =
         json!({"name": name, "labels": {MANAGED_BY: ours::NAME}, "ownerReferences": [owner]});
-    let mut template = json!({"metadata": metadata, "template": {"spec": pod_spec(wish)}});
+    let mut template = json!({"metadata": metadata, "template": {"spec": pod_spec(spec)}});
     // GKE then checks it, and adds to it, as it would a pod.
     template["metadata"]["labels"]["cloud.google.com/apply-warden-policies"] = "true".into();
     let parameters =
-        wish.run.map(|run| json!({"maxRunDurationSeconds": run.as_secs().to_string()}));
+        spec.run.map(|run| json!({"maxRunDurationSeconds": run.as_secs().to_string()}));
     let request = json!({
         "apiVersion": API_VERSION,
         "kind": "ProvisioningRequest",
         "metadata": metadata,
         "spec": {
-            "provisioningClassName": wish.class,
+            "provisioningClassName": spec.class,
             "parameters": parameters.unwrap_or_else(|| json!({})),
-            "podSets": [{"podTemplateRef": {"name": name}, "count": wish.hosts}],
+            "podSets": [{"podTemplateRef": {"name": name}, "count": spec.hosts}],
         },
     });
     [template, request]
 }
 
 /// Only what decides where the pod fits. No pod is ever made of it.
-fn pod_spec(Wish { demand, chips, volumes, .. }: &Wish) -> Value {
+fn pod_spec(RequestSpec { demand, chips, volumes, .. }: &RequestSpec) -> Value {
     let Resources { cpu, memory, storage, .. } = demand.resources;
     let [memory, storage] = [memory, storage].map(|millis| millis.div_ceil(1000).to_string());
     let requests = json!({TPU: chips, "cpu": format!("{cpu}m"), "memory": memory, "ephemeral-storage": storage});

@@ -2,7 +2,7 @@
 //! host matches. Where requests are made, it also removes idle pools.
 
 use fastrand::Rng;
-use slicekeeper::model::{Wish, WishOwner};
+use slicekeeper::model::{RequestOwner, RequestSpec};
 
 use crate::{
     checker::Checker,
@@ -115,10 +115,10 @@ fn remove_idle_pools(cluster: &mut Cluster, checker: &mut Checker) {
     }
 }
 
-pub(crate) fn create(cluster: &mut Cluster, checker: &mut Checker, name: &str, wish: &Wish) {
-    let job = match &wish.owner {
-        WishOwner::Workload(workload) => wire::job_number(&workload.name),
-        WishOwner::Pod { name, .. } => wire::job_number(name.split('-').next().expect("a name")),
+pub(crate) fn create(cluster: &mut Cluster, checker: &mut Checker, name: &str, spec: &RequestSpec) {
+    let job = match &spec.owner {
+        RequestOwner::Workload(workload) => wire::job_number(&workload.name),
+        RequestOwner::Pod { name, .. } => wire::job_number(name.split('-').next().expect("a name")),
     };
     if !cluster.requests.contains_key(name) {
         cluster.log(format!("{name} is made for job{job}"));

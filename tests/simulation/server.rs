@@ -235,7 +235,7 @@ fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Action) {
                 action,
             );
         }
-        Action::CreateRequest { name, wish } => autoscaler::create(cluster, checker, &name, &wish),
+        Action::CreateRequest { name, spec } => autoscaler::create(cluster, checker, &name, &spec),
         Action::DeleteRequest { name, uid, .. } => autoscaler::delete(cluster, &name, &uid),
         Action::MarkHost { host, .. } | Action::Protect { host, .. }
             if cluster.fleet.hosts[wire::node_number(&host)].registered.is_none() => {}

@@ -56,7 +56,7 @@ impl From<&Action> for Lane {
         match action {
             Action::Pod(pod, _) => Self::Namespace(pod.namespace.clone()),
             Action::Workload { workload, .. } => Self::Namespace(workload.namespace.clone()),
-            Action::CreateRequest { wish, .. } => Self::Namespace(wish.namespace.clone()),
+            Action::CreateRequest { spec, .. } => Self::Namespace(spec.namespace.clone()),
             Action::DeleteRequest { namespace, .. } => Self::Namespace(namespace.clone()),
             Action::CreateSlice { .. } | Action::DeleteSlice { .. } => Self::Slices,
             Action::MarkHost { .. } | Action::CopyReservations { .. } | Action::Protect { .. } => {
@@ -95,9 +95,9 @@ impl From<&Action> for Key {
         let (name, pod_action) = match action {
             Action::Pod(pod, action) => (&pod.uid, Some(discriminant(action))),
             Action::Workload { workload, .. } => (&workload.uid, None),
-            Action::CreateRequest { name, wish } => {
+            Action::CreateRequest { name, spec } => {
                 return Self(
-                    format!("{}/{name}", wish.namespace).into(),
+                    format!("{}/{name}", spec.namespace).into(),
                     discriminant(action),
                     None,
                 );

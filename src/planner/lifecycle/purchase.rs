@@ -8,13 +8,13 @@ use std::{
 
 use crate::{
     model::{
-        Host, Name, NodeTerm, Progress, Request, Requirement, SliceId, Time, Wish, WishOwner,
-        Worker, format_duration,
+        Host, Name, NodeTerm, Progress, Request, RequestOwner, RequestSpec, Requirement, SliceId,
+        Time, Worker, format_duration,
         names::{HOSTNAME, autoscaler, gke, kinds},
     },
     planner::{
         Action, Outbox, Reason,
-        schedule::{Lot, SETTLING, Shortfall},
+        schedule::{PartShortfall, SETTLING, Shortfall},
         state::{Buyer, State},
     },
 };
@@ -28,11 +28,11 @@ const LONGEST_LOAN: Duration = Duration::from_hours(7 * 24);
 
 /// Brings a buyer's requests into line with what it lacks.
 pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall) {
-    let Shortfall { buyer, lead, lots } = shortfall;
+    let Shortfall { buyer, lead, parts } = shortfall;
     let (now, patience) = (state.clock.uptime(), state.policy.incomplete_after);
-    let is_short = lots.iter().any(|lot| lot.missing > 0);
+    let is_short = parts.iter().any(|part| part.missing > 0);
     let purchase = state.purchases.waits(buyer, now);
-    let partial_since = purchase.set_partial(is_short && lots.iter().any(|lot| lot.arrived > 0));
+    let partial_since = purchase.set_partial(is_short && parts.iter().any(|part| part.arrived > 0));
     if partial_since.is_some_and(|since| since + patience <= now) {
         // Long enough for the autoscaler to remove them, which it does after 10 idle minutes.
         let pause = patience.saturating_mul(2);
@@ -46,44 +46,44 @@ pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortf
     if state.inventory.is_blind(kinds::REQUESTS) {
         return;
     }
-    for lot in lots {
-        adjust(state, outbox, shortfall, lot);
+    for part in parts {
+        adjust(state, outbox, shortfall, part);
     }
     let purchase = state.purchases.waits(buyer, now);
     purchase.set_open(is_short && purchase.may_ask(now));
-    purchase.set_expecting(lots.iter().any(|lot| lot.missing > 0 && lot.coming > 0));
+    purchase.set_expecting(parts.iter().any(|part| part.missing > 0 && part.coming > 0));
 }
 
-fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, lot: &Lot) {
+fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, part: &PartShortfall) {
     let (buyer, now) = (&shortfall.buyer, state.clock.uptime());
-    let mut requests: Vec<_> = buyer.requests_for(&state.inventory, &lot.pod).cloned().collect();
+    let mut requests: Vec<_> = buyer.requests_for(&state.inventory, &part.pod).cloned().collect();
     // The oldest that were provisioned stand for the slices that have come.
     requests.sort_by_key(|request| (!request.is_provisioned(), request.created));
     let mut standing = 0;
     for (nth, request) in requests.iter().enumerate() {
-        let failure = failure(state, request, &lot.pod).filter(|_| nth >= lot.arrived);
+        let failure = failure(state, request, &part.pod).filter(|_| nth >= part.arrived);
         if let Some(words) = &failure {
             back_off(state, outbox, shortfall, request, words);
         }
-        if failure.is_some() || standing == lot.arrived + lot.missing {
+        if failure.is_some() || standing == part.arrived + part.missing {
             withdraw(outbox, request);
         } else {
             standing += 1;
         }
     }
-    let due = (lot.arrived + lot.missing).saturating_sub(requests.len());
+    let due = (part.arrived + part.missing).saturating_sub(requests.len());
     let purchase = state.purchases.get(buyer);
     if due > 0
         && purchase.may_ask(now)
         // A workload whose pods are coming or going can seem to lack slices for a moment.
         && purchase.has_waited(SETTLING)
-        && let Some(wish) = wish(state, &shortfall.lead, &lot.pod).map(Arc::new)
+        && let Some(spec) = request_spec(state, &shortfall.lead, &part.pod).map(Arc::new)
     {
-        let names = (0..).map(|n: usize| Name::from(format!("{}{n}", buyer.prefix(&lot.pod))));
+        let names = (0..).map(|n: usize| Name::from(format!("{}{n}", buyer.prefix(&part.pod))));
         let unused = names.filter(|name| requests.iter().all(|it| it.name != *name)).take(due);
         outbox
             .actions
-            .extend(unused.map(|name| Action::CreateRequest { name, wish: wish.clone() }));
+            .extend(unused.map(|name| Action::CreateRequest { name, spec: spec.clone() }));
     }
 }
 
@@ -133,24 +133,24 @@ pub(super) fn note_refused(
     state: &mut State,
     outbox: &mut Outbox,
     name: &Name,
-    wish: &Wish,
+    spec: &RequestSpec,
     answer: &str,
 ) -> Option<()> {
-    let buyer = Buyer::named(&wish.namespace, name)?;
+    let buyer = Buyer::named(&spec.namespace, name)?;
     let purchase = state.purchases.waits(&buyer, state.clock.uptime());
     purchase.back_off();
     purchase.tell(name, &answer.into()).then_some(())?;
     let (reason, message) =
         (Reason::ProvisioningFailed, format!("request {name} was refused: {answer}"));
-    match &wish.owner {
-        WishOwner::Workload(id) => {
+    match &spec.owner {
+        RequestOwner::Workload(id) => {
             outbox.tell_workload(
                 state.inventory.owner_by_uid(&id.uid)?.workload.as_ref()?,
                 reason,
                 message,
             );
         }
-        WishOwner::Pod { uid, .. } => outbox.tell(state.inventory.pod(uid)?, reason, message),
+        RequestOwner::Pod { uid, .. } => outbox.tell(state.inventory.pod(uid)?, reason, message),
     }
     Some(())
 }
@@ -189,7 +189,7 @@ pub(crate) fn sweep_requests(state: &State, outbox: &mut Outbox) {
 }
 
 /// A request for one slice for pods like `pod`, which belongs with `lead`.
-fn wish(state: &State, lead: &Worker, pod: &Worker) -> Option<Wish> {
+fn request_spec(state: &State, lead: &Worker, pod: &Worker) -> Option<RequestSpec> {
     let mut demand = pod.demand.clone();
     let class = state.policy.provision_class.clone()?;
     let is_queued =
@@ -210,11 +210,11 @@ fn wish(state: &State, lead: &Worker, pod: &Worker) -> Option<Wish> {
     let margin = STARTING.saturating_add(state.policy.incomplete_after);
     let run =
         demand.max_run.map_or(LONGEST_LOAN, |limit| limit.saturating_add(margin).min(LONGEST_LOAN));
-    Some(Wish {
+    Some(RequestSpec {
         namespace: lead.namespace.clone(),
         owner: state.workload_of(lead).map_or_else(
-            || WishOwner::Pod { name: lead.name.clone(), uid: lead.uid.clone() },
-            |workload| WishOwner::Workload(workload.id.clone()),
+            || RequestOwner::Pod { name: lead.name.clone(), uid: lead.uid.clone() },
+            |workload| RequestOwner::Workload(workload.id.clone()),
         ),
         class: if is_queued { autoscaler::QUEUED_CLASS.into() } else { class },
         run: is_queued.then_some(run),

@@ -19,8 +19,8 @@ pub(crate) fn note_refusal(
     action: &Action,
     answer: &str,
 ) -> Option<()> {
-    if let Action::CreateRequest { name, wish } = action {
-        return purchase::note_refused(state, outbox, name, wish, answer);
+    if let Action::CreateRequest { name, spec } = action {
+        return purchase::note_refused(state, outbox, name, spec, answer);
     }
     let (id, write) = dependant(state, action)?;
     let (claim, now) = (state.claims.get(&id)?, state.clock.uptime());

@@ -179,7 +179,7 @@ fn loss(state: &State, site: &Site, pod: &Worker) -> Option<Flaw> {
         _ if inventory.occupants(&host.name).any(|pod| pod.is_live()) => None,
         Some(outage) => Some(Flaw::Down(outage)),
         None if host.maintenance == Some(Maintenance::Begun) => Some(Flaw::Maintenance),
-        None => (state.refusals.passes_over(&host.name, &pod.namespace, state.clock.now()))
+        None => (state.rejections.passes_over(&host.name, &pod.namespace, state.clock.now()))
             .then_some(Flaw::Refusing),
     };
     let is_short = site.as_piece().present(inventory).count() < site.shape.hosts();

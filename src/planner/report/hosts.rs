@@ -31,8 +31,8 @@ pub enum AlertKind {
 
 /// The hosts that are passed over, each with its refusals and the time that is left.
 pub(super) fn passed_over(state: &State) -> impl Iterator<Item = (&Host, u32, Duration)> {
-    state.refusals.iter().filter_map(|(name, refusal)| {
-        Some((state.inventory.host(name)?, refusal.count(), refusal.pause_left(state.clock.now())?))
+    state.rejections.iter().filter_map(|(name, streak)| {
+        Some((state.inventory.host(name)?, streak.count(), streak.pause_left(state.clock.now())?))
     })
 }
 

@@ -247,7 +247,7 @@ fn takes(state: &State, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
         return Err(Flaw::Taint);
     }
 
-    if state.refusals.passes_over(&host.name, &worker.namespace, state.clock.now()) {
+    if state.rejections.passes_over(&host.name, &worker.namespace, state.clock.now()) {
         return Err(Flaw::Refusing);
     }
 

@@ -25,7 +25,7 @@ pub(crate) use self::{
     reservations::{rebook, rights},
     room::{find_free, find_room, search_for},
     search::{Scope, Search},
-    shortfall::{Lot, SETTLING, Shortfall},
+    shortfall::{PartShortfall, SETTLING, Shortfall},
     snapshot::{Access, Overlay, Rights, Snapshot},
     volumes::{Assignment, Volumes},
 };

@@ -12,7 +12,7 @@ use super::{
     reservations,
     room::{DeadEnds, Finder, Room},
     search::HostSet,
-    shortfall::{self, Market},
+    shortfall::{self, OpenBuyers},
     snapshot::Snapshot,
 };
 use crate::{
@@ -38,7 +38,7 @@ pub(crate) struct Pass<'a> {
     dead_ends: HashMap<Need<'a>, DeadEnds>,
     /// The shapes for which a scout is waiting. Each has one at a time.
     scouted: Option<HashSet<&'a StatedShape>>,
-    market: Market,
+    buyers: OpenBuyers,
 }
 
 /// What an entry was told, and any other of its class would be.
@@ -60,7 +60,7 @@ impl<'a> Pass<'a> {
     /// Goes on with a pass that ran out of effort, and whose decisions have been carried out.
     pub(crate) fn resume(snapshot: Snapshot<'a>, is_late: HostSet<'a>) -> Self {
         Self {
-            market: Market::new(snapshot.state),
+            buyers: OpenBuyers::new(snapshot.state),
             snapshot,
             is_late,
             decisions: Vec::new(),
@@ -112,7 +112,7 @@ impl<'a> Pass<'a> {
             return self.scout(entry, wait).then_some(Wait::Scouting);
         }
         self.decisions.extend(
-            self.market.shortfall(&mut self.snapshot, entry, wait).map(Decision::Provision),
+            self.buyers.shortfall(&mut self.snapshot, entry, wait).map(Decision::Provision),
         );
         state.asked_at(head, lead).map(|_| Wait::Provisioning)
     }

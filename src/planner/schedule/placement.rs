@@ -101,13 +101,13 @@ impl<'a> Ties<'a> {
     }
 
     pub(super) fn weigh(&self, piece: &Piece, rank: Rank) -> Rank {
-        let State { inventory, slices, refusals, .. } = self.snapshot.state;
+        let State { inventory, slices, rejections, .. } = self.snapshot.state;
         let is_tainted = |host: &Host| host.taints.iter().any(|taint| taint.key != TPU);
         let is_home =
             |host: &Name| self.snapshot.kept_slices().of_host(host).map(|it| &it.unit) == self.home;
         let is_suspect = |host: &Name| {
             slices.is_suspect(host)
-                || refusals.contains(host)
+                || rejections.contains(host)
                 || self.gang.as_ref().is_some_and(|(history, _)| history.avoids(host))
         };
         // After a restart, a gang finds its way back to the Slice that we formed for it.

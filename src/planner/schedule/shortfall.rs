@@ -37,12 +37,12 @@ pub(crate) struct Shortfall {
     pub(crate) buyer: Buyer,
     /// The pod that speaks for it.
     pub(crate) lead: Arc<Worker>,
-    pub(crate) lots: Vec<Lot>,
+    pub(crate) parts: Vec<PartShortfall>,
 }
 
 /// The slices for pods of one kind.
 #[derive(Debug)]
-pub(crate) struct Lot {
+pub(crate) struct PartShortfall {
     pub(crate) pod: Arc<Worker>,
     /// Those that its requests have brought.
     pub(crate) arrived: usize,
@@ -52,20 +52,20 @@ pub(crate) struct Lot {
 }
 
 /// The buyers that have requests open.
-pub(super) struct Market {
+pub(super) struct OpenBuyers {
     open: BTreeSet<Buyer>,
     by_namespace: HashMap<Name, usize>,
     /// Those that have had their turn.
     served: BTreeSet<Buyer>,
 }
 
-impl Market {
+impl OpenBuyers {
     pub(super) fn new(state: &State) -> Self {
         let (open, by_namespace, served) = Default::default();
-        let mut market = Self { open, by_namespace, served };
+        let mut buyers = Self { open, by_namespace, served };
         let shown = state.inventory.requests().filter_map(Buyer::of);
-        shown.chain(state.purchases.open().cloned()).for_each(|buyer| market.add(buyer));
-        market
+        shown.chain(state.purchases.open().cloned()).for_each(|buyer| buyers.add(buyer));
+        buyers
     }
 
     fn add(&mut self, buyer: Buyer) {
@@ -102,7 +102,7 @@ impl Market {
         }
 
         let mut taken = Vec::new();
-        let lot = |(pod, slices): (Arc<Worker>, usize)| {
+        let part = |(pod, slices): (Arc<Worker>, usize)| {
             let asked = first_asked(state, &buyer, &pod);
             let held = find(snapshot, entry, &pod, Scope::Soon, slices, &|host| {
                 taken.iter().any(|it: &Placement| it.site.contains(host))
@@ -111,19 +111,24 @@ impl Market {
                 |it: &&Placement| it.site.hosts.iter().all(|host| is_new(state, host, asked));
             let bought = provisioned(state, &buyer, &pod);
             let arrived = held.iter().filter(is_new).count().min(bought);
-            let lot = Lot { pod, arrived, missing: slices - held.len(), coming: bought - arrived };
+            let part = PartShortfall {
+                pod,
+                arrived,
+                missing: slices - held.len(),
+                coming: bought - arrived,
+            };
             taken.extend(held);
-            lot
+            part
         };
-        let lots: Vec<_> = needs.into_iter().map(lot).collect();
+        let parts: Vec<_> = needs.into_iter().map(part).collect();
         // A set that may never be completed must not keep free slices from others.
-        if lots.iter().all(|lot| lot.missing <= lot.coming) {
+        if parts.iter().all(|part| part.missing <= part.coming) {
             earmark(snapshot, entry, &buyer, taken);
         }
-        if lots.iter().any(|lot| lot.missing > 0) && state.purchases.get(&buyer).may_ask(now) {
+        if parts.iter().any(|part| part.missing > 0) && state.purchases.get(&buyer).may_ask(now) {
             self.add(buyer.clone());
         }
-        Some(Shortfall { buyer, lead: entry.lead.clone(), lots })
+        Some(Shortfall { buyer, lead: entry.lead.clone(), parts })
     }
 }
 

@@ -11,7 +11,7 @@ mod history;
 mod kept;
 mod members;
 mod purchases;
-mod refusals;
+mod rejections;
 mod returns;
 mod routing;
 mod set_aside;
@@ -22,7 +22,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(crate) use self::{
     agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, kept::*, members::*,
-    purchases::*, refusals::*, returns::*, routing::*, set_aside::*, slices::*,
+    purchases::*, rejections::*, returns::*, routing::*, set_aside::*, slices::*,
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
 use crate::model::{
@@ -43,7 +43,7 @@ pub(crate) struct State {
     pub(crate) returns: Returns,
     pub(crate) slices: Slices,
     pub(crate) purchases: Purchases,
-    pub(crate) refusals: Refusals,
+    pub(crate) rejections: Rejections,
     pub(crate) agenda: Agenda,
 }
 

@@ -329,12 +329,12 @@ impl Scene {
                 let annotations = json!({ "slicekeeper.io/protected": is_on.then_some("true") });
                 self.patch_node(&host, &json!({ "metadata": { "annotations": annotations } }));
             }
-            Action::CreateRequest { name, wish } => {
+            Action::CreateRequest { name, spec } => {
                 if self.requests.iter().all(|[_, it]| it["metadata"]["name"] != *name) {
-                    let manifests = provisioning::manifests(&name, &wish, &json!({}));
+                    let manifests = provisioning::manifests(&name, &spec, &json!({}));
                     self.requests.push(manifests.map(|it| self.stored(it)));
                     self.requests_made += 1;
-                    let metadata = json!({ "metadata": { "namespace": wish.namespace } });
+                    let metadata = json!({ "metadata": { "namespace": spec.namespace } });
                     self.patch_request(self.requests.len() - 1, &metadata);
                 }
             }

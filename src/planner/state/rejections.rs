@@ -16,15 +16,15 @@ const REMEMBERED_FOR: Duration = Duration::from_hours(6);
 
 /// By host, then by namespace.
 #[derive(Debug, Default)]
-pub(crate) struct Refusals(BTreeMap<Name, BTreeMap<Name, Refusal>>);
+pub(crate) struct Rejections(BTreeMap<Name, BTreeMap<Name, Streak>>);
 
 #[derive(Debug, Default)]
-pub(crate) struct Refusal {
+pub(crate) struct Streak {
     count: u32,
     last: Time,
 }
 
-impl Refusal {
+impl Streak {
     pub(crate) fn count(&self) -> u32 {
         self.count
     }
@@ -42,11 +42,11 @@ impl Refusal {
     }
 }
 
-impl Refusals {
-    pub(crate) fn note(&mut self, host: &Name, namespace: &Name, at: Time) -> &Refusal {
-        let refusal = self.0.entry(host.clone()).or_default().entry(namespace.clone()).or_default();
-        (refusal.count, refusal.last) = (refusal.count.saturating_add(1), refusal.last.max(at));
-        refusal
+impl Rejections {
+    pub(crate) fn note(&mut self, host: &Name, namespace: &Name, at: Time) -> &Streak {
+        let streak = self.0.entry(host.clone()).or_default().entry(namespace.clone()).or_default();
+        (streak.count, streak.last) = (streak.count.saturating_add(1), streak.last.max(at));
+        streak
     }
 
     pub(crate) fn contains(&self, host: &str) -> bool {
@@ -54,13 +54,13 @@ impl Refusals {
     }
 
     pub(crate) fn passes_over(&self, host: &str, namespace: &str, now: Time) -> bool {
-        let refusal = self.0.get(host).and_then(|all| all.get(namespace));
-        refusal.is_some_and(|it| it.pause_left(now).is_some())
+        let streak = self.0.get(host).and_then(|all| all.get(namespace));
+        streak.is_some_and(|it| it.pause_left(now).is_some())
     }
 
-    /// Each host, with the refusal whose pause ends last.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Name, &Refusal)> {
-        let end = |it: &&Refusal| it.last + it.pause();
+    /// Each host, with the streak whose pause ends last.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Name, &Streak)> {
+        let end = |it: &&Streak| it.last + it.pause();
         self.0.iter().filter_map(move |(host, all)| Some((host, all.values().max_by_key(end)?)))
     }
 
