@@ -8,7 +8,7 @@ use super::{PAIRS, QUADS, start, wait_nothing_left, wait_request};
 use crate::{
     support::{
         Cluster, Controller, Kind, Mode, Object, Owner, Pool, Shape, Workload,
-        autoscaler::{CANDIDATE, SCALE_DOWN_DISABLED},
+        autoscaler::{CANDIDATE, SCALE_DOWN_DISABLED, condition},
         in_both_modes, reservations,
         shape::NODE_POOL,
         wait_until,
@@ -69,9 +69,12 @@ fn held_slices_outlast_a_scale_down_until_they_are_let_go_even_during_a_crash(mo
     let restarted = job_set("restarted", 1).spec(&max_restarts(3));
     cluster.run(&restarted);
     begin_restart(&cluster, &restarted);
-    // No pool can bring its second slice.
+    // Its second slice is bought, and never comes.
     let short = Owner::job_set("short").replicated(&Workload::job("workers", claimed), 2);
     cluster.apply(&short);
+    let bought = condition("Provisioned", "True", "CapacityIsProvisioned");
+    let request = wait_request(&cluster, &short.gangs[0]);
+    cluster.patch_status(&request, &json!({ "conditions": [bought] }));
     // The autoscaler would drain a host whose CPUs are mostly idle.
     let job = Workload::job("job", used).limit("cpu", "60");
     assert_eq!(cluster.place(&job), "used", "it took the slice that is about to be removed");
