@@ -7,7 +7,7 @@ use super::{
     transition::{Effect, Event, advance, next},
 };
 use crate::{
-    model::{Route, Worker},
+    model::{Route, Suspension, Worker},
     planner::{
         Outbox, PodAction, Reason, Site, blindness,
         gang_id::GangId,
@@ -90,7 +90,13 @@ fn verdict(outcome: Option<Outcome>, why: &str) -> String {
 
 /// Asks for a pod to go. It is asked for again at every tick.
 pub(super) fn request(state: &mut State, outbox: &mut Outbox, pod: &Worker) {
-    if !requeue::request(state, outbox, pod) && !blindness::protects(&state.inventory, pod) {
+    // Its controller is removing it, and an eviction that came first would cost a retry.
+    let is_going = (state.workload_of(pod))
+        .is_some_and(|it| it.can_suspend && it.suspension == Suspension::Others);
+    if !requeue::request(state, outbox, pod)
+        && !is_going
+        && !blindness::protects(&state.inventory, pod)
+    {
         outbox.act(pod, PodAction::Evict);
     }
 }

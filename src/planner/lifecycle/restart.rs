@@ -17,7 +17,12 @@ use crate::{
 
 /// Looks at a gang whose last members have just gone, before it is forgotten.
 pub(crate) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Option<()> {
-    let last = state.gangs.get(id).placed().next()?.clone();
+    let gang = state.gangs.get(id);
+    // The last to go can be a replacement that had no host yet. The mark shows that the gang ran.
+    let has_run =
+        |site: &Site| site.as_piece().present(&state.inventory).any(|host| host.kept_for.is_some());
+    let unplaced = || state.claims.site(id).filter(|site| has_run(site)).and(gang.waiting().next());
+    let last = gang.placed().next().or_else(unplaced)?.clone();
     let unit = last.origin.unit.as_ref()?;
     state.inventory.workload(unit)?;
     let is_still_placed = state.inventory.pod(&last.uid).is_some_and(|pod| pod.host().is_some());

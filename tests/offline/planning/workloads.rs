@@ -296,3 +296,22 @@ fn a_kept_slice_that_was_claimed_and_given_back_is_kept_again() {
     scene.pass(15);
     assert!(scene.hosts(&rival).is_empty());
 }
+
+#[test]
+fn the_pods_of_a_victim_that_its_user_has_suspended_are_left_to_its_controller() {
+    let (mut scene, _) = contest(&job());
+    scene.patch_job("job", &json!({ "spec": { "suspend": true } }));
+    scene.submit(&urgent(outsider("urgent", SHAPE)));
+    assert!(scene.told(&job(), Reason::Preempted).is_some());
+    assert!(scene.runs(&job()), "an eviction would cost it a retry");
+}
+
+#[test]
+fn a_slice_is_kept_when_the_last_pod_to_go_is_a_replacement_that_had_no_host() {
+    let job = scheduled_by("slicekeeper", job());
+    let (mut scene, rival) = contest(&self::job());
+    scene.add_pods(&job, 0..1);
+    scene.exit(&job, "Failed");
+    scene.end(&job);
+    assert!(scene.hosts(&rival).is_empty());
+}
