@@ -138,8 +138,8 @@ impl Job {
         Self {
             kind,
             manager: match rng.usize(..10) {
-                0 if has_workloads => Manager::Synced,
-                1..8 if has_workloads => Manager::Usual,
+                0..2 if has_workloads => Manager::Synced,
+                2..8 if has_workloads => Manager::Usual,
                 _ => Manager::Foreign,
             },
             namespace: ["red", "blue"][rng.usize(..2)],

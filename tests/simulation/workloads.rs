@@ -65,7 +65,7 @@ pub(crate) fn advance(
         let mut strikes = |odds| now < STORM && rng.usize(..odds) == 0;
         match suspension {
             Some(Suspension::Ours { .. })
-                if cluster.jobs[job].manager == Manager::Synced && strikes(2) =>
+                if cluster.jobs[job].manager == Manager::Synced && !strikes(3) =>
             {
                 cluster.count("suspend undone");
                 checker.suspend_undone(job);
