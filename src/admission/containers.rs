@@ -64,6 +64,11 @@ pub(super) fn with_chips(spec: &PodSpec) -> impl Iterator<Item = TpuContainer<'_
     all(spec).filter(|slot| slot.chips() != Some(0))
 }
 
+/// Every field in which the pod could ask for chips.
+pub(super) fn amount_fields(spec: &PodSpec) -> impl Iterator<Item = String> {
+    all(spec).flat_map(|slot| ["requests", "limits"].map(|side| slot.amount_field(side)))
+}
+
 /// Requests that name no one whole number of chips.
 ///
 /// The API server refuses these in a pod, but not in a custom resource's template or in a file.

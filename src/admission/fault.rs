@@ -35,6 +35,11 @@ pub enum Fault {
     UndocumentedTopology { accelerator: String, topology: Topology },
     #[error("slice {slice} doesn't fit in the selected {selected}; make the two agree")]
     SliceExceedsSelector { slice: Topology, selected: Topology },
+    #[error(
+        "GKE is reported to refuse a pod with this annotation alone; also select {}",
+        gke::TOPOLOGY
+    )]
+    NoTopologySelector,
     #[error("{value:?} is not in the catalogue, so it goes unchecked; did you mean {nearest}?")]
     UnknownAccelerator { value: String, nearest: String },
     #[error("TPU_ACCELERATOR_TYPE is {value:?}, but the shape is {expected}; remove the variable")]
@@ -78,6 +83,32 @@ pub enum Fault {
     ReviewSize(usize),
     #[error("only slicekeeper may set or change this annotation; leave it as it was")]
     Protected,
+    #[error("{stated} is not a kind that slicekeeper knows; did you mean {name} of {api_version}?")]
+    MisspeltKind { stated: String, name: &'static str, api_version: &'static str },
+    #[error(
+        "slicekeeper doesn't know the kind {0}, so each template is checked as one pod; check \
+         that the workers fill whole slices"
+    )]
+    UnknownKind(String),
+    #[error(
+        "{value:?} is not a known machine type, so the workers go unchecked; did you mean {nearest}?"
+    )]
+    UnknownMachine { value: String, nearest: &'static str },
+    #[error(
+        "this is not a container's request or limit for {TPU}, so it goes unchecked; check its \
+         spelling and place, or check the pods that it makes"
+    )]
+    UnreadAmount,
+    #[error(
+        "the runtime sets the chips, so the shape goes unchecked; set \
+         spec.trainer.resourcesPerNode too"
+    )]
+    ChipsInRuntime,
+    #[error(
+        "slicekeeper neither counts nor places devices that come through resource claims; ask \
+         for TPUs as {TPU}"
+    )]
+    ResourceClaim,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -112,6 +143,7 @@ impl Fault {
             Self::NoLimit => ("missing-limit", Warning),
             Self::UndocumentedTopology { .. } => ("undocumented-topology", Warning),
             Self::SliceExceedsSelector { .. } => ("slice-topology", Warning),
+            Self::NoTopologySelector => ("topology-selector", Warning),
             Self::UnknownAccelerator { .. } => ("unknown-accelerator", Warning),
             Self::AcceleratorType { .. } => ("accelerator-type", Warning),
             Self::PartialSlice { .. } => ("worker-count", Warning),
@@ -119,6 +151,11 @@ impl Fault {
             Self::EndlessWait(_) => ("endless-wait", Warning),
             Self::Misplaced(_) => ("misplaced-annotation", Warning),
             Self::Unquoted(_) => ("unquoted", Warning),
+            Self::MisspeltKind { .. } | Self::UnknownKind(_) => ("unknown-kind", Warning),
+            Self::UnknownMachine { .. } | Self::UnreadAmount | Self::ChipsInRuntime => {
+                ("unchecked", Warning)
+            }
+            Self::ResourceClaim => ("resource-claim", Warning),
         }
     }
 

@@ -21,7 +21,7 @@ pub use self::{
     fault::{Fault, Finding, Severity},
     inject::{Injection, patch},
     review::{MalformedReview, Reply},
-    templates::{Template, UnreadableField, templates},
+    templates::{Template, UnreadableField, holds_text, templates, unread},
 };
 use crate::{
     model::{
@@ -78,7 +78,7 @@ impl Rules {
         // A total of amounts that can't be read would only mislead.
         let chips = findings.is_empty().then(|| request::chips(&pod.spec));
         findings.extend(containers::missing_limits(&pod.spec));
-        findings.extend(shape::findings(&self.catalog, pod, chips));
+        findings.extend(shape::findings(&self.catalog, template, chips));
         findings.extend(capacity::findings(pod));
         findings.extend(min_slices::finding(template));
         findings.extend(affinity::findings(&pod.spec));

@@ -50,7 +50,11 @@ pub(super) fn findings(catalog: &Catalog, template: &Template) -> Vec<Finding> {
         ours::ALLOW_DEGRADED,
     ] {
         if template.owner.annotations.get(key).is_some() && annotations.get(key).is_none() {
-            let fault = Fault::Misplaced(template.field("metadata.annotations"));
+            let fault = Fault::Misplaced(match template.kind.as_str() {
+                "PathwaysJob" => "a JobSet's template, since these workers take none".to_owned(),
+                "TrainJob" => "a patch of the pod template, in spec.runtimePatches".to_owned(),
+                _ => template.field("metadata.annotations"),
+            });
             findings.push(fault.at(annotation_field(key)));
         }
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, slice};
 
 use super::{
-    Fault, Finding, containers,
+    Fault, Finding, Template, containers,
     fault::{annotation_field, selector_field, topology_field},
 };
 use crate::{
@@ -43,7 +43,8 @@ fn wires(machine: &Machine, topology: Topology) -> bool {
 }
 
 /// The faults of the pod's shape. `chips` is `None` if the pod's request can't be read.
-pub(super) fn findings(catalog: &Catalog, pod: &Pod, chips: Option<u32>) -> Vec<Finding> {
+pub(super) fn findings(catalog: &Catalog, template: &Template, chips: Option<u32>) -> Vec<Finding> {
+    let pod = &template.pod;
     let named = request::selected(&pod.spec, gke::ACCELERATOR);
     let accelerator = named.and_then(|name| catalog.accelerator(name));
     let mut findings = Vec::new();
@@ -55,13 +56,33 @@ pub(super) fn findings(catalog: &Catalog, pod: &Pod, chips: Option<u32>) -> Vec<
         findings.push(fault.at(selector_field(&pod.spec, gke::ACCELERATOR)));
     } else if let Some(chips) = chips {
         let candidates = accelerator.map_or(catalog.accelerators(), slice::from_ref);
-        findings.extend(partial_host(pod, chips, candidates, &topologies));
+        let mut partial = partial_host(pod, chips, candidates, &topologies);
+        // A container that we can't see may take the rest of the host.
+        if template.is_partial && candidates.iter().any(|known| known.several_containers) {
+            partial.iter_mut().for_each(Finding::waive);
+        }
+        findings.extend(partial);
         findings.extend(divided_host(pod, chips, candidates, &topologies));
+    }
+    if !template.is_partial && lacks_topology_selector(pod) {
+        findings.push(Fault::NoTopologySelector.at(annotation_field(gke::SLICE_TOPOLOGY)));
     }
     if let Some(shape) = Shape::certain(catalog, pod) {
         findings.extend(contrary_types(pod, &shape.type_name()));
     }
     findings
+}
+
+/// GKE's own admission check reads the selector, or a compute class, and not the annotation.
+fn lacks_topology_selector(Pod { metadata, spec, .. }: &Pod) -> bool {
+    let mentions = |key: &str| {
+        let mut rules = spec.node_terms().iter().flat_map(|term| &term.match_expressions);
+        spec.node_selector.get(key).is_some() || rules.any(|rule| rule.key == key)
+    };
+    metadata.annotations.get(gke::SLICE_TOPOLOGY).is_some()
+        && !metadata.annotations.is_true(gke::SKIP_CHECK)
+        && !mentions(gke::TOPOLOGY)
+        && !mentions("cloud.google.com/compute-class")
 }
 
 /// The topologies of the annotation and the selector, in that order.

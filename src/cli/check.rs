@@ -127,15 +127,16 @@ impl Checker {
         let mut templates = admission::templates(object).map_err(|error| {
             unrendered(&error.reason).unwrap_or_else(|| invalid(format!("{kind}/{name}: {error}")))
         })?;
+        let unread = admission::unread(object, &templates);
         templates.retain(Template::asks_for_chips);
         let findings = templates.iter().flat_map(|template| self.rules.findings(template));
-        let findings: Vec<Problem> = findings.map(Problem::from).collect();
+        let findings: Vec<Problem> = findings.chain(unread).map(Problem::from).collect();
         if let Some(error) = findings.iter().find_map(|problem| unrendered(&problem.message)) {
             return Err(error);
         }
         let allowed = findings.iter().all(|problem| problem.severity == Severity::Warning);
         let admitted = templates.iter().filter(|_| allowed);
-        Ok((!templates.is_empty()).then(|| Object {
+        Ok((!templates.is_empty() || !findings.is_empty()).then(|| Object {
             file: file.to_owned(),
             line: *line,
             kind,

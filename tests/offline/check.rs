@@ -74,6 +74,14 @@ fn reads_a_manifest_however_it_was_saved() {
         ("a repeated key", SAMPLE.replace("kind: Job\n", "kind: Pod\nkind: Job\n").into()),
         ("an empty field", SAMPLE.replace("max-run: 2h", "max-run: 2h\n      namespace:").into()),
         ("a decimal point", SAMPLE.replace("tpu: 4", "tpu: 4.0").into()),
+        (
+            "counts with a point",
+            SAMPLE.replace(": 4\n", ": 4.0\n").replace(": 2\n", ": 2e0\n").into(),
+        ),
+        (
+            "a deadline with a point",
+            SAMPLE.replace("restartPolicy: Never", "activeDeadlineSeconds: 9000.0").into(),
+        ),
         ("a YAML List", serde_saphyr::to_string(&list).unwrap().into()),
         ("a JSON List with tabs", format!("{list:#}").replace("  ", "\t").into()),
         ("a JSON array", json!(objects).to_string().into()),
@@ -131,6 +139,7 @@ fn what_cannot_be_read_is_named_with_its_line() {
             Some(2),
             "spec.completions: \"4\" is not a count",
         ),
+        (edit("completions: 4", "completions: 4.5"), Some(2), "4.5 is not a count"),
         (edit("- name: main", "- name: []"), Some(2), "spec.template.spec.containers[0].name"),
         (edit("kind: Service", ""), Some(28), "no kind"),
         (b"{\"kind\": \"Pod\",\n\"a\" 1}".to_vec(), Some(2), "invalid JSON"),

@@ -21,5 +21,6 @@ mod reference;
 mod review;
 mod status_and_explain;
 mod translation;
+mod unread;
 mod validate;
 mod workloads;

@@ -50,7 +50,9 @@ webhooks:
         "batch" (list "cronjobs" "jobs")
         "jobset.x-k8s.io" (list "jobsets")
         "leaderworkerset.x-k8s.io" (list "leaderworkersets")
-        "ray.io" (list "rayclusters" "raycronjobs" "rayjobs" "rayservices") }}
+        "pathways-job.pathways.domain" (list "pathwaysjobs")
+        "ray.io" (list "rayclusters" "raycronjobs" "rayjobs" "rayservices")
+        "trainer.kubeflow.org" (list "trainjobs") }}
       {{- range $group, $resources := $workloads }}
       - apiGroups: [{{ $group }}]
         apiVersions: ["*"]

@@ -4,7 +4,7 @@ use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned};
 
 use super::{ReadError, text::line_at};
-use crate::translate::wire;
+use crate::{admission, translate::wire};
 
 pub(super) const MAX_NODES: usize = 1_000_000;
 pub(super) const MAX_OBJECTS: usize = 50_000;
@@ -42,10 +42,28 @@ pub fn documents(text: &str) -> Result<Vec<Document>, ReadError> {
         yaml(text)
     };
     let mut objects = Vec::new();
-    for Document { line, object } in parsed.map_err(|error| find_cause(text, error))? {
+    for Document { line, mut object } in parsed.map_err(|error| find_cause(text, error))? {
+        drop_decimal_points(&mut object);
         flatten(line, object, &mut objects)?;
     }
     Ok(objects)
+}
+
+/// kubectl sends `2.0` as `2`. Where text belongs, the number is left for a warning to quote.
+fn drop_decimal_points(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            let numeric = map.iter_mut().filter(|(key, _)| !admission::holds_text(key));
+            numeric.for_each(|(_, child)| drop_decimal_points(child));
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_decimal_points),
+        Value::Number(number) if number.is_f64() => {
+            // A whole float is displayed without a point.
+            let whole = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok());
+            *number = whole.map_or_else(|| number.clone(), Into::into);
+        }
+        _ => {}
+    }
 }
 
 fn is_slashed(line: &str) -> bool {
