@@ -8,10 +8,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+    client::AuthError,
+    config::{ExecConfig, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use crate::cluster::FetchError;
@@ -37,6 +38,9 @@ pub struct Cluster {
     /// The namespace of `-n`, else the context's.
     pub namespace: String,
     server: String,
+    /// As `HOST:PORT`, since its URL may hold a password.
+    proxy: Option<String>,
+    plugin: Option<ExecConfig>,
 }
 
 impl Connection {
@@ -48,6 +52,9 @@ impl Connection {
         Ok(Cluster {
             namespace: self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
             server: config.cluster_url.to_string().trim_end_matches('/').to_owned(),
+            proxy: (config.proxy_url.as_ref())
+                .and_then(|url| url.authority()?.as_str().rsplit('@').next().map(str::to_owned)),
+            plugin: config.auth_info.exec.clone(),
             client: client(config)?,
         })
     }
@@ -79,9 +86,11 @@ impl Cluster {
     /// Turns a failed request into one line that ends with the fix.
     pub fn explain(&self, error: &kube::Error) -> anyhow::Error {
         let server = &self.server;
-        let causes = || iter::successors(Some(error as &dyn Error), |&error| error.source());
-        let root = causes().last().unwrap_or(error);
-        let refused = causes()
+        if let Some(failure) = plugin_failure(self.plugin.as_ref(), error) {
+            return failure;
+        }
+        let root = causes(error).last().unwrap_or(error);
+        let refused = causes(error)
             .filter_map(|cause| cause.downcast_ref::<io::Error>())
             .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
         match error {
@@ -93,6 +102,9 @@ impl Cluster {
             kube::Error::Auth(cause) => {
                 anyhow!("cannot get credentials for {server}: {cause}; log in to the cluster again")
             }
+            kube::Error::Service(_) if let Some(proxy) = &self.proxy => anyhow!(
+                "cannot reach {server} through the proxy {proxy}: {root}; check that the proxy runs"
+            ),
             _ if refused => anyhow!(
                 "{server} refused the connection; start the cluster, or choose another with --context"
             ),
@@ -115,7 +127,39 @@ pub async fn server_config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> 
 
 /// Makes a client from settings.
 pub fn client(config: Config) -> anyhow::Result<Client> {
-    Client::try_from(config).context("cannot use the cluster's credentials; check the kubeconfig")
+    let plugin = config.auth_info.exec.clone();
+    Client::try_from(config).map_err(|error| {
+        plugin_failure(plugin.as_ref(), &error).unwrap_or_else(|| {
+            anyhow!(error).context("cannot use the cluster's credentials; check the kubeconfig")
+        })
+    })
+}
+
+fn causes(error: &kube::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    iter::successors(Some(error as &dyn Error), |&error| error.source())
+}
+
+/// Says why the kubeconfig's exec plugin gave no credentials. What it printed to standard output
+/// may be secret, and is left out.
+fn plugin_failure(plugin: Option<&ExecConfig>, error: &kube::Error) -> Option<anyhow::Error> {
+    let ExecConfig { command, install_hint, .. } = plugin?;
+    let what = match causes(error).find_map(|cause| cause.downcast_ref())? {
+        AuthError::AuthExecStart(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            let hint = install_hint.as_deref().unwrap_or("install it, or put it on your PATH");
+            format!("is not installed; {hint}")
+        }
+        AuthError::AuthExecStart(cause) => format!("cannot be run: {cause}"),
+        // One that may ask questions has written to the terminal itself.
+        AuthError::AuthExecRun { out, .. } => match String::from_utf8_lossy(&out.stderr).trim() {
+            "" => format!("failed ({}); log in to the cluster again", out.status),
+            message => format!("failed ({}): {message}", out.status),
+        },
+        AuthError::AuthExecParse(_) | AuthError::ExecPluginFailed => {
+            "printed no credentials; run it by hand to see why".to_owned()
+        }
+        _ => return None,
+    };
+    Some(anyhow!("the kubeconfig's credential plugin {:?} {what}", command.as_ref()?))
 }
 
 /// Runs a command's requests on the current thread.

@@ -12,6 +12,7 @@ mod command_line;
 mod crd;
 mod first_release;
 mod fleet;
+mod kubeconfig;
 mod layers;
 mod limits;
 mod mutate;
