@@ -9,8 +9,10 @@
 set -euo pipefail
 
 readonly KUBERNETES=1.34.3 ETCD=3.4.16 HELM=4.2.0 PROMETHEUS=2.34.0 SHELLCHECK=0.11.0
-readonly PINS="kubernetes $KUBERNETES, etcd $ETCD, helm $HELM, promtool"
+readonly ACTIONLINT=1.7.12
+readonly PINS="kubernetes $KUBERNETES, etcd $ETCD, helm $HELM, prometheus $PROMETHEUS, promtool, actionlint $ACTIONLINT"
 readonly KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubectl)
+# A named folder may lack the rest, which only one test or `make lint` runs.
 readonly PROGRAMS=("${KUBERNETES_PROGRAMS[@]}" etcd helm promtool)
 
 say() { printf 'tools: %s\n' "$*" >&2; }
@@ -31,7 +33,8 @@ from_conda_forge() {
     say "installing with $installer"
     "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
       "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" "etcd=$ETCD" \
-      "kubernetes-helm=$HELM" "shellcheck=$SHELLCHECK" >&2 && return
+      "kubernetes-helm=$HELM" "prometheus=$PROMETHEUS" "shellcheck=$SHELLCHECK" \
+      "actionlint=$ACTIONLINT" >&2 && return
     say "$installer failed"
     rm -rf "$prefix"
   done
@@ -81,6 +84,13 @@ from_releases() {
   name=helm-v$HELM-linux-$arch
   get_verified get.helm.sh "$name.tar.gz" "$name.tar.gz.sha256sum"
   tar -xzOf "$name.tar.gz" "linux-$arch/helm" >"$prefix/bin/helm"
+
+  name=actionlint_${ACTIONLINT}_linux_$arch
+  get_verified "github.com/rhysd/actionlint/releases/download/v$ACTIONLINT" "$name.tar.gz" \
+    "actionlint_${ACTIONLINT}_checksums.txt"
+  tar -xzOf "$name.tar.gz" actionlint >"$prefix/bin/actionlint"
+
+  from_prometheus_release prometheus promtool
   chmod +x "$prefix"/bin/*
 }
 
@@ -92,12 +102,15 @@ promtool_from_apt() {
     dpkg-deb --extract ./*.deb unpacked && mv unpacked/usr/bin/promtool "$prefix/bin"
 }
 
-promtool_from_release() {
-  local name
+# Takes the programs to unpack.
+from_prometheus_release() {
+  local name program
   name=prometheus-$PROMETHEUS.linux-$(release_arch)
   get_verified "github.com/prometheus/prometheus/releases/download/v$PROMETHEUS" "$name.tar.gz" sha256sums.txt
-  tar -xzOf "$name.tar.gz" "$name/promtool" >"$prefix/bin/promtool"
-  chmod +x "$prefix/bin/promtool"
+  for program; do
+    tar -xzOf "$name.tar.gz" "$name/$program" >"$prefix/bin/$program"
+    chmod +x "$prefix/bin/$program"
+  done
 }
 
 # conda-forge has no promtool. Any version will do.
@@ -106,7 +119,7 @@ add_promtool() {
   if installed=$(command -v promtool); then
     ln -s "$installed" "$prefix/bin/promtool"
   else
-    promtool_from_apt || promtool_from_release
+    promtool_from_apt || from_prometheus_release promtool
   fi
 }
 
@@ -117,7 +130,7 @@ fetch() (
   rm -rf "$prefix"
   say "fetching $PINS into $prefix"
   from_conda_forge || from_releases
-  add_promtool
+  [[ -x $prefix/bin/promtool ]] || add_promtool
   printf '%s\n' "$PINS" >"$prefix/stamp"
 )
 

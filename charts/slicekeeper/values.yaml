@@ -100,6 +100,19 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+# For GKE's managed Prometheus.
+podMonitoring:
+  enabled: false
+  interval: 30s
+  # On Autopilot, gke-gmp-system.
+  collectorNamespace: gmp-system
+
+# The Grafana dashboard, as a ConfigMap.
+dashboard:
+  enabled: false
+  # Empty means grafana_dashboard: "1", which Grafana's sidecar looks for.
+  labels: {}
+
 # The alerts of docs/monitoring.md.
 prometheusRule:
   enabled: false

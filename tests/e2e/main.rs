@@ -10,6 +10,7 @@ mod autoscaler;
 mod bypasses;
 mod chart;
 mod controllers;
+mod dashboard;
 mod dynamic_slices;
 mod first_release;
 mod fleet;

@@ -50,7 +50,7 @@ impl Machine {
     fn publish_releases(&self) {
         let script = r#"
             release() { mkdir -p "$www/$1" && cd "$www/$1"; }
-            pack() { mkdir "$2" && printf %s "$3" >"$2/$3" && tar -czf "$1" "$2"; }
+            pack() { mkdir -p "$2" && printf %s "$3" >"$2/$3" && tar -czf "$1" "$2"; }
             release "dl.k8s.io/release/v1.34.3/bin/linux/$arch"
             for it in kube-apiserver kube-controller-manager kube-scheduler kubectl; do
                 printf %s $it >$it && sha256sum $it | head -c 64 >$it.sha256
@@ -63,8 +63,12 @@ impl Machine {
             pack "helm-v4.2.0-linux-$arch.tar.gz" "linux-$arch" helm
             sha256sum *.gz >"helm-v4.2.0-linux-$arch.tar.gz.sha256sum"
             release github.com/prometheus/prometheus/releases/download/v2.34.0
-            pack "prometheus-2.34.0.linux-$arch.tar.gz" "prometheus-2.34.0.linux-$arch" promtool
+            name=prometheus-2.34.0.linux-$arch
+            mkdir $name && printf prometheus >$name/prometheus && pack $name.tar.gz $name promtool
             sha256sum *.gz >sha256sums.txt
+            release github.com/rhysd/actionlint/releases/download/v1.7.12
+            printf actionlint >actionlint && tar -czf "actionlint_1.7.12_linux_$arch.tar.gz" actionlint
+            sha256sum *.gz >actionlint_1.7.12_checksums.txt
         "#;
         let mut shell = tools::command("sh");
         shell.args(["-ec", script]).env("www", self.folder.path("www")).env("arch", ARCH);
@@ -103,7 +107,7 @@ fn releases_are_downloaded_once() {
     let machine = Machine::new();
     machine.publish_releases();
     let printed = machine.fetch("").success();
-    for program in PROGRAMS {
+    for program in PROGRAMS.into_iter().chain(["prometheus", "actionlint"]) {
         let path = Path::new(printed.trim_end()).join(program);
         assert_eq!(fs::read_to_string(path).unwrap(), program);
     }
