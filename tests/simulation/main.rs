@@ -4,7 +4,8 @@
 //! actors at random. Even seeds run in extender mode, odd ones in gates mode. An independent
 //! checker reads only the model, never the planner, and asserts the promises after every step.
 //!
-//! `SEEDS=100000` runs more seeds. `SEED=n` replays one, and prints what happened.
+//! `SEEDS=100000` runs more seeds, and `FIRST_SEED=n` starts them from `n`. `SEED=n` replays one, and
+//! prints what happened.
 
 mod autoscaler;
 mod checker;
@@ -109,10 +110,11 @@ fn the_promises_hold() {
         return;
     }
     let seeds = number("SEEDS").unwrap_or(USUAL_SEEDS);
+    let first = number("FIRST_SEED").unwrap_or(0);
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let (tallies, failures): (Vec<_>, Vec<_>) = thread::scope(|scope| {
-        let share = |first| scope.spawn(move || play_all((first..seeds).step_by(threads)));
-        let workers: Vec<_> = (0..).take(threads).map(share).collect();
+        let share = |from| scope.spawn(move || play_all((from..first + seeds).step_by(threads)));
+        let workers: Vec<_> = (first..).take(threads).map(share).collect();
         workers.into_iter().map(|worker| worker.join().expect("panics are caught")).unzip()
     });
     let failures = failures.concat();
