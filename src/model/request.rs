@@ -20,15 +20,18 @@ pub enum Progress {
     Open,
     /// It has asked the cloud for hosts, which may never come.
     Provisioned(Time),
-    /// It calls the request provisioned, but took other hosts to do, or books its own no longer.
-    Doubtful(Time, Name),
+    /// It counts on hosts that exist or are on their way. They may be the request's own, bought by
+    /// an attempt whose answer was lost.
+    Found(Time, Name),
+    /// It books the request's hosts no longer.
+    Expired(Time, Name),
     Failed(Name),
 }
 
 impl Request {
     /// Whether it has, or may have, added hosts.
     pub fn is_provisioned(&self) -> bool {
-        matches!(self.progress, Progress::Provisioned(_) | Progress::Doubtful(..))
+        !matches!(self.progress, Progress::Open | Progress::Failed(_))
     }
 }
 

@@ -170,13 +170,8 @@ fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<A
 }
 
 /// Counts a kubelet's refusal against its host, unless the pod or a neighbour explains it.
-fn note_rejection(
-    state: &mut State,
-    outbox: &mut Outbox,
-    pod: &Worker,
-    is_news: bool,
-) -> Option<()> {
-    let (name, rejection) = pod.node().zip(pod.rejection)?;
+fn note_rejection(state: &mut State, outbox: &mut Outbox, pod: &Worker, is_news: bool) {
+    let Some((name, rejection)) = pod.node().zip(pod.rejection) else { return };
     let is_whole = state.inventory.host(name).is_none_or(|host| host.chips == pod.chips);
     let is_hosts_fault = match rejection {
         Rejection::Devices => is_whole,
@@ -185,16 +180,18 @@ fn note_rejection(
         }
         Rejection::NoRoom => false,
     };
-    is_hosts_fault.then_some(())?;
+    if !is_hosts_fault {
+        return;
+    }
     let at = if is_news { state.clock.now() } else { pod.bound_at.unwrap_or(pod.created) };
     let streak = state.rejections.note(name, &pod.namespace, at);
-    let pause = format_duration(streak.pause_left(at).filter(|_| is_news)?);
-    let message = format!(
-        "its kubelet has refused {} TPU pods of one namespace, which passes it over for {pause}",
-        streak.count()
-    );
-    outbox.tell_host(name, Reason::HostPassedOver, message);
-    Some(())
+    if is_news && let Some(pause) = streak.pause_left(at).map(format_duration) {
+        let message = format!(
+            "its kubelet has refused {} TPU pods of one namespace, which passes it over for {pause}",
+            streak.count()
+        );
+        outbox.tell_host(name, Reason::HostPassedOver, message);
+    }
 }
 
 /// Takes a pod's old copy out of its group, and puts the new one in if we place it.

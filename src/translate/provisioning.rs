@@ -28,14 +28,16 @@ pub(super) fn read(
     };
     let created = metadata.creation_timestamp.unwrap_or_default();
     let outcome = |reason| find("Provisioned").filter(|it| it.condition.reason == reason);
-    let failure = holding("Failed").or(holding("CapacityRevoked"));
-    // Even `CapacityIsFound` may mean that hosts were added, by an attempt whose answer was lost.
-    let doubt = holding("BookingExpired").or(outcome("CapacityIsFound"));
-    let since = holding("Provisioned").map(|it| it.condition.since.unwrap_or(created));
-    let progress = match (failure.or(outcome("CapacityIsNotFound")), doubt) {
-        (Some(failure), _) => Progress::Failed(quote(failure)),
-        (None, Some(doubt)) => Progress::Doubtful(since.unwrap_or(created), quote(doubt)),
-        (None, None) => since.map_or(Progress::Open, Progress::Provisioned),
+    let failure =
+        holding("Failed").or(holding("CapacityRevoked")).or(outcome("CapacityIsNotFound"));
+    let provisioned = holding("Provisioned");
+    let since = provisioned.and_then(|it| it.condition.since).unwrap_or(created);
+    let progress = match (failure, holding("BookingExpired"), outcome("CapacityIsFound")) {
+        (Some(failure), ..) => Progress::Failed(quote(failure)),
+        (_, Some(expiry), _) => Progress::Expired(since, quote(expiry)),
+        (.., Some(finding)) => Progress::Found(since, quote(finding)),
+        _ if provisioned.is_some() => Progress::Provisioned(since),
+        _ => Progress::Open,
     };
     let [namespace, name, uid] = [metadata.namespace, metadata.name, metadata.uid].map(Name::from);
     Some(Request { namespace, name, uid, created, progress })

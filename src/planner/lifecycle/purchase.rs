@@ -94,7 +94,10 @@ fn failure(state: &State, request: &Request, pod: &Worker) -> Option<Name> {
         Progress::Open => None,
         Progress::Provisioned(since) => has_passed(since, DELIVERY)
             .then(|| format!("no slice came within {}", format_duration(DELIVERY)).into()),
-        Progress::Doubtful(since, words) => {
+        Progress::Found(since, words) if !has_hosts_to_find(state, request, pod) => {
+            has_passed(since, DELIVERY).then(|| words.clone())
+        }
+        Progress::Found(since, words) | Progress::Expired(since, words) => {
             let patience = if is_arriving(state, request, pod) { DELIVERY } else { SETTLING };
             has_passed(since, patience).then(|| words.clone())
         }
@@ -102,14 +105,28 @@ fn failure(state: &State, request: &Request, pod: &Worker) -> Option<Name> {
     }
 }
 
+/// Whether a host shows that the request doesn't rule out. If none does, the autoscaler has found
+/// hosts that are on their way.
+fn has_hosts_to_find(state: &State, request: &Request, pod: &Worker) -> bool {
+    let is_single = pod.demand.shape.hosts() == Some(1);
+    selected_hosts(state, pod).any(|host| is_single || request.created <= host.created + SETTLING)
+}
+
 /// Whether a new host stands idle. Asking again would rule its pool out, and so fill a second.
 fn is_arriving(state: &State, request: &Request, pod: &Worker) -> bool {
-    state.inventory.hosts().filter(|host| request.created <= host.created).any(|host| {
-        pod.demand.selects(&host.name, |key| host.labels.get(key))
+    selected_hosts(state, pod).any(|host| {
+        request.created <= host.created
             && state.inventory.occupants(&host.name).next().is_none()
             && state.claims.claimant(&host.name).is_none()
             && state.set_aside.earmark(&host.name).is_none()
     })
+}
+
+fn selected_hosts<'a>(state: &'a State, pod: &'a Worker) -> impl Iterator<Item = &'a Host> {
+    state
+        .inventory
+        .hosts()
+        .filter(|host| pod.demand.selects(&host.name, |key| host.labels.get(key)))
 }
 
 fn back_off(
@@ -135,24 +152,28 @@ pub(super) fn note_refused(
     name: &Name,
     spec: &RequestSpec,
     answer: &str,
-) -> Option<()> {
-    let buyer = Buyer::named(&spec.namespace, name)?;
+) {
+    let Some(buyer) = Buyer::named(&spec.namespace, name) else { return };
     let purchase = state.purchases.waits(&buyer, state.clock.uptime());
     purchase.back_off();
-    purchase.tell(name, &answer.into()).then_some(())?;
+    if !purchase.tell(name, &answer.into()) {
+        return;
+    }
     let (reason, message) =
         (Reason::ProvisioningFailed, format!("request {name} was refused: {answer}"));
     match &spec.owner {
         RequestOwner::Workload(id) => {
-            outbox.tell_workload(
-                state.inventory.owner_by_uid(&id.uid)?.workload.as_ref()?,
-                reason,
-                message,
-            );
+            let owner = state.inventory.owner_by_uid(&id.uid);
+            if let Some(workload) = owner.and_then(|it| it.workload.as_ref()) {
+                outbox.tell_workload(workload, reason, message);
+            }
         }
-        RequestOwner::Pod { uid, .. } => outbox.tell(state.inventory.pod(uid)?, reason, message),
+        RequestOwner::Pod { uid, .. } => {
+            if let Some(pod) = state.inventory.pod(uid) {
+                outbox.tell(pod, reason, message);
+            }
+        }
     }
-    Some(())
 }
 
 fn complain(state: &State, outbox: &mut Outbox, pod: &Worker, message: String) {
@@ -228,9 +249,7 @@ fn request_spec(state: &State, lead: &Worker, pod: &Worker) -> Option<RequestSpe
 /// Rules out the hosts that exist, since the autoscaler would take any empty one to be usable.
 fn exclusions(state: &State, pod: &Worker) -> Vec<Requirement> {
     let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    let is_selected =
-        |host: &&Host| host.chips > 0 && pod.demand.selects(&host.name, |key| host.labels.get(key));
-    for host in state.inventory.hosts().filter(is_selected) {
+    for host in selected_hosts(state, pod).filter(|host| host.chips > 0) {
         let slice = host.wiring.as_ref().and_then(|wiring| wiring.slice.as_ref());
         // A pool of single hosts must stay free to grow.
         let key = match slice {

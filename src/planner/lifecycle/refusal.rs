@@ -13,22 +13,18 @@ use crate::planner::{
 };
 
 /// `answer` is the API server's, which names the webhook or policy.
-pub(crate) fn note_refusal(
-    state: &mut State,
-    outbox: &mut Outbox,
-    action: &Action,
-    answer: &str,
-) -> Option<()> {
+pub(crate) fn note_refusal(state: &mut State, outbox: &mut Outbox, action: &Action, answer: &str) {
     if let Action::CreateRequest { name, spec } = action {
         return purchase::note_refused(state, outbox, name, spec, answer);
     }
-    let (id, write) = dependant(state, action)?;
-    let (claim, now) = (state.claims.get(&id)?, state.clock.uptime());
+    let Some((id, write)) = dependant(state, action) else { return };
+    let Some(claim) = state.claims.get(&id) else { return };
     let (reason, why) = (Reason::PlacementFailed, &format!("{write} was refused: {answer}"));
     match claim.state() {
         pending if pending.is_pending() => {
+            let Some(pod) = state.gangs.representative(&id) else { return };
             let message = format!("its gang gives up {}, because {why}", claim.site().id);
-            outbox.tell(state.gangs.representative(&id)?, reason, message);
+            outbox.tell(pod, reason, message);
             advance(state, &id, Event::Unsound);
             give_way(state, &id);
         }
@@ -40,15 +36,11 @@ pub(crate) fn note_refusal(
             let pods = staying(state, &id);
             disrupt(state, outbox, &pods, Cause::Misplaced { gang: &id, reason, why });
         }
-        ClaimState::Releasing { .. } | ClaimState::Running => return None,
-        _ => {
-            report(state, outbox, &id, reason, why);
-            return None;
-        }
+        ClaimState::Releasing { .. } | ClaimState::Running => return,
+        _ => return report(state, outbox, &id, reason, why),
     }
-    state.histories.entry(&id, now).note_refusal();
+    state.histories.entry(&id, state.clock.uptime()).note_refusal();
     state.agenda.add_group(&id.group);
-    Some(())
 }
 
 /// The gang that can't start without an action, and the action in words.

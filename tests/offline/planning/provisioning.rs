@@ -28,8 +28,12 @@ impl Scene {
         self.patch_request(nth, &json!({ "status": { "conditions": [condition] } }));
     }
 
-    fn deliver(&mut self, nth: usize, mut hosts: Vec<Node>) {
+    fn deliver(&mut self, nth: usize, hosts: Vec<Node>) {
         self.answer(nth, "Provisioned", "True", "CapacityIsProvisioned");
+        self.register(hosts);
+    }
+
+    fn register(&mut self, mut hosts: Vec<Node>) {
         for host in &mut hosts {
             host.patch(&json!({ "metadata": { "creationTimestamp": format_time(self.now) } }));
         }
@@ -182,6 +186,34 @@ fn an_expired_request_is_made_again_only_if_no_host_is_coming_up() {
         scene.pass(20);
         assert_eq!(scene.requests_made, requests);
     }
+}
+
+/// The autoscaler answers so when it serves a request again, because its first answer was lost.
+#[test]
+fn capacity_that_is_found_where_no_host_shows_is_waited_for() {
+    let (mut scene, gang) = (provisioning(&[]), outsider("gang", SHAPE));
+    let mut hosts = nodes::pool("new", SHAPE);
+    scene.submit(&gang);
+    scene.answer(0, "Provisioned", "True", "CapacityIsFound");
+    scene.pass(5);
+    scene.register(hosts.split_off(1));
+    scene.pass(60);
+    assert_eq!(scene.requests_made, 1, "a second request would rule the new pool out");
+    scene.register(hosts);
+    assert!(scene.runs(&gang) && scene.told(&gang, Reason::ProvisioningFailed).is_none());
+}
+
+#[test]
+fn capacity_that_is_found_on_hosts_that_another_has_taken_is_asked_for_again() {
+    let (mut scene, gang) = (provisioning(&[]), outsider("gang", SHAPE));
+    let rival = member("rival", SHAPE);
+    scene.submit(&gang);
+    scene.submit(&rival);
+    scene.deliver(1, nodes::pool("new", SHAPE));
+    scene.answer(0, "Provisioned", "True", "CapacityIsFound");
+    scene.pass(20);
+    assert!(scene.runs(&rival));
+    assert_eq!(scene.requests_made, 3);
 }
 
 #[test]
