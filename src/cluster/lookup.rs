@@ -1,4 +1,4 @@
-//! The few reads that `status` and `explain` make beyond the cache.
+//! The few reads that `status`, `explain` and the writer make beyond the cache.
 //!
 //! Each only adds detail, so one that the caller's rights forbid gives `None` and no error.
 
@@ -44,7 +44,7 @@ pub async fn object(client: &Client, path: &str) -> Result<Value> {
     }
 }
 
-async fn items(client: &Client, path: &str) -> Result<Vec<Value>> {
+pub(super) async fn items(client: &Client, path: &str) -> Result<Vec<Value>> {
     let list = object(client, path).await?;
     Ok(list.map(|list| list["items"].as_array().cloned().unwrap_or_default()))
 }

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::{
     kinds::{Kind, REQUESTS, RESERVATIONS, SLICES},
+    lookup,
     request::{self, Failure},
 };
 use crate::{
@@ -57,9 +58,8 @@ pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> 
             send_unless(409, Write { method: Method::POST, path, media: JSON, body: template })
                 .await?;
             let outcome = send(client, write(action, Time::now())).await;
-            if outcome
-                .as_ref()
-                .is_err_and(|it| it.code().is_some_and(|code| code != 409 && code < 500))
+            if let Err(failure) = &outcome
+                && is_unmade(client, &spec.namespace, name, failure).await
             {
                 send_unless(404, template_deletion(&spec.namespace, name)).await?;
             }
@@ -71,6 +71,16 @@ pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> 
         _ => {}
     }
     send(client, write(action, Time::now())).await
+}
+
+/// Whether a request whose creation has failed is known not to exist.
+async fn is_unmade(client: &Client, namespace: &str, name: &str, failure: &Failure) -> bool {
+    if let Some(code @ ..500) = failure.code() {
+        return code != 409;
+    }
+    // After a server error or a timeout, it may have been stored all the same.
+    let path = format!("{}?fieldSelector=metadata.name%3D{name}", REQUESTS.path(Some(namespace)));
+    lookup::items(client, &path).await.is_ok_and(|found| found.is_some_and(|it| it.is_empty()))
 }
 
 fn templates(namespace: &str) -> String {

@@ -42,6 +42,8 @@ pub enum Wait {
     Scouting,
     /// The autoscaler has been asked for the slices that it lacks.
     Provisioning,
+    /// It can't be, because too many others have asked.
+    RequestLimit,
     /// Its last Slice failed to form.
     BackingOff,
     /// Its claim is being written to the cluster.
@@ -156,6 +158,9 @@ impl fmt::Display for Wait {
             Self::Restarting => "its workload is restarting, and earlier pods are still leaving",
             Self::Scouting => "one pod was released so that the autoscaler adds a slice",
             Self::Provisioning => "the autoscaler has been asked for what it lacks",
+            Self::RequestLimit => {
+                "it has no slice, and too many requests to the autoscaler are open"
+            }
             Self::BackingOff => "its last Slice failed to form; another will be tried",
             Self::Recording => "its claim is being recorded",
             Self::Preempting => "it has a slice, and preempted pods are leaving it",

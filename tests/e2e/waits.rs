@@ -62,6 +62,7 @@ fn every_reason_is_brought_about() {
     let sources = [
         include_str!("isolation.rs"),
         include_str!("provisioning/growth.rs"),
+        include_str!("provisioning/thrift.rs"),
         include_str!("waits.rs"),
         include_str!("workloads/restarts.rs"),
         include_str!("workloads/victims.rs"),
@@ -247,8 +248,8 @@ fn for_gke(mode: Mode) {
 }
 
 /// Has a webhook that is down fail these requests, as another team's might.
-fn break_requests(cluster: &Cluster, port: &Port, operation: &str, resource: &str) {
-    let rule = |operation: &str, resource: &str| json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource] });
+pub(super) fn break_requests(cluster: &Cluster, port: &Port, operation: &str, resource: &str) {
+    let rule = |operation: &str, resource: &str| json!({ "apiGroups": ["*"], "apiVersions": ["v1"], "operations": [operation], "resources": [resource] });
     cluster.create(&json!({
         "apiVersion": Kind::VALIDATING_WEBHOOKS.0,
         "kind": Kind::VALIDATING_WEBHOOKS.1,

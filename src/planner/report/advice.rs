@@ -50,6 +50,9 @@ impl Wait {
             Self::Provisioning => {
                 "Wait for the autoscaler; `kubectl describe provisioningrequests` shows its answer."
             }
+            Self::RequestLimit => {
+                "Wait for earlier requests to close; `kubectl get provisioningrequests` lists them."
+            }
             Self::Preempting => "Nothing: it starts when the preempted pods have terminated.",
             Self::Forming | Self::Clearing | Self::BackingOff => {
                 "Wait for GKE; `kubectl get slices` shows its progress."

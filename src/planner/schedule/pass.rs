@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
         self.decisions.extend(
             self.buyers.shortfall(&mut self.snapshot, entry, wait).map(Decision::Provision),
         );
-        state.asked_at(head, lead).map(|_| Wait::Provisioning)
+        self.buyers.wait_of(&self.snapshot, entry, wait)
     }
 
     fn place(&mut self, entry: &'a Entry) -> Result<(), Wait> {

@@ -89,10 +89,8 @@ impl OpenBuyers {
         let (state, now) = (snapshot.state, snapshot.state.clock.uptime());
         let buyer = state.buyer(&entry.head, &entry.lead)?;
         let is_due = self.admits(&buyer)
-            && !entry.is_overdue(state)
-            && !state.purchases.get(&buyer).is_paused(now)
             && !state.purchases.is_waiting(&buyer)
-            && !is_hopeless(snapshot, entry, wait);
+            && would_buy(snapshot, entry, &buyer, wait);
         if !is_due || !self.served.insert(buyer.clone()) {
             return None;
         }
@@ -130,6 +128,23 @@ impl OpenBuyers {
         }
         Some(Shortfall { buyer, lead: entry.lead.clone(), parts })
     }
+
+    /// What an entry that has no room waits for, if that is its requests or its turn to make them.
+    pub(super) fn wait_of(&self, snapshot: &Snapshot, entry: &Entry, wait: &Wait) -> Option<Wait> {
+        if snapshot.state.asked_at(&entry.head, &entry.lead).is_some() {
+            return Some(Wait::Provisioning);
+        }
+        let buyer = snapshot.state.buyer(&entry.head, &entry.lead)?;
+        (!self.admits(&buyer) && would_buy(snapshot, entry, &buyer, wait))
+            .then_some(Wait::RequestLimit)
+    }
+}
+
+fn would_buy(snapshot: &Snapshot, entry: &Entry, buyer: &Buyer, wait: &Wait) -> bool {
+    let state = snapshot.state;
+    !entry.is_overdue(state)
+        && !state.purchases.get(buyer).is_paused(state.clock.uptime())
+        && !is_hopeless(snapshot, entry, wait)
 }
 
 /// Whether new hosts would fail an entry too, for a reason that the autoscaler isn't told of.

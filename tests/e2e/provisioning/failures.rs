@@ -6,9 +6,12 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{PAIRS, QUADS, start, wait_nothing_left, wait_request};
-use crate::support::{
-    Cluster, Kind, Mode, Owner, Pool, Workload, autoscaler::condition, in_both_modes, nodes,
-    wait_until,
+use crate::{
+    support::{
+        Cluster, Kind, Mode, Owner, Pool, Workload, autoscaler::condition, in_both_modes, nodes,
+        process::Port, wait_until,
+    },
+    waits::break_requests,
 };
 
 in_both_modes!(
@@ -65,6 +68,16 @@ fn a_request_that_brings_no_hosts_is_reported_and_retried_until_max_wait(mode: M
     }
     wait_nothing_left(&cluster);
     autoscaler.assert_bought(3 * 2);
+}
+
+#[test]
+fn no_template_is_left_of_a_request_that_meets_a_server_error() {
+    let (cluster, _autoscaler) = start(Mode::Gates, &[], &[Pool::slices("pool", 1, PAIRS[0])], &[]);
+    let port = Port::reserve();
+    break_requests(&cluster, &port, "CREATE", "provisioningrequests");
+    cluster.submit(&Workload::job("job", PAIRS[0]));
+    wait_until("a request to fail", || cluster.replica().server.log().contains("down.example.com"));
+    wait_nothing_left(&cluster);
 }
 
 fn without_the_crd_it_says_so_and_goes_on_placing(mode: Mode) {

@@ -1,13 +1,17 @@
 //! What is not asked for.
 
 use serde_json::json;
+use slicekeeper::planner::Wait;
 
 use super::{
     PAIRS, QUADS, SINGLE, requests_for, start, template_of, wait_nothing_left, wait_request,
 };
-use crate::support::{
-    Kind, Mode, Object, Pool, Workload, autoscaler::BEST_EFFORT_CLASS, in_both_modes, stays,
-    wait_until,
+use crate::{
+    support::{
+        Kind, Mode, Object, Pool, Workload, autoscaler::BEST_EFFORT_CLASS, in_both_modes, stays,
+        wait_until,
+    },
+    waits,
 };
 
 in_both_modes!(
@@ -75,11 +79,13 @@ fn one_namespace_cannot_open_requests_without_limit_or_crowd_out_another(mode: M
     cluster.create_all(&tasks.collect::<Vec<_>>());
     wait_until("the first requests", || !autoscaler.requests().is_empty());
     let modest = Workload::job("modest", PAIRS[0]).namespace("team");
-    cluster.submit(&modest);
+    let late = Workload::bare_pods("too-late", SINGLE);
+    cluster.submit_all([&modest, &late]);
     wait_until("a request of the other namespace", || {
         autoscaler.requests().iter().any(|request| request.namespace() == "team")
     });
     stays("some gangs have no request", 2, || autoscaler.requests().len() < MANY);
+    waits::told_under("--provision", &cluster, &[&late], &Wait::RequestLimit);
 
     cluster.must("DELETE", &Kind::POD.path("default"), &json!({}));
     autoscaler.start();
