@@ -114,8 +114,8 @@ fn a_request_grows_one_pool_unless_its_pods_fit_hosts_that_nobody_has_booked() {
     autoscaler.set_sold_out("scarce", true);
     let ask = |pods: &Workload| request(&cluster, pods, &json!({}));
     let absent = json!({ "podSets": [{ "podTemplateRef": { "name": "absent" }, "count": 1 }] });
-    // If its first answer meets a conflict, the real one then "finds" the hosts that it has bought.
-    let (granted, refused) = ("Provisioned=True", "Provisioned=False CapacityIsNotFound");
+    let (granted, refused) =
+        ("Provisioned=True CapacityIsProvisioned", "Provisioned=False CapacityIsNotFound");
     let without_hosts =
         avoiding(pods("by-host", PAIR), "kubernetes.io/hostname", &["idle-0", "idle-1"]);
     let independent = [
@@ -128,13 +128,12 @@ fn a_request_grows_one_pool_unless_its_pods_fit_hosts_that_nobody_has_booked() {
     ];
     autoscaler.start();
     for (request, expected) in independent {
-        let answer = answer(&cluster, &request);
-        assert!(answer.starts_with(expected), "{}: {answer}", request.name());
+        assert_eq!(answer(&cluster, &request), expected, "{}", request.name());
     }
 
     let hosts_added_for = |pods: &Workload| {
         let before = names_of_nodes(&cluster).len();
-        assert!(answer(&cluster, &ask(pods)).starts_with(granted), "{}", pods.name);
+        assert_eq!(answer(&cluster, &ask(pods)), granted, "{}", pods.name);
         names_of_nodes(&cluster).len() - before
     };
     assert_eq!(hosts_added_for(&without_hosts), 2);

@@ -37,7 +37,7 @@ pub(super) type Running = Box<dyn Any + Send + Sync>;
 impl Controller {
     /// Installs its resources and webhooks, and starts it.
     pub(super) fn start(self, plane: &mut Loan) -> Running {
-        if let Some(folder) = real::folder() {
+        if let Some(folder) = real::folder(real::folder_name(self)) {
             // They leave Services, which are not wiped.
             plane.reusable = false;
             return Box::new(real::Manager::start(self, &folder, plane));

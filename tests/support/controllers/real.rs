@@ -21,6 +21,7 @@ use super::{
 };
 
 pub const VARIABLE: &str = "SLICEKEEPER_CONTROLLERS";
+const SUBFOLDERS: [&str; 4] = ["autoscaler", "jobset", "kueue", "lws"];
 
 /// Kueue reads a certificate from here even with its metrics off. The others are told to.
 const CERTIFICATES: &str = "etc/kueue/metrics/certs";
@@ -35,7 +36,7 @@ impl Manager {
     pub(super) fn start(controller: Controller, root: &Path, plane: &ControlPlane) -> Self {
         let name = folder_name(controller);
         let [program, definitions, webhooks] =
-            ["manager", "crds.yaml", "webhooks.yaml"].map(|file| find(root, name, file));
+            ["manager", "crds.yaml", "webhooks.yaml"].map(|file| find(root, file));
         let (api, port, folder) = (plane.admin(), Port::reserve(), Folder::new());
         for definition in documents(&definitions) {
             api.create_crd(&definition);
@@ -77,12 +78,18 @@ impl Manager {
     }
 }
 
-/// The user's folder of real controllers, if there is one.
-pub(super) fn folder() -> Option<PathBuf> {
-    env::var_os(VARIABLE).map(PathBuf::from)
+/// A controller's subfolder in the user's folder, if it has one.
+pub(super) fn folder(name: &str) -> Option<PathBuf> {
+    let root = PathBuf::from(env::var_os(VARIABLE)?);
+    assert!(
+        SUBFOLDERS.iter().any(|it| root.join(it).is_dir()),
+        "{} has none of {SUBFOLDERS:?}. Unset {VARIABLE} to run the stand-ins.",
+        root.display()
+    );
+    Some(root.join(name)).filter(|it| it.is_dir())
 }
 
-fn folder_name(controller: Controller) -> &'static str {
+pub(super) fn folder_name(controller: Controller) -> &'static str {
     match controller {
         Controller::JobSet => "jobset",
         Controller::LeaderWorkerSet => "lws",
@@ -90,8 +97,8 @@ fn folder_name(controller: Controller) -> &'static str {
     }
 }
 
-pub(super) fn find(root: &Path, controller: &str, file: &str) -> PathBuf {
-    let path = root.join(controller).join(file);
+pub(super) fn find(folder: &Path, file: &str) -> PathBuf {
+    let path = folder.join(file);
     assert!(
         path.is_file(),
         "{} is missing. docs/development.md says what the folder in {VARIABLE} must hold; unset \

@@ -2,12 +2,13 @@
 
 mod cloud;
 mod fit;
+mod guard;
 mod real;
 mod stand_in;
 
 use std::{path::PathBuf, thread, time::Duration};
 
-use self::{cloud::Cloud, real::Real, stand_in::StandIn};
+use self::{cloud::Cloud, guard::Guard, real::Real, stand_in::StandIn};
 pub use self::{
     cloud::{Pool, QUEUED},
     stand_in::condition,
@@ -37,7 +38,7 @@ const SCAN_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Autoscaler {
     running: Option<Running>,
     /// The real one's program, if that is to run.
-    program: Option<PathBuf>,
+    program: Option<(PathBuf, Guard)>,
     cloud: Cloud,
     api: Api,
     kubeconfig: String,
@@ -52,9 +53,9 @@ impl Autoscaler {
     /// Defines [`REQUEST`], and adds the hosts that the pools begin with.
     pub(in super::super) fn install(plane: &mut Loan, pools: Vec<Pool>) -> Self {
         // Only GKE's own autoscaler knows queued pools.
-        let root = folder().filter(|_| !pools.iter().any(Pool::is_queued));
+        let root = folder("autoscaler").filter(|_| !pools.iter().any(Pool::is_queued));
         let [program, definitions] =
-            ["manager", "crds.yaml"].map(|file| Some(find(root.as_ref()?, "autoscaler", file)));
+            ["manager", "crds.yaml"].map(|file| Some(find(root.as_ref()?, file)));
         let api = plane.admin();
         if let Some(definitions) = definitions {
             for definition in documents(&definitions) {
@@ -66,6 +67,8 @@ impl Autoscaler {
         } else {
             api.create_crd(&serde_saphyr::from_str(include_str!("crd.yaml")).expect("valid YAML"));
         }
+        // It is in effect once the cloud's later webhook is.
+        let program = program.map(|program| (program, Guard::install(plane)));
         let (cloud, kubeconfig) = (Cloud::open(plane, pools), plane.kubeconfig.clone());
         Self { running: None, program, cloud, api, kubeconfig }
     }
@@ -83,8 +86,9 @@ impl Autoscaler {
     fn run(&mut self, unneeded_time: Duration) {
         self.stop();
         self.running = Some(match &self.program {
-            Some(program) => {
-                Running::Real(Real::start(program, &self.kubeconfig, unneeded_time).into())
+            Some((program, guard)) => {
+                let start = || Real::start(program, &self.kubeconfig, unneeded_time);
+                Running::Real(guard.hold_requests(start).into())
             }
             None => Running::StandIn(StandIn::start(&self.api, self.cloud.pools(), unneeded_time)),
         });

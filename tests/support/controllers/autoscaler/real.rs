@@ -15,6 +15,8 @@ use super::{
 };
 
 const NAMESPACE: &str = "kube-system";
+/// What it logs as a scan begins.
+const SCAN: &str = "Starting main loop";
 
 pub(super) struct Real {
     process: Process,
@@ -50,12 +52,17 @@ impl Real {
             "--v=4",
         ]);
         let real = Self { process: Process::start("cluster-autoscaler", command), _port: port };
-        real.process.wait_until_ready(|| real.scans() > 0);
+        real.process.wait_until_ready(|| {
+            let log = real.process.log();
+            let before_scan = log.rsplit_once(SCAN).map_or("", |(before, _)| before);
+            let has = |kind| before_scan.contains(&format!("Caches populated for *v1.{kind} "));
+            has("Node") && has("Pod")
+        });
         real
     }
 
     pub(super) fn scans(&self) -> usize {
-        self.process.log().matches("Starting main loop").count()
+        self.process.log().matches(SCAN).count()
     }
 }
 
