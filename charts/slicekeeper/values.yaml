@@ -9,6 +9,7 @@ image:
 imagePullSecrets: []
 
 # extender: a second kube-scheduler asks slicekeeper. gates: slicekeeper pins pods for the cluster's own.
+# observe: it changes nothing, and only reports.
 mode: extender
 schedulerName: slicekeeper
 # Warn instead of refusing.
@@ -55,13 +56,15 @@ webhook:
   # With Ignore, TPU pods created while slicekeeper is down are scheduled without it.
   failurePolicy: Fail
   timeoutSeconds: 10
+  # A label selector. Pods in other namespaces are left to their own scheduler.
+  namespaceSelector: {}
 
 # The kube-scheduler sidecar of extender mode.
 scheduler:
   enabled: true
   image:
     repository: registry.k8s.io/kube-scheduler
-    # Empty means the cluster's version.
+    # Empty means the cluster's version, which `helm template` must be told.
     tag: ""
     pullPolicy: IfNotPresent
   qps: 500
@@ -121,7 +124,7 @@ prometheusRule:
   waitSeconds: 3600
   certificateSeconds: 1209600
 
-# Run `slicekeeper ungate` after uninstalling.
+# Run `slicekeeper ungate` after uninstalling, and after changing to observe mode.
 ungateOnDelete: true
 
 replicas: 2

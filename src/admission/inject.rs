@@ -14,7 +14,7 @@ use super::{
 use crate::{
     model::{
         Taint,
-        names::{DEFAULT_SCHEDULER, TPU, autoscaler, gke, ours},
+        names::{DEFAULT_SCHEDULER, TPU, autoscaler, gke, is_stock_scheduler, ours},
     },
     translate::{
         wire::{Pod, PodSpec},
@@ -44,7 +44,7 @@ impl Rules {
     /// The changes that a pod gets when it is created.
     pub fn injections<'a>(&'a self, pod: &'a Pod) -> Vec<Injection<'a>> {
         let spec = &pod.spec;
-        if request::chips(spec) == 0 {
+        if request::chips(spec) == 0 || self.mode == Mode::Observe {
             return Vec::new();
         }
         let carried = |key: &&str| pod.metadata.annotations.get(key).is_some();
@@ -120,13 +120,13 @@ impl Rules {
                 let gated = spec.gates().any(|gate| gate == ours::GATE);
                 (!bound && !gated).then_some(Injection::Gate)
             }
+            Mode::Observe => None,
         }
     }
 }
 
 fn has_stock_scheduler(spec: &PodSpec) -> bool {
-    let named = spec.scheduler_name.as_deref().unwrap_or_default();
-    matches!(named, "" | DEFAULT_SCHEDULER) || gke::SCHEDULERS.contains(&named)
+    is_stock_scheduler(spec.scheduler_name.as_deref().unwrap_or_default())
 }
 
 fn tolerates(spec: &PodSpec, key: &str, value: &str) -> bool {

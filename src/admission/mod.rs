@@ -41,6 +41,8 @@ pub enum Mode {
     Extender,
     /// Hold TPU pods with a scheduling gate until each can be pinned to its host
     Gates,
+    /// Change and refuse nothing; only report on what other schedulers do
+    Observe,
 }
 
 /// The settings that admission depends on.
@@ -89,8 +91,9 @@ impl Rules {
 
         // A user may waive what harms only their own pod.
         let skips = pod.metadata.annotations.is_true(gke::SKIP_CHECK);
+        let only_warns = self.audit || self.mode == Mode::Observe;
         let is_waived =
-            |fault: &Fault| self.audit || (skips && !matches!(fault, Fault::AffinitySize { .. }));
+            |fault: &Fault| only_warns || (skips && !matches!(fault, Fault::AffinitySize { .. }));
         findings.iter_mut().filter(|it| is_waived(&it.fault)).for_each(Finding::waive);
         findings
     }

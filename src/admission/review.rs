@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Fault, Finding, Rules, Template, containers, fault::annotation_field, patch, templates,
+    Fault, Finding, Mode, Rules, Template, containers, fault::annotation_field, patch, templates,
 };
 use crate::{
     model::{
@@ -82,7 +82,7 @@ impl Rules {
     /// Answers `/mutate`. It refuses no fault, since other webhooks may yet put the pod right.
     pub fn mutate(&self, review: &[u8]) -> Result<Reply, MalformedReview> {
         if wire::has_more_nodes(review, MOST_NODES) {
-            return Reply::oversized(review);
+            return self.oversized(review);
         }
         let request = match Request::<Pod>::parse(review) {
             Ok(request) => request,
@@ -109,7 +109,7 @@ impl Rules {
         own_user: Option<&str>,
     ) -> Result<Reply, MalformedReview> {
         if wire::has_more_nodes(review, MOST_NODES) {
-            return Reply::oversized(review);
+            return self.oversized(review);
         }
         let request = Request::<&RawValue>::parse(review)?;
         let Some(object) = request.object.filter(|_| request.operation != Operation::Other) else {
@@ -125,9 +125,27 @@ impl Rules {
             updated_pod_findings(object, request.old_object)
         };
         Ok(match findings {
-            Ok(findings) => Reply::new(request.uid, &findings),
+            Ok(findings) => self.reply(request.uid, findings),
             Err(error) => Reply::unchecked(request.uid, &error),
         })
+    }
+
+    /// No pod may get past the rules by its size. A workload may, since its pods are checked.
+    fn oversized(&self, review: &[u8]) -> Result<Reply, MalformedReview> {
+        let request = Request::<IgnoredAny>::parse(review)?;
+        let mut finding = Fault::ReviewSize(MOST_NODES).at("object");
+        if !request.is_for_pod() {
+            finding.waive();
+        }
+        Ok(self.reply(request.uid, vec![finding]))
+    }
+
+    /// An observer is called only by webhooks that another mode has left behind, and refuses nothing.
+    fn reply(&self, uid: String, mut findings: Vec<Finding>) -> Reply {
+        if self.mode == Mode::Observe {
+            findings.iter_mut().for_each(Finding::waive);
+        }
+        Reply::new(uid, &findings)
     }
 
     fn new_pod_findings(&self, object: &RawValue) -> Result<Vec<Finding>, Unreadable> {
@@ -199,7 +217,7 @@ fn updated_pod_findings(
     Ok(tampering(&serde_json::from_str(new.get())?, &old.metadata.annotations))
 }
 
-/// Changes to the annotations that placement trusts on a TPU pod. Nothing waives these.
+/// Changes to the annotations that placement trusts on a TPU pod. `--audit` waives none.
 fn tampering(pod: &Pod, before: &Labels) -> Vec<Finding> {
     if request::chips(&pod.spec) == 0 {
         return Vec::new();
@@ -266,16 +284,6 @@ impl Reply {
         });
         let response = Response { uid, allowed, status, patch: None, patch_type: None, warnings };
         Self { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response }
-    }
-
-    /// No pod may get past the rules by its size. A workload may, since its pods are checked.
-    fn oversized(review: &[u8]) -> Result<Self, MalformedReview> {
-        let request = Request::<IgnoredAny>::parse(review)?;
-        let mut finding = Fault::ReviewSize(MOST_NODES).at("object");
-        if !request.is_for_pod() {
-            finding.waive();
-        }
-        Ok(Self::new(request.uid, &[finding]))
     }
 
     /// An object that we can't read is not certainly wrong. The API server judges its types.

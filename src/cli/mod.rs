@@ -12,6 +12,7 @@ pub mod manifest;
 pub mod output;
 mod policy;
 mod scheduler_config;
+mod selector;
 mod serve;
 mod settings;
 mod status;

@@ -17,7 +17,9 @@ use tracing_subscriber::EnvFilter;
 
 use super::{connection, manifest, policy::DurationArg, settings::Settings};
 use crate::{
+    admission::Mode,
     cluster::{
+        Sidecar,
         controller::Controller,
         identity,
         lease::{self, Election, LeaseName, Role},
@@ -79,6 +81,9 @@ struct ElectionArgs {
     /// Decide only while the kube-scheduler on this host holds this Lease
     #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "lease")]
     scheduler_lease: Option<LeaseName>,
+    /// That kube-scheduler's secure port, whose health /healthz/scheduler then reports
+    #[arg(long, value_name = "ADDR", requires = "scheduler_lease")]
+    scheduler_health: Option<SocketAddr>,
     /// Decide only while holding this Lease
     #[arg(long, value_name = "NAMESPACE/NAME")]
     lease: Option<LeaseName>,
@@ -124,10 +129,14 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     config.default_retry = false;
     info!(version = env!("CARGO_PKG_VERSION"), mode = ?rules.mode, cluster = %config.cluster_url, "starting");
     let client = connection::client(config)?;
+    let sidecar = args.election.scheduler_health.map(Sidecar::new).transpose()?;
+    let controller = Controller::new(args.settings.policy()).with_lease(args.election.lease());
     let election = args.election.choose()?;
     let server = Server::bind(args.listen, tls.clone()).await?;
 
-    let app = Arc::new(App::new(rules, Controller::new(args.settings.policy()), tls));
+    let mut app = App::new(rules, controller, tls);
+    app.sidecar = sidecar;
+    let app = Arc::new(app);
     let (announce, announced) = watch::channel(Role::Standby);
     let (resign, resigned) = oneshot::channel();
     let election = tokio::spawn(
@@ -157,10 +166,17 @@ async fn introduce(client: Client, app: Arc<App>, settings: String) {
     let user = identity::review(&client).await;
     // The chart exempts our account in the webhook's own rules, so it can do without a name.
     app.own_user.set(user.username.clone()).unwrap_or(());
-    identity::publish(&client, &user, &settings, app.controller.degradations()).await;
+    // An observer may change no pod, not even its own. `status` reads its Deployment instead.
+    if app.rules.mode != Mode::Observe {
+        identity::publish(&client, &user, &settings, app.controller.degradations()).await;
+    }
 }
 
 impl ElectionArgs {
+    fn lease(&self) -> Option<LeaseName> {
+        self.scheduler_lease.as_ref().or(self.lease.as_ref()).cloned()
+    }
+
     fn choose(self) -> anyhow::Result<Election> {
         let identity = || {
             self.identity

@@ -6,7 +6,10 @@
 use clap::{Args, Command};
 use serde::{Deserialize, Serialize};
 
-use super::policy::{PolicyArgs, parse_flags};
+use super::{
+    policy::{PolicyArgs, parse_flags},
+    selector::SelectorArg,
+};
 use crate::{
     admission::{Mode, Rules},
     model::catalog::Catalog,
@@ -14,7 +17,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Args, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "kebab-case")]
 pub(super) struct Settings {
     /// Turn every refusal into a warning
     #[arg(long)]
@@ -22,6 +25,9 @@ pub(super) struct Settings {
     /// How admitted pods are handed to placement
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
+    /// Place pods only in the namespaces that this label selector matches; give the webhooks the same
+    #[arg(long, value_name = "JSON", default_value = "{}")]
+    namespace_selector: SelectorArg,
     #[command(flatten)]
     #[serde(flatten)]
     policy: PolicyArgs,
@@ -52,7 +58,8 @@ impl Settings {
     }
 
     pub(super) fn policy(&self) -> Policy {
-        (&self.policy).into()
+        let selector = || self.namespace_selector.selector().clone();
+        Policy { namespaces: (self.mode != Mode::Observe).then(selector), ..(&self.policy).into() }
     }
 
     pub(super) fn rules(&self, catalog: Catalog) -> Rules {

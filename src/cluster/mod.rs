@@ -8,6 +8,7 @@ mod kinds;
 pub mod lease;
 pub mod lookup;
 mod request;
+mod sidecar;
 mod watch;
 mod write;
 
@@ -15,5 +16,6 @@ pub use self::{
     cache::{Cache, FetchError, Hidden},
     degradation::{Cause, Degradation},
     kinds::{Kind, REQUESTS},
+    sidecar::Sidecar,
     write::carry_out,
 };

@@ -258,6 +258,9 @@ fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {
         PodAction::Cost(cost) => (json!({DELETION_COST: cost.to_string()}), json!({})),
         PodAction::Scout => (json!({ours::PIN: ""}), ungated()),
         PodAction::Ungate => (json!({}), ungated()),
+        PodAction::Unmark => {
+            (ours::PROTECTED.into_iter().map(|key| (key, Value::Null)).collect(), json!({}))
+        }
         PodAction::Limit { deadline, after } => (
             json!({ours::DEADLINE: format_time(*deadline)}),
             json!({"activeDeadlineSeconds": after.as_secs().min(i32::MAX as u64)}),

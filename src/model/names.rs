@@ -11,6 +11,11 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The label that names the program which made an object.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
+/// Whether a scheduler is the cluster's own, as opposed to one that a pod has chosen.
+pub fn is_stock_scheduler(name: &str) -> bool {
+    matches!(name, "" | DEFAULT_SCHEDULER) || gke::SCHEDULERS.contains(&name)
+}
+
 /// Names that the cluster autoscaler defines.
 pub mod autoscaler {
     pub const BEST_EFFORT_CLASS: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
@@ -134,6 +139,8 @@ pub mod ours {
     pub const SETTINGS: &str = "slicekeeper.io/settings";
     /// Annotation on our own pod: the kinds that the server is doing without, as JSON.
     pub const DEGRADED: &str = "slicekeeper.io/degraded";
+    /// Annotation on a Lease of ours: the namespaces in which pods' marks can be trusted, as JSON.
+    pub const GUARDED: &str = "slicekeeper.io/guarded";
     /// Label on our own pod: `"true"` on the replica that decides.
     pub const DECIDER: &str = "slicekeeper.io/decider";
 }

@@ -2,7 +2,10 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use super::{LabelSelector, Labels, Name, NodeTerm, Resources, StatedShape, Time, Toleration};
+use super::{
+    LabelSelector, Labels, Name, NodeTerm, Resources, StatedShape, Time, Toleration,
+    names::DEFAULT_SCHEDULER,
+};
 
 /// Any pod, as far as it can be in a gang's way.
 #[derive(Clone, Debug, PartialEq)]
@@ -133,6 +136,24 @@ impl Worker {
         self.demand == other.demand
             && self.repels == other.repels
             && self.attracts == other.attracts
+    }
+
+    /// Whether it has a hold, a pin or a deadline, which only we may write.
+    pub fn is_marked(&self) -> bool {
+        self.marks.hold.is_some()
+            || self.marks.deadline.is_some()
+            || matches!(self.route, Route::Pinned | Route::Scout)
+    }
+
+    /// Forgets those marks, and what they claim.
+    pub fn unmark(&mut self) {
+        (self.marks.hold, self.marks.deadline) = (None, None);
+        if self.route == Route::Pinned && !self.is_bound() {
+            Arc::make_mut(&mut self.pod).place = Place::Open;
+        }
+        if matches!(self.route, Route::Pinned | Route::Scout) {
+            self.route = Route::Scheduler(DEFAULT_SCHEDULER.into());
+        }
     }
 }
 

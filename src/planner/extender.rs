@@ -53,9 +53,9 @@ impl Planner {
         if !self.state.places(&pod) {
             let reason =
                 format!("the pod's {} TPU chips are not the whole of this host", pod.chips);
-            let has_opted_out = self.state.inventory.has_opted_out(&pod);
+            let is_exempt = self.state.is_exempt(&pod);
             return Verdict::passing(offer, reason, |node| {
-                has_opted_out || is_whole_host(&self.state, &pod, node)
+                is_exempt || is_whole_host(&self.state, &pod, node)
             });
         }
         if let Some(host) = pod.host() {
@@ -152,8 +152,7 @@ impl Planner {
         };
         let has_no_chips = |uid: &&str| state.inventory.worker(uid).is_none();
         let allows = |(node, victims): &(&str, Vec<&str>)| {
-            state.inventory.has_opted_out(&pod)
-                || (may_go(node) && victims.iter().all(has_no_chips))
+            state.is_exempt(&pod) || (may_go(node) && victims.iter().all(has_no_chips))
         };
         let allowed: Vec<_> = plans.iter().map(allows).collect();
         // A host that is nominated for one member drops out of the offers to the others.

@@ -57,6 +57,9 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             state.agenda.add_queue();
         }
         Change::Namespace(ref name, ref labels) => {
+            if state.is_outside(name) != state.policy.leaves_out(labels.as_ref()) {
+                state.scope.note_crossing(name);
+            }
             let opts_out =
                 |labels: Option<&Labels>| labels.is_some_and(|it| it.is_true(ours::IGNORE));
             if opts_out(state.inventory.namespaces.get(name)) != opts_out(labels.as_ref()) {
@@ -135,7 +138,8 @@ pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
     histories.expire(|id| gangs.contains(id), |job| inventory.owner_by_uid(job).is_some(), now);
 }
 
-fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
+pub(super) fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
+    state.scope.screen(uid, &mut pod);
     let old = state.inventory.worker(uid).cloned();
     if let (Some(old), Some(AnyPod::Worker(new))) = (&old, &mut pod) {
         // Labels stay editable, and editing them must not move a pod's slice to another gang.
@@ -204,13 +208,22 @@ fn replace(
 ) {
     if let Some(old) = old.filter(|old| state.gangs.remove_pod(old)) {
         state.agenda.add_group(&old.origin.group);
+    } else if let Some(old) = old {
+        state.scope.remove_incumbent(old);
     }
     let mut to_ungate = None;
     if let Some(pod) = new.filter(|pod| state.places(pod)) {
         state.gangs.add_pod(pod);
         state.agenda.add_group(&pod.origin.group);
+        let incumbents = state.scope.take_incumbents(&pod.origin.group);
+        for sibling in incumbents.iter().filter_map(|uid| state.inventory.worker(uid)) {
+            state.gangs.add_pod(sibling);
+        }
     } else {
         state.forget_pod(uid);
+        if let Some(pod) = new.filter(|pod| state.is_incumbent(pod)) {
+            state.scope.add_incumbent(pod);
+        }
         to_ungate =
             new.filter(|pod| pod.route == Route::Gated && pod.is_live() && !pod.gated_by_others);
     }
@@ -222,8 +235,16 @@ fn replace(
 
 /// For a change in which pods we place.
 fn reconsider_all(state: &mut State, outbox: &mut Outbox) {
-    let pods: BTreeMap<_, _> =
-        state.inventory.workers().map(|pod| (pod.uid.clone(), pod.clone())).collect();
+    reconsider(state, outbox, |_| true);
+}
+
+pub(super) fn reconsider(
+    state: &mut State,
+    outbox: &mut Outbox,
+    matters: impl Fn(&Worker) -> bool,
+) {
+    let pods = state.inventory.workers().filter(|pod| matters(pod));
+    let pods: BTreeMap<_, _> = pods.map(|pod| (pod.uid.clone(), pod.clone())).collect();
     for (uid, pod) in &pods {
         replace(state, outbox, uid, Some(pod), Some(pod));
     }

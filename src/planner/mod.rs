@@ -20,6 +20,7 @@
 // No input may abort the process.
 #![deny(clippy::indexing_slicing, clippy::expect_used, clippy::panic)]
 
+mod adoption;
 mod blindness;
 mod clock;
 mod extender;
@@ -45,6 +46,7 @@ pub use self::{
         WorkloadAction, WorkloadNotice,
     },
     policy::Policy,
+    state::Guarded,
     wait::{Flaw, Wait, need},
 };
 use self::{schedule::Snapshot, serving::QueueServer, site::Site, state::State};
@@ -85,6 +87,9 @@ impl Planner {
     /// Decides what the changes since the last call make necessary.
     pub fn settle(&mut self, now: Time) {
         self.state.clock.set(now);
+        if !self.has_recovered || self.state.scope.has_crossings() {
+            adoption::review(&mut self.state, &mut self.outbox);
+        }
         if !self.has_recovered {
             lifecycle::recall_reservations(&mut self.state);
             intake::recall_callers(&mut self.state, &mut self.outbox);
@@ -131,6 +136,7 @@ impl Planner {
     pub fn tick(&mut self, now: Time) {
         let Self { state, outbox, queue, .. } = self;
         state.clock.set(now);
+        adoption::review(state, outbox);
         intake::expire(state, outbox);
         lifecycle::call_off_refused(state, outbox);
         state.agenda.visit_from(Some(state.agenda.unvisited().cloned().unwrap_or_default()));
@@ -178,7 +184,18 @@ impl Planner {
 
     /// Hands over what has been decided.
     pub fn take_outbox(&mut self) -> Outbox {
+        adoption::withhold(&self.state, &mut self.outbox);
         mem::take(&mut self.outbox)
+    }
+
+    /// Where pods' marks can be trusted. The next decider needs this.
+    pub fn guarded(&self) -> Guarded {
+        self.state.scope.to_record()
+    }
+
+    /// Takes up what [`Self::guarded`] last gave an earlier decider. Call it before any change.
+    pub fn recall_guarded(&mut self, guarded: Guarded) {
+        self.state.scope.recall(guarded);
     }
 
     /// Whether there is anything to hand over.
@@ -204,6 +221,10 @@ impl Planner {
 
     /// What each reservation comes to between two times, if its use stays as it is now.
     pub fn charges(&self, from: Time, to: Time) -> Vec<Charge> {
+        // An observer keeps no slice for anyone.
+        if self.state.policy.only_observes() {
+            return Vec::new();
+        }
         report::charges(&self.state, from, to)
     }
 
@@ -266,6 +287,7 @@ impl Planner {
         let mut planner = Self::new(policy);
         cluster.into_iter().for_each(|change| planner.apply(change));
         planner.state.clock.set(now);
+        adoption::review(&mut planner.state, &mut planner.outbox);
         intake::recall_callers(&mut planner.state, &mut planner.outbox);
         let groups = planner.follow_pods();
         lifecycle::restore_formed_slices(&mut planner.state);

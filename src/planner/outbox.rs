@@ -114,6 +114,8 @@ pub enum PodAction {
     Scout,
     /// Lift our gate from a pod that we don't place.
     Ungate,
+    /// Remove the hold, pin and deadline that someone else may have written.
+    Unmark,
     Evict,
     /// Record the gang's deadline, and end the pod this long after its start.
     Limit {

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use crate::model::{Creator, DynamicSlice, Name, Route, Time, Worker, names::ours};
+use crate::model::{
+    Creator, DynamicSlice, LabelSelector, Labels, Name, Route, Time, Worker, names::ours,
+};
 
 /// What an administrator can choose. `docs/reference.md` describes each setting.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub scheduler_name: Name,
+    /// The namespaces whose pods we place. None where we only observe.
+    pub namespaces: Option<LabelSelector>,
     pub preemption: bool,
     pub manage_slices: bool,
     pub evict_incomplete: bool,
@@ -31,6 +35,16 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn only_observes(&self) -> bool {
+        self.namespaces.is_none()
+    }
+
+    /// Whether a namespace with these labels is left to others. One that is not seen yet is not,
+    /// since its pods can't be gated again.
+    pub(super) fn leaves_out(&self, labels: Option<&Labels>) -> bool {
+        self.namespaces.as_ref().is_none_or(|it| labels.is_some_and(|labels| !it.matches(labels)))
+    }
+
     /// The scheduler of another name that a pod goes through, if any.
     pub(super) fn other_scheduler<'a>(&self, pod: &'a Worker) -> Option<&'a Name> {
         match &pod.route {
@@ -53,6 +67,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             scheduler_name: ours::NAME.into(),
+            namespaces: Some(LabelSelector::default()),
             preemption: true,
             manage_slices: true,
             evict_incomplete: false,

@@ -211,6 +211,9 @@ fn register_fleet(registry: &mut Registry, readings: &Readings) {
     }
     registry.register("host_passed_over", "1 for each host that keeps refusing pods", passed_over);
     registry.register("chips", "TPU chips", chips);
+    let (split, stranded) = (gauge(readings.splits.gangs), gauge(readings.splits.stranded_chips));
+    registry.register("split_gangs", "Gangs that run on several slices", split);
+    registry.register("split_stranded_chips", "Chips that split gangs keep from use", stranded);
     registry.register("waiting_gangs", "Gangs that have a waiting pod", waiting);
     let (wait, idle) = (seconds(readings.longest_wait), seconds(readings.longest_idle_claim));
     registry.register("longest_wait_seconds", "Age of the oldest waiting pod", wait);

@@ -28,7 +28,10 @@ use super::{
 };
 use crate::{
     admission::Rules,
-    cluster::controller::{Controller, Unavailable},
+    cluster::{
+        Sidecar,
+        controller::{Controller, Unavailable},
+    },
     model::Worker,
     translate::extender::{FilterReply, Offer, Preemption},
 };
@@ -41,6 +44,7 @@ pub struct App {
     /// The one user who may change the annotations that placement trusts.
     pub own_user: OnceLock<Option<String>>,
     pub draining: AtomicBool,
+    pub sidecar: Option<Sidecar>,
     tls: Tls,
     reviews: BodyReader,
     /// Apart from reviews, which anyone may send.
@@ -57,6 +61,7 @@ impl App {
             metrics: Metrics::default(),
             own_user: OnceLock::new(),
             draining: AtomicBool::new(false),
+            sidecar: None,
             tls,
             reviews: BodyReader::new(ADMISSION_LIMIT),
             extender_calls: BodyReader::new(EXTENDER_LIMIT),
@@ -72,6 +77,7 @@ impl App {
             .route("/mutate", post(mutate))
             .route("/validate", post(validate))
             .route("/healthz", get(healthz))
+            .route("/healthz/scheduler", get(scheduler_healthz))
             .route("/readyz", get(readyz))
             .route("/metrics", get(scrape))
             .with_state(self)
@@ -225,6 +231,17 @@ async fn scrape(State(app): Shared) -> impl IntoResponse {
 
 async fn healthz(State(app): Shared) -> Result<&'static str, Error> {
     app.controller.is_alive().then_some("ok\n").ok_or(Error::Unavailable("the decision loop hangs"))
+}
+
+/// A container has one liveness probe, and the sidecar must be restarted for either of two reasons:
+/// it hangs, or it may be holding the Lease for a server that does.
+async fn scheduler_healthz(State(app): Shared) -> Result<&'static str, Error> {
+    if let Some(sidecar) = &app.sidecar
+        && !sidecar.is_alive().await
+    {
+        return Err(Error::Unavailable("kube-scheduler fails its health check"));
+    }
+    healthz(State(app)).await
 }
 
 async fn readyz(State(app): Shared) -> Result<&'static str, Error> {

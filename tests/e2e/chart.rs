@@ -1,94 +1,17 @@
 //! The chart, installed by Helm, with its containers' own commands run as its pods would run them.
 
-use std::thread;
-
 use serde_json::{Value, json};
 
 use crate::support::{
-    Api, Cluster, Kind, Mode, Object, Shape, Workload, chart,
-    container::{Container, decode},
-    in_both_modes, nodes,
-    pki::Authority,
-    process::Port,
-    start_scheduler, wait_for, wait_until,
+    Kind, Mode, Object, Release, Shape, Workload, container::decode, in_both_modes, nodes,
+    pki::Authority, start_scheduler, wait_for, wait_until,
 };
 
 in_both_modes!(the_installed_chart_places_jobs_and_spares_other_pods_when_down);
 
 const SHAPE: Shape = Shape::v6e("4x4");
-/// With no kube-proxy, the server listens on the Service's own address. The API server draws the
-/// addresses of other Services from above the first 16.
-const ADDRESS: &str = "127.77.0.10";
-
-/// The release `tpu` in the namespace `ops`, with one replica running.
-struct Release {
-    containers: Vec<Container>,
-    values: String,
-    port: Port,
-    cluster: Cluster,
-}
 
 impl Release {
-    fn install(values: &str) -> Self {
-        let mut cluster = Cluster::bare();
-        cluster.never_reuse();
-        cluster.start_default_scheduler();
-        cluster.add_nodes([nodes::Node::plain("system")]);
-        let mut release = Self {
-            containers: Vec::new(),
-            values: values.to_owned(),
-            port: Port::reserve(),
-            cluster,
-        };
-        release.helm("install", "--create-namespace");
-        release.start_containers();
-        release
-    }
-
-    fn helm(&self, verb: &str, flag: &str) {
-        let (values, port) = (&self.values, self.port.number());
-        let values = format!(
-            "--set={values},replicas=1,server.address={ADDRESS},server.port={port},\
-             service.clusterIP={ADDRESS},service.port={port},webhook.timeoutSeconds=30"
-        );
-        self.cluster
-            .helm(&[verb, "tpu", &chart::path(), "--namespace=ops", &values, flag])
-            .success();
-    }
-
-    /// A running pod of the release that has this container.
-    fn pod_with(&self, container: &str) -> Object {
-        wait_for(&format!("a pod with the container {container}"), || {
-            self.cluster.pods().into_iter().find(|pod| {
-                pod["spec"]["containers"][0]["name"] == container && pod.phase() == "Running"
-            })
-        })
-    }
-
-    fn start_containers(&mut self) {
-        let pod = self.pod_with("slicekeeper");
-        for container in pod.items("/spec/containers") {
-            let name = container["name"].as_str().unwrap();
-            self.containers.push(Container::start(&self.cluster, &pod, name));
-        }
-
-        let authority = String::from_utf8(decode(&self.secret("tls")["ca.crt"])).unwrap();
-        let passes = |probe: &str| {
-            let get = &pod["spec"]["containers"][0][probe]["httpGet"];
-            let server = Api::new(&format!("https://{ADDRESS}:{}", get["port"]), &authority, None);
-            server.answers(get["path"].as_str().unwrap())
-        };
-        self.containers[0]
-            .process
-            .wait_until_ready(|| passes("readinessProbe") && passes("livenessProbe"));
-        self.cluster.wait_for_webhooks();
-    }
-
-    fn secret(&self, suffix: &str) -> Value {
-        let name = format!("ops/tpu-slicekeeper-{suffix}");
-        self.cluster.get(Kind("v1", "Secret"), &name).unwrap()["data"].clone()
-    }
-
     /// Whether kube-proxy would route this Service to the server's port.
     fn service_leads_to_the_pod(&self, name: &str) -> bool {
         let service = self.cluster.get(Kind("v1", "Service"), &format!("ops/{name}")).unwrap();
@@ -151,8 +74,22 @@ fn the_installed_chart_places_jobs_and_spares_other_pods_when_down(mode: Mode) {
         let log = container.process.log();
         assert!(!log.contains("forbidden"), "the chart lacks a right:\n{log}");
     }
+    if mode == Mode::Extender {
+        the_sidecars_probe_fails_while_it_hangs(&release);
+    }
     release.containers[0].process.kill();
     release.assert_only_tpu_pods_are_refused("connection refused");
+    // Beside a dead server, the sidecar must not keep the Lease.
+    assert!((0..release.containers.len()).all(|nth| !release.passes(nth, "livenessProbe")));
+}
+
+fn the_sidecars_probe_fails_while_it_hangs(release: &Release) {
+    let are_alive = || [0, 1].map(|nth| release.passes(nth, "livenessProbe"));
+    assert_eq!(are_alive(), [true, true]);
+    release.containers[1].process.signal("STOP");
+    assert_eq!(are_alive(), [true, false]);
+    release.containers[1].process.signal("CONT");
+    wait_until("the sidecar to pass its probe again", || are_alive() == [true, true]);
 }
 
 #[test]
@@ -169,7 +106,7 @@ fn without_the_sidecar_a_scheduler_of_ones_own_reaches_the_decider() {
     let (folder, identity) = (&cluster.folder, authority.issue());
     let config = cluster.slicekeeper(&[
         "scheduler-config",
-        &format!("--url=https://{ADDRESS}:{}", release.port.number()),
+        &format!("--url=https://{}:{}", Release::ADDRESS, release.port.number()),
         &format!("--ca-file={}", folder.write("ca.crt", decode(&release.secret("tls")["ca.crt"]))),
         &format!("--cert-file={}", folder.write("client.crt", identity.certificate)),
         &format!("--key-file={}", folder.write("client.key", identity.key)),
@@ -196,32 +133,28 @@ fn an_upgrade_keeps_the_certificates_and_mends_a_wrong_authority() {
     cluster.patch(&webhooks, &webhooks);
     release.assert_only_tpu_pods_are_refused("x509");
 
-    release.helm("upgrade", "--force-conflicts");
+    release.helm("upgrade", &["--force-conflicts"]);
     assert_eq!([release.secret("ca"), release.secret("tls")], before);
     // The server still has the files that it was started with.
     cluster.wait_for_webhooks();
 }
 
 #[test]
-fn uninstalling_lifts_the_gates_that_are_left() {
+fn the_hook_lifts_the_gates_on_uninstalling_and_not_when_the_chart_is_applied() {
     let release = Release::install("mode=gates");
     let cluster = &release.cluster;
     let stranded = Workload::bare_pods("stranded", SHAPE);
     cluster.submit(&stranded);
     cluster.wait_waiting(&stranded);
-    assert!(cluster.pods_of(&stranded).iter().all(Object::is_gated));
+
+    // With the cluster at hand, Helm renders the certificates that are in use.
+    let rendered = release.helm("template", &["--dry-run=server"]);
+    let file = cluster.folder.write("rendered.yaml", rendered);
+    let log = release.with_hook(|| drop(cluster.kubectl(&["apply", "-f", &file]).success()));
+    assert!(cluster.pods_of(&stranded).iter().all(Object::is_gated), "{log}");
     release.containers[0].process.kill();
 
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            cluster.helm(&["uninstall", "tpu", "--namespace=ops", "--timeout=2m"]).success()
-        });
-        let pod = release.pod_with("ungate");
-        let hook = Container::start(cluster, &pod, "ungate");
-        assert!(hook.process.wait_for_exit().success());
-        cluster.end_pod(&pod, "Succeeded");
-    });
-
+    release.uninstall();
     cluster.add_nodes(nodes::pool("a", SHAPE));
     cluster.wait_running(&stranded, 4);
     assert_eq!(cluster.list(Kind::MUTATING_WEBHOOKS), []);

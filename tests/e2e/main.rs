@@ -5,6 +5,7 @@
 mod support;
 
 mod admission;
+mod adoption;
 mod affinity;
 mod autoscaler;
 mod bypasses;

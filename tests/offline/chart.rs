@@ -92,8 +92,8 @@ fn by_default_two_locked_down_replicas_run_beside_a_scheduler_of_the_clusters_ve
     let [server, scheduler] = chart.containers() else { panic!("not two containers") };
     assert_eq!(server["image"], concat!("slicekeeper:", env!("CARGO_PKG_VERSION")));
     assert_eq!(scheduler["image"], "registry.k8s.io/kube-scheduler:v1.34.3");
-    assert_eq!(scheduler["livenessProbe"]["httpGet"]["port"], 10250);
-    assert_eq!(scheduler["livenessProbe"], server["livenessProbe"]);
+    assert!(chart.args().contains(&"--scheduler-health=127.0.0.1:10259"));
+    assert!(items(&scheduler["args"]).contains(&json!("--bind-address=127.0.0.1")));
 
     let deployment = &chart.get("Deployment", "slicekeeper")["spec"];
     assert_eq!(deployment["replicas"], 2);
@@ -138,10 +138,56 @@ fn a_version_without_a_patch_and_the_default_namespace_both_work() {
 }
 
 #[test]
+fn the_sidecars_version_is_never_helms_own_default() {
+    let render = |flags: &[&str]| {
+        let mut helm = tools::command(tools::path("helm"));
+        helm.args(["template", "slicekeeper"]).args(flags);
+        tools::run(helm.arg(tools::checkout().join("charts/slicekeeper")))
+    };
+    let error = render(&[]).failure();
+    assert!(error.contains("--kube-version") && error.contains("scheduler.image.tag"), "{error}");
+    for (flags, tag) in [
+        (&["--set=scheduler.image.tag=v1.33.1"][..], "v1.33.1"),
+        (&["--kube-version=1.34.0"], "v1.34.0"),
+        // As Argo CD renders it for a cluster that is of Helm's own version.
+        (&["--kube-version=1.36.0", "--api-versions=v1/Pod"], "v1.36.0"),
+    ] {
+        assert!(render(flags).success().contains(&format!("kube-scheduler:{tag}")), "{flags:?}");
+    }
+    render(&["--set=mode=gates"]).success();
+}
+
+#[test]
+fn the_server_and_every_webhook_get_the_namespace_selector() {
+    let rule = json!({ "key": "stage", "operator": "NotIn", "values": ["on", "a: \"b\""] });
+    let selector = json!({ "matchLabels": { "tpu": "true" }, "matchExpressions": [rule] });
+    let chart = Rendered::new(&json!({ "webhook": { "namespaceSelector": selector } }));
+    let flag = chart.args().into_iter().find_map(|it| it.strip_prefix("--namespace-selector="));
+    assert_eq!(serde_json::from_str::<Value>(flag.unwrap()).unwrap(), selector);
+    for webhook in chart.webhooks() {
+        let own = &webhook["namespaceSelector"];
+        assert_eq!(own["matchLabels"], selector["matchLabels"]);
+        assert_eq!(own["matchExpressions"][0]["values"], json!(["kube-system", "tpu"]));
+        assert_eq!(own["matchExpressions"][1], rule);
+    }
+}
+
+#[test]
+fn no_webhook_call_reaches_an_observer_while_the_mode_changes() {
+    let [observing, placing] = ["observe", "gates"].map(|it| Rendered::new(&json!({ "mode": it })));
+    let reaches = |service: &Rendered, pods: &Rendered| {
+        service.get("Service", "slicekeeper")["spec"]["ports"][0]["targetPort"]
+            == pods.containers()[0]["ports"][0]["name"]
+    };
+    assert!(reaches(&observing, &observing) && !reaches(&placing, &observing));
+}
+
+#[test]
 fn every_mode_elects_on_one_lease_and_only_the_sidecar_gets_a_schedulers_rights() {
     for (values, flag, sidecar) in [
         (json!({}), "--scheduler-lease=tpu/slicekeeper", true),
         (json!({ "mode": "gates" }), "--lease=tpu/slicekeeper", false),
+        (json!({ "mode": "observe" }), "--lease=tpu/slicekeeper", false),
         (own_scheduler(), "--lease=tpu/slicekeeper", false),
     ] {
         let chart = Rendered::new(&values);
@@ -258,6 +304,7 @@ fn bad_values_are_refused_by_name() {
         (json!({ "placement": { "sliceIdel": "1m" } }), "sliceIdel"),
         (json!({ "placement": { "sliceIdle": "1.5h" } }), "sliceIdle"),
         (json!({ "mode": "gate" }), "mode"),
+        (json!({ "webhook": { "namespaceSelector": { "team": "a" } } }), "team"),
         (json!({ "server": { "address": "localhost" } }), "address"),
         (json!({ "schedulerName": "default-scheduler" }), "scheduler.enabled=false"),
         (json!({ "scheduler": { "enabled": false } }), "extender.clientCA"),

@@ -288,3 +288,13 @@ fn every_spelling_of_a_quantity_reads_the_same() {
         assert_eq!(outcome(json!(spelling)), outcome(json!(chips)), "{spelling}");
     }
 }
+
+#[test]
+fn an_observer_changes_and_refuses_nothing() {
+    let rules = Rules { mode: Mode::Observe, ..Rules::default() };
+    let wrong = annotated(pod(V6E, "4x4", 3), ours::HOLD, "mine");
+    assert_eq!(mutated(&rules, &wrong), wrong);
+    let verdict =
+        |rules: &Rules| rules.validate(&request(&wrong, None, "user"), None).unwrap().verdict();
+    assert_eq!([verdict(&gates()), verdict(&rules)], ["refused", "warned"]);
+}

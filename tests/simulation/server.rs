@@ -321,6 +321,7 @@ fn perform_on_pod(cluster: &mut Cluster, checker: &mut Checker, uid: usize, acti
         }
         PodAction::Cost(_) => panic!("pod {uid} is no ReplicaSet's"),
         PodAction::Nominate(_) => panic!("pod {uid} is in too small a fleet to be nominated"),
+        PodAction::Unmark => panic!("pod {uid} has no marks but ours"),
         PodAction::Ungate => panic!("pod {uid} was let go without a slice"),
         PodAction::Pin { .. } | PodAction::Scout | PodAction::Evict => {}
     }

@@ -28,6 +28,7 @@ pub mod pki;
 pub mod plane;
 pub mod process;
 pub mod proxy;
+mod release;
 mod replica;
 pub mod reservations;
 mod scenes;
@@ -47,6 +48,7 @@ pub use controllers::{
 pub use nodes::Node;
 pub use object::Object;
 pub use owners::{Owner, Run};
+pub use release::Release;
 pub use replica::{Mode, Replica, start_scheduler};
 pub use scenes::{PATIENT, let_pods_age};
 pub use shape::Shape;

@@ -30,12 +30,33 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "slicekeeper.clusterMetadata" . }}
 {{- end }}
 
-{{/* Which scheduler places TPU pods: "sidecar", "external" or, in gates mode, "default". */}}
+{{/* Which scheduler places TPU pods: "sidecar", "external" or the cluster's "default". */}}
 {{- define "slicekeeper.scheduler" -}}
-{{- if eq .Values.mode "gates" }}default
+{{- if ne .Values.mode "extender" }}default
 {{- else if .Values.scheduler.enabled }}sidecar
 {{- else }}external
 {{- end }}
+{{- end }}
+
+{{/*
+The name of the server's port. A Service leaves out the pods that lack its target, so while the mode
+changes, no observer lets half of a gang through.
+*/}}
+{{- define "slicekeeper.portName" -}}
+{{- ternary "metrics" "https" (eq .Values.mode "observe") -}}
+{{- end }}
+
+{{/* The cluster's version as an image tag. GKE reports v1.34.3-gke.1200, and Argo CD may report v1.34. */}}
+{{- define "slicekeeper.clusterVersion" -}}
+{{- $reported := .Capabilities.KubeVersion.Version -}}
+{{- $version := semver $reported -}}
+{{- /* Told nothing, Helm reports the .0 release that it was built with. Helm 3 doesn't say which. */ -}}
+{{- $built := (toJson .Capabilities.HelmVersion | fromJson).kube_client_version | default (printf "v%d.%d" $version.Major $version.Minor) -}}
+{{- /* Only a real cluster's list of APIs has kinds in it. */ -}}
+{{- if and (eq $reported (print $built ".0")) (not (.Capabilities.APIVersions.Has "v1/Pod")) -}}
+  {{- fail (printf "%s may be Helm's own default, and kube-scheduler must match the cluster: pass its version with --kube-version, or set scheduler.image.tag" $reported) -}}
+{{- end -}}
+{{- printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch -}}
 {{- end }}
 
 {{/* The address at which the sidecar finds the server. */}}

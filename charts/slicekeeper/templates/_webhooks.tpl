@@ -21,12 +21,19 @@ clientConfig:
   {{- with include "slicekeeper.caBundle" $root }}
   caBundle: {{ . }}
   {{- end }}
+{{- $selector := $root.Values.webhook.namespaceSelector | default dict }}
 namespaceSelector:
+  {{- with $selector.matchLabels }}
+  matchLabels: {{ toJson . }}
+  {{- end }}
   matchExpressions:
     - key: kubernetes.io/metadata.name
       operator: NotIn
       {{- /* People run jobs in "default". Our own pods ask for no TPU, so they can share it. */}}
       values: {{ without (list "kube-system" $root.Release.Namespace) "default" | uniq | toJson }}
+    {{- range $selector.matchExpressions }}
+    - {{ toJson . }}
+    {{- end }}
 {{- end }}
 
 {{/* The same, for a webhook that a namespace or an object can opt out of. */}}

@@ -1,6 +1,9 @@
 {{- $name := include "slicekeeper.name" . }}
 {{- $scheduler := include "slicekeeper.scheduler" . }}
 {{- $port := int .Values.server.port }}
+{{- $local := include "slicekeeper.localAddress" . }}
+{{- /* Beside the default port, this is kube-scheduler's usual 10259. */}}
+{{- $schedulerPort := add $port (ternary 9 -9 (lt $port 65527)) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -48,9 +51,14 @@ spec:
             - --tls-key=/etc/slicekeeper/tls/tls.key
             - --mode={{ .Values.mode }}
             - --scheduler-name={{ .Values.schedulerName }}
+            {{- with .Values.webhook.namespaceSelector }}
+            - {{ print "--namespace-selector=" (toJson .) | quote }}
+            {{- end }}
             {{- /* One Lease for every mode, so that a rollout that changes it has one decider. */}}
             - --{{ ternary "scheduler-lease" "lease" (eq $scheduler "sidecar") }}={{ .Release.Namespace }}/{{ $name }}
-            {{- if eq $scheduler "external" }}
+            {{- if eq $scheduler "sidecar" }}
+            - --scheduler-health={{ include "slicekeeper.hostPort" (list $local $schedulerPort) }}
+            {{- else if eq $scheduler "external" }}
             - --label-decider
             - --client-ca=/etc/slicekeeper/config/client-ca.crt
             {{- end }}
@@ -86,7 +94,7 @@ spec:
             {{- /* YAML reads a bare off as false. */}}
             - --move-after={{ toString .moveAfter | replace "false" "off" }}
             {{- end }}
-            {{- if .provision }}
+            {{- if and .provision (ne $.Values.mode "observe") }}
             - --provision
             {{- end }}
             {{- with .provisionClass }}
@@ -96,12 +104,12 @@ spec:
           env:
             - {name: RUST_LOG, value: {{ .Values.server.logLevel | quote }}}
           ports:
-            - {name: https, containerPort: {{ $port }}}
+            - {name: {{ include "slicekeeper.portName" . }}, containerPort: {{ $port }}}
           readinessProbe:
             httpGet: {scheme: HTTPS, port: {{ $port }}, path: /readyz}
             periodSeconds: 2
             timeoutSeconds: 2
-          livenessProbe: &server-is-alive
+          livenessProbe:
             httpGet: {scheme: HTTPS, port: {{ $port }}, path: /healthz}
             periodSeconds: 10
             timeoutSeconds: 5
@@ -111,18 +119,22 @@ spec:
             - {name: config, mountPath: /etc/slicekeeper/config, readOnly: true}
         {{- if eq $scheduler "sidecar" }}
         - name: kube-scheduler
-          {{- /* GKE reports v1.34.3-gke.1200, and the image is v1.34.3. Argo CD may report v1.34. */}}
-          {{- $reported := semver .Capabilities.KubeVersion.Version }}
-          {{- $version := printf "v%d.%d.%d" $reported.Major $reported.Minor $reported.Patch }}
+          {{- $version := or .Values.scheduler.image.tag (include "slicekeeper.clusterVersion" .) }}
           {{- include "slicekeeper.containerSettings" (list .Values.scheduler.image $version) | nindent 10 }}
           command: [kube-scheduler]
           args:
             - --config=/etc/slicekeeper/config/scheduler.yaml
-            - --secure-port=0
+            {{- /* The port is for the server's health check, which shows no credentials. */}}
+            - {{ print "--bind-address=" $local | quote }}
+            - --secure-port={{ $schedulerPort }}
+            - --authentication-skip-lookup
           env:
             - {name: GOGC, value: "{{ int .Values.scheduler.gcPercent }}"}
-          # Beside a hung server, the scheduler must give up the Lease.
-          livenessProbe: *server-is-alive
+          # It fails if either container hangs. Beside a hung server, the scheduler must give up the Lease.
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: {{ $port }}, path: /healthz/scheduler}
+            periodSeconds: 10
+            timeoutSeconds: 5
           resources: {{ toJson .Values.scheduler.resources }}
           volumeMounts:
             - {name: ca, mountPath: /etc/slicekeeper/ca, readOnly: true}

@@ -21,6 +21,7 @@ rules:
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
+  {{- if ne .Values.mode "observe" }}
   # What it writes.
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
@@ -37,6 +38,7 @@ rules:
   {{- end }}
   # To record whom a slice is kept for, where tenants can't write, and to keep it from scale-down.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
   # To know its own writes at admission.
   - {apiGroups: [authentication.k8s.io], resources: [selfsubjectreviews], verbs: [create]}
 {{- $roles := dict "" $name }}
@@ -63,7 +65,8 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ $name }}]
+    # The second records the namespaces in which pods' marks can be trusted.
+    resourceNames: [{{ $name }}, {{ $name }}-scope]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,9 +1,10 @@
+{{/* Takes the root and a Service's values. */}}
 {{- define "slicekeeper.servicePorts" -}}
-{{- with .clusterIP -}}
+{{- with (last .).clusterIP -}}
 clusterIP: {{ quote . }}
 {{ end -}}
 ports:
-  - {name: https, port: {{ int .port }}, targetPort: https}
+  - {name: https, port: {{ int (last .).port }}, targetPort: {{ include "slicekeeper.portName" (first .) }}}
 {{- end }}
 apiVersion: v1
 kind: Service
@@ -11,7 +12,7 @@ metadata:
   {{- include "slicekeeper.metadata" (list . "") | nindent 2 }}
     app.kubernetes.io/component: server
 spec:
-  {{- include "slicekeeper.servicePorts" .Values.service | nindent 2 }}
+  {{- include "slicekeeper.servicePorts" (list . .Values.service) | nindent 2 }}
   selector:
     {{- include "slicekeeper.selector" . | nindent 4 }}
 {{- if eq (include "slicekeeper.scheduler" .) "external" }}
@@ -21,7 +22,7 @@ kind: Service
 metadata:
   {{- include "slicekeeper.metadata" (list . "-extender") | nindent 2 }}
 spec:
-  {{- include "slicekeeper.servicePorts" .Values.extender.service | nindent 2 }}
+  {{- include "slicekeeper.servicePorts" (list . .Values.extender.service) | nindent 2 }}
   selector:
     {{- include "slicekeeper.selector" . | nindent 4 }}
     slicekeeper.io/decider: "true"

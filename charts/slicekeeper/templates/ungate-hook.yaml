@@ -1,24 +1,32 @@
-{{- /* After deletion the webhook gates no more pods, but the release's own rights are gone too. */}}
+{{- /* The hook runs once the webhook gates no more pods. By then the server's rights are gone too. */}}
 {{- define "slicekeeper.ungateRights" -}}
 annotations:
-  helm.sh/hook: post-delete
+  helm.sh/hook: {{ . }}
   helm.sh/hook-weight: "-1"
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
 {{- if .Values.ungateOnDelete }}
-{{- $name := print (include "slicekeeper.name" .) "-ungate" }}
+{{- $observes := eq .Values.mode "observe" }}
+{{- $hook := ternary "post-upgrade,post-rollback" "post-delete" $observes }}
+{{- /* The two Jobs differ, and kubectl can't change one into the other. */}}
+{{- $suffix := ternary "-observe" "-ungate" $observes }}
+{{- $name := print (include "slicekeeper.name" .) $suffix }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "slicekeeper.metadata" (list . "-ungate") | nindent 2 }}
-  {{- include "slicekeeper.ungateRights" . | nindent 2 }}
+  {{- include "slicekeeper.metadata" (list . $suffix) | nindent 2 }}
+  {{- include "slicekeeper.ungateRights" $hook | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "slicekeeper.clusterMetadata" (list . "-ungate") | nindent 2 }}
-  {{- include "slicekeeper.ungateRights" . | nindent 2 }}
+  {{- include "slicekeeper.clusterMetadata" (list . $suffix) | nindent 2 }}
+  {{- include "slicekeeper.ungateRights" $hook | nindent 2 }}
 rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ include "slicekeeper.name" . }}]
+    verbs: [get]
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, patch]}
   {{- if .Values.placement.provision }}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, delete]}
@@ -30,17 +38,17 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "slicekeeper.clusterMetadata" (list . "-ungate") | nindent 2 }}
-  {{- include "slicekeeper.ungateRights" . | nindent 2 }}
+  {{- include "slicekeeper.clusterMetadata" (list . $suffix) | nindent 2 }}
+  {{- include "slicekeeper.ungateRights" $hook | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
-{{ include "slicekeeper.subjects" (list . "-ungate") }}
+{{ include "slicekeeper.subjects" (list . $suffix) }}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "slicekeeper.metadata" (list . "-ungate") | nindent 2 }}
+  {{- include "slicekeeper.metadata" (list . $suffix) | nindent 2 }}
   annotations:
-    helm.sh/hook: post-delete
+    helm.sh/hook: {{ $hook }}
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
   backoffLimit: 3
@@ -62,5 +70,9 @@ spec:
           args:
             - ungate
             - --scheduler-name={{ .Values.schedulerName }}
+            {{- if not $observes }}
+            {{- /* kubectl knows nothing of hooks, and starts this Job with the rest of the chart. */}}
+            - --unless-webhook={{ include "slicekeeper.name" . }}
+            {{- end }}
           resources: {{ toJson .Values.server.resources }}
 {{- end }}

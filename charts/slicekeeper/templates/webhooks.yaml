@@ -1,3 +1,4 @@
+{{- if ne .Values.mode "observe" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -66,3 +67,4 @@ webhooks:
           !(request.kind.group in ['apps', 'batch']) ||
           {{- include "slicekeeper.asksForTpu" "object.?spec.?template.?spec" | nindent 10 }} ||
           {{- include "slicekeeper.asksForTpu" "object.?spec.?jobTemplate.?spec.?template.?spec" | nindent 10 }}
+{{- end }}

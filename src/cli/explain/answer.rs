@@ -252,6 +252,7 @@ fn predicate(run: &[GangReport], tense: Tense) -> String {
             let (bound, hosts) = (gang.bound_pods, gang.hosts.unwrap_or_default());
             format!("holds {slices}, but is incomplete, with {bound} of {hosts} pods bound")
         }
+        GangState::Split if gang.placed_by_others => format!("is split: {cause}"),
         GangState::Split => "is split: it has pods outside any slice that it holds".to_owned(),
         GangState::Preempted => "is being preempted".to_owned(),
         GangState::Ending => "is terminating".to_owned(),
@@ -266,6 +267,9 @@ fn advice(gang: &GangReport, tense: Tense) -> Option<&'static str> {
         ),
         GangState::Incomplete => {
             Some("It needs a pod on every host. Check its size, and its controller's events.")
+        }
+        GangState::Split if gang.placed_by_others => {
+            Some("Let slicekeeper place it, then delete its pods so that it starts on one slice.")
         }
         GangState::Split => Some("Delete its pods, so that it starts afresh on one slice."),
         _ => None,

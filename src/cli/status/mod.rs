@@ -1,6 +1,7 @@
 //! `slicekeeper status`: the fleet, who holds it, and who waits.
 
 mod map;
+mod splits;
 mod tables;
 
 use std::{
@@ -23,7 +24,7 @@ use crate::{
     cluster::Degradation,
     model::Time,
     planner::report::{
-        GangReport, HostAlert, ReservationReport, ShapeReport, Title, WorkloadReport,
+        GangReport, HostAlert, ReservationReport, ShapeReport, Splits, Title, WorkloadReport,
     },
 };
 
@@ -63,6 +64,8 @@ struct Status {
     shapes: Vec<ShapeReport>,
     reservations: Vec<ReservationReport>,
     gangs: Vec<GangReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    splits: Option<Splits>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     workloads: Vec<WorkloadReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -148,6 +151,7 @@ impl Status {
             shapes: forecast.shapes(),
             reservations: reservations.unwrap_or_default(),
             gangs,
+            splits: Some(forecast.splits()).filter(|it| it.gangs > 0),
             workloads,
             hosts: forecast.host_alerts(),
             degraded: view.degradations(),
@@ -168,6 +172,7 @@ impl Status {
             out.line(&[Span::plain("The cluster has no TPU hosts.")]);
         }
         tables::shapes(&mut out, &self.shapes);
+        splits::write(&mut out, self.splits);
         map::draw(&mut out, &self.shapes, &keys);
         tables::hosts(&mut out, &self.hosts, self.namespace.as_deref());
         tables::reservations(&mut out, &self.reservations);

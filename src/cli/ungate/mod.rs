@@ -1,5 +1,6 @@
 //! `slicekeeper ungate`: hands waiting pods and requeued workloads back to the cluster.
 
+mod installed;
 mod release;
 mod resume;
 
@@ -52,6 +53,9 @@ pub(super) struct Args {
     /// List the pods and workloads, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Do nothing while a webhook configuration of this name exists
+    #[arg(long, value_name = "NAME", value_parser = installed::object_name)]
+    unless_webhook: Option<String>,
     #[command(flatten)]
     output: Output,
 }
@@ -60,6 +64,9 @@ pub(super) struct Args {
 #[serde(rename_all = "camelCase")]
 struct Report {
     dry_run: bool,
+    /// The webhook configuration because of which nothing was done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    still_installed: Option<String>,
     ungated: Vec<PodName>,
     failed: Vec<Failure>,
     to_recreate: Vec<PodName>,
@@ -93,6 +100,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 async fn ungate(args: &Args) -> anyhow::Result<Report> {
     let cluster = args.connection.connect().await?;
+    if let Some(name) = &args.unless_webhook
+        && installed::has_webhooks(&cluster.client, name).await.map_err(|e| cluster.explain(&e))?
+    {
+        let still_installed = Some(name.clone());
+        return Ok(Report { dry_run: args.dry_run, still_installed, ..Report::default() });
+    }
     // List everything first: a page token expires, and patching can be slow.
     let (gated, to_recreate) = find(&cluster, args).await.map_err(|e| cluster.explain(&e))?;
     let mut report = Report { dry_run: args.dry_run, to_recreate, ..Report::default() };
@@ -191,6 +204,9 @@ async fn lift_gate(cluster: &Cluster, pod: &PodName) -> kube::Result<()> {
 }
 
 fn render(report: &Report) -> String {
+    if let Some(name) = &report.still_installed {
+        return format!("The webhook configuration {name} exists, so nothing was changed.\n");
+    }
     let line = |pod: &PodName, text: &str| {
         escape(&format!("{}/{}: {text}", pod.namespace, pod.name)).into_owned() + "\n"
     };

@@ -9,7 +9,7 @@ use super::{coverage::Coverage, work_queue::Feedback};
 use crate::{
     cluster::{Degradation, kinds::Kind, watch::Update},
     model::Time,
-    planner::{Milestone, Outbox, Planner, Policy, report::Readings},
+    planner::{Guarded, Milestone, Outbox, Planner, Policy, report::Readings},
 };
 
 pub(super) struct Decider {
@@ -51,6 +51,10 @@ impl Decider {
     pub(super) fn readings(&mut self) -> Option<Readings> {
         let Self { planner, paused, readings, .. } = self;
         paused.is_none().then(|| readings.get_or_insert_with(|| planner.readings()).clone())
+    }
+
+    pub(super) fn recall_guarded(&mut self, guarded: Guarded) {
+        self.planner.recall_guarded(guarded);
     }
 
     pub(super) fn degradations(&self) -> Vec<Degradation> {

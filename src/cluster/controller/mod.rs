@@ -13,6 +13,7 @@
 mod coverage;
 mod decider;
 mod events;
+mod scope_record;
 mod turns;
 mod work_queue;
 mod writer;
@@ -35,6 +36,7 @@ use self::{
     coverage::Coverage,
     decider::{Decider, News},
     events::Events,
+    scope_record::ScopeRecord,
     work_queue::Feedback,
     writer::Writer,
 };
@@ -42,11 +44,11 @@ use crate::{
     cluster::{
         Degradation,
         kinds::{KINDS, Kind},
-        lease::Role,
+        lease::{LeaseName, Role},
         watch::Update,
     },
     model::{Time, names::kinds},
-    planner::{Milestone, Planner, Policy, TICK, report::Readings},
+    planner::{Guarded, Milestone, Planner, Policy, TICK, report::Readings},
 };
 
 /// How long a new decider lets its predecessor's last bindings and pins arrive.
@@ -69,6 +71,7 @@ pub enum Unavailable {
 
 pub struct Controller {
     policy: Policy,
+    lease: Option<LeaseName>,
     /// The present term's, and none on a standby.
     decider: Mutex<Option<Arc<Mutex<Decider>>>>,
     /// Callers take turns, so that they occupy one thread between them.
@@ -91,8 +94,15 @@ impl Controller {
             health: Mutex::new(Health { heartbeat: Instant::now(), has_synced: false }),
             degradations: watch::Sender::default(),
             wakeup: Notify::new(),
+            lease: None,
             policy,
         }
+    }
+
+    /// Names the replicas' Lease, beside which deciders keep their record of namespaces.
+    #[must_use]
+    pub fn with_lease(self, lease: Option<LeaseName>) -> Self {
+        Self { lease, ..self }
     }
 
     /// Whether the decision loop is turning.
@@ -170,16 +180,24 @@ impl Controller {
         *self.decider.lock() = Some(decider.clone());
         let (writer, events) = (Writer::default(), Events::default());
         let (sender, inbox) = mpsc::channel(INBOX);
+        let (record, guarded) =
+            (ScopeRecord::beside(self.lease.as_ref(), client), watch::Sender::default());
         let follow = async {
-            let mut updates = updates(client, &self.policy);
-            while let Some(update) = updates.next().await
-                && sender.send(update).await.is_ok()
-            {}
-            pending().await
+            // No pod can be read until it is known whose marks to trust.
+            let (stored, decider) = (record.read().await, decider.clone());
+            guarded.send_replace(stored.clone());
+            apart(move || decider.lock().recall_guarded(stored)).await;
+            let forward = async {
+                let mut updates = updates(client, &self.policy);
+                while let Some(update) = updates.next().await
+                    && sender.send(update).await.is_ok()
+                {}
+            };
+            tokio::join!(record.keep(guarded.subscribe()), forward).0
         };
         tokio::select! {
             never = follow => never,
-            never = self.decide(decider, inbox, &writer, &events, count) => never,
+            never = self.decide(decider.clone(), inbox, &writer, &events, &guarded, count) => never,
             never = writer.run(client) => never,
             never = events.run(client) => never,
         }
@@ -209,6 +227,7 @@ impl Controller {
         mut inbox: Inbox,
         writer: &Writer,
         events: &Events,
+        guarded: &watch::Sender<Guarded>,
         count: &impl Fn(Milestone),
     ) -> Infallible {
         let mut ticks = interval_at(Instant::now() + HANDOVER, TICK);
@@ -231,13 +250,17 @@ impl Controller {
                 continue;
             }
             let feedback = if is_tick { writer.feedback() } else { Feedback::default() };
-            let (outbox, is_behind, degradations) = apart(move || {
+            let (outbox, is_behind, degradations, to_record) = apart(move || {
                 let mut decider = decider.lock();
                 let outbox = decider.step(News { updates, feedback, is_tick });
                 let is_behind = decider.planner().is_some_and(|planner| planner.is_behind());
-                (outbox, is_behind, is_tick.then(|| decider.degradations()))
+                let to_record = decider.planner().filter(|_| is_tick).map(|it| it.guarded());
+                (outbox, is_behind, is_tick.then(|| decider.degradations()), to_record)
             })
             .await;
+            if let Some(record) = to_record.filter(|it| *it != *guarded.borrow()) {
+                guarded.send_replace(record);
+            }
             if is_behind {
                 self.wakeup.notify_one();
             }

@@ -108,6 +108,10 @@ impl Flaw {
 
 pub(super) fn why_not_ours(state: &State, pod: &Worker) -> String {
     match &pod.route {
+        _ if state.policy.only_observes() => "the server is in observe mode".to_owned(),
+        _ if state.is_outside(&pod.namespace) => {
+            "its namespace is outside the server's namespace selector".to_owned()
+        }
         _ if state.inventory.has_opted_out(pod) => {
             format!("it or its namespace has the label {}", ours::IGNORE)
         }

@@ -46,6 +46,9 @@ pub struct GangReport {
     pub wait_left_seconds: Option<u64>,
     /// What is left of `max-run`.
     pub run_left_seconds: Option<u64>,
+    /// Such a gang is reported only if it is split.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub placed_by_others: bool,
     #[serde(skip)]
     pub wait: Option<Wait>,
     /// The pod that speaks for it: a waiting one, if there is any.
@@ -213,6 +216,7 @@ fn report(
             .filter(|_| state == GangState::Waiting && held.is_none())
             .map(|limit| (oldest + limit).since(now).as_secs()),
         run_left_seconds: cluster.run_end(id, lead).map(|end| end.since(now).as_secs()),
+        placed_by_others: false,
         wait: wait.cloned(),
         lead: lead.clone(),
         pods: pods.to_vec(),

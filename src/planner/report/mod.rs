@@ -12,6 +12,7 @@ mod hosts;
 mod largest;
 mod misses;
 mod readings;
+mod splits;
 mod workloads;
 
 use std::fmt;
@@ -25,6 +26,7 @@ pub use self::{
     hosts::{AlertKind, HostAlert},
     misses::Miss,
     readings::{Readings, ReservationReport},
+    splits::Splits,
     workloads::{WorkloadReport, WorkloadState},
 };
 use super::{
@@ -124,9 +126,15 @@ impl Forecast {
         readings::reservations(&self.state)
     }
 
-    /// Gangs that hold a slice, then the queue in order.
+    /// Gangs that others have split, those that hold a slice, then the queue in order.
     pub fn gangs(&self) -> Vec<GangReport> {
-        gangs::gangs(&self.planned(), &self.queue, &self.plan.decisions)
+        let mut gangs = splits::reports(&self.state);
+        gangs.extend(gangs::gangs(&self.planned(), &self.queue, &self.plan.decisions));
+        gangs
+    }
+
+    pub fn splits(&self) -> Splits {
+        splits::total(&self.state)
     }
 
     /// Those that have slices kept for them, or that we have suspended.

@@ -8,6 +8,7 @@ use strum::VariantNames;
 use super::{
     capacity::{Chips, Inspector, home},
     hosts,
+    splits::{self, Splits},
 };
 use crate::{
     model::{Name, Time, Topology},
@@ -30,6 +31,7 @@ pub struct Readings {
     pub longest_idle_claim: Duration,
     /// The hosts that keep refusing pods.
     pub passed_over: Vec<Name>,
+    pub splits: Splits,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -52,6 +54,7 @@ pub(crate) fn readings(state: &State) -> Readings {
     let waiting = Wait::VARIANTS.iter().map(|&reason| (reason, 0)).collect();
     let passed_over = hosts::passed_over(state).map(|(host, ..)| host.name.clone()).collect();
     let mut readings = Readings { waiting, passed_over, ..Readings::default() };
+    readings.splits = splits::total(state);
     let snapshot = Snapshot::of(state);
     let inspector = Inspector::new(&snapshot);
     for host in state.inventory.hosts() {

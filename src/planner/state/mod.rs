@@ -14,19 +14,35 @@ mod purchases;
 mod rejections;
 mod returns;
 mod routing;
+mod scope;
 mod set_aside;
 mod slices;
 mod startup;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+pub use self::scope::Guarded;
 pub(crate) use self::{
-    agenda::*, claim::*, claims::*, gang::*, gangs::*, history::*, kept::*, members::*,
-    purchases::*, rejections::*, returns::*, routing::*, set_aside::*, slices::*,
+    agenda::*,
+    claim::*,
+    claims::*,
+    gang::*,
+    gangs::*,
+    history::*,
+    kept::*,
+    members::*,
+    purchases::*,
+    rejections::*,
+    returns::*,
+    routing::*,
+    scope::{SELECTION_LAG, Scope},
+    set_aside::*,
+    slices::*,
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
 use crate::model::{
-    DynamicSlice, Inventory, Name, Phase, Suspension, Time, Unit, Worker, Workload, WorkloadKind,
+    DynamicSlice, Inventory, Name, Phase, Route, Suspension, Time, Unit, Worker, Workload,
+    WorkloadKind, names::is_stock_scheduler,
 };
 
 #[derive(Debug, Default)]
@@ -35,6 +51,7 @@ pub(crate) struct State {
     pub(crate) clock: Clock,
     pub(crate) inventory: Inventory,
     pub(crate) routing: Routing,
+    pub(crate) scope: Scope,
     pub(crate) gangs: Gangs,
     pub(crate) members: Members,
     pub(crate) claims: Claims,
@@ -52,7 +69,28 @@ impl State {
     pub(crate) fn places(&self, pod: &Worker) -> bool {
         let is_routed =
             self.policy.other_scheduler(pod).is_none_or(|it| self.routing.asks_us(it, pod));
-        is_routed && !pod.pinned_by_others && !self.inventory.has_opted_out(pod)
+        let has_joined = || self.is_incumbent(pod) && self.gangs.group(&pod.origin.group).is_some();
+        (is_routed && !pod.pinned_by_others && !self.is_exempt(pod)) || has_joined()
+    }
+
+    /// Whether a pod is none of our business, even if it has our gate or its scheduler asks us.
+    pub(crate) fn is_exempt(&self, pod: &Worker) -> bool {
+        self.inventory.has_opted_out(pod) || self.is_outside(&pod.namespace)
+    }
+
+    /// Whether a namespace is not selected.
+    pub(crate) fn is_outside(&self, namespace: &str) -> bool {
+        self.policy.leaves_out(self.inventory.namespaces.get(namespace))
+    }
+
+    /// Whether the cluster's scheduler placed a pod that would now come to us. It joins a gang only
+    /// once a sibling does come, which would otherwise start alone on another slice.
+    pub(crate) fn is_incumbent(&self, pod: &Worker) -> bool {
+        matches!(&pod.route, Route::Scheduler(name) if is_stock_scheduler(name))
+            && pod.is_bound()
+            && pod.origin.owner.is_some()
+            && !pod.pinned_by_others
+            && !self.is_exempt(pod)
     }
 
     /// Whether a member may be on its way to a host that the cluster doesn't show yet.

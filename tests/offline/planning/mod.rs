@@ -1,5 +1,6 @@
 //! Placement in process, on a made-up clock.
 
+mod adoption;
 mod affinity;
 mod billing;
 mod evictions;

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, ops::Range, time::Duration};
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::{Change, Name, Time, Usage},
+    model::{Change, Name, Time, Usage, names::ours},
     planner::{
         Action, HostNotice, Notice, Planner, PodAction, Policy, Reason, WorkloadAction,
         WorkloadNotice,
@@ -45,6 +45,7 @@ pub(super) struct Scene {
     pub(super) requests: Vec<[Value; 2]>,
     pub(super) requests_made: usize,
     policy: Policy,
+    namespaces: Vec<Value>,
     nodes: Vec<Value>,
     pods: Vec<Value>,
     jobs: Vec<Value>,
@@ -80,6 +81,7 @@ impl Scene {
             requests: Vec::new(),
             requests_made: 0,
             policy,
+            namespaces: Vec::new(),
             nodes: nodes.iter().map(|node| node.0.clone()).collect(),
             pods: Vec::new(),
             jobs: Vec::new(),
@@ -94,16 +96,31 @@ impl Scene {
 
     /// Replaces the planner with one that knows only what the cluster shows.
     pub(super) fn restart(&mut self) {
+        let guarded = self.planner.guarded();
         self.planner = Planner::new(self.policy.clone());
+        self.planner.recall_guarded(guarded);
         let changes = [Change::SliceApi(true), Change::RequestApi(true)]
             .into_iter()
             .chain(self.nodes.iter().map(applied::<wire::Node>))
             .chain(self.pods.iter().map(applied::<wire::Pod>))
+            .chain(self.namespaces.iter().map(applied::<wire::Namespace>))
             .chain(self.jobs.iter().map(applied::<wire::Workload>))
             .chain(self.slices.iter().map(applied::<wire::Slice>))
             .chain(self.requests.iter().map(|[_, it]| applied::<wire::ProvisioningRequest>(it)))
             .chain(self.reservations.iter().map(applied::<index::TpuReservation>));
         changes.for_each(|change| self.planner.apply(change));
+    }
+
+    pub(super) fn restart_with(&mut self, policy: Policy) {
+        self.policy = policy;
+        self.restart();
+    }
+
+    /// Creates a namespace, or replaces its labels.
+    pub(super) fn label_namespace(&mut self, name: &str, labels: &Value) {
+        let namespace = json!({ "metadata": { "name": name, "labels": labels } });
+        self.planner.apply(applied::<wire::Namespace>(&namespace));
+        self.namespaces.push(namespace);
     }
 
     /// Replaces the planner with one that can't list the reservations.
@@ -444,6 +461,10 @@ impl Scene {
                 "spec": { "schedulingGates": null },
             }),
             PodAction::Ungate => json!({ "spec": { "schedulingGates": null } }),
+            PodAction::Unmark => {
+                let marks: Value = ours::PROTECTED.into_iter().map(|key| (key, ())).collect();
+                json!({ "metadata": { "annotations": marks } })
+            }
             PodAction::Evict if self.refuses_evictions => return,
             PodAction::Evict => {
                 for pod in self.pods.extract_if(.., |pod| pod["metadata"]["uid"] == uid) {

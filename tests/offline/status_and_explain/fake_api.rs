@@ -48,12 +48,16 @@ impl FakeApi {
     /// A Job's pods, one on each of these hosts.
     pub(super) fn run(&mut self, job: &Workload, hosts: &[String]) {
         for (index, host) in hosts.iter().enumerate() {
-            let mut pod = admitted(job, index);
-            pod["spec"]["nodeName"] = host.as_str().into();
-            let scheduled = json!({ "type": "PodScheduled", "status": "True" });
-            pod["status"] = json!({ "phase": "Running", "conditions": [scheduled] });
-            self.add(pod);
+            self.run_pod(job, index, host);
         }
+    }
+
+    pub(super) fn run_pod(&mut self, job: &Workload, index: usize, host: &str) {
+        let mut pod = admitted(job, index);
+        pod["spec"]["nodeName"] = host.into();
+        let scheduled = json!({ "type": "PodScheduled", "status": "True" });
+        pod["status"] = json!({ "phase": "Running", "conditions": [scheduled] });
+        self.add(pod);
     }
 
     pub(super) fn queue(&mut self, job: &Workload) {

@@ -2,6 +2,7 @@
 
 mod explain;
 mod fake_api;
+mod splits;
 mod status;
 
 use serde_json::json;
