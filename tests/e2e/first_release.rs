@@ -1,7 +1,8 @@
-//! Today's server takes over a cluster as the first release left it.
+//! Today's chart upgrades the first release's, in a cluster as that release left it.
 //!
 //! The objects in `tests/first-release` were stored by that release's binary. The workloads here
-//! only name them, and make the pods that come after the upgrade.
+//! only name them, and make the pods that come after the upgrade. `chart.tgz` is that release's
+//! chart, from `git archive`.
 
 use std::{fs, time::Duration};
 
@@ -9,11 +10,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Cluster, Kind, Mode, Object, Shape, SliceController, Workload, gangs::slice_of, in_both_modes,
+    Cluster, Kind, Mode, Object, Release, Shape, SliceController, Workload, chart, gangs::slice_of,
     let_pods_age, nodes, slices::Delays, stays, tools, wait_for, wait_until,
 };
-
-in_both_modes!(what_the_first_release_stored_is_honoured);
 
 /// Two hosts, as is [`DYNAMIC`].
 const POOL: Shape = Shape::v6e("2x4");
@@ -23,15 +22,46 @@ const HOST: Shape = Shape::v6e("2x2");
 const DEADLINE: &str = "slicekeeper.io/deadline";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-fn what_the_first_release_stored_is_honoured(mode: Mode) {
-    let mut cluster = Cluster::bare();
+#[test]
+fn an_upgrade_with_the_new_crds_honours_what_the_first_release_stored() {
+    upgrade(Mode::Extender, Some(&format!("{}/crds", chart::path())));
+}
+
+/// Helm never upgrades them, so this is what becomes of anyone who skips that step.
+#[test]
+fn an_upgrade_without_the_new_crds_honours_what_the_first_release_stored() {
+    upgrade(Mode::Gates, None);
+}
+
+fn apply_crds(cluster: &Cluster, path: &str) {
+    cluster.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", path]).success();
+    cluster.kubectl(&["wait", "--for=condition=Established", "-f", path]).success();
+}
+
+fn upgrade(mode: Mode, new_crds: Option<&str>) {
+    let cluster = Cluster::bare();
+    let old_chart = tools::checkout().join("tests/first-release/chart.tgz").display().to_string();
+    let old_crds = cluster.helm(&["show", "crds", &old_chart]).success();
+    apply_crds(&cluster, &cluster.folder.write("crds.yaml", old_crds));
     let gke = SliceController::start(&cluster);
     add_fleet(&cluster);
+    // These come first, because the webhooks would refuse their marks.
     load(&cluster, &gke, mode);
     let stored = cluster.pods();
     // A Slice that the server takes for nobody's goes at once.
-    cluster.serve(mode, &["--bind-timeout", "1h", "--slice-idle", "0"]);
+    let values = format!("mode={mode},placement.bindTimeout=1h,placement.sliceIdle=0");
+    let mut release = Release::install_in(cluster, &old_chart, &values);
 
+    if let Some(path) = new_crds {
+        apply_crds(&release.cluster, path);
+    }
+    // This way, values that the first release lacked don't even get their defaults.
+    release.upgrade(&["--reuse-values"]);
+    honours(&release.cluster, &gke, &stored);
+    release.stop_containers();
+}
+
+fn honours(cluster: &Cluster, gke: &SliceController, stored: &[Object]) {
     // The rival is first in the queue and fits every pool, so only what was stored keeps it out.
     let [rival, outsider] = [("rival", POOL), ("outsider", HOST)].map(|(name, shape)| {
         let workload = Workload::bare_pods(name, shape);
@@ -42,12 +72,12 @@ fn what_the_first_release_stored_is_honoured(mode: Mode) {
     let are_kept_out = || [&rival, &outsider].iter().all(|it| cluster.bound_pods_of(it).is_empty());
     stays("held and reserved slices stay empty", 2, are_kept_out);
 
-    a_gang_that_was_part_way_placed_becomes_whole(&cluster);
-    a_replica_without_pods_gets_its_held_slice(&cluster);
-    a_replacement_pod_inherits_the_deadline(&cluster);
-    a_replacement_pod_gets_its_siblings_deletion_cost(&cluster);
-    the_reservation_serves_its_team(&cluster);
-    each_slice_serves_the_gang_it_was_formed_for(&cluster, &gke);
+    a_gang_that_was_part_way_placed_becomes_whole(cluster);
+    a_replica_without_pods_gets_its_held_slice(cluster);
+    a_replacement_pod_inherits_the_deadline(cluster);
+    a_replacement_pod_gets_its_siblings_deletion_cost(cluster);
+    the_reservation_serves_its_team(cluster);
+    each_slice_serves_the_gang_it_was_formed_for(cluster, gke);
 
     assert!(are_kept_out());
     let pods = cluster.pods();
@@ -55,6 +85,9 @@ fn what_the_first_release_stored_is_honoured(mode: Mode) {
         let is_live = pods.iter().any(|pod| pod.uid() == old.uid() && pod.is_live());
         assert!(is_live, "{} was evicted", old.name());
     }
+
+    cluster.finish(&Workload::job("partial", POOL));
+    assert_eq!(cluster.wait_whole(&rival), "partial");
 }
 
 /// In gates mode its only pod is pinned, and unbound while the squatter has the host's port.
@@ -135,7 +168,6 @@ fn dynamic_gang(name: &str) -> Workload {
 }
 
 fn add_fleet(cluster: &Cluster) {
-    cluster.install_reservations();
     for pool in ["limited", "partial", "preempted", "serve0", "serve1", "train0", "train1"] {
         cluster.add_nodes(nodes::pool(pool, POOL));
     }
