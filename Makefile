@@ -22,10 +22,10 @@ dist: ## Put the binary's archive, the packaged chart, a krew manifest and check
 test: ## Run every test; ARGS='--test e2e gangs' runs some
 	$(WITH_TOOLS) cargo test --locked --no-fail-fast $(ARGS)
 
-# The chart, alerts, dist and fleet tests run helm, promtool and kubectl.
+# The chart, alerts, dist, doctor and fleet tests run helm, promtool and kubectl.
 test-quick: ## Run the tests that need no control plane and no fetched program
 	SEEDS=$${SEEDS:-200} cargo test --locked --no-fail-fast --lib --test offline --test server \
-		--test simulation -- --skip alerts:: --skip chart --skip dist:: --skip fleet::
+		--test simulation -- --skip alerts:: --skip chart --skip dist:: --skip doctor:: --skip fleet::
 
 simulate: ## Run 100,000 seeds of the simulator; SEEDS=n runs as many, SEED=n replays one
 	SEEDS=$${SEEDS:-100000} cargo test --locked --release --config profile.release.package.slicekeeper.overflow-checks=true \

@@ -5,6 +5,7 @@
 mod check;
 mod completions;
 pub mod connection;
+mod doctor;
 mod explain;
 mod fleet;
 mod layout;
@@ -33,6 +34,7 @@ use crate::model::names::ours;
 const EXAMPLES: &str = "\
 Examples:
   slicekeeper check jobs/          Check manifests before applying them
+  slicekeeper doctor               Check a cluster, before and after installing
   slicekeeper status -A            See every slice, and who holds it
   slicekeeper explain job/train    Learn why a job is waiting
 
@@ -54,6 +56,7 @@ enum Command {
     Status(status::Args),
     Explain(explain::Args),
     Check(check::Args),
+    Doctor(doctor::Args),
     Fleet(fleet::Args),
     Ungate(ungate::Args),
     Completions(completions::Args),
@@ -67,6 +70,7 @@ impl Command {
             Self::Status(args) => status::run(&args),
             Self::Explain(args) => explain::run(&args),
             Self::Check(args) => check::run(args),
+            Self::Doctor(args) => doctor::run(&args),
             Self::Fleet(args) => fleet::run(args),
             Self::Ungate(args) => ungate::run(&args),
             Self::Completions(args) => completions::run(args),

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Everything that placement follows.
-pub(super) static KINDS: &[Kind] = &[
+pub static KINDS: &[Kind] = &[
     kind::<wire::Node>("v1", "nodes").cluster_scoped(),
     kind::<wire::Pod>("v1", "pods"),
     kind::<wire::Namespace>("v1", "namespaces").cluster_scoped(),

@@ -15,7 +15,7 @@ mod write;
 pub use self::{
     cache::{Cache, FetchError, Hidden},
     degradation::{Cause, Degradation},
-    kinds::{Kind, REQUESTS},
+    kinds::{KINDS, Kind, REQUESTS},
     sidecar::Sidecar,
     write::carry_out,
 };

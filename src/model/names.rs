@@ -157,3 +157,8 @@ pub mod kinds {
     pub const VOLUMES: &str = "persistentvolumes";
     pub const VOLUME_CLAIMS: &str = "persistentvolumeclaims";
 }
+
+/// Whether a word of a name, such as `tpu.google.com` or `cloud-TPUs`, stands for TPUs.
+pub fn mentions_tpus(name: &str) -> bool {
+    name.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| word.starts_with("tpu"))
+}

@@ -11,6 +11,7 @@ mod check;
 mod command_line;
 mod crd;
 mod dist;
+mod doctor;
 mod first_release;
 mod fleet;
 mod kubeconfig;

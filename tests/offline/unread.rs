@@ -172,8 +172,7 @@ fn what_check_cannot_read_gets_a_warning() {
 #[test]
 fn what_only_mentions_tpus_gets_none() {
     let selector = json!({TPU: "present", ACCELERATOR: V6E});
-    let daemon =
-        json!({"nodeSelector": selector, "containers": [{"resources": {"limits": {TPU: 0}}}]});
+    let daemon = json!({"nodeSelector": selector, "containers": [{"resources": {"limits": {TPU: 0, "a.io/output": 1}}}]});
     let opted_out = json!({"metadata": {"labels": {ours::IGNORE: "true"}}});
     let runtime = json!({"template": {"spec": {"replicatedJobs": [{"template": {"spec": {"template": pod(V6E, "4x4", 4)}}}]}}});
     for object in [

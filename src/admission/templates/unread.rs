@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     admission::{Fault, Finding, containers, opted_out},
-    model::names::{TPU, gke},
+    model::names::{TPU, gke, mentions_tpus},
     translate::workload::request,
 };
 
@@ -108,7 +108,7 @@ impl Search<'_> {
             Value::Object(map) => {
                 for (key, value) in map {
                     let is_resource = matches!(name, "limits" | "requests");
-                    if key == TPU || (is_resource && key.to_lowercase().contains("tpu")) {
+                    if key == TPU || (is_resource && mentions_tpus(key)) {
                         self.amount(subscript(&field.path, key), value);
                     } else {
                         self.visit(&field.get(key), key);
@@ -121,7 +121,7 @@ impl Search<'_> {
             Value::Array(_) => {
                 field.items().iter().flatten().for_each(|item| self.visit(item, ""));
             }
-            Value::String(class) if name == "deviceClassName" && class.contains("tpu") => {
+            Value::String(class) if name == "deviceClassName" && mentions_tpus(class) => {
                 self.findings.push(Fault::ResourceClaim.at(&field.path));
             }
             _ => {}

@@ -196,7 +196,8 @@ fn verifier(path: &Path, pem: &[u8]) -> Result<Arc<dyn ClientCertVerifier>, Erro
     verifier.map_err(|error| Error::ClientCa(path.into(), error.to_string()))
 }
 
-fn not_after(der: &CertificateDer) -> Option<Time> {
+/// When a certificate expires, if it can be read.
+pub fn not_after(der: &CertificateDer) -> Option<Time> {
     let certificate = Certificate::from_der(der).ok()?;
     Some(Time(0) + certificate.tbs_certificate().validity().not_after.to_unix_duration())
 }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tracing::warn;
 
+pub use self::node::wiring_fault;
 use crate::{
     model::{
         Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, QuantityError, Requirement,

@@ -102,6 +102,11 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
     }
 }
 
+/// Why a TPU host with this many chips is left out, if it is.
+pub fn wiring_fault(node: &Metadata, chips: u32) -> Option<String> {
+    wiring(node, chips).err().map(|fault| fault.to_string())
+}
+
 fn wiring(node: &Metadata, chips: u32) -> Result<Wiring, Garbled> {
     let labels = &node.labels;
     let required = |key| labels.get(key).ok_or(Garbled::Missing(key));

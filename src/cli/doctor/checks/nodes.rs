@@ -1,0 +1,77 @@
+//! Whether every TPU host's labels can be used.
+
+use std::collections::BTreeMap;
+
+use super::{Verdict, or_ok};
+use crate::{
+    cli::doctor::{
+        facts::{Facts, Node},
+        finding::{Finding, counted, some_of},
+    },
+    model::{
+        Wiring,
+        catalog::Catalog,
+        names::{TPU, gke},
+    },
+};
+
+/// What is wrong with a host, as the end of a sentence about it, and the fix.
+type Flaw = (String, &'static str);
+
+pub(super) fn check(facts: &Facts) -> Verdict {
+    let nodes = facts.nodes.as_ref()?;
+    // The server's own catalogue may have what ours lacks.
+    let is_extended = facts.installation().is_some_and(|it| it.flag("--catalog").is_some());
+    let catalog = (!is_extended).then(Catalog::embedded);
+    let mut flawed = BTreeMap::<_, Vec<_>>::new();
+    for node in nodes {
+        for flaw in flaws(node, catalog.as_ref()) {
+            flawed.entry(flaw).or_default().push(&node.host.name);
+        }
+    }
+    let finding = |((flaw, fix), names): (Flaw, Vec<_>)| {
+        let hosts = counted(names.len(), "host");
+        Finding::warning(format!("On {hosts} ({}), {flaw}.", some_of(names)), fix)
+    };
+    let news = match nodes.len() {
+        0 => "There are no TPU hosts yet.".to_owned(),
+        count => format!("The labels of {} can be read.", counted(count, "TPU host")),
+    };
+    Ok(or_ok(flawed.into_iter().map(finding).collect(), news))
+}
+
+fn flaws(Node { host, fault }: &Node, catalog: Option<&Catalog>) -> Vec<Flaw> {
+    const RELABEL: &str = "Correct the label, or recreate the node pool so that GKE sets it.";
+    let mut flaws = Vec::new();
+    if host.chips == 0 || host.labels.is_true("cloud.google.com/gke-tpu-dra-driver") {
+        flaws.push((
+            format!("no device plugin offers {TPU}, so no gang can run"),
+            "Run GKE's TPU device plugin there. slicekeeper can't use a DRA driver's chips.",
+        ));
+    }
+    flaws.extend(
+        fault
+            .as_ref()
+            .map(|it| (format!("no gang can run. Each is left out because {it}"), RELABEL)),
+    );
+    flaws.extend(host.unreadable.map(|key| {
+        (format!("the time in {key} can't be read, so it is ignored"), "Correct or remove it.")
+    }));
+    let Some(Wiring { accelerator, dynamic, block, .. }) = &host.wiring else { return flaws };
+    if catalog.is_some_and(|it| it.accelerator(accelerator).is_none()) {
+        flaws.push((
+            format!(
+                "the accelerator {accelerator:?} is not in the catalogue, so pods go unchecked"
+            ),
+            "Describe it in the chart's catalog value.",
+        ));
+    }
+    if *dynamic && block.is_none() {
+        let (block, group) = (gke::BLOCK, gke::CREATED_BY_MIG);
+        flaws.push((
+            format!("a partition label, {block}, the reservation or {group} is missing, so no Slice can form"),
+            RELABEL,
+        ));
+    }
+    flaws
+}
