@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Cluster, Mode, Object, Shape, Workload, in_both_modes, shape::TPU};
+use crate::support::{
+    Cluster, Kind, Mode, Object, Shape, Workload, controllers, in_both_modes, shape::TPU,
+};
 
 in_both_modes!(tpu_pods_are_prepared_and_others_left_alone);
 
@@ -55,6 +57,24 @@ fn a_partial_request_is_refused_at_kubectl_apply() {
         let file = cluster.folder.write("half.json", manifest.to_string());
         let error = cluster.kubectl(&["apply", "--filename", &file]).failure();
         assert!(error.contains("denied the request") && error.contains(TPU), "{error}");
+    }
+}
+
+#[test]
+fn kinds_without_a_pod_template_reach_the_webhook_too() {
+    let cluster = Cluster::start(Mode::Gates);
+    let trainer = json!({ "trainer": { "resourcesPerNode": { "limits": { TPU: 3 } } } });
+    let workers = json!({ "workers": [{ "type": "ct6e-standard-4t", "topology": "3x5" }] });
+    for (kind, spec, field) in [
+        (Kind("trainer.kubeflow.org/v1alpha1", "TrainJob"), trainer, "resourcesPerNode"),
+        (Kind("pathways-job.pathways.domain/v1", "PathwaysJob"), workers, "workers[0].topology"),
+    ] {
+        controllers::define(&cluster, kind);
+        let metadata = json!({ "name": "wrong", "namespace": "default" });
+        let object =
+            json!({ "apiVersion": kind.0, "kind": kind.1, "metadata": metadata, "spec": spec });
+        let objections = cluster.objections(&object);
+        assert!(objections.iter().any(|it| it.contains(field)), "{objections:?}");
     }
 }
 

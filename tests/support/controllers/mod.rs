@@ -51,7 +51,7 @@ impl Controller {
 }
 
 /// Defines a namespaced kind that has a status and accepts any field.
-fn define(api: &Api, kind: Kind) {
+pub fn define(api: &Api, kind: Kind) {
     let (group, version) = kind.0.split_once('/').expect("a group");
     let plural = format!("{}s", kind.1.to_lowercase());
     let schema = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
