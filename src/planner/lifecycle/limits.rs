@@ -28,6 +28,13 @@ fn runs_once(state: &State, pod: &Worker) -> bool {
     })
 }
 
+/// Whether a Job has a single gang in the pod's group. Its pods can still be found on two slices, and
+/// a new decider takes those that are leaving one for another gang than their retries.
+fn has_one_gang(state: &State, pod: &Worker) -> bool {
+    let size = pod.origin.size.or(state.inventory.owner(pod).map(|job| job.size));
+    runs_once(state, pod) && size <= pod.demand.shape.hosts()
+}
+
 fn started_at(state: &State, pod: &Worker) -> Option<Time> {
     pod.bound_at.or_else(|| Some(state.clock.time_at(state.members.get(&pod.uid).placed_at()?)))
 }
@@ -56,14 +63,15 @@ fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
         let stored = pod.marks.deadline.filter(|&it| hosts_end.is_none_or(|end| it < end));
         stored.or_else(from_start).filter(|&deadline| is_current(state, pod, deadline))
     };
-    let was_member = |pod: &Worker| {
-        state
-            .gangs
-            .of_pod(&pod.uid)
-            .map_or(pod.replica() == id.replica && id.part == 0, |gang| gang == id)
+    let lead = state.gangs.get(id).pods().first()?;
+    let has_one_gang = has_one_gang(state, lead);
+    let was_member = |pod: &Worker| match state.gangs.of_pod(&pod.uid) {
+        _ if has_one_gang && pod.origin.owner == lead.origin.owner => true,
+        Some(gang) => gang == id,
+        None => pod.replica() == id.replica && id.part == 0,
     };
     let ended =
-        state.gangs.group(&id.group)?.pods().filter(|pod| pod.is_finished() && was_member(pod));
+        state.gangs.group(&id.group)?.pods().filter(|pod| !pod.is_live() && was_member(pod));
     let completed =
         ended.clone().filter(|pod| pod.phase == Phase::Succeeded && !runs_once(state, pod));
     let completed = completed.filter_map(deadline_of).max();

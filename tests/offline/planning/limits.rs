@@ -130,6 +130,37 @@ fn a_jobs_retries_share_its_deadline_on_one_host_or_several() {
 }
 
 #[test]
+fn a_new_decider_gives_a_retry_the_deadline_of_pods_that_are_leaving_another_slice() {
+    let no_index = json!({ "batch.kubernetes.io/job-completion-index": null });
+    let unindexed = json!({ "metadata": { "labels": no_index, "annotations": no_index } });
+    for (shape, kind) in [(SHAPE, unindexed), (Shape::v6e("2x2"), json!({}))] {
+        let mut scene = Scene::new(&nodes::pools("pool", 2, shape));
+        let job = Workload::job("job", shape).annotation(MAX_RUN, "1h");
+        scene.run(&job);
+        scene.skip_to("00:30");
+        for pod in scene.running(&job) {
+            let down = json!({ "conditions": [{ "type": "Ready", "status": "False" }] });
+            scene.patch_node(pod.host().unwrap(), &json!({ "status": down }));
+            scene
+                .patch_pod(pod.uid(), &json!({ "metadata": { "deletionTimestamp": at("00:35") } }));
+        }
+        scene.submit(&job);
+        // The retries are bound, and the decider dies before it has limited them.
+        let unlimited =
+            json!({ "metadata": { "annotations": { "slicekeeper.io/deadline": null } } });
+        for pod in scene.running(&job) {
+            scene.patch_pod(pod.uid(), &kind);
+            if !pod.is_terminating() {
+                scene.patch_pod(pod.uid(), &unlimited);
+            }
+        }
+        scene.restart();
+        scene.pass(1);
+        assert_eq!(deadlines(&scene, &job), vec!["01:00"; 2 * job.size]);
+    }
+}
+
+#[test]
 fn a_retry_gets_no_new_limit_because_its_siblings_have_completed() {
     let mut scene = with_one_slice();
     let job = Workload::job("job", SHAPE).annotation(MAX_RUN, "1h");
