@@ -9,7 +9,7 @@ use super::{Checker, PATIENCE};
 use crate::{
     cluster::{Cluster, Gang, Phase, Pod},
     fleet::{Hosts, each},
-    scenario::{LAG, Second},
+    scenario::{LAG, Mode, Second},
     wire,
     workloads::Suspension,
 };
@@ -26,6 +26,8 @@ struct Owed {
     slice: Hosts,
     since: Second,
     last_whole: Second,
+    /// When a pod of the gang was last on a host, if only to terminate.
+    last_present: Second,
     /// Whether all its pods have gone since.
     is_vacated: bool,
 }
@@ -84,6 +86,9 @@ impl Checker {
             let slice = cluster.slice_of(pod);
             self.restarts.left.extend(slice.map(|slice| ((pod.gang.0, slice), cluster.now)));
         }
+        for pod in cluster.pods.values().filter(|pod| pod.host().is_some()) {
+            self.restarts.owed.entry(pod.gang).and_modify(|owed| owed.last_present = cluster.now);
+        }
         let owed = self.restarts.owed.iter();
         let lost = owed.filter(|(gang, owed)| self.may_lose(cluster, **gang, owed));
         let lost: Vec<_> = lost.map(|(gang, _)| *gang).collect();
@@ -111,7 +116,8 @@ impl Checker {
             {
                 continue;
             }
-            let fresh = Owed { slice, since: now, last_whole: now, is_vacated: false };
+            let fresh =
+                Owed { slice, since: now, last_whole: now, last_present: now, is_vacated: false };
             let owed = self.restarts.owed.entry(gang).or_insert(fresh);
             owed.last_whole = now;
             assert!(
@@ -140,11 +146,14 @@ impl Checker {
         // A single host's replacement doesn't wait for its predecessor if another host is free.
         let has =
             |test: fn(&Pod) -> bool| cluster.pods.values().any(|it| it.gang == gang && test(it));
+        // A filter call can show it before the watch shows that the predecessor has gone.
+        let seems_present = has(|pod| pod.host().is_some())
+            || (cluster.mode == Mode::Extender && now <= owed.last_present + LAG);
         let live = || cluster.pods.values().filter(|pod| pod.is_live()).filter_map(Pod::host);
         let is_spare = |site: Hosts| site != owed.slice && live().all(|host| site != 1 << host);
         let is_replaced_elsewhere = job.shape.hosts == 1
             && has(Pod::is_waiting)
-            && has(|pod| pod.host().is_some())
+            && seems_present
             && cluster.fleet.sites(job.shape).any(is_spare);
         owed.last_whole + cluster.settings.restart_grace <= now
             || is_replaced_elsewhere
