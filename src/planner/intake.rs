@@ -206,10 +206,11 @@ fn replace(
     old: Option<&Arc<Worker>>,
     new: Option<&Arc<Worker>>,
 ) {
-    if let Some(old) = old.filter(|old| state.gangs.remove_pod(old)) {
-        state.agenda.add_group(&old.origin.group);
-    } else if let Some(old) = old {
-        state.scope.remove_incumbent(old);
+    let was_ours = old.is_some_and(|old| state.gangs.remove_pod(old));
+    match old {
+        Some(old) if was_ours => state.agenda.add_group(&old.origin.group),
+        Some(old) => state.scope.remove_incumbent(old),
+        None => {}
     }
     let mut to_ungate = None;
     if let Some(pod) = new.filter(|pod| state.places(pod)) {
@@ -220,6 +221,13 @@ fn replace(
             state.gangs.add_pod(sibling);
         }
     } else {
+        // kube-scheduler would leave a pod that we had refused alone for up to five minutes.
+        let may_be_parked = |pod: &&Arc<Worker>| {
+            was_ours && pod.is_waiting() && matches!(pod.route, Route::Scheduler(_))
+        };
+        if let Some(pod) = new.filter(may_be_parked) {
+            outbox.act(pod, PodAction::Wake(state.clock.now()));
+        }
         state.forget_pod(uid);
         if let Some(pod) = new.filter(|pod| state.is_incumbent(pod)) {
             state.scope.add_incumbent(pod);

@@ -59,6 +59,21 @@ fn pods_outside_are_let_through_take_their_hosts_and_are_never_preempted() {
 }
 
 #[test]
+fn a_pod_that_was_refused_is_tried_again_when_its_namespace_leaves() {
+    for labels in [json!({}), json!({ "tpu": "whole", ours::IGNORE: "true" })] {
+        let mut scene = scene(0, selecting());
+        let gang = scheduled_by(ours::NAME, outsider("gang", SHAPE));
+        scene.submit(&gang);
+        assert!(scene.offer(&gang, 0, &["other"]).is_empty());
+        assert_eq!(scene.pods_of(&gang)[0].annotation(ours::WAKE), None);
+
+        scene.label_namespace("default", &labels);
+        scene.pass(1);
+        assert!(scene.pods_of(&gang)[0].annotation(ours::WAKE).is_some(), "{labels}");
+    }
+}
+
+#[test]
 fn a_gate_stays_on_while_its_namespaces_label_may_be_on_its_way() {
     let (mut scene, gang) = (scene(1, selecting()), legacy("gang"));
     scene.add_pods(&gang, 0..2);
