@@ -141,6 +141,9 @@ impl Status {
         let mut workloads = forecast.workloads();
         workloads.retain(|workload| is_listed(&workload.title));
         let mut notes = view.caveats();
+        if view.settings.policy().only_observes() {
+            notes.push("The server is in observe mode, so only split gangs are listed.".to_owned());
+        }
         if view.cache.outage().is_none()
             && let Err(error) = view.correct_from_events(&mut gangs).await
         {

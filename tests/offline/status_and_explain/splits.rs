@@ -65,3 +65,11 @@ fn pods_are_divided_into_gangs_before_any_is_counted() {
         assert_eq!(*splits, json!(expected), "{placed}, indexed: {is_indexed}");
     }
 }
+
+#[test]
+fn status_says_why_an_observer_lists_no_whole_gang() {
+    let mut cluster = fleet();
+    cluster.run(&Workload::job("whole", SHAPE), &hosts("0-0 0-1"));
+    let status = cluster.serve().transcript(&["status --server-flags=--mode=observe"]);
+    assert!(status.contains("in observe mode") && !status.contains("job/whole"), "{status}");
+}
