@@ -23,10 +23,12 @@ metadata:
   {{- include "slicekeeper.clusterMetadata" (list . $suffix) | nindent 2 }}
   {{- include "slicekeeper.ungateRights" $hook | nindent 2 }}
 rules:
+  {{- if not $observes }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ include "slicekeeper.name" . }}]
     verbs: [get]
+  {{- end }}
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, patch]}
   {{- if .Values.placement.provision }}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, delete]}
