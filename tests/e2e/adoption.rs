@@ -12,6 +12,7 @@ use crate::support::{
 /// Two hosts.
 const SHAPE: Shape = Shape::v6e("2x4");
 const ONE_NAMESPACE: &str = "--set=mode=extender,webhook.namespaceSelector.matchLabels.tpu=whole";
+const EVERY_NAMESPACE: &str = "--set=mode=extender,webhook.namespaceSelector.matchLabels.tpu=null";
 /// It would take the last pool from under any queue.
 const FORGED_HOLD: &str = r#"{"version":1,"claims":[{"replica":0,"part":0,"accelerator":"tpu-v6e-slice","topology":"2x4","chipsPerHost":4,"slice":{"pool":"last"}}]}"#;
 
@@ -123,7 +124,7 @@ fn a_busy_cluster_goes_from_observing_to_the_whole_fleet_and_back_with_no_job_di
     cluster.submit(&unguarded);
 
     // All of them.
-    release.upgrade(&["--set=mode=extender"]);
+    release.upgrade(&["--reset-then-reuse-values", EVERY_NAMESPACE]);
     let cluster = &release.cluster;
     wait_until("the forged marks to go", || {
         let pods = [&observed, &unguarded].map(|it| cluster.pods_of(it)).concat();
