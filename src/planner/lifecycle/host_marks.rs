@@ -139,11 +139,16 @@ pub(crate) fn restore_kept_slices(state: &mut State) {
         {
             state.returns.entry(&kept.unit).set_repair(true);
         }
-        if (is_vacant || purpose == Purpose::Start)
-            && restart::is_expected(state, &kept)
-            && !state.clock.has_reached(until)
-        {
+        if !restart::is_expected(state, &kept) || state.clock.has_reached(until) {
+            continue;
+        }
+        let claimant = kept.site.hosts.first().and_then(|host| state.claims.claimant(host));
+        let own = claimant.filter(|id| state.gangs.unit(&id.group) == Some(&kept.unit)).cloned();
+        if is_vacant || purpose == Purpose::Start {
             state.set_aside.keep_slice(kept);
+        } else if let Some(id) = own {
+            // The workload is on its way back, and keeps the slice if it has to give up this claim.
+            state.claims.update(&id, |claim| claim.recall_keeping(kept));
         }
     }
 }

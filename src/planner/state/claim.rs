@@ -242,6 +242,10 @@ impl Claim {
         self.kept.as_deref().filter(|kept| kept.site == self.site)
     }
 
+    pub(crate) fn recall_keeping(&mut self, kept: KeptSlice) {
+        self.kept = (!self.state.has_started()).then(|| kept.into());
+    }
+
     pub(crate) fn forget_keeping(&mut self) {
         self.kept = None;
     }

@@ -298,6 +298,25 @@ fn a_kept_slice_that_was_claimed_and_given_back_is_kept_again() {
 }
 
 #[test]
+fn so_is_one_whose_claim_a_new_decider_found_on_record() {
+    let (mut scene, rival) = contest(&job());
+    scene.end(&job());
+    scene.submit(&scheduled_by("slicekeeper", job()));
+    let hold = json!({ "version": 1, "claims": [{
+        "replica": 0, "part": 0, "accelerator": SHAPE.accelerator, "topology": SHAPE.topology,
+        "chipsPerHost": 4, "slice": { "pool": "p" },
+    }] });
+    let patch = json!({
+        "metadata": { "annotations": { "slicekeeper.io/hold": hold.to_string() } },
+        "spec": { "schedulingGates": [{ "name": "example.com/gate" }] },
+    });
+    scene.patch_pod(scene.pods_of(&job())[0].uid(), &patch);
+    scene.restart();
+    scene.pass(15);
+    assert!(scene.hosts(&rival).is_empty());
+}
+
+#[test]
 fn the_pods_of_a_victim_that_its_user_has_suspended_are_left_to_its_controller() {
     let (mut scene, _) = contest(&job());
     scene.patch_job("job", &json!({ "spec": { "suspend": true } }));
