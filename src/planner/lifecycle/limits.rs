@@ -119,7 +119,13 @@ pub(super) fn enforce_run_limit(state: &State, outbox: &mut Outbox, id: &GangId)
 
 pub(super) fn fail_waiting(state: &mut State, outbox: &mut Outbox, id: &GangId, limit: Overrun) {
     let order = Some(Order::Fail(limit));
-    for pod in state.gangs.get(id).waiting() {
+    let gang = state.gangs.get(id);
+    // No kubelet ends a pinned pod that can't bind, so it would hold its host past the deadline.
+    let is_out_of_time = |pod: &&Arc<Worker>| {
+        limit == Overrun::MaxRun && !pod.is_bound() && !state.members.get(&pod.uid).is_leaving()
+    };
+    let pinned: Vec<_> = gang.running().filter(is_out_of_time).collect();
+    for pod in gang.waiting().chain(pinned) {
         let member = state.members.get(&pod.uid);
         if !member.is_landing(state.clock) && member.order() != order {
             state.members.update(&pod.uid, |member| member.set_order(order));

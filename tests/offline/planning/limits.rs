@@ -161,6 +161,21 @@ fn a_new_decider_gives_a_retry_the_deadline_of_pods_that_are_leaving_another_sli
 }
 
 #[test]
+fn a_retry_that_is_pinned_and_not_bound_fails_at_the_deadline() {
+    let mut scene = with_one_slice();
+    let job = Workload::job("job", SHAPE).annotation(MAX_RUN, "1m");
+    scene.run(&job);
+    scene.exit(&job, "Failed");
+    scene.run(&job);
+    let unbound = json!({ "spec": { "nodeName": null }, "status": { "phase": "Pending", "conditions": null } });
+    scene.running(&job).iter().for_each(|pod| scene.patch_pod(pod.uid(), &unbound));
+    scene.pass(40);
+    assert_eq!(failed(&scene, &job), job.size);
+    scene.pass(10);
+    assert_eq!(failed(&scene, &job), 2 * job.size);
+}
+
+#[test]
 fn a_retry_gets_no_new_limit_because_its_siblings_have_completed() {
     let mut scene = with_one_slice();
     let job = Workload::job("job", SHAPE).annotation(MAX_RUN, "1h");
