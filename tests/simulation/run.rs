@@ -1,11 +1,12 @@
 //! Plays one seed: a storm of jobs and faults, then calm until everything has drained.
 
 use fastrand::Rng;
+use slicekeeper::model::names::ours;
 
 use crate::{
     autoscaler,
     checker::Checker,
-    cluster::{Cluster, Object, Phase},
+    cluster::{Cluster, Object, Phase, time},
     fillers, gke,
     jobs::{self, Jobs},
     scenario::{LAG, Mode, SLICE_IDLE, STORM, Second},
@@ -222,6 +223,14 @@ impl Run {
         // The extender's scheduler is its sidecar, and forgets the pods that wait for a volume.
         if self.cluster.mode == Mode::Extender {
             self.cluster.pods.values_mut().for_each(|pod| pod.assumed = None);
+        }
+        // A takeover takes time, which this clock is too coarse to show. Without that, the new
+        // decider's wake-up could be the very text that the old one wrote, and change nothing.
+        let now = time(self.cluster.now);
+        let wakes =
+            self.cluster.pods.values_mut().filter_map(|it| it.annotations.get_mut(ours::WAKE));
+        for wake in wakes.filter(|wake| wake.parse().is_ok_and(|at: i64| now.0 <= at)) {
+            *wake = (now.0 - 1).to_string();
         }
         self.checker.restarted(&mut self.cluster);
         self.server = Server::start(&mut self.cluster);
