@@ -306,7 +306,10 @@ fn perform_on_pod(cluster: &mut Cluster, checker: &mut Checker, uid: usize, acti
         PodAction::Evict if pod.is_live() => evict(cluster, checker, uid),
         PodAction::Limit { deadline, after } => {
             let after = i64::try_from(after.as_secs()).expect("a short limit");
-            assert!(pod.active_deadline.is_none_or(|own| after <= own), "a deadline was loosened");
+            // The API server refuses this. A late view can take a restart's old pods for new ones.
+            if pod.active_deadline.is_some_and(|own| own < after) {
+                return assert!(!pod.is_live(), "a deadline was loosened");
+            }
             cluster.edit_pod(uid, |pod| pod.active_deadline = Some(after));
             annotate(cluster, ours::DEADLINE, Some(format_time(deadline)));
         }

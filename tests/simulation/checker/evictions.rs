@@ -38,6 +38,8 @@ pub(super) struct Watch {
 struct Victim {
     since: Second,
     preemptor: Gang,
+    /// Whether the preemptor's hosts had a fault that the planner may have yet to hear of.
+    is_shaken: bool,
     pods: Vec<usize>,
 }
 
@@ -98,13 +100,15 @@ impl Checker {
         // Replicas start together, so a fault under any of their slices frees them all.
         let theirs = holds(cluster).into_iter().filter(|((job, _), _)| *job == preemptor.0);
         let theirs = theirs.fold(hosts, |all, (_, hosts)| all | hosts);
-        if !watch.is_shaken(cluster, theirs) && !watch.excused.contains(&preemptor.0) {
+        let is_shaken = watch.is_shaken(cluster, theirs);
+        if !is_shaken && !watch.excused.contains(&preemptor.0) {
             watch.debts.insert(preemptor, (hosts, cluster.now));
             watch.stakes.insert(preemptor.0, theirs);
         }
         let pods =
             cluster.uids(|other| other.gang == gang && other.is_live() && other.host().is_some());
-        if watch.victims.insert(gang, Victim { since: cluster.now, preemptor, pods }).is_none() {
+        let victim = Victim { since: cluster.now, preemptor, is_shaken, pods };
+        if watch.victims.insert(gang, victim).is_none() {
             cluster.count("gang preempted");
         }
     }
@@ -222,7 +226,8 @@ impl Watch {
         {
             let survivor =
                 victim.pods.iter().find(|uid| cluster.pods.get(uid).is_some_and(Pod::is_live));
-            let was_called_off = self.excused.contains(&victim.preemptor.0)
+            let was_called_off = victim.is_shaken
+                || self.excused.contains(&victim.preemptor.0)
                 || !cluster.active.contains_key(&victim.preemptor.0);
             assert!(survivor.is_none() || was_called_off, "gang {gang:?} was evicted only in part");
         }
