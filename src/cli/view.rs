@@ -13,7 +13,7 @@ use crate::{
         Cache, Degradation, FetchError, Hidden,
         lookup::{self, Event, Server},
     },
-    model::{Change, Time},
+    model::{Change, Time, names::kinds},
     planner::{
         Reason, Wait,
         report::{Forecast, GangReport, GangState},
@@ -121,6 +121,14 @@ impl ClusterView {
             }
         }
         Ok(())
+    }
+
+    /// Adds what only someone who sees the whole cluster can work out.
+    pub(super) fn add_prospects(&self, forecast: &Forecast, gangs: &mut [GangReport]) {
+        if self.cache.shows_all_hosts() {
+            let is_hidden = |it: &Hidden| it.resource == kinds::VOLUME_CLAIMS;
+            forecast.add_prospects(gangs, !self.cache.hidden.iter().any(is_hidden));
+        }
     }
 
     async fn last_wait_event(&self, gang: &GangReport) -> anyhow::Result<Option<Event>> {

@@ -11,7 +11,7 @@ use crate::{
     model::{Change, WorkloadKind, names::kinds},
     translate::{
         index::{self, Indexed},
-        provisioning, wire,
+        provisioning, queue, wire,
     },
 };
 
@@ -31,6 +31,7 @@ pub static KINDS: &[Kind] = &[
     kind::<wire::Budget>("policy/v1", kinds::BUDGETS).optional("nobody is evicted or requeued"),
     SLICES,
     RESERVATIONS,
+    QUEUES,
     JOB_SETS,
     LEADER_WORKER_SETS,
     REQUESTS,
@@ -46,6 +47,9 @@ pub(super) const RESERVATIONS: Kind =
     kind::<index::TpuReservation>("slicekeeper.io/v1alpha1", kinds::RESERVATIONS)
         .cluster_scoped()
         .optional("the reservations stay as they were last known");
+pub(super) const QUEUES: Kind = kind::<queue::Watched>("slicekeeper.io/v1alpha1", kinds::QUEUES)
+    .cluster_scoped()
+    .optional("the queues stay as they were last known");
 const JOB_SETS: Kind = kind::<wire::JobSet>("jobset.x-k8s.io/v1alpha2", kinds::JOB_SETS).add_on(
     "new JobSets wait, and none is evicted or requeued",
     "new JobSets are placed as plain gangs",

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    kinds::{Kind, REQUESTS, RESERVATIONS, SLICES},
+    kinds::{Kind, QUEUES, REQUESTS, RESERVATIONS, SLICES},
     lookup,
     request::{self, Failure},
 };
@@ -23,7 +23,9 @@ use crate::{
     planner::{
         Action, HostNotice, Notice, Overrun, PodAction, PodRef, WorkloadAction, WorkloadNotice,
     },
-    translate::{provisioning, reservation::TpuReservationStatus, wire::format_time},
+    translate::{
+        provisioning, queue::TpuQueueStatus, reservation::TpuReservationStatus, wire::format_time,
+    },
 };
 
 /// Longer than the 34 s after which the API server gives a write up, so that its outcome is known.
@@ -192,6 +194,13 @@ fn write(action: &Action, now: Time) -> Write {
         Action::ReportUsage { reservation, usage } => {
             let path = format!("{}/{reservation}/status", RESERVATIONS.path(None));
             (Method::PATCH, path, MERGE, json!({"status": TpuReservationStatus::from(*usage)}))
+        }
+        Action::ReportStanding { queue, standing } => {
+            let path = format!("{}/{queue}/status", QUEUES.path(None));
+            (Method::PATCH, path, MERGE, json!({"status": TpuQueueStatus::from(standing)}))
+        }
+        Action::RecordUse { host, record } => {
+            return node_write(host, &json!({ours::RECENT_USE: record}));
         }
         Action::Workload { workload, version, action } => {
             return workload_write(workload, version, action);

@@ -1,21 +1,32 @@
-//! Which labels occur in the fleet, so that a selector which no host meets costs no search.
+//! What the fleet has, so that a question about all of it costs no search.
 
 use std::collections::hash_map::Entry;
 
 use ahash::{HashMap, RandomState};
 
-use super::Labels;
+use super::{Host, Labels, Name};
 
-/// How many hosts have each label, by its digest.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Census {
+    /// By accelerator.
+    chips: HashMap<Name, u64>,
+    /// How many hosts have each label, by its digest.
     counts: HashMap<u64, u32>,
     hasher: RandomState,
 }
 
 impl Census {
-    /// Counts a host's new labels in place of its old ones.
-    pub(super) fn replace(&mut self, old: Option<&Labels>, new: Option<&Labels>) {
+    /// Counts a host as it is in place of how it was.
+    pub(super) fn replace(&mut self, old: Option<&Host>, new: Option<&Host>) {
+        for (host, count) in
+            [(new, u64::saturating_add as fn(_, _) -> _), (old, u64::saturating_sub)]
+        {
+            if let Some(Host { wiring: Some(wiring), chips, .. }) = host {
+                let total = self.chips.entry(wiring.accelerator.clone()).or_default();
+                *total = count(*total, (*chips).into());
+            }
+        }
+        let [old, new] = [old, new].map(|host| Some(&host?.labels));
         if old == new {
             return;
         }
@@ -30,6 +41,10 @@ impl Census {
                 }
             }
         }
+    }
+
+    pub(super) fn chips(&self, accelerator: &str) -> u64 {
+        self.chips.get(accelerator).copied().unwrap_or(0)
     }
 
     /// False only if no host has it. Digests can collide.

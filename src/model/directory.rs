@@ -11,7 +11,7 @@ pub type Slices = BTreeMap<SliceId, BTreeSet<Name>>;
 pub type Listing<'a> = (&'a SliceId, &'a BTreeSet<Name>);
 
 /// A slice or shape is listed only while it has a host.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Directory(BTreeMap<Shape, Slices>);
 
 impl Directory {

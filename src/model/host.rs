@@ -32,6 +32,8 @@ pub struct Host {
     pub kept_for: Option<Name>,
     /// Our copy of the reservations, which one node carries.
     pub reservations: Option<Name>,
+    /// Our record of the queues' recent use, which one node carries.
+    pub recent_use: Option<Name>,
     /// Absent on a node without TPUs, and on one whose labels make no sense.
     pub wiring: Option<Wiring>,
 }

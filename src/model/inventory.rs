@@ -13,8 +13,8 @@ use ahash::HashMap;
 
 use super::{
     Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
-    Protection, Recreation, Request, Reservation, Shape, SliceId, Slices, Suspension, Topology,
-    Unit, Worker, Workload,
+    Protection, Queue, Queues, Recreation, Request, Reservation, Shape, SliceId, Slices,
+    Suspension, Topology, Unit, Worker, Workload,
     census::Census,
     names::{kinds, ours},
 };
@@ -41,6 +41,7 @@ pub enum Change {
     /// By `namespace/name`.
     Budget(Name, Option<Budget>),
     Reservation(Name, Option<Reservation>),
+    Queue(Name, Option<Box<Queue>>),
     Namespace(Name, Option<Labels>),
     /// A claim, by `namespace/name`, and the volume that it is bound to; empty until it is.
     VolumeClaim(Name, Option<Name>),
@@ -70,7 +71,7 @@ impl AnyPod {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Inventory {
     hosts: HashMap<Name, Host>,
     census: Census,
@@ -103,6 +104,7 @@ pub struct Inventory {
     pub reservations: BTreeMap<Name, Reservation>,
     /// Those that only an earlier decider's copy vouches for.
     recalled: BTreeSet<Name>,
+    pub queues: Queues,
     pub namespaces: BTreeMap<Name, Labels>,
     pub volume_claims: BTreeMap<Name, Name>,
     pub volumes: BTreeMap<Name, Vec<NodeTerm>>,
@@ -131,6 +133,7 @@ impl Inventory {
                 self.recalled.remove(&name);
                 set(&mut self.reservations, name, booked);
             }
+            Change::Queue(name, queue) => self.queues.set(name, queue.map(|queue| *queue)),
             Change::Blind(kind, is_blind) => self.set_blind(kind, is_blind),
             Change::Namespace(name, labels) => set(&mut self.namespaces, name, labels),
             Change::VolumeClaim(key, volume) => set(&mut self.volume_claims, key, volume),
@@ -167,8 +170,7 @@ impl Inventory {
     }
 
     fn set_host(&mut self, name: &Name, host: Option<Host>) {
-        let [old, new] = [self.hosts.get(name), host.as_ref()].map(|it| Some(&it?.labels));
-        self.census.replace(old, new);
+        self.census.replace(self.hosts.get(name), host.as_ref());
         self.file_by_occupant(name, Directory::remove);
         if let Some(old) = self.hosts.remove(name) {
             self.wired.remove(&old);
@@ -177,11 +179,17 @@ impl Inventory {
         let Some(host) = host else { return };
         let is_marked = host.kept_for.is_some()
             || host.reservations.is_some()
+            || host.recent_use.is_some()
             || host.protection == Protection::Ours;
         self.marked.extend(is_marked.then(|| name.clone()));
         self.wired.add(&host);
         self.hosts.insert(name.clone(), host);
         self.file_by_occupant(name, Directory::add);
+    }
+
+    /// The chips of an accelerator that the fleet has.
+    pub fn chips(&self, accelerator: &str) -> u64 {
+        self.census.chips(accelerator)
     }
 
     /// False only if no host has this label.

@@ -9,6 +9,7 @@ mod labels;
 pub mod names;
 mod pod;
 mod quantity;
+mod queue;
 mod request;
 mod rules;
 mod slice;
@@ -18,9 +19,15 @@ mod topology;
 mod workload;
 
 pub use self::{
-    directory::*, host::*, inventory::*, labels::*, pod::*, quantity::*, request::*, rules::*,
-    slice::*, taint::*, time::*, topology::*, workload::*,
+    directory::*, host::*, inventory::*, labels::*, pod::*, quantity::*, queue::*, request::*,
+    rules::*, slice::*, taint::*, time::*, topology::*, workload::*,
 };
 
 /// A name or UID that is cheap to copy.
 pub type Name = std::sync::Arc<str>;
+
+/// A count of chips, for averages and metrics.
+#[expect(clippy::cast_precision_loss, reason = "no fleet has 2^53 chips")]
+pub fn approximate(chips: u64) -> f64 {
+    chips as f64
+}

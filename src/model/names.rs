@@ -120,6 +120,8 @@ pub mod ours {
     pub const PROTECTS: &str = "slicekeeper.io/protected";
     /// Node annotation, written by us on one node: a copy of the reservations.
     pub const RESERVATIONS: &str = "slicekeeper.io/reservations";
+    /// Node annotation, written by us on one node: what each queue has used lately.
+    pub const RECENT_USE: &str = "slicekeeper.io/recent-use";
 
     /// Pod condition: the gang ran out of time to wait.
     pub const MAX_WAIT_EXCEEDED: &str = "slicekeeper.io/MaxWaitExceeded";
@@ -151,6 +153,7 @@ pub mod kinds {
     pub const JOB_SETS: &str = "jobsets";
     pub const KUEUE_WORKLOADS: &str = "workloads";
     pub const LEADER_WORKER_SETS: &str = "leaderworkersets";
+    pub const QUEUES: &str = "tpuqueues";
     pub const REQUESTS: &str = "provisioningrequests";
     pub const RESERVATIONS: &str = "tpureservations";
     pub const SLICES: &str = "slices";

@@ -115,6 +115,8 @@ pub struct Worker {
     pub rejection: Option<Rejection>,
     pub max_wait: Option<Duration>,
     pub active_deadline: Option<Duration>,
+    /// How long it may take to terminate.
+    pub grace: Duration,
     pub marks: Marks,
 }
 
@@ -259,6 +261,12 @@ pub struct Unit {
     /// The namespace is the pod's own, so labels can't reach another tenant's workload.
     pub workload: Name,
     pub index: u32,
+}
+
+impl Unit {
+    pub fn namespace(&self) -> &str {
+        self.workload.split('/').next().unwrap_or_default()
+    }
 }
 
 /// How a group that has more pods than a slice has hosts becomes several gangs.

@@ -51,7 +51,10 @@ pub struct Reservation {
     pub count: usize,
     pub namespaces: Vec<Name>,
     pub start: Time,
+    /// [`Time::NEVER`] if it has none.
     pub end: Time,
+    /// Whether others may use its idle slices until its own gangs come.
+    pub lends: bool,
     /// The most CPU that one pod may request, in thousandths.
     pub cpu: Option<u64>,
     /// The most memory that one pod may request, in thousandths.

@@ -1,15 +1,22 @@
 //! Instants and durations as plain values, so that decisions can take the time as an argument.
 
 use std::{
+    fmt,
     ops::{Add, Sub},
     time::{Duration, SystemTime},
 };
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
 
 /// An instant, in milliseconds since the Unix epoch. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub i64);
 
 impl Time {
+    /// Later than any other.
+    pub const NEVER: Self = Self(i64::MAX);
+
     /// Reads the wall clock, which is what the cluster's timestamps are compared with.
     pub fn now() -> Self {
         Self(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
@@ -18,6 +25,19 @@ impl Time {
     /// The time from `earlier` to this instant, or zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+/// RFC 3339, in whole seconds.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Timestamp::from_second(self.0.div_euclid(1000)).unwrap_or(Timestamp::MAX).fmt(f)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

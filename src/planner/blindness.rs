@@ -43,3 +43,11 @@ fn may_use_dynamic_hosts(inventory: &Inventory, stated: &StatedShape) -> bool {
         matches!(last, Some(SliceId::Dynamic(_) | SliceId::Partition(_)))
     })
 }
+
+/// Whether an earlier decider had queues, and this one has never been able to list them. Priority
+/// would then seem to count across them.
+pub(super) fn hides_queues(inventory: &Inventory) -> bool {
+    inventory.is_blind(kinds::QUEUES)
+        && inventory.queues.is_empty()
+        && inventory.marked_hosts().any(|host| host.recent_use.is_some())
+}

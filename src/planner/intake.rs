@@ -67,7 +67,9 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
                 return reconsider_all(state, outbox);
             }
         }
+        Change::Queue(_, Some(ref queue)) if state.inventory.queues.has_spec(queue) => {}
         Change::Reservation(..)
+        | Change::Queue(..)
         | Change::SliceApi(_)
         | Change::Request(..)
         | Change::RequestApi(_) => state.agenda.add_queue(),

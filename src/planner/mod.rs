@@ -42,15 +42,15 @@ use std::{collections::BTreeSet, mem, time::Duration};
 pub use self::{
     extender::Verdict,
     outbox::{
-        Action, Charge, HostNotice, Milestone, Notice, Outbox, Overrun, PodAction, PodRef, Reason,
-        WorkloadAction, WorkloadNotice,
+        Action, Charge, HostNotice, Milestone, Notice, Outbox, Overrun, PodAction, PodRef,
+        QueueUse, Reason, WorkloadAction, WorkloadNotice,
     },
     policy::Policy,
     state::Guarded,
     wait::{Flaw, Wait, need},
 };
 use self::{schedule::Snapshot, serving::QueueServer, site::Site, state::State};
-use crate::model::{Change, Inventory, Name, Reservation, Time, Usage, names::kinds};
+use crate::model::{Change, Inventory, Name, Queue, Reservation, Time, Usage};
 
 /// How often [`Planner::tick`] should be called.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -92,6 +92,7 @@ impl Planner {
         }
         if !self.has_recovered {
             lifecycle::recall_reservations(&mut self.state);
+            lifecycle::recall_use(&mut self.state);
             intake::recall_callers(&mut self.state, &mut self.outbox);
         }
         let had_slices = self.state.agenda.has_slices();
@@ -149,17 +150,9 @@ impl Planner {
         self.settle(now);
         lifecycle::mark_hosts(&self.state, &mut self.outbox);
         lifecycle::copy_reservations(&self.state, &mut self.outbox);
-        if self.state.inventory.is_blind(kinds::RESERVATIONS) {
-            return;
-        }
-        for reservation in self.state.inventory.reservations.values() {
-            let usage = self.usage(reservation);
-            if reservation.reported != Some(usage) {
-                self.outbox
-                    .actions
-                    .push(Action::ReportUsage { reservation: reservation.name.clone(), usage });
-            }
-        }
+        lifecycle::accrue_use(&mut self.state);
+        lifecycle::record_use(&self.state, &mut self.outbox);
+        self.outbox.actions.extend(report::outdated_statuses(&self.state));
     }
 
     /// Takes the API server's reason for refusing an action. A gang that needs it gives way.
@@ -228,6 +221,13 @@ impl Planner {
         report::charges(&self.state, from, to)
     }
 
+    /// What each queue comes to in this time, if its use stays as it is now.
+    pub fn queue_uses(&self, span: Duration) -> Milestone {
+        let queues = self.state.inventory.queues.iter().chain([Queue::unlisted()]);
+        let names = queues.map(|queue| queue.name.clone()).collect();
+        Milestone::Used(names, report::queue_uses(&self.state, span))
+    }
+
     /// Panics if an invariant is broken. It reads the whole state, so only tests call it.
     pub fn check(&self) {
         assert!(!self.has_gone_in_circles, "decisions go in circles");
@@ -289,6 +289,7 @@ impl Planner {
         planner.state.clock.set(now);
         adoption::review(&mut planner.state, &mut planner.outbox);
         intake::recall_callers(&mut planner.state, &mut planner.outbox);
+        lifecycle::recall_use(&mut planner.state);
         let groups = planner.follow_pods();
         lifecycle::restore_formed_slices(&mut planner.state);
         lifecycle::note_stuck(&mut planner.state);

@@ -1,12 +1,12 @@
 //! What placement wants done. Nothing here does it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use strum::{Display, VariantNames};
 
 use super::Wait;
 use crate::model::{
-    Name, NodeTerm, Pod, RequestSpec, Shape, Time, Usage, Worker, Workload, WorkloadRef,
+    Name, NodeTerm, Pod, RequestSpec, Shape, Standing, Time, Usage, Worker, Workload, WorkloadRef,
 };
 
 /// Everything that decisions have produced since the outbox was last taken.
@@ -53,6 +53,15 @@ pub enum Action {
     ReportUsage {
         reservation: Name,
         usage: Usage,
+    },
+    ReportStanding {
+        queue: Name,
+        standing: Standing,
+    },
+    /// Set or remove a host's record of the queues' recent use.
+    RecordUse {
+        host: Name,
+        record: Option<Name>,
     },
     /// Only if the workload still has this `resourceVersion`.
     Workload {
@@ -210,8 +219,14 @@ impl Reason {
 /// Something that happened and is worth counting.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Milestone {
-    /// A gang got a slice after waiting this long.
-    Claimed(Duration),
+    /// A gang got a slice after waiting this long, in this queue if there are any.
+    Claimed(Duration, Option<Name>),
+    /// A queue lost the work of these chip-seconds to a preemption.
+    Lost {
+        queue: Name,
+        accelerator: Name,
+        chip_seconds: f64,
+    },
     /// A gang was chosen as a victim.
     Preempted,
     /// A Slice of ours became Ready after this long.
@@ -224,6 +239,20 @@ pub enum Milestone {
     Moved,
     /// What every reservation has come to since the last time.
     Charged(Vec<Charge>),
+    /// The queues that there are, and what they have held since the last time.
+    Used(BTreeSet<Name>, Vec<QueueUse>),
+}
+
+/// What a queue held of one accelerator over some time, in chip-seconds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueueUse {
+    pub queue: Name,
+    pub accelerator: Name,
+    pub used: f64,
+    /// The part that was above its guarantee.
+    pub borrowed: f64,
+    /// The part that had no whole gang on it.
+    pub idle: f64,
 }
 
 /// What a reservation came to over some time, in chip-seconds.

@@ -68,21 +68,26 @@ impl QueueServer {
 
 fn begin(state: &mut State, effort: usize) -> Plan {
     state.purchases.begin_pass(state.clock.uptime());
-    let queue = schedule::entries(state);
+    let queue = schedule::turns(state);
     let plan = Pass::begin(&Snapshot::of(state), &queue).serve(&queue, effort);
     let is_releasing = |group: &Name| {
         let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));
         claims.any(|claim| matches!(claim.state(), ClaimState::Releasing { .. }))
     };
-    state.agenda.begin_pass(queue.into_iter().map(|entry| entry.head).collect(), is_releasing);
+    state
+        .agenda
+        .begin_pass(queue.into_iter().map(|it| (it.head, it.round)).collect(), is_releasing);
     state.agenda.mark_served(plan.served);
     plan
 }
 
 fn resume(state: &mut State, effort: usize) -> Plan {
     let heads = state.agenda.unserved().iter().take(BATCH).enumerate();
-    let (places, mut queue): (Vec<_>, Vec<_>) =
-        heads.filter_map(|(place, head)| Some((place, schedule::entry_of(state, head)?))).unzip();
+    let (places, mut queue): (Vec<_>, Vec<_>) = heads
+        .filter_map(|(place, (head, round))| {
+            Some((place, schedule::entry_of(state, head)?.in_round(*round)))
+        })
+        .unzip();
     // Gangs that waited one by one may have become replicas that start together.
     let mut seen = HashSet::new();
     let distinct = queue.iter().take_while(|entry| seen.insert(&entry.head)).count();

@@ -68,6 +68,13 @@ pub enum Wait {
     Blind(Name),
     /// The cluster refused a write that it needs.
     Refused,
+    /// It would take its queue past this many chips.
+    Limit {
+        queue: Name,
+        chips: u64,
+    },
+    /// Its queue may take the slices of others, once they have had their `minRun`.
+    MinRun,
 }
 
 /// What rules a slice out, whoever holds it. A later variant is a nearer miss.
@@ -174,6 +181,10 @@ impl fmt::Display for Wait {
             Self::Full => "its gang has more pods than the slice has hosts",
             Self::Blind(kind) => return write!(f, "slicekeeper cannot read {kind}"),
             Self::Refused => "the cluster refused a write that it needs, so others go first",
+            Self::Limit { queue, chips } => {
+                return write!(f, "queue {queue} is at its limit of {chips} chips");
+            }
+            Self::MinRun => "the workloads that it would preempt have yet to have their minRun",
         })
     }
 }

@@ -17,6 +17,7 @@ use prometheus_client::{
 };
 use strum::IntoEnumIterator;
 
+use super::queue_metrics::{self, QueueMetrics, WAIT_BUCKETS};
 use crate::{
     cluster::Degradation,
     model::{Name, Time, names::ours},
@@ -30,8 +31,6 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 const REQUEST_BUCKETS: [f64; 12] =
     [0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 1.0, 5.0];
-const WAIT_BUCKETS: [f64; 10] =
-    [1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3_600.0, 14_400.0, 43_200.0, 86_400.0];
 const FORMATION_BUCKETS: [f64; 8] = [1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0];
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -68,6 +67,7 @@ pub struct Metrics {
     reserved: Family<Labels<2>, Counter<f64, AtomicU64>>,
     /// The reservations that have series in `reserved`.
     charged: Mutex<BTreeSet<Name>>,
+    queues: QueueMetrics,
     registry: Registry,
 }
 
@@ -82,6 +82,7 @@ impl Default for Metrics {
                 .collect(),
             latency: latencies.get_or_create_owned(&[("route", name)]),
         };
+        let mut registry = Registry::with_prefix(ours::NAME);
         let mut metrics = Self {
             mutate: route("mutate", &["allowed", "patched", "warned"]),
             validate: route("validate", &["allowed", "warned", "refused"]),
@@ -97,7 +98,8 @@ impl Default for Metrics {
             slice_failures: Counter::default(),
             reserved: Family::default(),
             charged: Mutex::default(),
-            registry: Registry::with_prefix(ours::NAME),
+            queues: QueueMetrics::new(&mut registry),
+            registry,
         };
         let Self { registry, waits, preemptions, formations, slice_failures, reserved, .. } =
             &mut metrics;
@@ -119,7 +121,14 @@ impl Default for Metrics {
 impl Metrics {
     pub fn count(&self, milestone: Milestone) {
         match milestone {
-            Milestone::Claimed(wait) => self.waits.observe(wait.as_secs_f64()),
+            Milestone::Claimed(wait, queue) => {
+                self.waits.observe(wait.as_secs_f64());
+                queue.inspect(|queue| self.queues.observe_wait(queue, wait));
+            }
+            Milestone::Lost { queue, accelerator, chip_seconds } => {
+                self.queues.add_loss(&queue, &accelerator, chip_seconds);
+            }
+            Milestone::Used(queues, uses) => self.queues.add_uses(&queues, &uses),
             Milestone::Preempted => drop(self.preemptions.inc()),
             Milestone::SliceFormed(time) => self.formations.observe(time.as_secs_f64()),
             Milestone::SliceFailed => drop(self.slice_failures.inc()),
@@ -209,6 +218,11 @@ fn register_fleet(registry: &mut Registry, readings: &Readings) {
     for host in &readings.passed_over {
         passed_over.get_or_create(&[("host", host.to_string())]).set(1);
     }
+    let queued = Family::<Labels<2>, Gauge<u64, AtomicU64>>::default();
+    for (queue, accelerator, share) in &readings.shares {
+        queued.get_or_create(&queue_metrics::account(queue, accelerator)).set(share.waiting);
+    }
+    registry.register("queue_waiting_chips", "Chips that a queue's waiting gangs ask for", queued);
     registry.register("host_passed_over", "1 for each host that keeps refusing pods", passed_over);
     registry.register("chips", "TPU chips", chips);
     let (split, stranded) = (gauge(readings.splits.gangs), gauge(readings.splits.stranded_chips));

@@ -14,6 +14,7 @@ mod connection;
 pub mod metrics;
 mod open;
 mod peer;
+mod queue_metrics;
 mod reply;
 mod routes;
 pub mod tls;

@@ -1,8 +1,10 @@
 //! Kubernetes' formats, to and from the model. No I/O.
 
+mod cel;
 pub mod extender;
 pub mod index;
 pub mod provisioning;
+pub mod queue;
 pub mod reservation;
 pub mod wire;
 pub mod workload;

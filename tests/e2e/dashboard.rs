@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{
     Api, Cluster, Mode, Shape, Workload, chart, nodes,
     process::{Folder, Port, Process},
-    reservations, tools, wait_for, wait_until,
+    queues, reservations, tools, wait_for, wait_until,
 };
 
 const SHAPE: Shape = Shape::v6e("2x4");
@@ -58,13 +58,18 @@ impl Prometheus {
 fn every_query_of_the_dashboard_draws_something() {
     let mut cluster = Cluster::bare();
     cluster.install_reservations();
+    cluster.install_queues();
+    cluster.create(&queues::manifest("research", &json!({ "namespaces": ["default"] })));
     cluster.serve(Mode::Gates, &[]);
     let prometheus = Prometheus::scraping(&cluster);
 
-    cluster.add_nodes(nodes::pools("pool", 2, SHAPE));
-    cluster.create(&reservations::manifest("launch", SHAPE, &json!({})));
-    cluster.wait_usage("launch", "Active", 0, 1);
-    cluster.place(&Workload::job("runs", SHAPE));
+    cluster.add_nodes(nodes::pools("pool", 4, SHAPE));
+    cluster.create(&reservations::manifest("launch", SHAPE, &json!({ "count": 2 })));
+    cluster.wait_usage("launch", "Active", 0, 2);
+    cluster.place(&Workload::job("first", SHAPE));
+    // A queue's histogram starts with its first gang, so only a later one makes it grow.
+    wait_until("a scrape of that", || !prometheus.query("slicekeeper_queue_wait_seconds_count").is_empty());
+    cluster.place(&Workload::job("second", SHAPE));
     cluster.enqueue(&Workload::job("waits", SHAPE));
 
     let dashboard = fs::read(format!("{}/dashboards/slicekeeper.json", chart::path())).unwrap();

@@ -39,7 +39,7 @@ fn bad_specs_are_refused_with_their_cause() {
         (json!({ "count": 1.5 }), "spec.count"),
         (json!({ "namespaces": [] }), "at least 1 items"),
         (json!({ "namespaces": ["team-*"] }), "no wildcards"),
-        (json!({ "end": null }), "spec.end: Required"),
+        (json!({ "lend": "yes" }), "spec.lend"),
         (json!({ "end": "tomorrow" }), "such as 2030-01-31T18:00:00Z"),
         (json!({ "end": "2030-01-31" }), "such as 2030-01-31T18:00:00Z"),
         (json!({ "end": "2030-02-30T00:00:00Z" }), "such as 2030-01-31T18:00:00Z"),

@@ -1,4 +1,4 @@
-//! The chart's TpuReservation CRD, and reading what a laxer one would let in.
+//! The chart's CRDs, and reading what a laxer one would let in.
 
 use std::{env, fs};
 
@@ -8,24 +8,27 @@ use slicekeeper::{
     model::{Change, Reservation},
     translate::{
         index::{self, Indexed},
+        queue::{self, TpuQueue},
         reservation::TpuReservation,
     },
 };
 
-use crate::support::tools;
+use crate::support::{queues, tools};
 
 const REGENERATE: &str = "SLICEKEEPER_REGENERATE=1 cargo test --test offline crd";
 
 #[test]
-fn the_chart_has_the_crd_of_the_rust_type() {
-    let path = tools::checkout().join("charts/slicekeeper/crds/tpureservations.yaml");
-    let yaml = serde_saphyr::to_string(&TpuReservation::crd()).unwrap();
-    let generated = format!("# Generated from src/translate/reservation by: {REGENERATE}\n{yaml}");
-    if env::var_os("SLICEKEEPER_REGENERATE").is_some() {
-        fs::write(&path, &generated).unwrap();
+fn the_chart_has_the_crds_of_the_rust_types() {
+    for (source, crd) in [("reservation", TpuReservation::crd()), ("queue.rs", TpuQueue::crd())] {
+        let file = format!("charts/slicekeeper/crds/{}.yaml", crd.spec.names.plural);
+        let (path, yaml) = (tools::checkout().join(file), serde_saphyr::to_string(&crd).unwrap());
+        let generated = format!("# Generated from src/translate/{source} by: {REGENERATE}\n{yaml}");
+        if env::var_os("SLICEKEEPER_REGENERATE").is_some() {
+            fs::write(&path, &generated).unwrap();
+        }
+        let is_current = fs::read_to_string(&path).is_ok_and(|stored| stored == generated);
+        assert!(is_current, "{} is stale. Run: {REGENERATE}", path.display());
     }
-    let is_current = fs::read_to_string(&path).is_ok_and(|stored| stored == generated);
-    assert!(is_current, "{} is stale. Run: {REGENERATE}", path.display());
 }
 
 fn read(patch: &Value) -> Option<Reservation> {
@@ -76,4 +79,21 @@ fn junk_in_any_field_spoils_only_that_reservation() {
         assert_eq!(read(&json!({ "spec": { field: "soon" } })), None, "{field}");
     }
     assert_eq!(read(&json!({ "spec": null })), None);
+}
+
+#[test]
+fn junk_in_any_field_spoils_only_that_queue() {
+    let read = |spec: &Value| {
+        let text = queues::manifest("team", spec).to_string();
+        matches!(
+            serde_json::from_str::<queue::Watched>(&text).unwrap().applied(),
+            Change::Queue(_, Some(_))
+        )
+    };
+    assert!(read(&json!({ "minRun": 0 })) && !read(&json!({ "weight": 0 })));
+    for junk in [json!(true), json!(-1.5), json!("soon"), json!([{ "a": 1 }])] {
+        for field in ["namespaces", "quotas", "weight", "minRun"] {
+            assert!(!read(&json!({ field: junk })), "{field}: {junk}");
+        }
+    }
 }

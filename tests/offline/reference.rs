@@ -3,15 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env, fs,
+    time::Duration,
 };
 
 use clap::{Arg, Command};
 use slicekeeper::{
     cli,
     cluster::{Cause, Degradation},
-    model::Time,
+    model::{Name, Share, Time},
     planner::{
-        Charge, Reason, Wait,
+        Charge, Milestone, QueueUse, Reason, Wait,
         report::{Chips, Readings},
     },
     server::metrics::Metrics,
@@ -47,7 +48,13 @@ fn set_of(names: &[&str]) -> BTreeSet<String> {
 pub(crate) fn metrics() -> BTreeMap<String, (String, String)> {
     let metrics = Metrics::default();
     metrics.charge(&[Charge { reservation: "a".into(), used: 1.0, unused: 1.0 }]);
+    let (queue, accelerator) = (Name::from("a"), Name::from("tpu7x"));
+    let shares = vec![(queue.clone(), accelerator.clone(), Share::default())];
+    metrics.count(Milestone::Claimed(Duration::ZERO, Some(queue.clone())));
+    let usage = QueueUse { queue: queue.clone(), accelerator, used: 1.0, borrowed: 1.0, idle: 1.0 };
+    metrics.count(Milestone::Used([queue].into(), vec![usage]));
     let readings = Readings {
+        shares,
         chips: [(("tpu7x".into(), "2x2x1".parse().unwrap()), Chips::new())].into(),
         waiting: [("Busy", 1)].into(),
         passed_over: vec!["a".into()],

@@ -9,7 +9,8 @@ use crate::{
     autoscaler::Request,
     fillers::Filler,
     fleet::{Fleet, Hosts, Shape},
-    scenario::{Job, Mode, Reservation, Second, Settings},
+    scenario::{Job, Mode, Reservation, STORM, Second, Settings},
+    themes::{Queue, Theme},
     workloads::Workload,
 };
 
@@ -114,6 +115,8 @@ impl Object {
 pub(crate) struct Cluster {
     pub(crate) mode: Mode,
     pub(crate) settings: Settings,
+    pub(crate) theme: Theme,
+    pub(crate) queues: Vec<Queue>,
     pub(crate) now: Second,
     pub(crate) fleet: Fleet,
     pub(crate) jobs: Vec<Job>,
@@ -153,14 +156,11 @@ impl Cluster {
             (0..rng.usize(3..=9)).map(|_| Job::random(rng, &fleet, has_workloads)).collect();
         let reservation = Reservation::random(rng, &fleet);
         let settings = Settings::random(rng, &fleet, has_workloads);
-        if verbose {
-            let pools: Vec<_> = fleet.hosts.iter().map(|host| (host.pool, host.block)).collect();
-            println!("each host's pool and block: {pools:?}\n{reservation:?}\n{settings:?}");
-            jobs.iter().enumerate().for_each(|(number, job)| println!("job{number}: {job:?}"));
-        }
         Self {
             mode,
             settings,
+            theme: Theme::Plain,
+            queues: Vec::new(),
             now: 0,
             fleet,
             jobs,
@@ -180,6 +180,31 @@ impl Cluster {
             verbose,
             uids: 0,
         }
+    }
+
+    pub(crate) fn print_scenario(&self) {
+        let Self { fleet, reservation, settings, jobs, .. } = self;
+        let pools: Vec<_> = fleet.hosts.iter().map(|host| (host.pool, host.block)).collect();
+        println!("each host's pool and block: {pools:?}\n{reservation:?}\n{settings:?}");
+        jobs.iter().enumerate().for_each(|(number, job)| println!("job{number}: {job:?}"));
+    }
+
+    /// Whether anything but the server may fail now.
+    pub(crate) fn is_stormy(&self) -> bool {
+        self.now < STORM && self.theme.has_faults()
+    }
+
+    pub(crate) fn queue_of(&self, job: usize) -> Option<&Queue> {
+        self.queues.iter().find(|queue| queue.name == self.jobs[job].namespace)
+    }
+
+    /// Whether some rule lets one job have another's slices, if it preempts at all.
+    pub(crate) fn may_outbid(&self, job: usize, victim: usize) -> bool {
+        let (own, theirs) = (&self.jobs[job], &self.jobs[victim]);
+        let has_lent = self.reservation.as_ref().is_some_and(|it| it.lends && it.serves(own));
+        own.priority > theirs.priority
+            || (!self.queues.is_empty() && own.namespace != theirs.namespace)
+            || (has_lent && job != victim)
     }
 
     pub(crate) fn log(&mut self, line: String) {

@@ -5,7 +5,6 @@ use fastrand::Rng;
 use crate::{
     cluster::{Cluster, Object, Slice},
     fleet::{DYNAMIC, Hosts, each, span},
-    scenario::STORM,
 };
 
 /// The hosts of a partition id.
@@ -71,7 +70,7 @@ pub(crate) fn advance(cluster: &mut Cluster, rng: &mut Rng) -> Hosts {
     for (name, slice) in cluster.slices.clone() {
         let is_labelled = each(slice.hosts).all(|host| cluster.fleet.hosts[host].slice.is_some());
         let mut strikes =
-            |odds| cluster.now < STORM && slice.formed_for.is_some() && rng.usize(..odds) == 0;
+            |odds| cluster.is_stormy() && slice.formed_for.is_some() && rng.usize(..odds) == 0;
         let reason = match slice.reason {
             _ if slice.deleting && is_labelled => {
                 label(cluster, &slice, None);

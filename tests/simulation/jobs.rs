@@ -7,6 +7,7 @@ use fastrand::Rng;
 use crate::{
     cluster::{Cluster, Gang, Object, Phase, Pod},
     scenario::{Manager, Mode, Second},
+    themes::{THAW, Theme},
     workloads::Workload,
 };
 
@@ -57,8 +58,9 @@ impl Jobs {
     fn run_gang(&mut self, cluster: &mut Cluster, gang: Gang, rng: &mut Rng) {
         let job = cluster.jobs[gang.0].clone();
         let running = cluster.uids(|pod| pod.gang == gang && pod.is_live() && pod.bound.is_some());
+        let is_frozen = cluster.theme == Theme::Deadlock && cluster.now < THAW;
         let progress = self.progress.entry(gang).or_default();
-        *progress += Second::from(running.len() == job.shape.hosts);
+        *progress += Second::from(running.len() == job.shape.hosts && !is_frozen);
         // Members finish at different times.
         for uid in running.into_iter().filter(|_| *progress >= job.work && rng.usize(..4) > 0) {
             cluster.edit_pod(uid, |pod| pod.phase = Phase::Succeeded);

@@ -19,6 +19,7 @@ mod run;
 mod scenario;
 mod scheduler;
 mod server;
+mod themes;
 mod wire;
 mod workloads;
 
@@ -71,6 +72,10 @@ const MUST_HAPPEN: &[&str] = &[
     "evicted in place of a suspend",
     "suspended by its user",
     "work left for the next step",
+    "room refused by a limit",
+    "preempted by another queue",
+    "started when expected",
+    "backfilled",
 ];
 /// The same, of what only gates mode has.
 const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[

@@ -12,7 +12,7 @@ use crate::{
     scenario::{LAG, Mode, SLICE_IDLE, STORM, Second},
     scheduler::{self, Scheduler},
     server::{Server, WATCHES},
-    wire, workloads,
+    themes, wire, workloads,
 };
 
 /// Far longer than every job takes, one after another.
@@ -32,6 +32,10 @@ impl Run {
         let mode = if seed.is_multiple_of(2) { Mode::Extender } else { Mode::Gates };
         let mut rng = Rng::with_seed(seed);
         let mut cluster = Cluster::random(&mut rng, mode, verbose);
+        themes::apply(&mut cluster, seed);
+        if verbose {
+            cluster.print_scenario();
+        }
         if cluster.fleet.is_dynamic && rng.usize(..4) == 0 {
             gke::create(&mut cluster, "by-hand", "2x2x2", vec![wire::partition_id(0, 2)], None);
         }
@@ -48,6 +52,7 @@ impl Run {
 
     /// Returns the cluster as it is at the end.
     pub(crate) fn play(mut self) -> Cluster {
+        let last_arrival = self.cluster.jobs.iter().map(|job| job.arrives).fold(STORM, Second::max);
         let mut calm = 0;
         while calm < SLICE_IDLE + 5 * LAG + 15 {
             assert!(
@@ -56,7 +61,8 @@ impl Run {
                 self.cluster.active.keys()
             );
             self.second();
-            let is_calm = self.cluster.now > STORM && self.checker.nothing_can_run(&self.cluster);
+            let is_calm =
+                self.cluster.now > last_arrival && self.checker.nothing_can_run(&self.cluster);
             calm = if is_calm { calm + 1 } else { 0 };
             self.cluster.now += 1;
         }
@@ -84,7 +90,7 @@ impl Run {
         self.step(Self::vary_budgets);
         for _ in 0..self.rng.usize(..24) {
             if self.cluster.now < STORM && self.rng.usize(..60) == 0 {
-                self.step(Self::fault);
+                self.step(if self.cluster.theme.has_faults() { Self::fault } else { Self::crash });
             }
             self.step(Self::act);
         }
@@ -112,7 +118,7 @@ impl Run {
             }
             2 if !server.writes.is_empty() => {
                 let (_, action) = server.writes.remove(rng.usize(..server.writes.len()));
-                if cluster.now >= STORM || rng.usize(..20) > 0 {
+                if !cluster.is_stormy() || rng.usize(..20) > 0 {
                     server.send(cluster, checker, action);
                 }
             }
@@ -205,6 +211,12 @@ impl Run {
             }
             5 => server.repeat(cluster, rng.usize(..WATCHES)),
             _ => self.restart(),
+        }
+    }
+
+    fn crash(&mut self) {
+        if self.rng.usize(..4) == 0 {
+            self.restart();
         }
     }
 

@@ -177,6 +177,7 @@ pub(crate) struct Reservation {
     pub(crate) count: usize,
     pub(crate) start: Second,
     pub(crate) end: Second,
+    pub(crate) lends: bool,
 }
 
 impl Reservation {
@@ -189,6 +190,7 @@ impl Reservation {
             count: rng.usize(1..=2),
             start,
             end: start + rng.i64(20..80),
+            lends: false,
         };
         (rng.usize(..3) == 0).then_some(reservation)
     }

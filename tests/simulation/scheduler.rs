@@ -12,7 +12,7 @@ use crate::{
     cluster::{Cluster, Object, Phase, Pod, Volume, time},
     fillers,
     fleet::{Hosts, each},
-    scenario::{Mode, STORM, Second},
+    scenario::{Mode, Second},
     server::Server,
     wire,
 };
@@ -157,7 +157,7 @@ pub(crate) fn bind(cluster: &mut Cluster, uid: usize, rng: &mut Rng) {
     let pod = cluster.pods.get_mut(&uid).expect("the pod exists");
     let (host, since) = pod.assumed.take().expect("the pod was assumed");
     let is_scout = pod.is_scout;
-    if now < STORM && rng.usize(..25) == 0 {
+    if cluster.is_stormy() && rng.usize(..25) == 0 {
         return cluster.log(format!("pod {uid} fails to bind"));
     }
     cluster.log(format!("pod {uid} is bound to n{host}"));

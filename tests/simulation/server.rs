@@ -59,14 +59,20 @@ fn objects(cluster: &Cluster) -> impl Iterator<Item = Object> {
         .chain(jobs)
 }
 
+/// What anyone finds who lists the cluster now.
+pub(crate) fn list(cluster: &Cluster) -> impl Iterator<Item = Change> {
+    [Change::SliceApi(cluster.fleet.is_dynamic), Change::RequestApi(true)]
+        .into_iter()
+        .chain(objects(cluster).map(|object| wire::change(cluster, &object)))
+        .chain(wire::reservation(cluster))
+        .chain(wire::queues(cluster))
+}
+
 impl Server {
     /// A new process, which knows only what it lists.
     pub(crate) fn start(cluster: &mut Cluster) -> Self {
         let mut planner = Planner::new(cluster.settings.policy());
-        planner.apply(Change::SliceApi(cluster.fleet.is_dynamic));
-        planner.apply(Change::RequestApi(true));
-        let listed = objects(cluster).map(|object| wire::change(cluster, &object));
-        listed.chain(wire::reservation(cluster)).for_each(|change| planner.apply(change));
+        list(cluster).for_each(|change| planner.apply(change));
         cluster.changed.clear();
         let mut server = Self {
             planner,
@@ -162,8 +168,13 @@ impl Server {
         }
         self.created.retain(|(at, _)| cluster.now < at + ECHO);
         let is_due = |action: &Action| {
-            !matches!(action, Action::ReportUsage { .. } | Action::CopyReservations { .. })
-                && self.created.iter().all(|(_, created)| created != action)
+            !matches!(
+                action,
+                Action::ReportUsage { .. }
+                    | Action::ReportStanding { .. }
+                    | Action::CopyReservations { .. }
+                    | Action::RecordUse { .. }
+            ) && self.created.iter().all(|(_, created)| created != action)
         };
         for action in outbox.actions.into_iter().filter(is_due) {
             match &action {
@@ -251,7 +262,10 @@ fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Action) {
             cluster.fleet.hosts[host].kept_for = record.map(|text| text.to_string());
             cluster.changed.push(Object::Node(host));
         }
-        Action::ReportUsage { .. } | Action::CopyReservations { .. } => {}
+        Action::ReportUsage { .. }
+        | Action::ReportStanding { .. }
+        | Action::CopyReservations { .. }
+        | Action::RecordUse { .. } => {}
     }
 }
 

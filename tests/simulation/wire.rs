@@ -8,6 +8,7 @@ use slicekeeper::{
     },
     translate::{
         index::{Indexed, TpuReservation},
+        queue,
         wire::{self, Amount, Condition, Metadata, ResourceList},
     },
 };
@@ -18,6 +19,7 @@ use crate::{
     fillers::{Filler, Resource},
     fleet::DYNAMIC,
     scenario::{Job, Kind, Mode, Second},
+    themes::Queue,
     workloads::Workload,
 };
 
@@ -29,7 +31,7 @@ pub(crate) fn node_number(name: &str) -> usize {
     name[1..].parse().expect("a node's name")
 }
 
-fn job_name(job: usize) -> String {
+pub(crate) fn job_name(job: usize) -> String {
     format!("job{job}")
 }
 
@@ -217,6 +219,7 @@ pub(crate) fn pod(cluster: &Cluster, uid: usize) -> wire::Pod {
             scheduler_name: (cluster.mode == Mode::Extender).then(|| ours::NAME.to_owned()),
             scheduling_gates: pod.gated.then(|| vec![wire::Named { name: ours::GATE.to_owned() }]),
             priority: Some(job.priority),
+            termination_grace_period_seconds: Some(job.grace),
             preemption_policy: (!job.preempts).then(|| "Never".to_owned()),
             active_deadline_seconds: pod.active_deadline.map(i64::unsigned_abs),
             volumes: volume.into_iter().collect(),
@@ -400,6 +403,7 @@ pub(crate) fn reservation(cluster: &Cluster) -> Option<Change> {
         "spec": {
             "accelerator": reservation.shape.accelerator, "topology": reservation.shape.topology,
             "count": reservation.count, "namespaces": [reservation.namespace], "start": start, "end": end,
+            "lend": reservation.lends,
         },
     });
     Some(
@@ -407,4 +411,14 @@ pub(crate) fn reservation(cluster: &Cluster) -> Option<Change> {
             .expect("a reservation")
             .applied(),
     )
+}
+
+pub(crate) fn queues(cluster: &Cluster) -> impl Iterator<Item = Change> {
+    let accelerator = if cluster.fleet.is_dynamic { "tpu7x" } else { "tpu-v6e-slice" };
+    cluster.queues.iter().map(move |Queue { name, guaranteed, limit, weight, min_run }| {
+        let quota = json!({"accelerator": accelerator, "guaranteed": Queue::chips(*guaranteed), "limit": limit.map(Queue::chips)});
+        let spec = json!({"namespaces": [name], "quotas": [quota], "weight": weight, "minRun": format!("{min_run}s")});
+        let object = json!({"metadata": {"name": name}, "spec": spec}).to_string();
+        serde_json::from_str::<queue::Watched>(&object).expect("a queue").applied()
+    })
 }

@@ -7,7 +7,7 @@ use crate::{
     checker::Checker,
     cluster::{Cluster, Object, Phase, Pod},
     jobs::Jobs,
-    scenario::{Kind, Manager, STORM, Second},
+    scenario::{Kind, Manager, Second},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +58,11 @@ pub(crate) fn advance(
     checker: &mut Checker,
     rng: &mut Rng,
 ) {
-    let now = cluster.now;
+    let (now, is_stormy) = (cluster.now, cluster.is_stormy());
     for job in cluster.workloads.keys().copied().collect::<Vec<_>>() {
         let Workload { suspension, is_stopped, ref mark, .. } = cluster.workloads[&job];
         let runs = |pod: &Pod| pod.gang.0 == job && pod.is_live() && pod.bound.is_some();
-        let mut strikes = |odds| now < STORM && rng.usize(..odds) == 0;
+        let mut strikes = |odds| is_stormy && rng.usize(..odds) == 0;
         match suspension {
             Some(Suspension::Ours { .. })
                 if cluster.jobs[job].manager == Manager::Synced && !strikes(3) =>

@@ -28,6 +28,7 @@ pub mod pki;
 pub mod plane;
 pub mod process;
 pub mod proxy;
+pub mod queues;
 mod release;
 mod replica;
 pub mod reservations;

@@ -87,8 +87,11 @@ spec:
                 pattern: ^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([mkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]{1,2})?$
                 x-kubernetes-preserve-unknown-fields: true
               end:
-                description: When the booking ends. Gangs that are running then keep running.
+                description: >-
+                  When the booking ends. Gangs that are running then keep running. Unset, it has
+                  no end.
                 maxLength: 40
+                nullable: true
                 type: string
                 x-kubernetes-validations:
                 - message: >-
@@ -96,6 +99,12 @@ spec:
                     2030-01-31T18:00:00Z
                   rule: >-
                     self.matches('^[0-9-]{10}T[0-9:]{8}([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$') && timestamp(self) < timestamp('9999-01-01T00:00:00Z')
+              lend:
+                description: >-
+                  Whether others may use its idle slices. They are preempted when its own gangs
+                  come.
+                nullable: true
+                type: boolean
               memory:
                 description: The most memory that one pod may request, such as 200Gi.
                 maxItems: 0
@@ -141,13 +150,12 @@ spec:
             required:
             - accelerator
             - count
-            - end
             - namespaces
             - topology
             type: object
             x-kubernetes-validations:
             - message: end must be after start
-              rule: "!has(self.start) || timestamp(self.start) < timestamp(self.end)"
+              rule: "!has(self.start) || !has(self.end) || timestamp(self.start) < timestamp(self.end)"
             - message: chipsPerHost must divide the chips of the topology
               rule: "!self.topology.matches('^[1-9][0-9]{0,2}(x[1-9][0-9]{0,2}){1,2}$') || [self.topology.split('x').map(side, int(side))].all(sides, [sides[0] * sides[1] * (size(sides) == 3 ? sides[2] : 1)].all(chips, !has(self.chipsPerHost) || chips % self.chipsPerHost == 0))"
             - message: tpu-v3-device comes only as 2x2 with chipsPerHost 4

@@ -17,7 +17,7 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [list, watch]}
-  - {apiGroups: [slicekeeper.io], resources: [tpureservations], verbs: [list, watch]}
+  - {apiGroups: [slicekeeper.io], resources: [tpuqueues, tpureservations], verbs: [list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
@@ -25,7 +25,7 @@ rules:
   # What it writes.
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
-  - {apiGroups: [slicekeeper.io], resources: [tpureservations/status], verbs: [patch]}
+  - {apiGroups: [slicekeeper.io], resources: [tpuqueues/status, tpureservations/status], verbs: [patch]}
   {{- if .Values.placement.sliceManagement }}
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [create, delete]}
   {{- end }}

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{Host, LabelSelector, Time},
-    translate::{reservation::TpuReservation, wire::Metadata},
+    translate::{queue::TpuQueue, reservation::TpuReservation, wire::Metadata},
 };
 
 pub(super) struct Facts {
@@ -70,7 +70,7 @@ pub(super) struct Definition {
 }
 
 pub(super) fn our_definitions() -> Vec<Value> {
-    vec![json!(TpuReservation::crd())]
+    vec![json!(TpuReservation::crd()), json!(TpuQueue::crd())]
 }
 
 /// The configurations that have slicekeeper's webhook for pods.

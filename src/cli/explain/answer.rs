@@ -36,6 +36,9 @@ pub(super) struct Answer {
     near_misses: Vec<Miss>,
     /// The workloads before it in the queue that want the same accelerator.
     ahead: Vec<Title>,
+    /// The fewest workloads whose move would make room for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    moves: Vec<Title>,
     /// What admission would say of a manifest.
     pub(super) findings: Vec<String>,
     events: Vec<Quote>,
@@ -63,6 +66,7 @@ impl Answer {
             gangs: Vec::new(),
             near_misses: Vec::new(),
             ahead: Vec::new(),
+            moves: Vec::new(),
             findings: Vec::new(),
             events: Vec::new(),
             advice: Vec::new(),
@@ -96,7 +100,8 @@ impl Answer {
             count if count == total => format!("({count} gangs) "),
             count => format!("({count} of {total} gangs) "),
         };
-        let advice = advice(&run[0], tense).map(str::to_owned).into_iter().collect();
+        let usual = || advice(&run[0], tense).map(str::to_owned);
+        let advice = run[0].advice.clone().or_else(usual).into_iter().collect();
         let answer = Self::plain(title, &(share + &predicate(run, tense)));
         Self { gangs: run.to_vec(), advice, tense, ..answer }
     }
@@ -114,6 +119,14 @@ impl Answer {
         let rivals = all.iter().filter(is_rival).map(|other| &other.title);
         self.ahead = rivals.filter(|title| seen.insert(*title)).cloned().collect();
 
+        self.moves = forecast.moves(gang);
+        if !self.moves.is_empty() {
+            let names = self.moves.iter().map(|title| title.seen_from(&self.title.namespace));
+            let names = listing(names, SHOWN);
+            self.advice.push(format!(
+                "Enough hosts are free, but scattered. Moving {names} would make room."
+            ));
+        }
         self.near_misses = forecast.misses(gang);
         let mend = self.near_misses.iter().take(2).find_map(|it| Some((&it.slice, it.advice?)));
         if let Some((slice, advice)) =
@@ -169,10 +182,15 @@ impl Answer {
         let events = self.events.iter().map(|Quote { reason, message, age_seconds }| {
             format!("{reason}, {} ago: {message}", roughly(*age_seconds))
         });
+        let first = self.gangs.first();
         let sections = [
             ("Admission", self.findings.clone()),
             ("Nearest", first_few(misses)),
-            ("Queue", self.queue().into_iter().collect()),
+            (
+                "Queue",
+                self.queue().into_iter().chain(first.and_then(|it| it.behind.clone())).collect(),
+            ),
+            ("Start", first.and_then(start).into_iter().collect()),
             ("Preempts", first_few(self.victims().into_iter())),
             ("Terms", self.terms()),
             ("Events", first_few(events)),
@@ -212,6 +230,11 @@ impl Answer {
         ];
         terms.into_iter().flatten().collect()
     }
+}
+
+fn start(gang: &GangReport) -> Option<String> {
+    let outlook = gang.outlook().filter(|_| gang.state == GangState::Waiting)?;
+    Some(gang.expected_start.map(|time| format!("it {outlook}, by {time}")).unwrap_or(outlook))
 }
 
 fn first_few(lines: impl ExactSizeIterator<Item = String>) -> Vec<String> {

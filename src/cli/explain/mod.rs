@@ -90,6 +90,7 @@ async fn of_target(args: &Args, target: &Target) -> anyhow::Result<Explanation> 
     let all = forecast.gangs();
     let mut gangs = gangs_of(&all, &is_member);
     view.correct_from_events(&mut gangs).await?;
+    view.add_prospects(&forecast, &mut gangs);
     let explainer = Explainer { forecast: &forecast, all: &all, view: &view, tense: Tense::Is };
     let mut answers = explainer.answers(&title, &gangs, &is_member);
     for answer in &mut answers {
@@ -123,10 +124,13 @@ async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation
     let forecast = view.forecast(pods, now);
     let all = forecast.gangs();
     let explainer = Explainer { forecast: &forecast, all: &all, view: &view, tense: Tense::Would };
+    let mut submitted = gangs_of(&all, &|pod| submissions.iter().any(|it| it.includes(pod)));
+    view.add_prospects(&forecast, &mut submitted);
     let mut answers = Vec::new();
     for submission in submissions {
         let is_member = |pod: &Worker| submission.includes(pod);
-        let mut own = explainer.answers(&submission.title, &gangs_of(&all, &is_member), &is_member);
+        let mut own =
+            explainer.answers(&submission.title, &gangs_of(&submitted, &is_member), &is_member);
         if own.is_empty() {
             let outcome =
                 if submission.is_refused { "would be refused" } else { "would create no TPU pod" };

@@ -121,6 +121,11 @@ fn stop_reason(object: &Value) -> Option<String> {
     {
         return Some("requeued by slicekeeper, which will resume it".to_owned());
     }
+    if object["spec"]["suspend"] == true
+        && let Some(queue) = object["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].as_str()
+    {
+        return Some(format!("suspended until Kueue admits it from its queue {queue}"));
+    }
     let status = &object["status"];
     let conditions = status["conditions"].as_array().into_iter().flatten();
     let holding = conditions.filter(|it| it["status"] == "True").map(|it| (&it["type"], it));
@@ -138,10 +143,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_our_own_suspension_is_called_a_requeue() {
+    fn a_suspension_is_put_down_to_whoever_made_it() {
         let status = serde_json::json!({"conditions": [{"type": "Suspended", "status": "True"}]});
         let mut job = serde_json::json!({"spec": {"suspend": true}, "status": status});
         assert_eq!(stop_reason(&job).unwrap(), "Suspended");
+        job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = "batch".into();
+        assert!(stop_reason(&job).unwrap().ends_with("Kueue admits it from its queue batch"));
         job["metadata"]["annotations"][ours::REQUEUED] = "job/urgent".into();
         assert!(stop_reason(&job).unwrap().starts_with("requeued"));
     }

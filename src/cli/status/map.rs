@@ -22,6 +22,7 @@ struct Mark(&'static str, Style, &'static str);
 
 const FREE: Mark = Mark(".", GOOD, "free");
 const RESERVED: Mark = Mark("=", DOUBTFUL, "reserved");
+const KEPT: Mark = Mark("-", DOUBTFUL, "kept for a waiting gang");
 const BUSY: Mark = Mark("#", DIM, "in use by others");
 const IDLE: Mark = Mark("+", DIM, "held by others");
 const STRANDED: Mark = Mark("~", DOUBTFUL, "in a broken slice");
@@ -34,7 +35,8 @@ pub(super) struct Keys(BTreeMap<Title, (char, Style)>);
 impl Keys {
     pub(super) fn new(shapes: &[ShapeReport], namespace: Option<&str>) -> Self {
         let mut sizes = BTreeMap::<_, usize>::new();
-        for holder in hosts(shapes).filter_map(|host| host.holder.as_ref()) {
+        let held = hosts(shapes).filter(|host| host.state != HostState::Kept);
+        for holder in held.filter_map(|host| host.holder.as_ref()) {
             if namespace.is_none_or(|namespace| *namespace == *holder.namespace) {
                 *sizes.entry(holder).or_default() += 1;
             }
@@ -58,6 +60,7 @@ impl Keys {
         match host.state {
             HostState::Busy => key.ok_or(BUSY),
             HostState::Idle => key.map(|(key, it)| (key.to_ascii_lowercase(), it)).ok_or(IDLE),
+            HostState::Kept => Err(KEPT),
             HostState::Free => Err(FREE),
             HostState::Reserved => Err(RESERVED),
             HostState::Stranded => Err(STRANDED),
@@ -172,7 +175,7 @@ fn legend(out: &mut Layout, shapes: &[ShapeReport], keys: &Keys) {
     let has_letter = |case: fn(&char) -> bool| drawn.iter().flatten().any(|(key, _)| case(key));
     let is_short = shapes.iter().flat_map(|shape| &shape.pools).any(|pool| pool.missing_hosts > 0);
     let marks =
-        [BUSY, IDLE, FREE, RESERVED, STRANDED, DOWN].map(|it| (it, drawn.contains(&Err(it))));
+        [BUSY, IDLE, FREE, KEPT, RESERVED, STRANDED, DOWN].map(|it| (it, drawn.contains(&Err(it))));
     let letters = [
         (Mark("A-Z", Style::new(), "in use"), has_letter(char::is_ascii_uppercase)),
         (Mark("a-z", Style::new(), "held, no pod"), has_letter(char::is_ascii_lowercase)),

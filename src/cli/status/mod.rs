@@ -24,7 +24,8 @@ use crate::{
     cluster::Degradation,
     model::Time,
     planner::report::{
-        GangReport, HostAlert, ReservationReport, ShapeReport, Splits, Title, WorkloadReport,
+        GangReport, HostAlert, QueueReport, ReservationReport, ShapeReport, Splits, Title,
+        WorkloadReport,
     },
 };
 
@@ -63,6 +64,8 @@ pub(super) struct Args {
 struct Status {
     shapes: Vec<ShapeReport>,
     reservations: Vec<ReservationReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    queues: Vec<QueueReport>,
     gangs: Vec<GangReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     splits: Option<Splits>,
@@ -149,10 +152,13 @@ impl Status {
         {
             notes.push(format!("Cannot read events: {error}."));
         }
+        view.add_prospects(&forecast, &mut gangs);
+        let queues = view.cache.shows_all_hosts().then(|| forecast.queues());
         let reservations = view.cache.shows_all_hosts().then(|| forecast.reservations());
         Self {
             shapes: forecast.shapes(),
             reservations: reservations.unwrap_or_default(),
+            queues: queues.unwrap_or_default(),
             gangs,
             splits: Some(forecast.splits()).filter(|it| it.gangs > 0),
             workloads,
@@ -179,6 +185,7 @@ impl Status {
         map::draw(&mut out, &self.shapes, &keys);
         tables::hosts(&mut out, &self.hosts, self.namespace.as_deref());
         tables::reservations(&mut out, &self.reservations);
+        tables::queues(&mut out, &self.queues);
         tables::gangs(&mut out, &self.gangs, &keys, self.namespace.is_none());
         tables::workloads(&mut out, &self.workloads, &keys, self.namespace.is_none());
 

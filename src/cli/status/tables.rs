@@ -4,7 +4,8 @@ use super::map::{Keys, shape_name};
 use crate::{
     cli::layout::{BAD, DIM, DOUBTFUL, GOOD, Layout, Span, Style, listing, roughly},
     planner::report::{
-        GangReport, GangState, HostAlert, ReservationReport, ShapeReport, WorkloadReport,
+        GangReport, GangState, HostAlert, QueueReport, ReservationReport, ShapeReport,
+        WorkloadReport,
     },
 };
 
@@ -48,10 +49,12 @@ pub(super) fn reservations(out: &mut Layout, reservations: &[ReservationReport])
     let row = |it: &ReservationReport| {
         let topology = it.topology.map(String::from).unwrap_or_default();
         let time = match (it.starts_in_seconds, it.ends_in_seconds) {
-            (_, 0) => "ended".to_owned(),
-            (0, end) => format!("ends in {}", roughly(end)),
+            (_, Some(0)) => "ended".to_owned(),
+            (0, None) => "no end".to_owned(),
+            (0, Some(end)) => format!("ends in {}", roughly(end)),
             (start, _) => format!("starts in {}", roughly(start)),
         };
+        let lent = it.lent.map(|slices| format!("; lends, {slices} lent")).unwrap_or_default();
         let namespaces = listing(it.namespaces.iter().map(ToString::to_string), 3);
         vec![
             Span::plain(&it.name),
@@ -61,11 +64,34 @@ pub(super) fn reservations(out: &mut Layout, reservations: &[ReservationReport])
             ),
             Span::plain(format!("{} {topology}", it.accelerator.as_deref().unwrap_or_default())),
             Span::plain(format!("{}/{}", it.used, it.count)),
-            Span::plain(format!("for {namespaces}; {time}")),
+            Span::plain(format!("for {namespaces}; {time}{lent}")),
         ]
     };
     let headings = ["RESERVATION", "STATE", "SHAPE", "USED", "TERMS"];
     out.table(&headings, &reservations.iter().map(row).collect::<Vec<_>>());
+}
+
+/// In chips.
+pub(super) fn queues(out: &mut Layout, queues: &[QueueReport]) {
+    let row = |it: &QueueReport| {
+        let chips =
+            |count: u64, style| Span::new(count.to_string(), if count == 0 { DIM } else { style });
+        let limit = it.limit.map(|limit| format!("limit {limit}"));
+        let weight = (it.weight != 1).then(|| format!("weight {}", it.weight));
+        let terms: Vec<_> =
+            limit.into_iter().chain(weight).chain(it.notes.iter().cloned()).collect();
+        vec![
+            Span::plain(&it.name),
+            Span::plain(it.accelerator.as_deref().unwrap_or_default()),
+            Span::plain(format!("{}/{}", it.used, it.guaranteed)),
+            chips(it.borrowed, DOUBTFUL),
+            chips(it.waiting, DOUBTFUL),
+            Span::plain(format!("{:.0}", it.recent_use)),
+            Span::new(terms.join("; "), if it.notes.is_empty() { Style::new() } else { BAD }),
+        ]
+    };
+    let headings = ["QUEUE", "CHIPS", "USED", "BORROWED", "WAITING", "LATELY", "TERMS"];
+    out.table(&headings, &queues.iter().map(row).collect::<Vec<_>>());
 }
 
 /// Those that hold a slice, then the queue. Gangs of one workload that stand alike share a row.
@@ -145,6 +171,8 @@ fn details(run: &[GangReport]) -> String {
             _ => Some(slices).filter(|slices| !slices.is_empty()),
         },
         gang.message.clone(),
+        gang.behind.clone(),
+        gang.outlook().filter(|_| gang.state == GangState::Waiting),
         (!gang.victims.is_empty()).then(|| format!("preempts {}", listing(victims, 2))),
         gang.reservation.as_ref().map(|name| format!("reservation {name}")),
         gang.wait_left_seconds.map(|left| format!("gives up in {}", roughly(left))),

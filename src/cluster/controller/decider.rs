@@ -17,7 +17,7 @@ pub(super) struct Decider {
     coverage: Coverage,
     /// Since when it has been unable to decide, while it is.
     paused: Option<Instant>,
-    /// The time up to which reservations have been charged.
+    /// The time up to which reservations and queues have been charged.
     charged: Time,
     /// Kept until the next tick, so that no flood of scrapes can hold up decisions.
     readings: Option<Readings>,
@@ -92,11 +92,12 @@ impl Decider {
             planner.settle(now);
             return Some(planner.take_outbox());
         }
-        let charges = planner.charges(mem::replace(charged, now), now);
+        let since = mem::replace(charged, now);
+        let (charges, uses) = (planner.charges(since, now), planner.queue_uses(now.since(since)));
         planner.tick(now);
         *readings = None;
         let mut outbox = planner.take_outbox();
-        outbox.milestones.push(Milestone::Charged(charges));
+        outbox.milestones.extend([Milestone::Charged(charges), uses]);
         Some(outbox)
     }
 }

@@ -59,12 +59,17 @@ impl From<&Action> for Lane {
             Action::CreateRequest { spec, .. } => Self::Namespace(spec.namespace.clone()),
             Action::DeleteRequest { namespace, .. } => Self::Namespace(namespace.clone()),
             Action::CreateSlice { .. } | Action::DeleteSlice { .. } => Self::Slices,
-            Action::MarkHost { .. } | Action::CopyReservations { .. } | Action::Protect { .. } => {
-                Self::Records(Records {
-                    resource: "nodes",
-                    effect: "slices that are kept are not recorded, and may be scaled down",
-                })
-            }
+            Action::MarkHost { .. }
+            | Action::CopyReservations { .. }
+            | Action::RecordUse { .. }
+            | Action::Protect { .. } => Self::Records(Records {
+                resource: "nodes",
+                effect: "slices that are kept are not recorded, and may be scaled down",
+            }),
+            Action::ReportStanding { .. } => Self::Records(Records {
+                resource: kinds::QUEUES,
+                effect: "their status is out of date",
+            }),
             Action::ReportUsage { .. } => Self::Records(Records {
                 resource: kinds::RESERVATIONS,
                 effect: "their status is out of date",
@@ -104,6 +109,8 @@ impl From<&Action> for Key {
             }
             Action::MarkHost { host: name, .. }
             | Action::CopyReservations { host: name, .. }
+            | Action::RecordUse { host: name, .. }
+            | Action::ReportStanding { queue: name, .. }
             | Action::Protect { host: name, .. }
             | Action::DeleteRequest { uid: name, .. }
             | Action::CreateSlice { name, .. }

@@ -17,7 +17,8 @@ use crate::{
 
 #[derive(Clone, Copy)]
 pub(super) enum Cause<'a> {
-    /// A higher priority needs their hosts. It asks for as long as its claim lasts, and no longer.
+    /// A gang with a better right needs their hosts.
+    /// It asks for as long as its claim lasts, and no longer.
     Preemption { by: &'a Worker, is_news: bool },
     /// Their gang's Slice is lost, so they can do no more work.
     SliceLost { gang: &'a GangId, why: &'a str },
@@ -39,10 +40,14 @@ pub(super) fn disrupt(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker
                 }
                 if is_news {
                     let whose = if is_near { &by.origin.workload } else { "another namespace" };
-                    let message = format!(
-                        "its gang's hosts go to a gang of priority {} in {whose}",
-                        by.priority
-                    );
+                    let message = if outranks(state, by, pod) {
+                        format!(
+                            "its gang's hosts go to a gang of priority {} in {whose}",
+                            by.priority
+                        )
+                    } else {
+                        format!("its gang's hosts were borrowed, and go to a gang in {whose}")
+                    };
                     outbox.tell(pod, Reason::Preempted, message);
                 }
             }
@@ -82,6 +87,12 @@ pub(super) fn disrupt(state: &mut State, outbox: &mut Outbox, pods: &[Arc<Worker
             }
         }
     }
+}
+
+/// Whether priority explains a preemption. Otherwise a queue's share or a reservation does.
+pub(super) fn outranks(state: &State, by: &Worker, victim: &Worker) -> bool {
+    let [own, theirs] = [by, victim].map(|pod| &state.inventory.queues.of(&pod.namespace).name);
+    own == theirs && by.priority > victim.priority
 }
 
 fn verdict(outcome: Option<Outcome>, why: &str) -> String {

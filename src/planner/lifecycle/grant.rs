@@ -15,9 +15,17 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
             if let Some(first) = gang.waiting().next().filter(|_| !state.claims.contains(&id)) {
                 outbox.tell(first, Reason::SliceClaimed, format!("its gang holds {}", site.id));
                 let since = gang.waiting_since().unwrap_or(now);
-                outbox.milestones.push(Milestone::Claimed(now.since(since)));
+                let queue =
+                    (!state.inventory.queues.is_empty()).then(|| state.queue_of(&id).name.clone());
+                outbox.milestones.push(Milestone::Claimed(now.since(since), queue));
             }
             state.claim(&id, site, victims);
+            if state.histories.get(&id).is_backfilled() {
+                state.histories.entry(&id, state.clock.uptime()).set_backfilled(false);
+            }
+        }
+        Decision::Backfill(id) => {
+            state.histories.entry(&id, state.clock.uptime()).set_backfilled(true);
         }
         Decision::Revoke(id) => drop(state.release(&id)),
         Decision::Refuse { gang, wait, is_lasting } => {

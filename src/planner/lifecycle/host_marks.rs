@@ -5,8 +5,8 @@
 //!
 //! ```json
 //! {"version":1,"workload":"team/UID","unit":0,"uid":"UID","priority":0,"since":1798272000000,
-//!  "purpose":"restart","until":1798279200000,"accelerator":"tpu-v6e-slice","topology":"4x4",
-//!  "chipsPerHost":4,"slice":{"pool":"pool-a"}}
+//!  "held":1798272060000,"purpose":"restart","until":1798279200000,"accelerator":"tpu-v6e-slice",
+//!  "topology":"4x4","chipsPerHost":4,"slice":{"pool":"pool-a"}}
 //! ```
 //!
 //! Times are in milliseconds. `until` is absent while the gang runs.
@@ -37,6 +37,8 @@ struct Mark {
     priority: i32,
     /// The workload's age in the queue.
     since: Option<i64>,
+    /// Since when it has had its slices.
+    held: Option<i64>,
     purpose: Purpose,
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<i64>,
@@ -58,6 +60,7 @@ fn text(
         uid: kept.uid.clone(),
         priority: kept.priority,
         since: since.map(|time| time.0),
+        held: Some(kept.held_since.0),
         purpose: kept.purpose,
         until: until.map(|time| time.0),
         site: (&kept.site).into(),
@@ -90,6 +93,7 @@ pub(crate) fn mark_hosts(state: &State, outbox: &mut Outbox) {
         if !mark_of(host).is_some_and(|mark| mark.contains(&**uid) && !mark.contains(r#""until""#))
             && let Some(pod) = state.gangs.representative(id)
             && let Some(kept) = state.kept_slice(
+                id,
                 pod,
                 claim.site().clone(),
                 Purpose::Restart,
@@ -122,7 +126,14 @@ pub(crate) fn restore_kept_slices(state: &mut State) {
         let Some(site) = mark.site.find(&state.inventory) else { continue };
         let grace = state.policy.restart_grace;
         let until = state.clock.uptime_at(mark.until.map_or(state.clock.now() + grace, Time));
-        let kept = KeptSlice { unit, uid, site, purpose, priority, until };
+        let held_since = mark.held.map_or(state.clock.now(), Time);
+        let kept = KeptSlice { unit, uid, site, purpose, priority, held_since, until };
+        let holder = kept.site.hosts.first().and_then(|host| state.claims.claimant(host));
+        if let Some(id) =
+            holder.filter(|id| state.gangs.unit(&id.group) == Some(&kept.unit)).cloned()
+        {
+            state.claims.update(&id, |claim| claim.backdate(held_since));
+        }
         let snapshot = Snapshot::of(state);
         let is_vacant = kept.site.hosts.iter().all(|host| snapshot.is_vacant(host));
         if state.inventory.workload(&kept.unit).is_some_and(|it| it.id.uid == kept.uid)

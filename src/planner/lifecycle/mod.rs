@@ -19,6 +19,7 @@ mod restart;
 mod review;
 mod slices;
 mod transition;
+mod use_record;
 
 use std::time::Duration;
 
@@ -40,6 +41,7 @@ pub(super) use self::{
     restart::{note_end, review_kept_slices},
     review::review,
     slices::{inspect_slices, note_stuck, sweep_slices},
+    use_record::{accrue_use, recall_use, record_use},
 };
 use super::{
     Outbox, PodAction, Reason,

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    disruption::{Cause, disrupt},
+    disruption::{Cause, disrupt, outranks},
     record, review, slices,
     transition::{Effect, Event, Readiness, advance},
 };
@@ -13,7 +13,7 @@ use crate::{
         Milestone, Outbox, Reason, Site, blindness,
         gang_id::GangId,
         schedule::{Access, Entry, Fit, Snapshot, rights},
-        state::{Claim, Obstacle, State, Step},
+        state::{Account, Claim, Obstacle, State, Step},
     },
 };
 
@@ -99,14 +99,26 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     }
     let is_news = !victims.is_empty() && state.gangs.get(id).status().reported().is_none();
     if is_news {
-        let message =
-            format!("evicting {} pods of lower priority from {}", victims.len(), claim.site().id);
+        let is_outranked = |pod: &Arc<Worker>| outranks(state, &lead, pod);
+        let whose =
+            if victims.iter().all(is_outranked) { "of lower priority" } else { "of borrowers" };
+        let message = format!("evicting {} pods {whose} from {}", victims.len(), claim.site().id);
         outbox.tell(&lead, Reason::Preempting, message);
         let gangs: HashSet<_> = victims.iter().map(|pod| state.gangs.of_pod(&pod.uid)).collect();
         outbox.milestones.extend(gangs.iter().map(|_| Milestone::Preempted));
+        outbox.milestones.extend(victims.iter().filter_map(|pod| loss(state, pod)));
         state.gangs.update(id, |status| status.set_reported(Some(Reason::Preempting)));
     }
     disrupt(state, outbox, &victims, Cause::Preemption { by: &lead, is_news });
+}
+
+/// The work that a victim's queue loses with it, if there are queues.
+fn loss(state: &State, pod: &Worker) -> Option<Milestone> {
+    let host = state.inventory.host(pod.node()?).filter(|_| !state.inventory.queues.is_empty())?;
+    let Account { queue, accelerator } =
+        state.account(&pod.namespace, &host.wiring.as_ref()?.accelerator);
+    let chip_seconds = f64::from(pod.chips) * state.clock.now().since(pod.bound_at?).as_secs_f64();
+    Some(Milestone::Lost { queue, accelerator, chip_seconds })
 }
 
 /// Whether a scout has landed on a slice that the rest of its gang can't have.

@@ -20,7 +20,7 @@ use crate::{
     planner::{
         Outbox, PodAction, Site,
         gang_id::GangId,
-        schedule::{Snapshot, may_displace},
+        schedule::{Snapshot, may_preempt_on, rebook},
         state::{Claim, Gang, Group, Offer, State, Victims},
     },
 };
@@ -149,25 +149,24 @@ pub(crate) fn restore_holds(state: &mut State) {
             .live()
             .filter_map(|pod| serde_json::from_str::<Record>(pod.marks.hold.as_ref()?).ok());
         let holds = records.find(|record| record.version == VERSION).map(|record| record.claims);
-        let priority = group.live().map(|pod| pod.priority).max();
-        (key.clone(), holds.unwrap_or_default(), priority.unwrap_or_default())
+        (key.clone(), holds.unwrap_or_default())
     };
     let records: Vec<_> = state.gangs.groups().map(read).collect();
     // Whether a hold's victims may be displaced depends on how far their own groups have started.
-    for (key, holds, _) in &records {
+    for (key, holds) in &records {
         state.gangs.update_startup(key, |startup| {
             startup.inherit(holds.iter().map(|it| it.replica).collect());
         });
     }
-    for (key, holds, priority) in records {
+    for (key, holds) in records {
         for hold in holds {
             let id = GangId { group: key.clone(), replica: hold.replica, part: hold.part };
-            restore(state, &id, hold, priority);
+            restore(state, &id, hold);
         }
     }
 }
 
-fn restore(state: &mut State, id: &GangId, hold: Hold, priority: i32) -> Option<()> {
+fn restore(state: &mut State, id: &GangId, hold: Hold) -> Option<()> {
     let is_wanted = if state.gangs.contains(id) {
         !state.claims.contains(id) && state.gangs.get(id).waiting().next().is_some()
     } else {
@@ -177,10 +176,14 @@ fn restore(state: &mut State, id: &GangId, hold: Hold, priority: i32) -> Option<
     let snapshot = Snapshot::of(state);
     let tenants = site.hosts.iter().flat_map(|host| snapshot.tenants(host));
     let victims: BTreeSet<GangId> = tenants.map(Option::<&_>::cloned).collect::<Option<_>>()?;
-    victims
-        .iter()
-        .all(|victim| state.policy.preemption && may_displace(&snapshot, victim, priority))
-        .then_some(())?;
+    // Those that have begun to leave no longer show why they were chosen.
+    let staying = victims.iter().filter(|victim| !state.is_going(victim));
+    let may_preempt = || {
+        state.policy.preemption
+            && (staying.clone().next().is_none()
+                || may_preempt_on(&rebook(&snapshot), id, &site.shape, staying))
+    };
+    (victims.is_empty() || may_preempt()).then_some(())?;
 
     let is_vacant = victims.is_empty();
     let victims = snapshot.victims(&site, victims);

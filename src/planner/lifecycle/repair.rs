@@ -161,7 +161,7 @@ fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Op
 
     let why = &format!("{} {flaw}, so its gang moves to {}", claim.site().id, site.id);
     let span = state.policy.restart_grace.max(state.policy.bind_timeout);
-    if let Some(kept) = state.kept_slice(first, site, Purpose::Restart, span) {
+    if let Some(kept) = state.kept_slice(id, first, site, Purpose::Restart, span) {
         outbox.tell_workload(state.inventory.workload(&kept.unit)?, Reason::Moving, why.clone());
         state.set_aside.keep_slice(kept);
     }

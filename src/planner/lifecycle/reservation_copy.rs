@@ -5,7 +5,8 @@
 //! ```json
 //! {"version":1,"reservations":[{"name":"launch","created":1798272000000,
 //!  "accelerator":"tpu-v6e-slice","topology":"4x4","chipsPerHost":null,"count":2,
-//!  "namespaces":["team"],"start":1798272000000,"end":1798279200000,"cpu":null,"memory":null}]}
+//!  "namespaces":["team"],"start":1798272000000,"end":1798279200000,"lends":false,
+//!  "cpu":null,"memory":null}]}
 //! ```
 
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,8 @@ struct Stored {
     namespaces: Vec<Name>,
     start: i64,
     end: i64,
+    #[serde(default)]
+    lends: bool,
     cpu: Option<u64>,
     memory: Option<u64>,
 }
@@ -52,6 +55,7 @@ impl From<&Reservation> for Stored {
             namespaces: it.namespaces.clone(),
             start: it.start.0,
             end: it.end.0,
+            lends: it.lends,
             cpu: it.cpu,
             memory: it.memory,
         }
@@ -69,6 +73,7 @@ impl From<Stored> for Reservation {
             namespaces: it.namespaces,
             start: Time(it.start),
             end: Time(it.end),
+            lends: it.lends,
             cpu: it.cpu,
             memory: it.memory,
             reported: None,

@@ -39,7 +39,7 @@ pub(crate) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
 
     let site = state.claims.site(id).cloned().or_else(|| Site::under(&state.inventory, &last))?;
     let grace = state.policy.restart_grace;
-    let kept = state.kept_slice(&last, site, Purpose::Restart, grace)?;
+    let kept = state.kept_slice(id, &last, site, Purpose::Restart, grace)?;
     let is_first = state.set_aside.kept_slices().of_unit(unit).next().is_none();
     (!grace.is_zero() && may_keep(state, id, &last, &kept)).then_some(())?;
     state.set_aside.keep_slice(kept);
@@ -69,6 +69,7 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, kept: &KeptSlice) -> bool
     let is_wanted = |host: &Name| {
         snapshot.tenants(host).any(|tenant| tenant != Some(id))
             || state.set_aside.kept_slices().of_host(host).is_some()
+            || (state.histories.get(id).is_backfilled() && state.set_aside.kept_for(host).is_some())
             || (bookings.of_gang(id).is_none() && bookings.of_host(host).is_some())
     };
     let mut pods = state.gangs.group(&id.group).into_iter().flat_map(Group::pods);

@@ -67,7 +67,9 @@ fn latecomers(state: &State, id: &GangId, claim: &Claim) -> Option<BTreeSet<Name
     for pod in intruders(state, id, claim.site()).filter(|pod| !claim.victims().contains(&pod.uid))
     {
         let theirs = state.gangs.of_pod(&pod.uid).filter(|_| !claim.victims().is_empty())?;
-        may_displace(&Snapshot::of(state), theirs, state.gangs.get(id).priority()?).then_some(())?;
+        let (lead, priority) =
+            state.gangs.representative(id).zip(state.gangs.get(id).priority())?;
+        may_displace(&Snapshot::of(state), theirs, lead, priority).then_some(())?;
         gangs.insert(theirs.clone());
     }
     Some(Snapshot::of(state).victims(claim.site(), gangs).pods)

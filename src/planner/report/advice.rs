@@ -70,6 +70,10 @@ impl Wait {
                 "Tell a cluster admin; slicekeeper's log has the API server's answer."
             }
             Self::Refused => "See the PlacementFailed event for who refused, and have it relent.",
+            Self::Limit { .. } => {
+                "Wait for another gang of the queue to end, or have the queue's limit raised."
+            }
+            Self::MinRun => "Nothing: it preempts them when that has passed, if it still may.",
         }
     }
 }

@@ -70,6 +70,8 @@ pub enum HostState {
     Busy,
     /// A gang holds it, and no pod is bound to it.
     Idle,
+    /// Free, and kept for a gang that waits.
+    Kept,
     /// It is up, but in no slice that is whole and healthy.
     Stranded,
     Down,
@@ -80,7 +82,7 @@ impl Tally {
         *match state {
             HostState::Free => &mut self.free,
             HostState::Reserved => &mut self.reserved,
-            HostState::Busy | HostState::Idle => &mut self.claimed,
+            HostState::Busy | HostState::Idle | HostState::Kept => &mut self.claimed,
             HostState::Stranded | HostState::Down => &mut self.broken,
         } += count;
     }
@@ -149,7 +151,8 @@ impl<'a> Inspector<'a> {
             Access::Reserved(_) => HostState::Reserved,
             Access::Awaited(_) | Access::Held => HostState::Idle,
             Access::Down => HostState::Down,
-            Access::Kept(_) | Access::Free => HostState::Free,
+            Access::Kept(_) => HostState::Kept,
+            Access::Free => HostState::Free,
         }
     }
 
@@ -184,7 +187,8 @@ impl<'a> Inspector<'a> {
                 chips.add(host.state, shape.chips_per_host.into());
             }
             let has = |state| pool.hosts.iter().any(|host| host.state == state);
-            let state = if has(HostState::Busy) || has(HostState::Idle) {
+            let state = if [HostState::Busy, HostState::Idle, HostState::Kept].into_iter().any(has)
+            {
                 HostState::Busy
             } else if !id.is_some_and(|id| is_whole(&self.snapshot.state.inventory, shape, id)) {
                 HostState::Down

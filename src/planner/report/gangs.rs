@@ -3,13 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::Serialize;
 
 use super::Title;
 use crate::{
-    model::{Name, SliceId, Topology, Worker},
+    model::{Name, SliceId, Time, Topology, Worker, format_roughly},
     planner::{
         Overrun, Site, Wait,
         gang_id::GangId,
@@ -49,6 +50,22 @@ pub struct GangReport {
     /// Such a gang is reported only if it is split.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub placed_by_others: bool,
+    /// When it will have its slice at the latest, if nothing else arrives.
+    pub expected_start: Option<Time>,
+    /// The holder that has no run limit, if that is why there is no such time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unlimited_holder: Option<Title>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Name>,
+    /// Which queue has its turn first, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind: Option<String>,
+    /// The time until `expected_start`.
+    #[serde(skip)]
+    pub starts_in: Duration,
+    /// What to do, where the reason's usual advice would not help.
+    #[serde(skip)]
+    pub advice: Option<String>,
     #[serde(skip)]
     pub wait: Option<Wait>,
     /// The pod that speaks for it: a waiting one, if there is any.
@@ -102,6 +119,17 @@ impl GangReport {
         }
     }
 
+    /// When it will start, or why nobody can tell, in words.
+    pub fn outlook(&self) -> Option<String> {
+        let unknown = |holder: &Title| {
+            format!("no start time, as {} has no max-run", holder.seen_from(&self.title.namespace))
+        };
+        let known = self
+            .expected_start
+            .map(|_| format!("starts within {}", format_roughly(self.starts_in)));
+        known.or(self.unlimited_holder.as_ref().map(unknown))
+    }
+
     /// Whether two gangs of a workload stand alike, so that one line can tell of both.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.title, self.state, self.topology, &self.message, &self.reservation)
@@ -144,6 +172,7 @@ pub(super) fn gangs(
                 turns.entry(gang).and_modify(|turn| turn.overrun = Some(Overrun::MaxWait));
             }
             Decision::Grant(..)
+            | Decision::Backfill(_)
             | Decision::Provision(_)
             | Decision::Defer(_)
             | Decision::Scout { .. } => {}
@@ -217,6 +246,12 @@ fn report(
             .map(|limit| (oldest + limit).since(now).as_secs()),
         run_left_seconds: cluster.run_end(id, lead).map(|end| end.since(now).as_secs()),
         placed_by_others: false,
+        expected_start: None,
+        unlimited_holder: None,
+        queue: (!cluster.inventory.queues.is_empty()).then(|| cluster.queue_of(id).name.clone()),
+        behind: None,
+        starts_in: Duration::ZERO,
+        advice: None,
         wait: wait.cloned(),
         lead: lead.clone(),
         pods: pods.to_vec(),

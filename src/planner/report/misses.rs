@@ -15,8 +15,8 @@ use crate::{
         Flaw,
         gang_id::GangId,
         schedule::{
-            Access, Entry, Rights, Search, Snapshot, accommodates, broken_budget, may_displace,
-            rights, search_for,
+            Access, Entry, Rights, Search, Snapshot, accommodates, broken_budget, may_preempt_on,
+            rights, search_for, spared_until,
         },
         site::{Full, Piece},
     },
@@ -154,11 +154,22 @@ impl Inquiry<'_> {
             (Flaw::Expiring, Some(Host { name, ends: Some(ends), .. })) => {
                 format!("{flaw} ({name}, in {})", format_roughly(ends.since(state.clock.now())))
             }
+            (Flaw::Selector, _) if let Some((key, value)) = self.unmatched(piece) => {
+                return (size, format!("lacks the label {key}={value}, which the pod selects"));
+            }
             (Flaw::Taint, Some(host)) => format!("{flaw} ({} on {})", self.taint(host), host.name),
             (_, Some(host)) => format!("{flaw} ({})", host.name),
             (_, None) => return (size, flaw.to_string()),
         };
         (culprits.len(), cause)
+    }
+
+    fn unmatched(&self, piece: &Piece) -> Option<(&str, &str)> {
+        let mut labels =
+            self.search.fit.workers.iter().flat_map(|pod| pod.demand.node_selector.iter());
+        labels.find(|(key, value)| {
+            self.hosts(piece).any(|host| piece.label(host, key).as_deref() != Some(value))
+        })
     }
 
     fn taint<'h>(&self, host: &'h Host) -> &'h str {
@@ -211,22 +222,32 @@ impl Inquiry<'_> {
         let cause = match tenants {
             None => format!("is used by {users}, outside slicekeeper"),
             Some(gangs) if !gangs.iter().any(is_there) => format!("would go to {users}"),
-            Some(gangs) => format!("is held by {users}{}", self.protection(&gangs)),
+            Some(gangs) => format!("is held by {users}{}", self.protection(piece, &gangs)),
         };
         Some((busy.len(), cause))
     }
 
-    /// What keeps a gang of higher priority from preempting these.
-    fn protection(&self, gangs: &BTreeSet<&GangId>) -> String {
+    /// What keeps a gang with a better right from preempting these.
+    fn protection(&self, piece: &Piece, gangs: &BTreeSet<&GangId>) -> String {
         let Self { snapshot, entry, .. } = *self;
+        let state = snapshot.state;
+        let mut queues = gangs.iter().map(|id| &state.queue_of(id).name);
+        let other_queue = queues.find(|it| **it != state.queue_of(&entry.head).name);
         let outranks = entry.may_preempt(snapshot.state)
-            && gangs.iter().all(|id| may_displace(snapshot, id, entry.priority));
+            && may_preempt_on(snapshot, &entry.head, piece.shape, gangs.iter().copied());
         let budget =
             || broken_budget(snapshot.state, gangs.iter().copied(), &snapshot.promised_evictions());
         if let Some(reservation) = gangs.iter().find_map(|id| snapshot.bookings().of_gang(id)) {
             format!(" under reservation {reservation}")
         } else if outranks && let Some(budget) = budget() {
             format!(" under disruption budget {}/{}", budget.namespace, budget.name)
+        } else if let Some(queue) = other_queue {
+            let spared =
+                gangs.iter().map(|id| spared_until(state, id).since(state.clock.now())).max();
+            match spared.filter(|left| !left.is_zero()) {
+                Some(left) => format!(" of queue {queue}, spared for {}", format_roughly(left)),
+                None => format!(" of queue {queue}"),
+            }
         } else {
             String::new()
         }

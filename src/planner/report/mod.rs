@@ -7,31 +7,42 @@
 
 mod advice;
 mod capacity;
+mod fragments;
 mod gangs;
 mod hosts;
 mod largest;
 mod misses;
+mod projection;
+mod prospects;
+mod queues;
 mod readings;
+mod root_cause;
 mod splits;
+mod statuses;
 mod workloads;
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use serde::Serialize;
 
-pub(super) use self::readings::{charges, readings};
 pub use self::{
     capacity::{Chips, HostReport, HostState, Pool, ShapeReport, Tally},
     gangs::{GangReport, GangState},
     hosts::{AlertKind, HostAlert},
     misses::Miss,
+    queues::QueueReport,
     readings::{Readings, ReservationReport},
     splits::Splits,
     workloads::{WorkloadReport, WorkloadState},
 };
+pub(super) use self::{
+    queues::queue_uses,
+    readings::{charges, readings},
+    statuses::outdated_statuses,
+};
 use super::{
-    Planner, Policy,
-    schedule::{self, Entry, Pass, Plan, Snapshot},
+    Planner, Policy, Wait,
+    schedule::{self, Access, Entry, Pass, Plan, Rights, Snapshot},
     state::State,
 };
 use crate::model::{Change, Inventory, Name, Time, Worker, Workload};
@@ -61,7 +72,7 @@ impl Title {
         Self { namespace: workload.id.namespace.clone(), workload: workload.id.title() }
     }
 
-    /// The workload whose pod is on a host, or else the one that holds it.
+    /// The workload whose pod is on a host, or else the one that holds it or that it is kept for.
     fn on_host(snapshot: &Snapshot, host: &str) -> Option<Self> {
         let State { inventory, gangs, .. } = snapshot.state;
         let pod = match inventory.occupants(host).next() {
@@ -69,11 +80,13 @@ impl Title {
                 .map_or_else(|| inventory.worker(&pod.uid), |id| gangs.representative(id)),
             None => match snapshot.holder(host) {
                 Some(id) => gangs.representative(id),
-                None => {
-                    return inventory
-                        .workload(&snapshot.kept_slices().of_host(host)?.unit)
-                        .map(Self::of_workload);
+                None if let Some(kept) = snapshot.kept_slices().of_host(host) => {
+                    return inventory.workload(&kept.unit).map(Self::of_workload);
                 }
+                None => match snapshot.access(host, Rights::NONE) {
+                    Access::Kept(group) => gangs.group(group)?.pods().next(),
+                    _ => None,
+                },
             },
         };
         pod.map(|pod| Self::of(pod))
@@ -94,9 +107,11 @@ impl fmt::Display for Title {
 impl Forecast {
     pub fn new(policy: Policy, cluster: impl IntoIterator<Item = Change>, now: Time) -> Self {
         let state = Planner::take_stock(policy, cluster, now);
-        let mut queue = schedule::entries(&state);
+        let mut queue = schedule::turns(&state);
         queue.retain(|entry| gangs::overrun(&state, &entry.lead).is_none());
         let plan = Pass::begin(&Snapshot::of(&state), &queue).serve(&queue, usize::MAX);
+        let mut seen = HashSet::new();
+        queue.retain(|entry| seen.insert(entry.head.clone()));
         Self { state, queue, plan }
     }
 
@@ -115,7 +130,7 @@ impl Forecast {
 
     /// The hosts by shape, with the largest job that could start once the queue has had its turn.
     pub fn shapes(&self) -> Vec<ShapeReport> {
-        let mut shapes = capacity::shapes(&Snapshot::of(&self.state));
+        let mut shapes = capacity::shapes(&self.planned().before_grants());
         for shape in &mut shapes {
             shape.largest_free = largest::largest_free(&self.planned(), shape);
         }
@@ -135,6 +150,23 @@ impl Forecast {
 
     pub fn splits(&self) -> Splits {
         splits::total(&self.state)
+    }
+
+    /// Adds what really holds each of these back, whose turn comes first, and when it will start.
+    pub fn add_prospects(&self, gangs: &mut [GangReport], sees_volumes: bool) {
+        prospects::add(&self.planned(), &self.queue, gangs, sees_volumes);
+    }
+
+    /// For a gang that waits only because smaller ones are scattered, the fewest that must move.
+    pub fn moves(&self, gang: &GangReport) -> Vec<Title> {
+        let entry = self.queue.iter().find(|entry| entry.gangs.contains(&gang.id));
+        let is_crowded_out = matches!(gang.wait, Some(Wait::Busy | Wait::TooFew(_)));
+        let entry = entry.filter(|_| is_crowded_out);
+        entry.map(|entry| fragments::moves(&self.planned(), entry)).unwrap_or_default()
+    }
+
+    pub fn queues(&self) -> Vec<QueueReport> {
+        queues::reports(&self.state)
     }
 
     /// Those that have slices kept for them, or that we have suspended.

@@ -7,11 +7,11 @@ use strum::VariantNames;
 
 use super::{
     capacity::{Chips, Inspector, home},
-    hosts,
+    hosts, queues,
     splits::{self, Splits},
 };
 use crate::{
-    model::{Name, Time, Topology},
+    model::{Name, Share, Time, Topology},
     planner::{
         Charge, Wait,
         schedule::Snapshot,
@@ -32,6 +32,8 @@ pub struct Readings {
     /// The hosts that keep refusing pods.
     pub passed_over: Vec<Name>,
     pub splits: Splits,
+    /// By queue and accelerator.
+    pub shares: Vec<(Name, Name, Share)>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,7 +49,11 @@ pub struct ReservationReport {
     pub available: usize,
     /// Zero once it has started.
     pub starts_in_seconds: u64,
-    pub ends_in_seconds: u64,
+    /// Absent if it has no end.
+    pub ends_in_seconds: Option<u64>,
+    /// The slices that others have borrowed, if it lends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lent: Option<usize>,
 }
 
 pub(crate) fn readings(state: &State) -> Readings {
@@ -56,6 +62,8 @@ pub(crate) fn readings(state: &State) -> Readings {
     let mut readings = Readings { waiting, passed_over, ..Readings::default() };
     readings.splits = splits::total(state);
     let snapshot = Snapshot::of(state);
+    let shares = queues::shares(&snapshot).into_iter();
+    readings.shares = shares.map(|(it, share)| (it.queue, it.accelerator, share)).collect();
     let inspector = Inspector::new(&snapshot);
     for host in state.inventory.hosts() {
         if let Some((shape, ..)) = home(host) {
@@ -104,6 +112,7 @@ pub(crate) fn charges(state: &State, from: Time, to: Time) -> Vec<Charge> {
 pub(super) fn reservations(state: &State) -> Vec<ReservationReport> {
     let reports = state.inventory.reservations.values().map(|reservation| {
         let usage = state.set_aside.bookings().usage(reservation, state.clock.now());
+        let booking = state.set_aside.bookings().all().get(&reservation.name);
         ReservationReport {
             name: reservation.name.clone(),
             accelerator: reservation.shape.accelerator.clone(),
@@ -114,7 +123,9 @@ pub(super) fn reservations(state: &State) -> Vec<ReservationReport> {
             used: usage.used,
             available: usage.available,
             starts_in_seconds: reservation.start.since(state.clock.now()).as_secs(),
-            ends_in_seconds: reservation.end.since(state.clock.now()).as_secs(),
+            ends_in_seconds: (reservation.end < Time::NEVER)
+                .then(|| reservation.end.since(state.clock.now()).as_secs()),
+            lent: reservation.lends.then(|| booking.map_or(0, |it| it.lent)),
         }
     });
     reports.collect()

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::Serialize;
@@ -98,6 +99,12 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
         wait_left_seconds: None,
         run_left_seconds: None,
         placed_by_others: true,
+        expected_start: None,
+        unlimited_holder: None,
+        queue: None,
+        behind: None,
+        starts_in: Duration::ZERO,
+        advice: None,
         wait: None,
         id: GangId { group: lead.origin.group.clone(), replica: lead.replica(), part: 0 },
         lead,

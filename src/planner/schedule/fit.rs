@@ -70,7 +70,7 @@ impl<'a> Fit<'a> {
     }
 
     /// For a gang whose pods will be like this one.
-    pub(super) fn like(state: &'a State, id: &GangId, pod: &'a Arc<Worker>) -> Self {
+    pub(crate) fn like(state: &'a State, id: &GangId, pod: &'a Arc<Worker>) -> Self {
         let volumes = Volumes::of(&state.inventory, [&**pod]);
         Self {
             workers: slice::from_ref(pod),

@@ -2,6 +2,8 @@
 
 mod affinity;
 mod fit;
+mod keeping;
+mod ledger;
 mod packing;
 mod parts;
 mod pass;
@@ -9,24 +11,32 @@ mod placement;
 mod preemption;
 mod queue;
 mod reservations;
+mod rights;
 mod room;
+mod scope;
 mod search;
+mod sharing;
 mod shortfall;
 mod shortlist;
 mod snapshot;
+mod turns;
 mod volumes;
 
 pub(crate) use self::{
     fit::{Fit, accommodates, may_be_withheld, suits},
     pass::Pass,
     placement::Placement,
-    preemption::{broken_budget, may_displace},
+    preemption::{broken_budget, is_protected, may_displace},
     queue::{Entry, entries, entry_of},
-    reservations::{rebook, rights},
-    room::{find_free, find_room, search_for},
-    search::{Scope, Search},
+    reservations::rebook,
+    rights::{limit_too_low, rights},
+    room::{find_free, find_room, may_preempt_on, search_for},
+    scope::Scope,
+    search::Search,
+    sharing::spared_until,
     shortfall::{PartShortfall, SETTLING, Shortfall},
     snapshot::{Access, Overlay, Rights, Snapshot},
+    turns::turns,
     volumes::{Assignment, Volumes},
 };
 use super::{
@@ -40,6 +50,8 @@ use crate::model::Name;
 pub(crate) enum Decision {
     /// The gang gets the site, and these victims lose theirs.
     Grant(GangId, Site, Victims),
+    /// The gang has just been granted hosts that are kept for another.
+    Backfill(GangId),
     /// It gives its slice back, because the replicas that it starts with have none.
     Revoke(GangId),
     /// It waits. A lasting refusal holds for any pods with the same demands.

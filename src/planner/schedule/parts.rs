@@ -8,7 +8,8 @@ use super::{
     fit::Fit,
     placement::Placement,
     queue::Entry,
-    search::{Scope, Search},
+    scope::Scope,
+    search::Search,
     snapshot::{Rights, Snapshot},
 };
 use crate::model::{Name, Part, Phase, Worker};
@@ -57,6 +58,7 @@ pub(super) fn find(
             fit: Fit::like(snapshot.state, &entry.head, &pod),
             gang: Some(&entry.head),
             rights,
+            later: usize::MAX,
             ..Search::anonymous(snapshot, &pod.demand.shape, &excluded)
         };
         let mut options = scopes.iter().map(|&scope| search.run(scope, part.slices).placements);

@@ -1,8 +1,9 @@
 //! One pass over the queue.
 //!
-//! Waiting gangs are served by priority, then age. One that finds no room blocks nobody, until it has
-//! waited `starvation_after`. From then on the site nearest to being free is kept from the gangs
-//! behind it. Nothing new starts there, so it can only get nearer.
+//! Entries have their turns in order. One that finds no room blocks nobody, until it has waited
+//! `starvation_after` or waits only for a `minRun`. From then on room is kept from those behind it.
+
+use std::rc::Rc;
 
 use ahash::{HashMap, HashSet};
 
@@ -10,17 +11,19 @@ use super::{
     Decision, Plan,
     queue::{self, Class, Entry, Need},
     reservations,
+    rights::{self, rights},
     room::{DeadEnds, Finder, Room},
     search::HostSet,
+    sharing::Terms,
     shortfall::{self, OpenBuyers},
-    snapshot::Snapshot,
+    snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
     model::{Route, StatedShape, names::kinds},
     planner::{
         Flaw, Wait,
         gang_id::GangId,
-        state::{Purpose, State},
+        state::{Purpose, Round},
     },
 };
 
@@ -35,10 +38,12 @@ pub(crate) struct Pass<'a> {
     decisions: Vec<Decision>,
     crowded_out: Vec<Entry>,
     refusals: HashMap<Class<'a>, Refusal>,
-    dead_ends: HashMap<Need<'a>, DeadEnds>,
+    dead_ends: HashMap<Need<'a>, Rc<DeadEnds>>,
     /// The shapes for which a scout is waiting. Each has one at a time.
     scouted: Option<HashSet<&'a StatedShape>>,
     buyers: OpenBuyers,
+    /// The last entry that has been counted as awaited.
+    awaited: Option<GangId>,
 }
 
 /// What an entry was told, and any other of its class would be.
@@ -68,6 +73,7 @@ impl<'a> Pass<'a> {
             refusals: HashMap::default(),
             dead_ends: HashMap::default(),
             scouted: None,
+            awaited: None,
         }
     }
 
@@ -93,6 +99,9 @@ impl<'a> Pass<'a> {
     }
 
     fn take_turn(&mut self, entry: &'a Entry) {
+        if !self.is_due(entry) {
+            return;
+        }
         if let Some(hold_up) = entry.hold_up(self.snapshot.state) {
             if matches!(hold_up.wait, Wait::Blind(_)) {
                 self.defer(entry);
@@ -105,41 +114,102 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Of an entry's two turns, one counts.
+    fn is_due(&self, entry: &Entry) -> bool {
+        let snapshot = &self.snapshot;
+        let is_owed = || rights::is_owed(snapshot, entry, &rights(snapshot, entry));
+        match entry.round {
+            Round::Open => true,
+            Round::Owed => is_owed(),
+            Round::Again => snapshot.site(&entry.head).is_none() && !is_owed(),
+        }
+    }
+
+    /// Whether an entry's queue would have room for it after its earlier entries.
+    fn has_headroom(&self, entry: &Entry, within_guarantee: bool) -> bool {
+        let snapshot = &self.snapshot;
+        if snapshot.state.inventory.queues.is_empty() || self.awaited.as_ref() == Some(&entry.head)
+        {
+            return true;
+        }
+        let rights = rights(snapshot, entry);
+        let is_owed = |terms: &Terms| rights.recall.is_some() || terms.stays_guaranteed();
+        let terms = rights::terms(snapshot, entry, &rights);
+        terms.is_empty()
+            || terms.iter().any(|it| it.overshoot() == 0 && (!within_guarantee || is_owed(it)))
+    }
+
+    /// Keeps an entry's part of its queue's limit from the entries behind it.
+    fn keep_chips(&mut self, entry: &Entry) {
+        let snapshot = &self.snapshot;
+        if snapshot.state.inventory.queues.is_empty() || self.awaited.as_ref() == Some(&entry.head)
+        {
+            return;
+        }
+        let terms = rights::terms(snapshot, entry, &rights(snapshot, entry));
+        let possible = terms.iter().find(|it| it.limit().is_none_or(|limit| it.need() <= limit));
+        let Some((account, chips)) = possible.map(|it| (it.account().clone(), it.need())) else {
+            return;
+        };
+        drop(terms);
+        self.snapshot.overlay.set_aside.add_awaited(account, chips);
+        self.awaited = Some(entry.head.clone());
+    }
+
     /// Has the autoscaler add what an entry lacks. Gives the reason to wait, if it is doing so.
     fn seek_hosts(&mut self, entry: &'a Entry, wait: &Wait) -> Option<Wait> {
         let (state, Entry { head, lead, .. }) = (self.snapshot.state, entry);
         if state.buyer(head, lead).is_none() {
             return self.scout(entry, wait).then_some(Wait::Scouting);
+        } else if !self.has_headroom(entry, false) {
+            return None;
         }
-        self.decisions.extend(
-            self.buyers.shortfall(&mut self.snapshot, entry, wait).map(Decision::Provision),
-        );
+        if let Some(shortfall) = self.buyers.shortfall(&mut self.snapshot, entry, wait) {
+            self.decisions.push(Decision::Provision(shortfall));
+            self.keep_chips(entry);
+        }
         self.buyers.wait_of(&self.snapshot, entry, wait)
     }
 
     fn place(&mut self, entry: &'a Entry) -> Result<(), Wait> {
-        let State { policy, clock, .. } = self.snapshot.state;
         let (class, is_starving) =
-            (entry.class(&self.snapshot), entry.since + policy.starvation_after <= clock.now());
+            (entry.class(&self.snapshot), entry.is_starving(self.snapshot.state));
+        let keeps =
+            |wait: &Wait| is_starving || (entry.round == Round::Owed && *wait == Wait::MinRun);
         let known = self.refusals.get(&class).cloned();
-        if let Some(known) = known.as_ref().filter(|it| !(is_starving && it.has_room_to_keep)) {
+        if let Some(known) = known.as_ref().filter(|it| !(keeps(&it.wait) && it.has_room_to_keep)) {
             return Err(known.wait.clone());
         }
-        let rights = reservations::rights(&self.snapshot, entry);
-        let dead_ends = self.dead_ends.entry(entry.need(&self.snapshot, &rights)).or_default();
-        let finder = Finder::new(entry, &rights, dead_ends);
+        let rights = rights(&self.snapshot, entry);
+        let dead_ends =
+            self.dead_ends.entry(entry.need(&self.snapshot, &rights)).or_default().clone();
+        let finder = Finder::new(entry, &rights, &dead_ends);
         let wait = match known.as_ref().map(|known| known.wait.clone()) {
             Some(wait) => wait,
             None => match finder.find_room(&self.snapshot, &|_| false) {
                 Ok(room) => {
-                    self.grant(entry, room);
+                    self.grant(entry, room, &rights);
                     return Ok(());
                 }
                 Err(wait) => wait,
             },
         };
-        let has_room_to_keep = !matches!(wait, Wait::NoSlice | Wait::Unfit(_))
-            && (!is_starving || finder.keep_room(&mut self.snapshot));
+        let has_room_to_keep = match wait {
+            Wait::NoSlice | Wait::Unfit(_) => false,
+            _ if !keeps(&wait) => true,
+            Wait::Limit { .. } => {
+                self.keep_chips(entry);
+                false
+            }
+            _ if !self.has_headroom(entry, entry.round == Round::Owed) => true,
+            _ => {
+                let has_kept = finder.keep_room(&mut self.snapshot, wait == Wait::MinRun);
+                if has_kept {
+                    self.keep_chips(entry);
+                }
+                has_kept
+            }
+        };
         if finder.speaks_for_class() {
             self.crowded_out.extend((known.is_none() && wait == Wait::Busy).then(|| entry.clone()));
             self.refusals.insert(class, Refusal { wait: wait.clone(), has_room_to_keep });
@@ -147,20 +217,27 @@ impl<'a> Pass<'a> {
         Err(wait)
     }
 
-    fn grant(&mut self, entry: &Entry, Room { own, others }: Room) {
+    fn grant(&mut self, entry: &Entry, Room { own, others }: Room, rights: &Rights) {
         let (state, snapshot) = (self.snapshot.state, &mut self.snapshot);
         if own.iter().chain(&others).flat_map(|it| &it.site.hosts).any(self.is_late) {
             return self.defer(entry);
         }
+        let unhurried = Rights { leaves_at: None, ..rights.clone() };
         for (id, placement) in entry.gangs.iter().zip(own) {
             let (site, victims) = placement.into_claim(snapshot, id);
+            let is_backfill = snapshot.overlay.set_aside.keeps_any()
+                && (site.hosts.iter())
+                    .any(|it| matches!(snapshot.access(it, &unhurried), Access::Kept(_)));
             snapshot.grant(id, &site, &victims);
             self.decisions.push(Decision::Grant(id.clone(), site, victims));
+            self.decisions.extend(is_backfill.then(|| Decision::Backfill(id.clone())));
         }
         let span = state.policy.incomplete_after;
         for other in others {
-            if let Some(kept) = state.kept_slice(&entry.lead, other.site, Purpose::Start, span) {
-                snapshot.overlay.set_aside.keep_slice(kept);
+            if let Some(kept) =
+                state.kept_slice(&entry.head, &entry.lead, other.site, Purpose::Start, span)
+            {
+                snapshot.keep_slice(kept);
             }
         }
         reservations::note_grants(snapshot, &entry.gangs);
@@ -179,6 +256,7 @@ impl<'a> Pass<'a> {
             || lead.route != Route::Gated
             // It may have a request that we can't see.
             || state.inventory.is_blind(kinds::REQUESTS)
+            || !self.has_headroom(entry, false)
         {
             return false;
         }

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{packing::Slack, preemption, snapshot::Snapshot};
+use super::{fit::Drawbacks, packing::Slack, preemption, sharing::Reluctance, snapshot::Snapshot};
 use crate::{
     model::{
         Creator, DynamicSlice, Host, Name, Shape, SliceId, Time, Unit,
@@ -50,10 +50,13 @@ impl Placement {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(clippy::struct_excessive_bools, reason = "a sort key")]
 pub(super) struct Rank {
-    /// The hosts that are in use, under [`Scope::Eventually`].
+    /// When it could be had, in the scopes that go by that.
+    pub(super) ready_at: Option<Time>,
+    /// The hosts that are in use, in the scopes that wait for them.
     pub(super) busy: usize,
     /// For a reservation, whose pods are unknown: a host has a taint that admission doesn't cover.
     pub(super) tainted: bool,
+    pub(super) reluctance: Reluctance,
     pub(super) cost: Cost,
     /// Slices are kept for the workload, and this is not one of them.
     pub(super) is_away: bool,
@@ -123,6 +126,22 @@ impl<'a> Ties<'a> {
 }
 
 impl Rank {
+    pub(super) fn with(self, drawbacks: Drawbacks, has_run_limit: bool) -> Self {
+        let Drawbacks { crowded, degraded, covered, failed_lately, maintenance, unneeded } =
+            drawbacks;
+        let interrupted = maintenance.is_some() && has_run_limit;
+        Self {
+            crowded,
+            interrupted,
+            degraded,
+            failed_lately,
+            maintenance,
+            unneeded,
+            covered,
+            ..self
+        }
+    }
+
     /// A site ranks as its worst part does, with the costs of all its parts.
     pub(super) fn of_site(
         state: &State,
@@ -135,6 +154,8 @@ impl Rank {
         let victims: BTreeSet<_> = parts.iter().flat_map(|part| &part.victims).collect();
         let any = |test: fn(&Self) -> bool| parts.iter().any(|part| test(&part.rank));
         Self {
+            ready_at: parts.iter().filter_map(|part| part.rank.ready_at).max(),
+            reluctance: parts.iter().map(|part| part.rank.reluctance).max().unwrap_or_default(),
             busy: parts.iter().map(|part| part.rank.busy).sum(),
             cost: preemption::cost(state, victims, paid_for),
             is_away: any(|rank| rank.is_away),

@@ -21,7 +21,7 @@ use crate::{
     planner::{
         Wait, blindness,
         gang_id::GangId,
-        state::{Buyer, Gang, Order, State},
+        state::{Buyer, Gang, Order, Round, State},
     },
 };
 
@@ -45,9 +45,10 @@ pub(crate) struct Entry {
     pub(super) samples: Vec<Arc<Worker>>,
     pub(crate) priority: i32,
     /// When its present wait began.
-    pub(super) since: Time,
+    since: Time,
     /// The same, unless it has restarted, been requeued or had a write refused.
     age: Time,
+    pub(crate) round: Round,
 }
 
 /// All that a search's outcome depends on, pod affinity aside. Entries of one class fail alike.
@@ -58,6 +59,7 @@ pub(super) struct Class<'a> {
     volumes: Vec<&'a [NodeTerm]>,
     namespace: &'a Name,
     ends: Option<Time>,
+    grace: Duration,
 }
 
 /// All that it depends on if every host suits the pods.
@@ -65,6 +67,9 @@ pub(super) struct Class<'a> {
 pub(super) struct Need<'a> {
     bid: Bid<'a>,
     reservations: (BTreeMap<Name, usize>, BTreeSet<Name>),
+    queue: Option<Name>,
+    /// How many windows it could backfill: on hosts that are wired, and on those that are not.
+    windows: [usize; 2],
 }
 
 /// The slices that an entry asks for, and what it may do to get them.
@@ -165,22 +170,29 @@ impl Entry {
             priority,
             since,
             age,
+            round: Round::Open,
         })
+    }
+
+    #[must_use]
+    pub(crate) fn in_round(&self, round: Round) -> Self {
+        Self { round, ..self.clone() }
     }
 
     fn order(&self, state: &State) -> impl Ord + use<> {
         let name =
             (self.lead.namespace.clone(), self.lead.origin.workload.clone(), self.head.clone());
-        (
-            state.agenda.is_demoted(&self.group) || self.is_refused(state),
-            Reverse(self.priority),
-            self.age,
-            name,
-        )
+        (self.goes_last(state), Reverse(self.priority), self.age, name)
     }
 
-    fn is_refused(&self, state: &State) -> bool {
-        state.histories.get(&self.head).is_refused(state.clock.uptime())
+    pub(super) fn is_starving(&self, state: &State) -> bool {
+        self.since + state.policy.starvation_after <= state.clock.now()
+    }
+
+    /// Whether it has lately let a claim lapse, or had a write refused.
+    pub(super) fn goes_last(&self, state: &State) -> bool {
+        state.agenda.is_demoted(&self.group)
+            || state.histories.get(&self.head).is_refused(state.clock.uptime())
     }
 
     /// The pods whose constraints count.
@@ -206,13 +218,21 @@ impl Entry {
             volumes: self.volume_affinities(snapshot.state).collect(),
             namespace: &self.lead.namespace,
             ends: snapshot.state.run_end(&self.head, &self.lead),
+            grace: self.lead.grace,
         }
     }
 
     pub(super) fn need(&self, snapshot: &Snapshot, rights: &Rights) -> Need<'_> {
+        let ends = snapshot.overlay.set_aside.windows().iter().filter_map(|window| window.end());
+        let windows = |formation| {
+            let fits = |end: &Time| rights.leaves_at.is_some_and(|it| it + formation <= *end);
+            ends.clone().filter(fits).count()
+        };
         Need {
             bid: self.bid(snapshot),
-            reservations: (rights.credit.clone(), rights.later.clone()),
+            reservations: (rights.credit.clone(), rights.lenders.clone()),
+            queue: rights.stake.as_ref().map(|stake| stake.queue.clone()),
+            windows: [Duration::ZERO, snapshot.state.policy.slice_timeout].map(windows),
         }
     }
 
@@ -251,6 +271,7 @@ impl Entry {
     pub(crate) fn may_preempt(&self, state: &State) -> bool {
         let mut stalls = self.gangs.iter().filter_map(|id| state.histories.get(id).stalled_at());
         state.policy.preemption
+            && !blindness::hides_queues(&state.inventory)
             && self.pods().all(|pod| pod.demand.may_preempt)
             // A single host's replacement is a new gang, which comes before the old one has gone.
             && !(self.lead.demand.shape.hosts() == Some(1) && state.is_restarting(&self.lead))
@@ -317,7 +338,7 @@ impl Entry {
     }
 
     /// Whether it has waited for all of its `max-wait`, and for want of a slice.
-    pub(super) fn is_overdue(&self, state: &State) -> bool {
+    pub(crate) fn is_overdue(&self, state: &State) -> bool {
         let Some(limit) = self.lead.max_wait else { return false };
         let limit = match self.lead.origin.recreation {
             Recreation::Always => limit.max(SHORTEST_REPEATED_WAIT),

@@ -14,11 +14,12 @@ use ahash::HashSet;
 use super::{
     placement::Placement,
     queue::Entry,
-    search::{HostSet, Scope, Search},
-    snapshot::{Rights, Snapshot},
+    scope::Scope,
+    search::{HostSet, Search},
+    snapshot::{Recall, Rights, Snapshot},
 };
 use crate::{
-    model::{Name, Reservation, Shape, Worker},
+    model::{Name, Reservation, Shape, Time, Worker},
     planner::{
         Site,
         gang_id::GangId,
@@ -163,8 +164,28 @@ fn book(
         // preempting the borrower.
         let lent = lent(&view, reservation, unused);
         let is_taken = |host: &Name| avoided(host) || lent.iter().any(|site| site.contains(host));
-        let picked = Search::anonymous(&view, shape, &is_taken)
-            .run_over_all_shapes(Scope::Eventually, unused - lent.len());
+        let search = Search::anonymous(&view, shape, &is_taken);
+        let mut picked = search.run_over_all_shapes(Scope::Eventually, unused - lent.len());
+        if reservation.lends && picked.iter().any(|it| it.rank.busy > 0) {
+            let recall = Some(Recall { slices: 1, since: lends_from(view.state, reservation) });
+            let rights = &Rights { recall, ..Rights::default() };
+            let recalled = Search { rights, ..Search::anonymous(&view, shape, &is_taken) }
+                .run_over_all_shapes(Scope::Unprotected(i32::MIN), picked.len());
+            let is_apart = |it: &Placement| {
+                !recalled
+                    .iter()
+                    .any(|other| it.site.hosts.iter().any(|host| other.site.contains(host)))
+            };
+            let rest: Vec<_> = picked
+                .iter()
+                .filter(|it| is_apart(it))
+                .take(picked.len() - recalled.len())
+                .cloned()
+                .collect();
+            picked = [recalled, rest].concat();
+        }
+        let is_free = |it: &&Placement| it.rank.busy == 0 && it.victims.is_empty();
+        drop(search);
         // Two owners would make the bookings copy themselves.
         drop(view);
         let bookings = snapshot.overlay.set_aside.bookings_mut();
@@ -174,7 +195,8 @@ fn book(
             name,
             Booking {
                 used,
-                available: picked.iter().filter(|it| it.rank.busy == 0).count(),
+                available: picked.iter().filter(is_free).count(),
+                lent: picked.iter().filter(|it| !it.victims.is_empty()).count(),
                 free_hosts: picked.iter().map(|it| it.site.hosts.len() - it.rank.busy).sum(),
                 tainted: picked.iter().filter(|it| it.rank.tainted).count(),
             },
@@ -197,24 +219,23 @@ fn lent(snapshot: &Snapshot, reservation: &Reservation, count: usize) -> Vec<Sit
     lent.take(count).map(|(_, site)| site.clone()).collect()
 }
 
-/// The hosts that are set aside, and that an entry may have all the same.
-pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
+/// A gang that got its slice since then may be on one that the reservation has lent.
+fn lends_from(state: &State, reservation: &Reservation) -> Time {
+    reservation.created.max(reservation.start - state.policy.reservation_lead)
+}
+
+/// Adds the reserved hosts that an entry may have all the same.
+pub(super) fn add_rights(snapshot: &Snapshot, entry: &Entry, rights: &mut Rights) {
     let (state, bookings) = (snapshot.state, snapshot.bookings().all());
-    let mut rights = Rights {
-        group: Some(entry.group.clone()),
-        unit: entry.lead.origin.unit.clone(),
-        buyer: state.buyer(&entry.head, &entry.lead),
-        ..Rights::default()
-    };
     if bookings.is_empty() {
-        return rights;
+        return;
     }
     let mut usage = InForce::of(snapshot);
     let pod = largest(entry.pods()).unwrap_or(&entry.lead);
     let shapes = site::shapes(&state.inventory, &pod.demand.shape, 0);
     for _ in &entry.gangs {
         let has_slice = |name: &Name| {
-            bookings.get(name).is_some_and(|it| usage.used(name) < it.used + it.available)
+            bookings.get(name).is_some_and(|it| usage.used(name) < it.used + it.available + it.lent)
         };
         let best = |among: &dyn Fn(&Name) -> bool| {
             shapes.iter().find_map(|shape| usage.best_match(shape, pod, None, among))
@@ -225,10 +246,14 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
         *rights.credit.entry(name.clone()).or_default() += 1;
     }
     let (now, ends) = (state.clock.now(), state.run_end(&entry.head, &entry.lead));
-    let later =
-        usage.all.iter().filter(|it| now < it.start && ends.is_some_and(|ends| ends <= it.start));
-    rights.later = later.map(|reservation| reservation.name.clone()).collect();
-    rights
+    let lenders = (usage.all.iter())
+        .filter(|it| it.lends || (now < it.start && ends.is_some_and(|ends| ends <= it.start)));
+    rights.lenders = lenders.map(|reservation| reservation.name.clone()).collect();
+    let recalls = usage.all.iter().filter(|it| it.lends && it.start <= now).filter_map(|it| {
+        Some(Recall { slices: *rights.credit.get(&it.name)?, since: lends_from(state, it) })
+    });
+    rights.recall =
+        recalls.reduce(|a, b| Recall { slices: a.slices + b.slices, since: a.since.max(b.since) });
 }
 
 /// Whether every reservation would be as well off without these sites.
@@ -244,7 +269,7 @@ pub(super) fn can_spare(snapshot: &Snapshot, placements: &[Placement], rights: &
     book(&mut after, &usage, |name| touched.contains(name), &|host| taken.contains(host));
     snapshot.bookings().all().iter().all(|(name, before)| {
         let after = after.bookings().all().get(name).copied().unwrap_or_default();
-        rights.later.contains(name)
+        rights.lenders.contains(name)
             || (after.used + after.available >= before.used + before.available
                 && after.tainted <= before.tainted
                 && (rights.credit.contains_key(name) || after.free_hosts >= before.free_hosts))

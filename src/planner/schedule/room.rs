@@ -2,27 +2,33 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
 };
 
 use super::{
     fit::Fit,
-    parts,
+    keeping, parts,
     placement::Placement,
     preemption,
     queue::Entry,
     reservations,
-    search::{Found, HostSet, Scope, Search},
+    rights::{self, rights},
+    scope::{Reach, Scope},
+    search::{Found, HostSet, Search},
+    sharing::Terms,
     snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
-    model::Name,
+    model::{Name, Shape},
     planner::{
         Wait, blindness,
         gang_id::GangId,
         state::{Group, Victims},
     },
 };
+
+/// The victims that a search for several slices starts again from, if the cheapest lead nowhere.
+const RETRIES: usize = 8;
 
 /// A site for each of an entry's gangs, and for each slice of the parts that start with it.
 pub(crate) struct Room {
@@ -60,7 +66,7 @@ pub(super) struct Finder<'a> {
 
 /// Uses no `excluded` host.
 pub(crate) fn find_room(snapshot: &Snapshot, entry: &Entry, excluded: HostSet) -> Option<Room> {
-    let rights = reservations::rights(snapshot, entry);
+    let rights = rights(snapshot, entry);
     Finder::new(entry, &rights, &DeadEnds::default()).find_room(snapshot, excluded).ok()
 }
 
@@ -68,8 +74,21 @@ pub(crate) fn find_room(snapshot: &Snapshot, entry: &Entry, excluded: HostSet) -
 pub(crate) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Placement> {
     let entry = Entry::new(snapshot.state, vec![id.clone()])?;
     // What is kept for its workload is for another gang's move.
-    let rights = Rights { unit: None, ..reservations::rights(snapshot, &entry) };
+    let rights = Rights { unit: None, ..rights(snapshot, &entry) };
     search_for(snapshot, &entry, id, &rights).run(Scope::Vacant, 1).placements.pop()
+}
+
+/// Whether a gang has the right to have all of these leave a site, disruption budgets aside.
+pub(crate) fn may_preempt_on<'v>(
+    snapshot: &Snapshot,
+    id: &GangId,
+    shape: &Shape,
+    victims: impl Iterator<Item = &'v GangId> + Clone,
+) -> bool {
+    let Some(entry) = Entry::new(snapshot.state, vec![id.clone()]) else { return false };
+    let (rights, scope) = (rights(snapshot, &entry), Scope::Unbudgeted(entry.priority));
+    let reach = Reach::new(snapshot, scope, shape, Some(id), &rights, 0);
+    victims.clone().all(|victim| reach.may_displace(victim)) && reach.permits(victims)
 }
 
 /// The search for one of an entry's gangs.
@@ -110,7 +129,9 @@ impl<'a> Finder<'a> {
             |snapshot, taken, scopes| parts::find(snapshot, entry, &parts, rights, taken, scopes);
         let scopes = [Scope::Vacant, Scope::Preempting(entry.priority)];
         let scopes = scopes.split_at(1 + usize::from(entry.may_preempt(snapshot.state))).0;
-        if let Some(others) = find(snapshot, &own, scopes) {
+        let is_permitted =
+            |own: &[_], others: &[_]| self.permits(snapshot, own.iter().chain(others));
+        if let Some(others) = find(snapshot, &own, scopes).filter(|it| is_permitted(&own, it)) {
             return Ok(Room { own, others });
         }
         // The entry may have taken the only slice that suits another part.
@@ -119,7 +140,7 @@ impl<'a> Finder<'a> {
                 |host: &Name| excluded(host) || others.iter().any(|it| it.site.contains(host));
             let own =
                 Finder::new(entry, rights, &DeadEnds::default()).find_own(snapshot, &is_theirs);
-            if let Some(own) = own {
+            if let Some(own) = own.filter(|own| is_permitted(own, &others)) {
                 return Ok(Room { own, others });
             }
         }
@@ -131,7 +152,21 @@ impl<'a> Finder<'a> {
             return Ok(Room { own, others: Vec::new() });
         }
         self.is_particular.set(true);
-        Err(Wait::TooFew(parts.iter().fold(own.len(), |all, part| all.saturating_add(part.slices))))
+        let slices = parts.iter().fold(own.len(), |all, part| all.saturating_add(part.slices));
+        Err(rights::limit_reached(snapshot, entry, rights).unwrap_or(Wait::TooFew(slices)))
+    }
+
+    /// Whether the queues' rules allow all of these sites together.
+    fn permits<'p>(&self, snapshot: &Snapshot, sites: impl Iterator<Item = &'p Placement>) -> bool {
+        let mut by_accelerator = BTreeMap::<_, (_, BTreeSet<_>)>::new();
+        for Placement { site, victims, .. } in sites.filter(|_| self.rights.stake.is_some()) {
+            let known = by_accelerator.entry(&site.shape.accelerator);
+            known.or_insert((&site.shape, BTreeSet::new())).1.extend(victims);
+        }
+        let scope = Scope::Preempting(self.entry.priority);
+        (by_accelerator.into_values()).all(|(shape, victims)| {
+            Reach::new(snapshot, scope, shape, None, self.rights, 0).permits(victims)
+        })
     }
 
     fn find_own(&self, snapshot: &Snapshot, excluded: HostSet) -> Option<Vec<Placement>> {
@@ -155,9 +190,13 @@ impl<'a> Finder<'a> {
     ) -> Option<Vec<Placement>> {
         let (state, priority) = (snapshot.state, self.entry.priority);
         self.follow(Route::Within(scope(priority)), || {
-            let has_lower = state.inventory.has_worker_below(priority)
-                || snapshot.kept_slices().iter().any(|it| it.priority < priority);
-            let may_preempt = has_lower && self.entry.may_preempt(state);
+            let has_prey = state.inventory.has_worker_below(priority)
+                || snapshot.kept_slices().iter().any(|it| it.priority < priority)
+                || self.rights.recall.is_some()
+                || rights::terms(snapshot, self.entry, self.rights)
+                    .iter()
+                    .any(Terms::may_reach_out);
+            let may_preempt = has_prey && self.entry.may_preempt(state);
             may_preempt.then(|| self.pick(snapshot, scope(priority), excluded))?
         })
     }
@@ -180,12 +219,18 @@ impl<'a> Finder<'a> {
         let would_preempt = |scope| self.preempt(snapshot, scope, &|_| false).is_some();
         if nearest.is_empty() {
             miss.map_or(Wait::NoSlice, Wait::Unfit)
+        } else if nearest.len() == slices
+            && let Some(wait) = rights::limit_reached(snapshot, self.entry, self.rights)
+        {
+            wait
         } else if is_free && is_kept() {
             Wait::Kept
         } else if is_free
             && let Some(name) = nearest.iter().flat_map(|it| &it.site.hosts).find_map(reserved)
         {
             Wait::Reserved(name)
+        } else if !inventory.queues.is_empty() && would_preempt(Scope::Impatient) {
+            Wait::MinRun
         } else if !inventory.budgets.is_empty() && would_preempt(Scope::Unbudgeted) {
             Wait::Budget
         } else if let Some(wait) = blindness::bars_preemption(inventory)
@@ -201,26 +246,27 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// Keeps the sites that are nearest to being free for the entry. True if that keeps a free host.
-    pub(super) fn keep_room(&self, snapshot: &mut Snapshot) -> bool {
+    /// Keeps room for the entry. False if there was no free host to keep.
+    pub(super) fn keep_room(&self, snapshot: &mut Snapshot, awaits_min_run: bool) -> bool {
         let entry = self.entry;
-        // What is kept for its own group's other gangs is not for this one.
-        let rights = Rights { group: None, ..self.rights.clone() };
+        // What is kept for its own group's other gangs is not for this one, even for a while.
+        let rights = Rights { group: None, leaves_at: None, ..self.rights.clone() };
         let keep = || {
-            let search = search_for(snapshot, entry, &entry.head, &rights);
-            let mut nearest = self.run(&search, Scope::Eventually, entry.gangs.len()).placements;
-            drop(search);
-            // Nothing is kept for what the fleet could never serve.
-            (nearest.len() == entry.gangs.len()).then_some(())?;
-            let others = parts::others(snapshot, entry);
-            nearest.extend(
-                parts::find(snapshot, entry, &others, &rights, &nearest, &[Scope::Eventually])
-                    .unwrap_or_default(),
-            );
-            let keeps_free_host = nearest.iter().any(|it| it.rank.busy < it.site.hosts.len());
-            let hosts = nearest.into_iter().flat_map(|it| it.site.hosts);
-            snapshot.overlay.set_aside.keep(hosts, &entry.group);
-            keeps_free_host.then_some(())
+            let find = |scope| {
+                if matches!(scope, Scope::Impatient(_)) {
+                    let dead_ends = DeadEnds::default();
+                    let finder = Finder::new(entry, &rights, &dead_ends);
+                    return finder
+                        .preempt(snapshot, Scope::Impatient, &|_| false)
+                        .unwrap_or_default();
+                }
+                let search = search_for(snapshot, entry, &entry.head, &rights);
+                self.run(&search, scope, entry.gangs.len()).placements
+            };
+            let keep = keeping::choose(snapshot, entry, &rights, awaits_min_run, find)?;
+            let hosts = keep.sites.into_iter().flat_map(|it| it.site.hosts);
+            snapshot.overlay.set_aside.keep(hosts, &entry.group, keep.window);
+            keep.has_free_host.then_some(())
         };
         self.follow(Route::Keep, keep).is_some()
     }
@@ -251,24 +297,46 @@ impl<'a> Finder<'a> {
         self.run(&search, scope, self.entry.gangs.len())
     }
 
+    /// The sites that one of the entry's gangs could have by itself.
+    fn sample(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Vec<Placement> {
+        let search = search_for(snapshot, self.entry, &self.entry.head, self.rights);
+        self.run(&Search { excluded, later: usize::MAX, ..search }, scope, usize::MAX).placements
+    }
+
     /// A site for each gang.
     fn pick(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Option<Vec<Placement>> {
         let Entry { gangs, samples, lead, .. } = self.entry;
         let is_uniform =
             samples.iter().all(|pod| pod.demand == lead.demand && pod.attracts.is_empty())
                 && self.entry.volume_affinities(snapshot.state).next().is_none();
+        // What a queue or a reservation may take depends on all the sites together.
+        let is_additive = scope.priority().is_none()
+            || (self.rights.stake.is_none() && self.rights.recall.is_none());
         if gangs.len() > 1
             && is_uniform
+            && is_additive
             && self.survey(snapshot, scope, excluded).placements.len() < gangs.len()
         {
             return None;
         }
-        let first = self.pick_in_turn(snapshot, scope, excluded, BTreeSet::new())?;
+        let pick = |paid_for| {
+            let sites = self.pick_in_turn(snapshot, scope, excluded, paid_for);
+            sites.filter(|sites| self.permits(snapshot, sites.iter()))
+        };
+        // A queue may be able to spare one workload of several slices, and not several of one.
+        let around_one = || {
+            let is_worthwhile = gangs.len() > 1 && !is_additive;
+            let sites = is_worthwhile.then(|| self.sample(snapshot, scope, excluded))?;
+            let victims: BTreeSet<_> = sites.into_iter().flat_map(|it| it.victims).collect();
+            let is_large = |id: &GangId| preemption::casualties(snapshot.state, [id]).len() > 1;
+            victims.into_iter().filter(is_large).take(RETRIES).find_map(|id| pick([id].into()))
+        };
+        let first = pick(BTreeSet::new()).or_else(around_one)?;
         // The dearest victim goes last. Since it goes anyway, its other slices may spare the rest.
         let Some(dearest) = first.iter().skip(1).rfind(|it| !it.victims.is_empty()) else {
             return Some(first);
         };
-        let second = self.pick_in_turn(snapshot, scope, excluded, dearest.victims.clone());
+        let second = pick(dearest.victims.clone());
         let cost = |placements: &Vec<Placement>| {
             preemption::cost(
                 snapshot.state,
@@ -292,12 +360,13 @@ impl<'a> Finder<'a> {
             samples.iter().any(|pod| !(pod.attracts.is_empty() && pod.repels.is_empty()));
         let (mut placements, mut taken) = (Vec::<Placement>::new(), HashSet::new());
         let mut fork = snapshot.clone();
-        for id in gangs {
+        for (id, later) in gangs.iter().zip((0..gangs.len()).rev()) {
             let placement = {
                 let excluded = |host: &Name| excluded(host) || taken.contains(host);
                 let search = search_for(&fork, self.entry, id, self.rights);
                 let shape = placements.first().map(|first| &first.site.shape).or(search.shape);
-                let search = Search { shape, excluded: &excluded, paid_for: &paid_for, ..search };
+                let search =
+                    Search { shape, excluded: &excluded, paid_for: &paid_for, later, ..search };
                 self.run(&search, scope, 1).placements.pop()?
             };
             if has_pod_affinity {

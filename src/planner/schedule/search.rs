@@ -11,10 +11,11 @@ use std::{
 };
 
 use super::{
-    fit::{Drawbacks, Fit},
+    fit::Fit,
     packing::{Packing, Slack},
     placement::{Candidate, Placement, Rank, Ties, join},
     preemption::{self, Appraisals},
+    scope::{Price, Reach, Scope},
     shortlist::{Contest, Shortlist},
     snapshot::{Access, Rights, Snapshot},
 };
@@ -34,22 +35,6 @@ const VICTIM_SAMPLE: usize = 1_024;
 /// The effort of judging a host.
 const JUDGEMENT: usize = 5;
 
-/// Which of the hosts that are held a search may take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scope {
-    Vacant,
-    /// Those whose pods are all leaving, and will not be back.
-    Soon,
-    /// Those of gangs below this priority, as far as disruption budgets allow.
-    Preempting(i32),
-    /// The same, as if there were no budgets. It tells whether budgets are the obstacle.
-    Unbudgeted(i32),
-    /// The same, and as if Kueue had admitted nothing.
-    Unprotected(i32),
-    /// Any, the least busy first: where the gang could go if it waited long enough.
-    Eventually,
-}
-
 pub(crate) type HostSet<'a> = &'a dyn Fn(&Name) -> bool;
 
 /// One gang's search.
@@ -66,6 +51,8 @@ pub(crate) struct Search<'a> {
     pub(super) excluded: HostSet<'a>,
     /// Victims that the gang's sibling replicas have already paid for.
     pub(super) paid_for: &'a BTreeSet<GangId>,
+    /// The siblings that have yet to find a site after it.
+    pub(super) later: usize,
 }
 
 /// The best sites, which don't overlap, and the nearest miss among the rest.
@@ -83,7 +70,18 @@ impl<'a> Search<'a> {
         excluded: HostSet<'a>,
     ) -> Self {
         let (fit, rights, paid_for) = (Fit::default(), Rights::NONE, const { &BTreeSet::new() });
-        Self { snapshot, gang: None, stated, shape: None, pods: 0, fit, rights, excluded, paid_for }
+        Self {
+            snapshot,
+            gang: None,
+            stated,
+            shape: None,
+            pods: 0,
+            fit,
+            rights,
+            excluded,
+            paid_for,
+            later: 0,
+        }
     }
 
     /// The shapes that the gang could have, best first.
@@ -108,8 +106,7 @@ impl<'a> Search<'a> {
     pub(crate) fn run(&self, scope: Scope, count: usize) -> Found {
         let mut found = Found::default();
         for shape in &self.shapes() {
-            let candidates = self.candidates(shape, scope, count, &mut found.miss);
-            found.placements = self.choose(shape, candidates, scope, count, &mut found.miss);
+            found.placements = self.run_for(shape, scope, count, &mut found.miss);
             if !found.placements.is_empty() {
                 break;
             }
@@ -121,12 +118,26 @@ impl<'a> Search<'a> {
     pub(super) fn run_over_all_shapes(&self, scope: Scope, count: usize) -> Vec<Placement> {
         let mut placements = Vec::new();
         for shape in self.shapes() {
-            let candidates = self.candidates(&shape, scope, count, &mut None);
-            placements.extend(self.choose(&shape, candidates, scope, count, &mut None));
+            placements.extend(self.run_for(&shape, scope, count, &mut None));
         }
         placements.sort_by_key(|placement| placement.rank.busy);
         placements.truncate(count);
         placements
+    }
+
+    fn run_for(
+        &self,
+        shape: &Shape,
+        scope: Scope,
+        count: usize,
+        miss: &mut Option<Flaw>,
+    ) -> Vec<Placement> {
+        let reach = Reach::new(self.snapshot, scope, shape, self.gang, self.rights, self.later);
+        if reach.is_barred() {
+            return Vec::new();
+        }
+        let candidates = self.candidates(&reach, count, miss);
+        self.choose(&reach, candidates, count, miss)
     }
 
     pub(crate) fn pieces<'s: 'f, 'f>(
@@ -147,22 +158,22 @@ impl<'a> Search<'a> {
 
     fn candidates<'s>(
         &'s self,
-        shape: &'s Shape,
-        scope: Scope,
+        reach: &Reach<'s>,
         count: usize,
         miss: &mut Option<Flaw>,
     ) -> Vec<Candidate<'s>> {
-        let state = self.snapshot.state;
-        let is_free = |host: &Name| self.access(host) == Some(Access::Free);
+        let (state, &Reach { scope, shape, .. }) = (self.snapshot.state, reach);
+        let is_free = |host: &Name| {
+            !(self.excluded)(host) && self.snapshot.access(host, self.rights) == Access::Free
+        };
         let mut packing = Packing::new(&state.inventory, &is_free);
         // A budget may rule out any number of the best.
-        let may_break_budget =
-            matches!(scope, Scope::Preempting(_)) && !state.inventory.budgets.is_empty();
+        let may_break_budget = scope.heeds_budgets() && !state.inventory.budgets.is_empty();
         let mut patience = match scope {
             _ if may_break_budget => usize::MAX,
             Scope::Eventually if self.gang.is_none() => BOOKING_SAMPLE,
-            Scope::Vacant | Scope::Soon | Scope::Eventually => usize::MAX,
-            Scope::Preempting(_) | Scope::Unbudgeted(_) | Scope::Unprotected(_) => VICTIM_SAMPLE,
+            _ if scope.priority().is_some() => VICTIM_SAMPLE,
+            _ => usize::MAX,
         };
         let (mut candidates, mut shortlist) = (Vec::new(), Shortlist::default());
         let (whole_slices, mut ready, mut ideal) = (Cell::new(0), 0, 0);
@@ -171,9 +182,10 @@ impl<'a> Search<'a> {
         let full = match scope {
             Scope::Vacant => Full::None,
             Scope::Soon | Scope::Eventually => Full::While(&wants_busy),
-            Scope::Preempting(priority)
-            | Scope::Unbudgeted(priority)
-            | Scope::Unprotected(priority) => Full::Below(priority),
+            _ => match scope.priority() {
+                Some(priority) if !reach.exceeds_priority() => Full::Below(priority),
+                _ => Full::While(&|_| true),
+            },
         };
         let ties = Ties::new(self.snapshot, self.gang, self.rights.unit.as_ref());
         let mut appraisals = Appraisals::new(state, self.paid_for);
@@ -189,7 +201,9 @@ impl<'a> Search<'a> {
                 *miss = (*miss).max(Some(Flaw::Selector));
                 continue;
             }
-            let Some((victims, busy)) = self.price(&piece, scope, &mut appraisals) else {
+            let Some(Price { victims, busy, ready_at, reluctance }) =
+                self.price(reach, &piece, &mut appraisals)
+            else {
                 continue;
             };
             self.snapshot.spend(piece.size * (1 + victims.len()));
@@ -201,10 +215,17 @@ impl<'a> Search<'a> {
             // A runner-up may be needed where sites overlap, or share victims between their cubes.
             let is_decisive = count == 1
                 && !may_break_budget
-                && (contest.places == 1 || matches!(scope, Scope::Vacant | Scope::Eventually));
+                && (contest.places == 1
+                    || matches!(scope, Scope::Vacant | Scope::Expiring | Scope::Eventually));
             let cutoff = shortlist.cutoff(contest).filter(|_| is_decisive);
             let is_beaten = |rank: Rank| cutoff.is_some_and(|cutoff| cutoff <= rank);
-            let rank = Rank { busy, unformed: piece.is_unformed(), ..Rank::default() };
+            let rank = Rank {
+                ready_at,
+                busy,
+                reluctance,
+                unformed: piece.is_unformed(),
+                ..Rank::default()
+            };
             if is_beaten(rank) {
                 continue;
             }
@@ -218,26 +239,7 @@ impl<'a> Search<'a> {
             }
             self.snapshot.spend(piece.size * JUDGEMENT);
             let rank = match self.fit.judge(state, &piece) {
-                Ok(Drawbacks {
-                    crowded,
-                    degraded,
-                    covered,
-                    failed_lately,
-                    maintenance,
-                    unneeded,
-                }) => {
-                    let interrupted = maintenance.is_some() && self.fit.ends.is_some();
-                    Rank {
-                        crowded,
-                        interrupted,
-                        degraded,
-                        failed_lately,
-                        maintenance,
-                        unneeded,
-                        covered,
-                        ..rank
-                    }
-                }
+                Ok(drawbacks) => rank.with(drawbacks, self.fit.ends.is_some()),
                 Err(flaw) => {
                     *miss = (*miss).max(Some(flaw));
                     continue;
@@ -262,96 +264,50 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The gangs that taking the piece displaces and its busy hosts, if it is in scope.
+    /// What it takes to have a piece, if it is in scope.
     fn price<'s>(
-        &'s self,
+        &self,
+        reach: &Reach<'s>,
         piece: &Piece,
-        scope: Scope,
         appraisals: &mut Appraisals<'s>,
-    ) -> Option<(BTreeSet<GangId>, usize)> {
-        let snapshot = self.snapshot;
-        let (mut victims, mut busy) = (BTreeSet::new(), 0);
-        for host in piece.hosts() {
-            match (self.access(host)?, scope) {
-                (Access::Reserved(_) | Access::Kept(_), _)
-                | (Access::Awaited(_), Scope::Vacant | Scope::Soon) => return None,
-                // A host that is down is a flaw, which the fit reports.
-                (Access::Free | Access::Down, _) => {}
-
-                (Access::Held, Scope::Vacant) => {
-                    snapshot.tenants(host).all(|tenant| self.is_own(tenant)).then_some(())?;
-                }
-                (Access::Held, Scope::Soon) => {
-                    snapshot.is_being_vacated(host).then_some(())?;
-                    busy += 1;
-                }
-                (Access::Held | Access::Awaited(_), Scope::Eventually) => busy += 1,
-                (
-                    access,
-                    Scope::Preempting(priority)
-                    | Scope::Unbudgeted(priority)
-                    | Scope::Unprotected(priority),
-                ) => {
-                    if matches!(access, Access::Awaited(theirs) if theirs >= priority) {
-                        return None;
-                    }
-                    for tenant in snapshot.tenants(host) {
-                        let tenant = tenant?;
-                        if !victims.contains(tenant) {
-                            let judge = || self.may_displace(tenant, priority, scope);
-                            appraisals.may_displace(tenant, judge).then_some(())?;
-                            victims.insert(tenant.clone());
-                        }
-                    }
-                }
-            }
-        }
-        Some((victims, busy))
-    }
-
-    fn may_displace(&self, tenant: &GangId, priority: i32, scope: Scope) -> bool {
-        let state = self.snapshot.state;
-        let is_sibling = self.gang.is_some_and(|id| id.group == tenant.group)
-            || (self.rights.unit.is_some()
-                && self.rights.unit.as_ref() == state.gangs.unit(&tenant.group));
-        !is_sibling
-            && preemption::outranks(self.snapshot, tenant, priority)
-            && (matches!(scope, Scope::Unprotected(_)) || !preemption::is_protected(state, tenant))
-    }
-
-    fn access(&self, host: &Name) -> Option<Access<'_>> {
-        (!(self.excluded)(host)).then(|| self.snapshot.access(host, self.rights))
-    }
-
-    /// A gang that moves may keep hosts of the claim that it leaves.
-    fn is_own(&self, tenant: Option<&GangId>) -> bool {
-        tenant.is_some_and(|id| {
-            Some(id) == self.gang && self.snapshot.state.gangs.get(id).placed().next().is_none()
-        })
+    ) -> Option<Price> {
+        let mut is_excluded = false;
+        let hosts = piece.hosts().take_while(|host| {
+            is_excluded = (self.excluded)(host);
+            !is_excluded
+        });
+        let price = reach.price(hosts, appraisals)?;
+        // The cubes of one site are judged together, when they are joined.
+        let is_permitted = || {
+            piece.size < reach.shape.hosts() || reach.permits(price.victims.union(self.paid_for))
+        };
+        (!is_excluded && is_permitted()).then_some(price)
     }
 
     /// Turns candidates into the best `count` sites.
     fn choose(
         &self,
-        shape: &Shape,
+        reach: &Reach,
         mut candidates: Vec<Candidate>,
-        scope: Scope,
         count: usize,
         miss: &mut Option<Flaw>,
     ) -> Vec<Placement> {
-        let state = self.snapshot.state;
+        let (state, &Reach { scope, shape, .. }) = (self.snapshot.state, reach);
         // Cubes of one victim stay adjacent, so that a run of them evicts few gangs.
         candidates.sort_by(|a, b| {
             (a.rank, &a.victims, &a.piece.id).cmp(&(b.rank, &b.victims, &b.piece.id))
         });
         let promised = OnceCell::new();
-        let affordable = |parts: &[&Candidate]| {
-            !matches!(scope, Scope::Preempting(_)) || state.inventory.budgets.is_empty() || {
-                let victims: BTreeSet<_> =
-                    parts.iter().flat_map(|part| &part.victims).chain(self.paid_for).collect();
-                let promised = promised.get_or_init(|| self.snapshot.promised_evictions());
-                preemption::broken_budget(state, victims, promised).is_none()
-            }
+        let has_budgets = scope.heeds_budgets() && !state.inventory.budgets.is_empty();
+        let affordable = |parts: &[&Candidate], places: usize| {
+            let victims = || -> BTreeSet<_> {
+                parts.iter().flat_map(|part| &part.victims).chain(self.paid_for).collect()
+            };
+            let promised = || promised.get_or_init(|| self.snapshot.promised_evictions());
+            (!has_budgets || preemption::broken_budget(state, victims(), promised()).is_none())
+                && (places == 1
+                    || !reach.counts_victims()
+                    || reach.permits_part(victims(), parts.len() == places))
         };
 
         let mut sites: Vec<Vec<&Candidate>> = Vec::new();
@@ -360,7 +316,7 @@ impl<'a> Search<'a> {
             let Contest { block, places } = self.contest(&candidate.piece);
             let parts = blocks.entry(block).or_default();
             parts.push(candidate);
-            if !affordable(parts) {
+            if !affordable(parts, places) {
                 parts.pop();
             } else if parts.len() == places {
                 sites.push(std::mem::take(parts));

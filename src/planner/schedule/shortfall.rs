@@ -15,8 +15,9 @@ use super::{
     parts,
     placement::Placement,
     queue::{Entry, MOST_SLICES},
-    reservations,
-    search::{Scope, Search},
+    rights::rights,
+    scope::Scope,
+    search::Search,
     snapshot::Snapshot,
 };
 use crate::{
@@ -223,7 +224,7 @@ fn find(
     let search = Search {
         fit: Fit::like(snapshot.state, &entry.head, pod),
         gang: Some(&entry.head),
-        rights: &reservations::rights(snapshot, entry),
+        rights: &rights(snapshot, entry),
         ..Search::anonymous(snapshot, &pod.demand.shape, excluded)
     };
     search.run(scope, count).placements

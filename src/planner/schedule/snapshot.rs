@@ -1,20 +1,22 @@
 //! The state as it would be after some decisions, and who may have each host in it.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, OnceCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use ahash::HashMap;
 
+use super::ledger::{Ledger, Stake};
 use crate::{
-    model::{Name, Pod, Shape, Unit},
+    model::{Name, Pod, Shape, Time, Unit},
     planner::{
         Site,
         gang_id::GangId,
-        state::{Bookings, Buyer, Claim, KeptSlices, SetAside, State, Victims},
+        state::{Bookings, Buyer, Claim, KeptSlice, KeptSlices, SetAside, State, Victims},
     },
 };
 
@@ -44,8 +46,21 @@ pub(crate) struct Rights {
     pub(super) buyer: Option<Buyer>,
     /// The reservations that its gangs would count against, and how many of them would.
     pub(super) credit: BTreeMap<Name, usize>,
-    /// The reservations that start after its run limit ends.
-    pub(super) later: BTreeSet<Name>,
+    /// The reservations that lend their slices, or that start after its run limit ends.
+    pub(super) lenders: BTreeSet<Name>,
+    pub(super) recall: Option<Recall>,
+    /// When it would have left hosts that it got now.
+    pub(super) leaves_at: Option<Time>,
+    /// Set where there are queues.
+    pub(super) stake: Option<Stake>,
+}
+
+/// The right to take back slices that a reservation has lent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Recall {
+    pub(super) slices: usize,
+    /// Gangs that had their slices before this borrowed nothing.
+    pub(super) since: Time,
 }
 
 impl Rights {
@@ -54,7 +69,10 @@ impl Rights {
         unit: None,
         buyer: None,
         credit: BTreeMap::new(),
-        later: BTreeSet::new(),
+        lenders: BTreeSet::new(),
+        recall: None,
+        leaves_at: None,
+        stake: None,
     };
 }
 
@@ -66,6 +84,8 @@ pub(crate) struct Snapshot<'a> {
     pub(super) overlay: Overlay,
     /// The work done on it and its forks, roughly in hosts looked at.
     effort: Rc<Cell<usize>>,
+    /// Worked out when it is first asked for, and again after a change that is not a plain grant.
+    ledger: OnceCell<Rc<Ledger>>,
 }
 
 /// How a snapshot differs from the state.
@@ -88,14 +108,14 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(crate) fn with(state: &'a State, overlay: Overlay) -> Self {
-        Self { state, overlay, effort: Rc::default() }
+        Self { state, overlay, effort: Rc::default(), ledger: OnceCell::new() }
     }
 
     pub(super) fn spend(&self, effort: usize) {
         self.effort.update(|spent| spent.saturating_add(effort));
     }
 
-    pub(super) fn effort(&self) -> usize {
+    pub(crate) fn effort(&self) -> usize {
         self.effort.get()
     }
 
@@ -105,20 +125,21 @@ impl<'a> Snapshot<'a> {
 
     /// Who may have a host, for a new claim. Whether it would suit a gang's pods is for `fit` to say.
     pub(crate) fn access(&self, host: &str, rights: &Rights) -> Access<'_> {
-        let Rights { group, unit, buyer, credit, later } = rights;
+        let Rights { group, unit, buyer, credit, lenders, .. } = rights;
         let earmark = self.overlay.set_aside.earmark(host);
         let kept = self.kept_slices().of_host(host);
         let is_home = kept.is_some_and(|kept| Some(&kept.unit) == unit.as_ref());
         if let Some(name) = self.bookings().of_host(host)
-            && !(credit.contains_key(name) || later.contains(name))
+            && !(credit.contains_key(name) || lenders.contains(name))
         {
             Access::Reserved(name)
         } else if let Some((_, other)) = earmark.filter(|(owner, _)| Some(owner) != buyer.as_ref())
         {
             Access::Kept(other)
-        } else if let Some(starving) = self.overlay.set_aside.kept_for(host).filter(|_| !is_home && earmark.is_none())
+        } else if let Some((starving, until)) = self.overlay.set_aside.kept_for(host).filter(|_| !is_home && earmark.is_none())
             // A reservation's own gangs do not queue behind anyone.
             && !group.as_ref().is_some_and(|own| own == starving || !credit.is_empty())
+            && !until.is_some_and(|until| self.may_backfill(host, rights, until))
         {
             Access::Kept(starving)
         } else if let Some(kept) = kept.filter(|_| !is_home) {
@@ -130,6 +151,37 @@ impl<'a> Snapshot<'a> {
         } else {
             Access::Free
         }
+    }
+
+    /// Whether a gang could start on a host now, and would have left it by then.
+    fn may_backfill(&self, host: &str, rights: &Rights, until: Time) -> bool {
+        let State { inventory, policy, .. } = self.state;
+        let is_dynamic =
+            inventory.host(host).and_then(|it| it.wiring.as_ref()).is_some_and(|it| it.dynamic);
+        let formation = if is_dynamic { policy.slice_timeout } else { Duration::ZERO };
+        rights.leaves_at.is_some_and(|end| end + formation <= until) && self.is_vacant(host)
+    }
+
+    /// When a host will be vacant at the latest, if all that hold it have a limit.
+    pub(crate) fn vacant_at(&self, host: &str) -> Option<Time> {
+        self.kept_slices().of_host(host).is_none().then_some(())?;
+        let mut tenants: Vec<_> = self.tenants(host).collect::<Option<_>>()?;
+        tenants.dedup();
+        let latest = |end: Time, id| Some(end.max(self.state.leaves_at(id)?));
+        tenants.into_iter().try_fold(self.state.clock.now(), latest)
+    }
+
+    /// The chips that each queue holds.
+    pub(crate) fn ledger(&self) -> Rc<Ledger> {
+        let tally = || {
+            let changes = &self.overlay.claims.by_gang;
+            let unchanged = self.state.claims.iter().filter(|(id, _)| !changes.contains_key(id));
+            let granted = changes.iter().filter_map(|(id, it)| Some((id, &it.as_ref()?.0)));
+            let claims = unchanged.map(|(id, claim)| (id, claim.site())).chain(granted);
+            let claims = claims.inspect(|_| self.spend(2));
+            Ledger::new(self.state, claims, self.kept_slices(), &self.promised_evictions()).into()
+        };
+        self.ledger.get_or_init(tally).clone()
     }
 
     /// The gang that claims a host, or else is being evicted from its slice.
@@ -232,7 +284,15 @@ impl<'a> Snapshot<'a> {
 
     pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &Victims) {
         victims.gangs.iter().chain([id]).for_each(|gang| self.revoke(gang));
-        self.overlay.set_aside.take(site, self.state.gangs.unit(&id.group));
+        let unit = self.state.gangs.unit(&id.group);
+        let is_plain = victims.pods.is_empty()
+            && unit.is_none_or(|unit| self.kept_slices().of_unit(unit).next().is_none())
+            && site.hosts.iter().all(|host| self.kept_slices().of_host(host).is_none());
+        match self.ledger.get_mut() {
+            Some(ledger) if is_plain => Rc::make_mut(ledger).add(self.state, id, site),
+            _ => self.ledger = OnceCell::new(),
+        }
+        self.overlay.set_aside.take(site, unit);
         let claim = (site.clone(), victims.pods.clone());
         let changes = Arc::make_mut(&mut self.overlay.claims);
         changes.by_host.extend(site.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));
@@ -245,6 +305,12 @@ impl<'a> Snapshot<'a> {
         changes.by_host.extend(hosts.into_iter().map(|host| (host, None)));
         changes.by_gang.insert(id.clone(), None);
         self.overlay.set_aside.release(id);
+        self.ledger = OnceCell::new();
+    }
+
+    pub(super) fn keep_slice(&mut self, kept: KeptSlice) {
+        self.overlay.set_aside.keep_slice(kept);
+        self.ledger = OnceCell::new();
     }
 
     /// Takes back a claim that nobody else needs. A slice that was kept for the gang is kept again.
@@ -256,13 +322,20 @@ impl<'a> Snapshot<'a> {
         self.revoke(id);
     }
 
-    pub(super) fn without_reservations(&self) -> Self {
+    pub(crate) fn without_reservations(&self) -> Self {
         let mut fork = self.clone();
         fork.overlay.set_aside.reset_bookings(HashMap::default());
         fork
     }
 
-    pub(super) fn without_kept_hosts(&self) -> Self {
+    /// The claims as they are now, beside the hosts that this keeps for waiting gangs.
+    pub(crate) fn before_grants(&self) -> Self {
+        let mut present = Self::of(self.state);
+        present.overlay.set_aside.keep_as(&self.overlay.set_aside);
+        present
+    }
+
+    pub(crate) fn without_kept_hosts(&self) -> Self {
         let mut fork = self.clone();
         fork.overlay.set_aside.keep_nothing();
         fork

@@ -9,7 +9,17 @@ use ahash::HashSet;
 
 use crate::{model::Name, planner::gang_id::GangId};
 
-#[derive(Debug, Default)]
+/// When in a pass an entry has its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Round {
+    /// Ahead of all others, if it is still owed its slices.
+    Owed,
+    Open,
+    /// In the open round, if earlier entries have taken what it was owed.
+    Again,
+}
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Agenda {
     groups: BTreeSet<Name>,
     is_queue_due: bool,
@@ -20,7 +30,7 @@ pub(crate) struct Agenda {
     /// Groups that let a claim lapse, and go last in the first pass that finds its slice free.
     demoted: BTreeSet<Name>,
     /// The first gang of each entry that the present pass over the queue has yet to reach.
-    unserved: VecDeque<GangId>,
+    unserved: VecDeque<(GangId, Round)>,
     /// The hosts that have come free since that pass began.
     freed: HashSet<Name>,
     /// The first group that the present tick has yet to reach.
@@ -102,15 +112,15 @@ impl Agenda {
     /// Begins a pass over the entries that have these first gangs.
     pub(crate) fn begin_pass(
         &mut self,
-        heads: VecDeque<GangId>,
+        heads: VecDeque<(GangId, Round)>,
         is_releasing: impl Fn(&Name) -> bool,
     ) {
-        self.queued = heads.iter().map(|head| head.group.clone()).collect();
+        self.queued = heads.iter().map(|(head, _)| head.group.clone()).collect();
         self.demoted.retain(is_releasing);
         (self.unserved, self.freed, self.is_queue_due) = (heads, HashSet::default(), false);
     }
 
-    pub(crate) fn unserved(&self) -> &VecDeque<GangId> {
+    pub(crate) fn unserved(&self) -> &VecDeque<(GangId, Round)> {
         &self.unserved
     }
 

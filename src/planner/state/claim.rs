@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::kept::KeptSlice;
 use crate::{
-    model::Name,
+    model::{Name, Time},
     planner::{Flaw, Site, Wait, clock::Uptime, gang_id::GangId},
 };
 
@@ -84,10 +84,12 @@ pub(crate) struct Victims {
     pub(crate) pods: BTreeSet<Name>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Claim {
     site: Site,
     state: ClaimState,
+    /// Since when its workload has had the slice, across restarts.
+    held_since: Time,
     obstacle: Option<Obstacle>,
     offer: Offer,
     /// The pods that must leave, if it was taken by preemption.
@@ -171,11 +173,22 @@ impl Claim {
         victims: BTreeSet<Name>,
         kept: Option<KeptSlice>,
         is_unformed: bool,
+        held_since: Time,
         now: Uptime,
     ) -> Self {
         let (state, offer, kept) =
             (ClaimState::New { since: now }, Offer::Untested, kept.map(Box::new));
-        Self { site, state, obstacle: None, offer, victims, kept, is_recorded: false, is_unformed }
+        Self {
+            site,
+            state,
+            held_since,
+            obstacle: None,
+            offer,
+            victims,
+            kept,
+            is_recorded: false,
+            is_unformed,
+        }
     }
 
     pub(crate) fn site(&self) -> &Site {
@@ -184,6 +197,15 @@ impl Claim {
 
     pub(super) fn set_site(&mut self, site: Site) {
         self.site = site;
+    }
+
+    pub(crate) fn held_since(&self) -> Time {
+        self.held_since
+    }
+
+    /// For an earlier decider's word that its workload had the slice before these pods.
+    pub(crate) fn backdate(&mut self, held_since: Time) {
+        self.held_since = self.held_since.min(held_since);
     }
 
     pub(crate) fn state(&self) -> ClaimState {

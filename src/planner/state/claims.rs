@@ -14,7 +14,7 @@ use crate::{
 ///
 /// Claims that their gangs are being evicted from are apart. They give a gang no right to the hosts,
 /// and yield to any other claim, but keep the hosts from being free.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Claims {
     active: HashMap<GangId, Claim>,
     active_by_host: HashMap<Name, GangId>,

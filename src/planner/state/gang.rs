@@ -7,7 +7,7 @@ use crate::{
     planner::{Reason, Wait},
 };
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Gang {
     /// The members that are live or still on a host, first index first.
     pods: Vec<Arc<Worker>>,
@@ -110,6 +110,13 @@ pub(crate) struct Cost {
     gangs: usize,
 }
 
+impl Cost {
+    #[must_use]
+    pub(crate) fn without_priority(self) -> Self {
+        Self { priority: None, ..self }
+    }
+}
+
 impl Sum for Cost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         costs.fold(Self::default(), |sum, cost| Self {
@@ -122,7 +129,7 @@ impl Sum for Cost {
 }
 
 /// What a gang's pods, and kube-scheduler, have been told. It keeps us from repeating ourselves.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
     /// Why its members wait, and since when. For people only: no decision reads it.
     wait: Option<(Wait, Time)>,

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The pods that are divided into gangs together.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Group {
     pods: BTreeMap<Name, Arc<Worker>>,
     unit: Option<Unit>,
@@ -56,7 +56,7 @@ impl Group {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Gangs {
     groups: BTreeMap<Name, Group>,
     by_id: BTreeMap<GangId, Gang>,

@@ -19,7 +19,7 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(40);
 /// How long a refused write sends a gang to the back of the queue.
 const REFUSAL_COUNTS_FOR: Duration = Duration::from_mins(10);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     /// The end of its run limit, and the Job that would retry past it.
     deadline: Option<(Time, Option<Name>)>,
@@ -30,6 +30,8 @@ pub(crate) struct History {
     /// The Slices that failed to form for it in a row.
     failures: u32,
     retry_at: Uptime,
+    /// Whether it got its slice only because it would have left in time.
+    is_backfilled: bool,
     /// When its gang last existed.
     seen: Uptime,
 }
@@ -41,6 +43,14 @@ impl History {
 
     pub(crate) fn set_deadline(&mut self, deadline: Option<Time>, job: Option<Name>) {
         self.deadline = deadline.map(|deadline| (deadline, job));
+    }
+
+    pub(crate) fn is_backfilled(&self) -> bool {
+        self.is_backfilled
+    }
+
+    pub(crate) fn set_backfilled(&mut self, is_backfilled: bool) {
+        self.is_backfilled = is_backfilled;
     }
 
     pub(crate) fn avoids(&self, host: &Name) -> bool {
@@ -86,7 +96,7 @@ impl History {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Histories(BTreeMap<GangId, History>);
 
 impl Histories {

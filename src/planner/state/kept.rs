@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ahash::HashMap;
 
 use crate::{
-    model::{Name, Unit},
+    model::{Name, Time, Unit},
     planner::{Site, clock::Uptime},
 };
 
@@ -18,6 +18,8 @@ pub(crate) struct KeptSlice {
     pub(crate) purpose: Purpose,
     /// A higher one may take it.
     pub(crate) priority: i32,
+    /// Since when the workload has had its slices.
+    pub(crate) held_since: Time,
     pub(crate) until: Uptime,
 }
 

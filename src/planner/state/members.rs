@@ -34,7 +34,7 @@ pub(crate) enum Order {
     Scout,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Member {
     landing: Option<Landing>,
     /// The host that we are pinning it to.
@@ -157,7 +157,7 @@ impl Member {
 }
 
 /// By pod UID.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Members(HashMap<Name, Member>);
 
 impl Members {

@@ -11,6 +11,7 @@ mod history;
 mod kept;
 mod members;
 mod purchases;
+mod recent_use;
 mod rejections;
 mod returns;
 mod routing;
@@ -32,6 +33,7 @@ pub(crate) use self::{
     kept::*,
     members::*,
     purchases::*,
+    recent_use::*,
     rejections::*,
     returns::*,
     routing::*,
@@ -41,11 +43,11 @@ pub(crate) use self::{
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
 use crate::model::{
-    DynamicSlice, Inventory, Name, Phase, Route, Suspension, Time, Unit, Worker, Workload,
+    DynamicSlice, Inventory, Name, Phase, Queue, Route, Suspension, Time, Unit, Worker, Workload,
     WorkloadKind, names::is_stock_scheduler,
 };
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct State {
     pub(crate) policy: Policy,
     pub(crate) clock: Clock,
@@ -61,6 +63,7 @@ pub(crate) struct State {
     pub(crate) slices: Slices,
     pub(crate) purchases: Purchases,
     pub(crate) rejections: Rejections,
+    pub(crate) recent_use: RecentUse,
     pub(crate) agenda: Agenda,
 }
 
@@ -147,6 +150,42 @@ impl State {
         Some(self.histories.get(id).deadline().unwrap_or(self.clock.now() + limit))
     }
 
+    /// When a gang will have left its slice at the latest, if anything says so.
+    pub(crate) fn leaves_at(&self, id: &GangId) -> Option<Time> {
+        let pod = self.gangs.representative(id)?;
+        if self.is_going(id) {
+            let gone = |pod: &Arc<Worker>| pod.gone_by.unwrap_or(self.clock.now() + pod.grace);
+            return self.gangs.get(id).pods().iter().map(gone).max();
+        }
+        Some(self.run_end(id, pod)? + pod.grace)
+    }
+
+    /// Whether a gang is leaving its slice, and nothing will be kept for it.
+    pub(crate) fn is_going(&self, id: &GangId) -> bool {
+        let pods = self.gangs.get(id).pods();
+        let Some(first) = pods.first() else { return false };
+        match self.workload_of(first).map(|workload| &workload.suspension) {
+            Some(Suspension::Others) => true,
+            Some(Suspension::Ours(_)) => !self.returns.get(first.origin.unit.as_ref()).is_repair(),
+            _ => !pods.iter().any(|pod| pod.is_live()) && !self.is_restarting(first),
+        }
+    }
+
+    /// Since when a gang has had its slice, across restarts.
+    pub(crate) fn held_since(&self, id: &GangId) -> Time {
+        let bound = || self.gangs.get(id).placed().filter_map(|pod| pod.bound_at).min();
+        self.claims.get(id).map(Claim::held_since).or_else(bound).unwrap_or(self.clock.now())
+    }
+
+    pub(crate) fn queue_of(&self, id: &GangId) -> &Queue {
+        self.inventory.queues.of(self.gangs.representative(id).map_or("", |pod| &pod.namespace))
+    }
+
+    pub(crate) fn account(&self, namespace: &str, accelerator: &Name) -> Account {
+        let queue = self.inventory.queues.of(namespace).name.clone();
+        Account { queue, accelerator: accelerator.clone() }
+    }
+
     pub(crate) fn may_delete(&self, slice: &DynamicSlice) -> bool {
         self.policy.manages(slice) && !self.slices.get(&slice.name).is_stuck()
     }
@@ -181,9 +220,10 @@ impl State {
             && self.workload_of(pod).is_some()
     }
 
-    /// A site, as it would be kept for a pod's workload from now on.
+    /// A site, as it would be kept from now on for the workload of a gang and its pod.
     pub(crate) fn kept_slice(
         &self,
+        id: &GangId,
         pod: &Worker,
         site: Site,
         purpose: Purpose,
@@ -191,14 +231,12 @@ impl State {
     ) -> Option<KeptSlice> {
         let unit = pod.origin.unit.clone()?;
         let uid = self.inventory.workload(&unit)?.id.uid.clone();
-        let is_reserved = self
-            .gangs
-            .of_pod(&pod.uid)
-            .is_some_and(|id| self.set_aside.bookings().of_gang(id).is_some());
+        let is_reserved = self.set_aside.bookings().of_gang(id).is_some();
         // What can't be preempted while it runs can't be while it restarts.
         let priority =
             if is_reserved || self.inventory.is_admitted(pod) { i32::MAX } else { pod.priority };
-        Some(KeptSlice { unit, uid, site, purpose, priority, until: self.clock.uptime() + span })
+        let (held_since, until) = (self.held_since(id), self.clock.uptime() + span);
+        Some(KeptSlice { unit, uid, site, purpose, priority, held_since, until })
     }
 
     /// Gives a gang a claim over hosts that only these victims stand on.
@@ -217,7 +255,9 @@ impl State {
                 && self.policy.may_form(name)
                 && !self.inventory.dynamic().contains_key(name)
         });
-        self.claims.insert(id, Claim::new(site, pods, kept, is_unformed, self.clock.uptime()));
+        let held_since = kept.as_ref().map_or_else(|| self.held_since(id), |it| it.held_since);
+        let claim = Claim::new(site, pods, kept, is_unformed, held_since, self.clock.uptime());
+        self.claims.insert(id, claim);
         self.gangs.begin_claim(id);
         self.agenda.add_group(&id.group);
     }

@@ -66,7 +66,7 @@ impl Buyer {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Purchase {
     /// Whether it has requests, or is asking for them.
     is_open: bool,
@@ -143,7 +143,7 @@ impl Purchase {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Purchases {
     all: BTreeMap<Buyer, Purchase>,
     /// Those that the present pass over the queue has found waiting.

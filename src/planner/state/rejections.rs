@@ -15,10 +15,10 @@ const LONGEST_PAUSE: Duration = Duration::from_hours(24);
 const REMEMBERED_FOR: Duration = Duration::from_hours(6);
 
 /// By host, then by namespace.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Rejections(BTreeMap<Name, BTreeMap<Name, Streak>>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Streak {
     count: u32,
     last: Time,

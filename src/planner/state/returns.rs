@@ -26,7 +26,7 @@ pub(crate) enum Requeue {
     },
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Return {
     /// The age that it keeps in the queue.
     since: Option<Time>,
@@ -75,7 +75,7 @@ impl Return {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Returns(BTreeMap<Unit, Return>);
 
 impl Returns {

@@ -13,7 +13,7 @@ use crate::{
 /// How long the watch may trail a scheduler's word about a pod, or the reverse.
 const WATCH_LAG: Duration = Duration::from_mins(1);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Routing {
     /// Schedulers of other names that have asked us about a pod.
     callers: BTreeSet<Name>,

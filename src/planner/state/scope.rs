@@ -18,7 +18,7 @@ pub(crate) const SELECTION_LAG: Duration = Duration::from_secs(3);
 /// The namespaces in which only we have written marks, or `None` if that is all of them.
 pub type Guarded = Option<BTreeSet<Name>>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Scope {
     guarded: Guarded,
     /// Namespaces that are selected and not yet guarded, and since when.

@@ -7,6 +7,7 @@ use ahash::HashMap;
 use super::{
     kept::{KeptSlice, KeptSlices, Purpose},
     purchases::Buyer,
+    recent_use::Account,
 };
 use crate::{
     model::{Name, Reservation, Stage, Time, Unit, Usage},
@@ -16,13 +17,34 @@ use crate::{
 /// A copy shares its contents until one of the two changes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SetAside {
-    /// By host: the group that it is kept for.
-    kept: Arc<HashMap<Name, Name>>,
+    /// By host: the group that it is kept for, and when that will start at the latest.
+    kept: Arc<HashMap<Name, (Name, Option<Time>)>>,
+    /// One for each entry whose start has been worked out.
+    windows: Arc<Vec<Window>>,
+    /// The chips of the entries for which room is being made, in the fleet or under a limit.
+    awaited: Arc<HashMap<Account, u64>>,
     /// By host: the buyer that counts on it, and one of its groups.
     earmarks: Arc<HashMap<Name, (Buyer, Name)>>,
     bookings: Arc<Bookings>,
     /// Unlike the others, these last from one pass over the queue to the next.
     slices: Arc<KeptSlices>,
+}
+
+/// The time for which kept hosts may be backfilled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Window {
+    Until(Time),
+    /// A holder has no run limit.
+    Unknown,
+}
+
+impl Window {
+    pub(crate) fn end(self) -> Option<Time> {
+        match self {
+            Self::Until(end) => Some(end),
+            Self::Unknown => None,
+        }
+    }
 }
 
 /// What the reservations in force have.
@@ -39,6 +61,8 @@ pub(crate) struct Booking {
     pub(crate) used: usize,
     /// The wholly free slices set aside.
     pub(crate) available: usize,
+    /// The slices that others have, and must give back on demand.
+    pub(crate) lent: usize,
     /// The free hosts set aside, in whole slices or not.
     pub(crate) free_hosts: usize,
     /// The slices set aside whose taints its gangs may not tolerate.
@@ -46,7 +70,7 @@ pub(crate) struct Booking {
 }
 
 impl SetAside {
-    pub(crate) fn kept_for(&self, host: &str) -> Option<&Name> {
+    pub(crate) fn kept_for(&self, host: &str) -> Option<&(Name, Option<Time>)> {
         self.kept.get(host)
     }
 
@@ -54,8 +78,32 @@ impl SetAside {
         !self.kept.is_empty()
     }
 
-    pub(crate) fn keep(&mut self, hosts: impl Iterator<Item = Name>, group: &Name) {
-        Arc::make_mut(&mut self.kept).extend(hosts.map(|host| (host, group.clone())));
+    pub(crate) fn keep(
+        &mut self,
+        hosts: impl Iterator<Item = Name>,
+        group: &Name,
+        window: Option<Window>,
+    ) {
+        let end = window.and_then(Window::end);
+        Arc::make_mut(&mut self.kept).extend(hosts.map(|host| (host, (group.clone(), end))));
+        Arc::make_mut(&mut self.windows).extend(window);
+    }
+
+    pub(crate) fn windows(&self) -> &[Window] {
+        &self.windows
+    }
+
+    pub(crate) fn awaited(&self, account: &Account) -> u64 {
+        self.awaited.get(account).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn add_awaited(&mut self, account: Account, chips: u64) {
+        let total = Arc::make_mut(&mut self.awaited).entry(account).or_default();
+        *total = total.saturating_add(chips);
+    }
+
+    pub(crate) fn keep_as(&mut self, other: &Self) {
+        self.kept = other.kept.clone();
     }
 
     pub(crate) fn keep_nothing(&mut self) {
@@ -73,7 +121,7 @@ impl SetAside {
 
     /// Frees the hosts that each pass over the queue sets aside afresh.
     pub(crate) fn begin_pass(&mut self) {
-        (self.kept, self.earmarks) = Default::default();
+        (self.kept, self.windows, self.awaited, self.earmarks) = Default::default();
         let Bookings { all, by_gang, .. } = &*self.bookings;
         self.bookings = Arc::new(Bookings {
             all: all.clone(),
@@ -176,13 +224,13 @@ impl Bookings {
     }
 
     pub(crate) fn usage(&self, reservation: &Reservation, now: Time) -> Usage {
-        let Booking { used, available, .. } =
+        let Booking { used, available, lent, .. } =
             self.all().get(&reservation.name).copied().unwrap_or_default();
         let stage = if reservation.end <= now {
             Stage::Expired
         } else if now < reservation.start {
             Stage::Waiting
-        } else if used + available < reservation.count {
+        } else if used + available + lent < reservation.count {
             Stage::Short
         } else {
             Stage::Active

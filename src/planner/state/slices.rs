@@ -9,14 +9,14 @@ use crate::{model::Name, planner::clock::Uptime};
 /// How long the hosts of a failed Slice rank last.
 const SUSPECT_FOR: Duration = Duration::from_mins(10);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Slices {
     notes: BTreeMap<Name, SliceNote>,
     /// Hosts whose last Slice failed, and when.
     suspects: HashMap<Name, Uptime>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct SliceNote {
     /// Whether this process asked for it and has not seen it Ready.
     is_forming: bool,

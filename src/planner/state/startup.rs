@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::planner::gang_id::GangId;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Startup {
     /// 0 where each starts by itself. It comes from a label, so it must never size anything.
     replicas: u32,

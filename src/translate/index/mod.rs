@@ -13,10 +13,10 @@ pub use self::node::wiring_fault;
 use crate::{
     model::{
         Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, QuantityError, Requirement,
-        Reservation, SliceState, StatedShape, names::ours,
+        Reservation, SliceState, StatedShape, Time, names::ours,
     },
     translate::{
-        provisioning,
+        provisioning, queue,
         reservation::{TpuReservationSpec, TpuReservationStatus},
         wire::{self, Metadata},
         workload,
@@ -114,6 +114,7 @@ indexed!(wire::Slice, name, Change::Slice, slice);
 indexed!(wire::ProvisioningRequest, path, Change::Request, provisioning::read);
 indexed!(wire::Budget, path, Change::Budget, budget);
 indexed!(TpuReservation, name, Change::Reservation, reservation);
+indexed!(queue::Watched, name, Change::Queue, |it| queue::read(it).map(Box::new));
 indexed!(wire::Namespace, name, Change::Namespace, |namespace| Some(namespace.metadata.labels));
 indexed!(wire::PersistentVolumeClaim, path, Change::VolumeClaim, |claim| Some(
     claim.spec.volume_name.unwrap_or_default().into()
@@ -189,7 +190,8 @@ fn reservation(TpuReservation { metadata, spec, status }: TpuReservation) -> Opt
             count: spec.count,
             namespaces: spec.namespaces.into_iter().map(Name::from).collect(),
             start: spec.start.as_deref().map_or(Ok(created), time)?,
-            end: time(&spec.end)?,
+            end: spec.end.as_deref().map_or(Ok(Time::NEVER), time)?,
+            lends: spec.lend.unwrap_or(false),
             cpu: spec.cpu.map(ceiling).transpose()?,
             memory: spec.memory.map(ceiling).transpose()?,
             reported: serde_json::from_str(status.get()).ok().and_then(TpuReservationStatus::usage),

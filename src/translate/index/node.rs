@@ -83,6 +83,7 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
         ends: ends.flatten(),
         kept_for: metadata.annotations.get(ours::KEPT_FOR).map(Into::into),
         reservations: metadata.annotations.get(ours::RESERVATIONS).map(Into::into),
+        recent_use: metadata.annotations.get(ours::RECENT_USE).map(Into::into),
         name: metadata.name.into(),
         labels: metadata.labels,
         taints: spec

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
-use super::wire::Amount;
+use super::{cel, wire::Amount};
 use crate::model::{Stage, Usage};
 
 /// Books a number of TPU slices of one shape for some namespaces.
@@ -50,15 +50,17 @@ pub struct TpuReservationSpec {
     #[schemars(
         length(min = 1, max = 1000),
         inner(length(max = 63)),
-        extend("x-kubernetes-validations" = rules::namespaces())
+        extend("x-kubernetes-validations" = cel::namespaces())
     )]
     pub namespaces: Vec<String>,
     /// When the booking starts. Unset, it starts at once.
     #[schemars(length(max = 40), extend("x-kubernetes-validations" = rules::time()))]
     pub start: Option<String>,
-    /// When the booking ends. Gangs that are running then keep running.
+    /// When the booking ends. Gangs that are running then keep running. Unset, it has no end.
     #[schemars(length(max = 40), extend("x-kubernetes-validations" = rules::time()))]
-    pub end: String,
+    pub end: Option<String>,
+    /// Whether others may use its idle slices. They are preempted when its own gangs come.
+    pub lend: Option<bool>,
     /// The most CPU that one pod may request, such as 64 or 7500m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "rules::quantity")]

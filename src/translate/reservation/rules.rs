@@ -1,11 +1,13 @@
 //! The CEL rules and schemas with which the API server refuses a bad reservation.
 
 use schemars::{Schema, SchemaGenerator, json_schema};
-use serde::Serialize;
 
-use crate::model::{
-    Topology,
-    catalog::{Accelerator, Catalog, Machine, Support},
+use crate::{
+    model::{
+        Topology,
+        catalog::{Accelerator, Catalog, Machine, Support},
+    },
+    translate::cel::{Rule, rule},
 };
 
 /// Three digits a side keep the product within what [`Topology`] holds.
@@ -13,26 +15,9 @@ const TOPOLOGY: &str = "^[1-9][0-9]{0,2}(x[1-9][0-9]{0,2}){1,2}$";
 /// RFC 3339, which CEL's `timestamp` reads more loosely than we do.
 const TIME: &str = "^[0-9-]{10}T[0-9:]{8}([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$";
 
-#[derive(Serialize)]
-pub(super) struct Rule {
-    rule: String,
-    message: String,
-}
-
-fn rule(rule: impl Into<String>, message: impl Into<String>) -> Rule {
-    Rule { rule: rule.into(), message: message.into() }
-}
-
 pub(super) fn topology() -> [Rule; 1] {
     let message = "write two or three numbers joined by \"x\", such as 2x4 or 4x4x8";
     [rule(format!("self.matches('{TOPOLOGY}')"), message)]
-}
-
-pub(super) fn namespaces() -> [Rule; 1] {
-    [rule(
-        "self.all(name, name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'))",
-        "list each namespace by its exact name; there are no wildcards",
-    )]
 }
 
 pub(super) fn time() -> [Rule; 1] {
@@ -60,7 +45,7 @@ pub(super) fn quantity(_: &mut SchemaGenerator) -> Schema {
 pub(super) fn spec() -> Vec<Rule> {
     let mut rules = vec![
         rule(
-            "!has(self.start) || timestamp(self.start) < timestamp(self.end)",
+            "!has(self.start) || !has(self.end) || timestamp(self.start) < timestamp(self.end)",
             "end must be after start",
         ),
         rule(

@@ -8,7 +8,7 @@ mod objects;
 mod pod;
 mod sets;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
@@ -36,7 +36,7 @@ pub fn parse_time(text: &str) -> Option<Time> {
 
 /// Writes an RFC 3339 timestamp, in whole seconds.
 pub fn format_time(time: Time) -> String {
-    Timestamp::from_second(time.0.div_euclid(1000)).unwrap_or(Timestamp::MAX).to_string()
+    time.to_string()
 }
 
 fn optional_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {

@@ -39,6 +39,7 @@ pub struct PodSpec {
     pub priority_class_name: Option<String>,
     pub preemption_policy: Option<String>,
     pub active_deadline_seconds: Option<u64>,
+    pub termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "or_default")]
     pub volumes: Vec<Volume>,
 }

@@ -16,6 +16,9 @@ use crate::{
     translate::wire,
 };
 
+/// The seconds that a pod gets to terminate, unless it says otherwise.
+const DEFAULT_GRACE: u64 = 30;
+
 /// An object's UID, or its name if it was never stored.
 pub fn key(wire::Metadata { uid, namespace, name, .. }: &wire::Metadata) -> Name {
     if uid.is_empty() { format!("{namespace}/{name}").into() } else { uid.as_str().into() }
@@ -80,6 +83,10 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
             reason => reason.starts_with("OutOf").then_some(Rejection::NoRoom),
         },
         max_wait: annotation(ours::MAX_WAIT).and_then(|text| parse_duration(text).ok()),
+        grace: Duration::from_secs(
+            spec.termination_grace_period_seconds
+                .map_or(DEFAULT_GRACE, |it| it.max(0).unsigned_abs()),
+        ),
         active_deadline: spec.active_deadline_seconds.map(Duration::from_secs),
         marks: Marks {
             hold: annotation(ours::HOLD).map(Into::into),

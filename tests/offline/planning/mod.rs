@@ -2,6 +2,7 @@
 
 mod adoption;
 mod affinity;
+mod backfill;
 mod billing;
 mod evictions;
 mod extremes;
@@ -19,6 +20,7 @@ mod records;
 mod reserving;
 mod restarts;
 mod scene;
+mod sharing;
 mod slice_choice;
 mod slice_life;
 mod steps;

@@ -2,24 +2,29 @@
 //!
 //! Pods are gated unless they name a scheduler. Then the test plays that scheduler.
 
-use std::{collections::BTreeSet, ops::Range, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::{Change, Name, Time, Usage, names::ours},
+    model::{Change, Name, Standing, Time, Usage, names::ours},
     planner::{
-        Action, HostNotice, Notice, Planner, PodAction, Policy, Reason, WorkloadAction,
+        Action, HostNotice, Milestone, Notice, Planner, PodAction, Policy, Reason, WorkloadAction,
         WorkloadNotice,
+        report::{Forecast, GangReport},
     },
     translate::{
         index::{self, Indexed},
-        provisioning, wire, workload,
+        provisioning, queue, wire, workload,
     },
 };
 
 use super::at;
 use crate::support::{
-    Node, Object, Shape, Workload, reservations,
+    Node, Object, Shape, Workload, queues, reservations,
     shape::{SLICE, TOPOLOGY, TPU},
     slices,
 };
@@ -44,6 +49,9 @@ pub(super) struct Scene {
     /// Each template and its request, oldest first.
     pub(super) requests: Vec<[Value; 2]>,
     pub(super) requests_made: usize,
+    pub(super) milestones: Vec<Milestone>,
+    /// The status of each queue.
+    pub(super) standings: BTreeMap<Name, Standing>,
     policy: Policy,
     namespaces: Vec<Value>,
     nodes: Vec<Value>,
@@ -51,6 +59,7 @@ pub(super) struct Scene {
     jobs: Vec<Value>,
     slices: Vec<Value>,
     reservations: Vec<Value>,
+    queues: BTreeMap<String, Value>,
     notices: Vec<Notice>,
     submissions: usize,
 }
@@ -87,6 +96,9 @@ impl Scene {
             jobs: Vec::new(),
             slices: Vec::new(),
             reservations: Vec::new(),
+            queues: BTreeMap::new(),
+            milestones: Vec::new(),
+            standings: BTreeMap::new(),
             notices: Vec::new(),
             submissions: 0,
         };
@@ -99,7 +111,11 @@ impl Scene {
         let guarded = self.planner.guarded();
         self.planner = Planner::new(self.policy.clone());
         self.planner.recall_guarded(guarded);
-        let changes = [Change::SliceApi(true), Change::RequestApi(true)]
+        self.list().into_iter().for_each(|change| self.planner.apply(change));
+    }
+
+    fn list(&self) -> Vec<Change> {
+        [Change::SliceApi(true), Change::RequestApi(true)]
             .into_iter()
             .chain(self.nodes.iter().map(applied::<wire::Node>))
             .chain(self.pods.iter().map(applied::<wire::Pod>))
@@ -107,8 +123,41 @@ impl Scene {
             .chain(self.jobs.iter().map(applied::<wire::Workload>))
             .chain(self.slices.iter().map(applied::<wire::Slice>))
             .chain(self.requests.iter().map(|[_, it]| applied::<wire::ProvisioningRequest>(it)))
-            .chain(self.reservations.iter().map(applied::<index::TpuReservation>));
-        changes.for_each(|change| self.planner.apply(change));
+            .chain(self.reservations.iter().map(applied::<index::TpuReservation>))
+            .chain(self.queues.values().map(applied::<queue::Watched>))
+            .collect()
+    }
+
+    pub(super) fn forecast(&self) -> Forecast {
+        Forecast::new(self.policy.clone(), self.list(), self.now)
+    }
+
+    /// What `explain` knows of the workload's first gang.
+    pub(super) fn prospects(&self, workload: &Workload) -> GangReport {
+        let (forecast, pod) = (self.forecast(), self.pods_of(workload).remove(0));
+        let mut gangs = forecast.gangs();
+        gangs.retain(|gang| gang.pods.iter().any(|it| *it.uid == *pod.uid()));
+        forecast.add_prospects(&mut gangs, true);
+        gangs.remove(0)
+    }
+
+    pub(super) fn set_queue(&mut self, name: &str, spec: &Value) {
+        let queue = self.stored(queues::manifest(name, spec));
+        self.planner.apply(applied::<queue::Watched>(&queue));
+        self.queues.insert(name.to_owned(), queue);
+        self.settle();
+    }
+
+    /// Replaces the planner with one that can't list the queues.
+    pub(super) fn restart_without_queues(&mut self) {
+        self.queues.clear();
+        self.restart();
+        self.planner.apply(Change::Blind("tpuqueues", true));
+    }
+
+    /// How many nodes have an annotation.
+    pub(super) fn node_annotations(&self, key: &str) -> usize {
+        self.nodes.iter().filter(|node| node["metadata"]["annotations"][key].is_string()).count()
     }
 
     pub(super) fn restart_with(&mut self, policy: Policy) {
@@ -156,6 +205,12 @@ impl Scene {
     /// Creates the workload's pods. A Job that is submitted again gets retries.
     pub(super) fn submit(&mut self, workload: &Workload) {
         self.submit_pods(workload, 0..workload.size);
+    }
+
+    pub(super) fn submit_all(&mut self, workloads: &[Workload]) {
+        for workload in workloads {
+            self.submit(workload);
+        }
     }
 
     pub(super) fn submit_pods(&mut self, workload: &Workload, indexes: Range<usize>) {
@@ -318,6 +373,7 @@ impl Scene {
         self.planner.check();
         let outbox = self.planner.take_outbox();
         self.notices.extend(outbox.notices);
+        self.milestones.extend(outbox.milestones);
         self.workload_notices.extend(outbox.workload_notices);
         self.host_notices.extend(outbox.host_notices);
         outbox.actions.into_iter().for_each(|action| self.carry_out(action));
@@ -341,6 +397,13 @@ impl Scene {
             }
             Action::DeleteSlice { name, .. } => self.remove_slice(&name),
             Action::ReportUsage { .. } => {}
+            Action::ReportStanding { queue, standing } => {
+                self.standings.insert(queue, standing);
+            }
+            Action::RecordUse { host, record } => {
+                let annotations = json!({ "slicekeeper.io/recent-use": record });
+                self.patch_node(&host, &json!({ "metadata": { "annotations": annotations } }));
+            }
             Action::Workload { workload, action, .. } => self.change_job(&workload.name, action),
             Action::Protect { host, is_on } => {
                 let annotations = json!({ "slicekeeper.io/protected": is_on.then_some("true") });

@@ -152,6 +152,12 @@ fn admitted(job: &Workload, index: usize) -> Value {
     pod
 }
 
+/// A time of day differs from run to run.
+fn without_time(word: &str) -> String {
+    let text = word.trim_end();
+    if text.parse::<Timestamp>().is_ok() { word.replace(text, "TIME") } else { word.to_owned() }
+}
+
 pub(super) struct Served {
     pub(super) folder: Folder,
     server: JoinHandle<()>,
@@ -172,6 +178,7 @@ impl Served {
         let run = |line: &&str| {
             let tools::Output { code, stdout, stderr } = tools::run(&mut self.command(line));
             let code = code.filter(|&code| code != 0).map(|code| format!("[exit {code}]\n"));
+            let stdout: String = stdout.split_inclusive([' ', '\n']).map(without_time).collect();
             format!("$ slicekeeper {line}\n{stdout}{stderr}{}", code.unwrap_or_default())
         };
         lines.iter().map(run).collect::<Vec<_>>().join("\n")

@@ -170,8 +170,8 @@ impl Watch {
     fn hold(&self, cluster: &Cluster, gang: Gang, slice: Hosts, age: Second) -> Option<Hold> {
         let holds = self.lately(cluster, age).filter_map(|(fact, spell)| {
             let Fact::Held(preemptor, hosts) = fact else { return None };
-            let theirs = &cluster.jobs[preemptor.0];
-            let outranks = theirs.preempts && theirs.priority > cluster.jobs[gang.0].priority;
+            let outranks =
+                cluster.jobs[preemptor.0].preempts && cluster.may_outbid(preemptor.0, gang.0);
             (outranks && hosts & slice != 0)
                 .then_some((spell.until, Hold { preemptor, hosts, since: spell.since }))
         });

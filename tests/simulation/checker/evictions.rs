@@ -96,6 +96,7 @@ impl Checker {
     }
 
     pub(super) fn preempting(&mut self, cluster: &mut Cluster, gang: Gang, hold: Hold) {
+        self.check_preemption(cluster, gang, hold.preemptor);
         let (watch, Hold { preemptor, hosts, .. }) = (&mut self.evictions, hold);
         // Replicas start together, so a fault under any of their slices frees them all.
         let theirs = holds(cluster).into_iter().filter(|((job, _), _)| *job == preemptor.0);
@@ -116,8 +117,7 @@ impl Checker {
 
 /// Whether a pod may take the hosts that a job has cleared. The cluster need not show it if it does.
 fn outbids(cluster: &Cluster, pod: &Pod, job: usize) -> bool {
-    let theirs = &cluster.jobs[pod.gang.0];
-    pod.is_waiting() && theirs.preempts && theirs.priority > cluster.jobs[job].priority
+    pod.is_waiting() && cluster.jobs[pod.gang.0].preempts && cluster.may_outbid(pod.gang.0, job)
 }
 
 impl Watch {
@@ -167,10 +167,7 @@ impl Watch {
             .filter(|(_, hosts)| hosts & slice != 0)
             .map(|(debtor, _)| debtor)
             .collect();
-        for debtor in robbed
-            .into_iter()
-            .filter(|debtor| cluster.jobs[debtor.0].priority < cluster.jobs[gang.0].priority)
-        {
+        for debtor in robbed.into_iter().filter(|debtor| cluster.may_outbid(gang.0, debtor.0)) {
             self.excuse(debtor.0);
         }
     }
@@ -195,9 +192,9 @@ impl Watch {
     pub(super) fn each_second(&mut self, cluster: &Cluster) {
         let holds = holds(cluster);
         let is_outbid = |job: usize, hosts: Hosts| {
-            holds.iter().any(|(rival, theirs)| {
-                theirs & hosts != 0 && cluster.jobs[rival.0].priority > cluster.jobs[job].priority
-            })
+            holds
+                .iter()
+                .any(|(rival, theirs)| theirs & hosts != 0 && cluster.may_outbid(rival.0, job))
         };
         let claims = holds.iter().copied().chain(self.debtors());
         let released: Vec<_> = claims

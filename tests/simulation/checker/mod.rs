@@ -7,14 +7,18 @@
 //! 5. A restart loses no slice to an equal priority (`restarts`).
 //! 6. No preemption fails a workload that can be suspended (`requeues`).
 //! 7. Slices are bought for the gangs that lack one, and only for those (`purchases`).
+//! 8. Queues keep their limits, get their guarantees and stop preempting (`sharing`).
+//! 9. Backfill delays nobody past the start that was expected (`backfill`).
 //!
 //! The planner sees the cluster late, so a promise about progress allows it [`PATIENCE`].
 
+mod backfill;
 mod causes;
 mod evictions;
 mod purchases;
 mod requeues;
 mod restarts;
+mod sharing;
 mod starts;
 mod waiting;
 
@@ -46,6 +50,8 @@ pub(crate) struct Checker {
     restarts: restarts::Watch,
     requeues: requeues::Watch,
     purchases: purchases::Watch,
+    sharing: sharing::Watch,
+    backfill: backfill::Watch,
 }
 
 impl Checker {
@@ -73,10 +79,10 @@ impl Checker {
         }
         // The empty hosts of a gang that is being evicted are free before its last pod has gone.
         let waiting = cluster.pods.values().filter(|pod| pod.is_waiting());
-        let preemptors = waiting.map(|pod| &cluster.jobs[pod.gang.0]).filter(|job| job.preempts);
-        let highest = preemptors.map(|job| job.priority).max();
+        let preemptors: BTreeSet<_> =
+            waiting.map(|pod| pod.gang.0).filter(|&job| cluster.jobs[job].preempts).collect();
         let is_safe = |gang: &Gang| {
-            let is_leaving = Some(cluster.jobs[gang.0].priority) < highest
+            let is_leaving = preemptors.iter().any(|&job| cluster.may_outbid(job, gang.0))
                 || self.evictions.is_being_evicted(cluster, *gang);
             !is_leaving || !self.slices.contains_key(gang)
         };
@@ -99,8 +105,10 @@ impl Checker {
             self.starting(cluster, gang, slice);
             self.evictions.starting(cluster, gang, slice);
             self.restarts.starting(cluster, gang, slice);
+            self.backfill.starting(cluster, gang, slice);
             self.started.insert(gang);
         }
+        self.check_queue_limits(cluster);
         self.starts.note_holds(cluster);
         self.note_facts(cluster);
     }
@@ -151,6 +159,7 @@ impl Checker {
     pub(crate) fn restarted(&mut self, cluster: &mut Cluster) {
         self.restarts.restart(cluster);
         self.waiting.restart();
+        self.sharing.restart();
         self.starts.restart(cluster);
     }
 
@@ -158,7 +167,7 @@ impl Checker {
         self.last_fault.is_some_and(|at| cluster.now < at + 2 * PATIENCE)
     }
 
-    /// Whether the jobs that are left are all too large for the fleet.
+    /// Whether the jobs that are left are all too large for the fleet, or for their queues.
     pub(crate) fn nothing_can_run(&self, cluster: &Cluster) -> bool {
         let others = others_slices(cluster);
         let can_run = |&number: &usize| {
@@ -171,7 +180,10 @@ impl Checker {
             } else {
                 0
             };
-            has_begun || disjoint(sites).len() + for_sale >= job.slices_at_once()
+            let limit = cluster.queue_of(number).and_then(|queue| queue.limit);
+            has_begun
+                || (disjoint(sites).len() + for_sale >= job.slices_at_once()
+                    && limit.is_none_or(|it| job.slices_at_once() * job.shape.hosts <= it))
         };
         !cluster.active.keys().any(can_run) && cluster.occupied() == 0
     }

@@ -46,6 +46,11 @@ impl Watch {
         self.left.keys().filter(|(of, _)| *of != job).fold(0, |all, (_, slice)| all | slice)
     }
 
+    /// The hosts that may be kept for this workload.
+    pub(super) fn kept_for(&self, job: usize) -> Hosts {
+        self.left.keys().filter(|(of, _)| *of == job).fold(0, |all, (_, slice)| all | slice)
+    }
+
     pub(super) fn owed_hosts(&self) -> Hosts {
         self.owed.values().fold(0, |all, owed| all | owed.slice)
     }
@@ -67,7 +72,7 @@ impl Watch {
         let taken = |of: &Gang, owed: &mut Owed| *of == gang || owed.slice & slice != 0;
         for ((job, _), owed) in self.owed.extract_if(.., taken) {
             assert!(
-                job == gang.0 || cluster.jobs[gang.0].priority > cluster.jobs[job].priority,
+                job == gang.0 || cluster.may_outbid(gang.0, job),
                 "gang {gang:?} took {:#b}, which job{job} ran whole on at {}s",
                 owed.slice,
                 owed.last_whole
@@ -137,7 +142,7 @@ impl Checker {
         let outbids = |pod: &Pod| {
             let theirs = &cluster.jobs[pod.gang.0];
             pod.is_waiting()
-                && theirs.priority > job.priority
+                && cluster.may_outbid(pod.gang.0, gang.0)
                 && cluster.fleet.sites(theirs.shape).any(touches)
         };
         let is_booked = cluster.reservation.as_ref().is_some_and(|reservation| {

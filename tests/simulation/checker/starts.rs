@@ -92,7 +92,7 @@ impl Checker {
         // Jobs with a run limit may borrow the slices until the start.
         let is_lent = cluster.jobs.iter().any(|job| job.max_run.is_some())
             && cluster.now < reservation.start + PATIENCE;
-        if !applies || is_lent || reservation.serves(job) {
+        if !applies || is_lent || reservation.lends || reservation.serves(job) {
             return;
         }
         let (mut used, mut taken) = (BTreeSet::new(), cluster.fleet.broken());

@@ -80,6 +80,8 @@ impl Checker {
             }
         }
         self.waiting = Watch { chances, vacancies };
+        self.check_guarantees(cluster, &waiters);
+        self.check_backfill(cluster, &waiters);
     }
 
     /// The slices that a gang needs at once: those of its replicas that have not started.
@@ -90,7 +92,7 @@ impl Checker {
     }
 
     /// Replicas that have all lost their slices may start together again.
-    fn needs_at_most(&self, cluster: &Cluster, gang: Gang) -> usize {
+    pub(super) fn needs_at_most(&self, cluster: &Cluster, gang: Gang) -> usize {
         let is_running = self.slices.keys().any(|(job, _)| *job == gang.0);
         if is_running { self.needs(cluster, gang) } else { cluster.jobs[gang.0].slices_at_once() }
     }
@@ -126,6 +128,11 @@ impl Checker {
         let mut free = sound(job.shape);
         let barred = taken | unfit(cluster, gang);
         free.retain(|site| site & barred == 0);
+        if !free.is_empty() && self.may_be_limited(cluster, gang, self.needs_at_most(cluster, gang))
+        {
+            cluster.count("room refused by a limit");
+            return Vec::new();
+        }
 
         let order = |gang: Gang| (Reverse(cluster.jobs[gang.0].priority), waiters[&gang]);
         // A workload keeps its age through restarts and requeues.
@@ -135,9 +142,20 @@ impl Checker {
             if is_workload { (Reverse(job.priority), job.arrives) } else { order(gang) }
         };
         let starving = waiters.keys().filter(|&&other| {
+            // Between queues, guarantees and recent use give the order.
+            let (is_shared, is_peer) =
+                (!cluster.queues.is_empty(), cluster.jobs[other.0].namespace == job.namespace);
+            let is_owed = cluster.queue_of(other.0).is_some_and(|queue| queue.guaranteed > 0);
+            let has_lent = cluster
+                .reservation
+                .as_ref()
+                .is_some_and(|it| it.lends && it.serves(&cluster.jobs[other.0]));
             other.0 != gang.0
-                && best_order(other) <= order(gang)
-                && waiters[&other] + STARVATION <= cluster.now
+                && (best_order(other) <= order(gang)
+                    || (is_shared && !is_peer)
+                    || is_owed
+                    || has_lent)
+                && (waiters[&other] + STARVATION <= cluster.now || is_owed || has_lent)
                 && !self.slices.contains_key(&other)
         });
         let kept: Hosts = starving
@@ -172,7 +190,7 @@ impl Checker {
     /// Whether the reservation might lack a slice if this gang took the site.
     fn is_booked(&self, cluster: &Cluster, gang: Gang, site: Hosts, taken: Hosts) -> bool {
         let Some(reservation) =
-            cluster.reservation.as_ref().filter(|it| it.is_in_force(cluster.now))
+            cluster.reservation.as_ref().filter(|it| it.is_in_force(cluster.now) && !it.lends)
         else {
             return false;
         };
