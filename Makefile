@@ -5,7 +5,7 @@ SCRIPTS = .ci/run $(wildcard certs/*.sh release/*.sh tests/*.sh)
 # End-to-end tests mostly wait, so more of them run at once than a small machine has cores.
 export RUST_TEST_THREADS ?= 6
 
-.PHONY: help bench bench-faults bench-packing bench-scale demo dist test test-quick simulate test-install soak lint
+.PHONY: help bench bench-faults bench-packing bench-scale bench-sharing demo dist test test-quick simulate test-install soak lint
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -45,6 +45,9 @@ bench-packing: ## Compare packing with first-fit and random; takes SEEDS, JOBS a
 
 bench-scale: ## Measure how the planner's memory and work grow with the fleet
 	cargo bench --locked --bench scale
+
+bench-sharing: ## Replay teams' jobs with and without queues; takes TRACE
+	cargo bench --locked --bench sharing
 
 soak: ## Churn jobs while the server is killed at random; SOAK_SECONDS=600 SOAK_MODE=extender
 	$(WITH_TOOLS) cargo test --locked --test e2e -- --ignored --nocapture --exact soak::churn

@@ -8,7 +8,7 @@ use slicekeeper::{
     planner::{Planner, Reason, TICK},
     translate::{
         index::{Indexed, TpuReservation},
-        wire,
+        queue, wire,
     },
 };
 
@@ -20,7 +20,7 @@ use crate::{
         timed,
     },
     pool_name,
-    support::{Workload, reservations, shape::NODE_POOL},
+    support::{Workload, queues, reservations, shape::NODE_POOL},
 };
 
 const POOLS: usize = 1_440;
@@ -31,9 +31,9 @@ const RUNNING: usize = POOLS - RESERVATIONS * BOOKED;
 
 /// Each has its own run limit and CPU request. A tenth also want one pool, and a tenth want none
 /// that exists.
-fn unlike(number: usize) -> Workload {
+fn unlike(number: usize, teams: usize) -> Workload {
     let job = Workload::job(&format!("waiting-{number}"), SHAPE)
-        .namespace(&format!("team-{}", number % NAMESPACES))
+        .namespace(&format!("team-{}", number % teams))
         .annotation("slicekeeper.io/max-run", &format!("{}m", 60 + number))
         .limit("cpu", format!("{}m", 1_000 + number))
         .pod_spec(&json!({ "schedulerName": "slicekeeper" }));
@@ -44,14 +44,16 @@ fn unlike(number: usize) -> Workload {
     }
 }
 
-pub(crate) fn report() {
-    let mut crowd = Crowd::new();
+pub(crate) fn report(queues: usize) {
+    let mut crowd = Crowd::new(queues);
     let handovers = (0..ROUNDS).map(|round| crowd.hand_over(round)).collect::<Vec<_>>();
     let [step, handover] =
         [crowd.steps, handovers].map(|times| times.into_iter().max().unwrap_or_default());
 
     let hosts = POOLS * SHAPE.hosts();
-    println!("\n{hosts} hosts, {WAITING} unlike gangs waiting, {RESERVATIONS} reservations:");
+    println!(
+        "\n{hosts} hosts, {WAITING} unlike gangs waiting, {RESERVATIONS} reservations, {queues} queues:"
+    );
     let mut targets = Targets::new();
     targets.at_most("The longest step", step.as_secs_f64() * 1e3, 50.0, " ms");
     targets.at_most("A freed slice to its next claim, at worst", handover.as_secs_f64(), 1.0, " s");
@@ -65,7 +67,7 @@ struct Crowd {
 
 impl Crowd {
     /// The step that takes in the whole cluster, as a new decider's first does, is not counted.
-    fn new() -> Self {
+    fn new(queues: usize) -> Self {
         let mut fleet = Fleet::new(RUNNING, RUNNING);
         for node in (RUNNING..POOLS).flat_map(crate::hosts) {
             fleet.planner.apply(applied::<wire::Node>(&node.0));
@@ -77,11 +79,20 @@ impl Crowd {
             let reservation: TpuReservation = serde_json::from_str(&text).expect("a reservation");
             fleet.planner.apply(reservation.applied());
         }
+        // Those that run are guaranteed half of what they hold, and all others one slice.
+        for number in 0..queues {
+            let guaranteed = if number < NAMESPACES { RUNNING / NAMESPACES / 2 } else { 1 };
+            let mut spec = queues::slices(SHAPE, guaranteed, None);
+            spec["minRun"] = "1d".into();
+            let text = queues::manifest(&format!("team-{number}"), &spec).to_string();
+            let queue: queue::Watched = serde_json::from_str(&text).expect("a queue");
+            fleet.planner.apply(queue.applied());
+        }
         let mut crowd = Self { fleet, steps: Vec::new() };
         for number in 0..WAITING {
             let Fleet { planner, now, .. } = &mut crowd.fleet;
             *now = *now + Duration::from_millis(100);
-            let (job, pods) = job_and_pods(&unlike(number), *now);
+            let (job, pods) = job_and_pods(&unlike(number, queues.max(NAMESPACES)), *now);
             planner.apply(applied::<wire::Workload>(&job));
             for pod in &pods {
                 planner.apply(applied::<wire::Pod>(pod));

@@ -109,7 +109,7 @@ fn main() {
         row(name, seconds, |it| time(Duration::from_secs_f64(it)), limit.map(|it| [it, LINEAR]));
     }
     table.print();
-    crowd::report();
+    [0, 100].into_iter().for_each(crowd::report);
 }
 
 fn measure(pools: usize, waiting: usize) -> Figures {
