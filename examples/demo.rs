@@ -6,8 +6,9 @@ mod support;
 use std::{env, thread};
 
 use clap::Parser;
+use serde_json::json;
 use support::{
-    Cluster, Mode, Shape, SliceController, Workload, nodes,
+    Cluster, Mode, Shape, SliceController, Workload, nodes, queues,
     shape::{NODE_POOL, SLICE_TOPOLOGY, TPU},
     slices::{Delays, ready_reason},
     tools, wait_for, wait_until,
@@ -33,9 +34,12 @@ fn main() {
 
     let mut cluster = Cluster::bare();
     let gke = SliceController::start(&cluster);
+    cluster.install_queues();
     let mode = if args.gates { Mode::Gates } else { Mode::Extender };
     cluster.serve(mode, &["--slice-idle=2s"]);
     whole_slices(&cluster);
+    restart(&cluster);
+    reclaim(&cluster);
     partial_request(&cluster);
     dynamic_slice(&cluster, &gke);
     look_around(&cluster, mode);
@@ -132,6 +136,50 @@ fn whole_slices(cluster: &Cluster) {
     let next =
         wait_for("a waiting job to run", || waiting.iter().find(|job| cluster.is_running(job)));
     println!("{} finishes, and {} takes {}.", whole[0].name, next.name, cluster.wait_whole(next));
+}
+
+fn restart(cluster: &Cluster) {
+    heading("A job loses all its pods, while three others wait");
+    let job = twelve_jobs().into_iter().find(|job| cluster.is_running(job)).expect("a running job");
+    let slice = cluster.wait_whole(&job);
+    for pod in cluster.pods_of(&job) {
+        cluster.end_pod(&pod, "Failed");
+    }
+    let kept = wait_for("the slice to be kept", || {
+        let events = cluster.events().into_iter();
+        events.filter(|it| it["reason"] == "SlicesKept").last()
+    });
+    println!("{} is told: {}.", job.name, kept.text("/message"));
+    assert_eq!(cluster.wait_whole(&job), slice, "it should return to its slice");
+    println!("Its new pods return to {slice}, and nobody else got in between.");
+}
+
+fn reclaim(cluster: &Cluster) {
+    heading("The team research is guaranteed one slice, and the fleet is full");
+    let others = json!({ "namespaces": ["default"], "minRun": 0 });
+    let specs = [("others", others), ("research", queues::slices(SHAPE, 1, None))];
+    let created = specs.map(|(name, spec)| cluster.create(&queues::manifest(name, &spec)));
+    cluster.wait_share("others", [128, 128, 48]);
+
+    let job = Workload::job("owed", SHAPE).namespace("research");
+    let slice = cluster.place(&job);
+    let requeued = wait_for("a borrower to be requeued", || {
+        cluster.events().into_iter().find(|it| it["reason"] == "Requeued")
+    });
+    let victim = requeued.text("/involvedObject/name");
+    println!(
+        "Its job takes {slice} back. {victim} had borrowed it, and is requeued with no retry lost."
+    );
+    cluster.wait_share("others", [112, 112, 64]);
+    cluster.wait_share("research", [16, 0, 0]);
+    print!("\n$ kubectl get tpuqueues\n{}", cluster.kubectl(&["get", "tpuqueues"]).success());
+
+    // The scenes that follow have no queues.
+    cluster.finish(&job);
+    cluster.wait_share("others", [128, 128, 48]);
+    for queue in &created {
+        cluster.delete(queue);
+    }
 }
 
 fn partial_request(cluster: &Cluster) {
