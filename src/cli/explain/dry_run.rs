@@ -241,7 +241,7 @@ impl PodMaker<'_> {
     ) -> Vec<(String, String)> {
         let Self { name, prefix, .. } = self;
         let (domain, fields) = match self.kind {
-            "JobSet" => (
+            "JobSet" | "PathwaysJob" => (
                 "jobset.sigs.k8s.io",
                 vec![
                     ("jobset-name", name.clone()),
