@@ -6,13 +6,15 @@ use super::{
     Outbox, Wait,
     gang_id::GangId,
     lifecycle,
-    schedule::{self, Entry, Pass, Plan, Snapshot},
+    schedule::{self, Entry, Findings, Pass, Plan, Snapshot},
     state::{ClaimState, State},
 };
 use crate::model::Name;
 
 /// The most entries that a pass takes up again at once.
 const BATCH: usize = 128;
+/// The effort of putting an entry in its place in the queue.
+const SORTING: usize = 20;
 /// The most classes that a new gang is compared with.
 const MOST_CROWDED_OUT: usize = 32;
 
@@ -20,6 +22,7 @@ const MOST_CROWDED_OUT: usize = 32;
 pub(super) struct QueueServer {
     /// One entry of each class for which the last pass found every slice busy.
     crowded_out: Vec<Entry>,
+    findings: Findings,
     /// Whether there has been a tick since a pass last ended.
     has_ticked: bool,
 }
@@ -46,12 +49,13 @@ impl QueueServer {
     /// Goes on with the present pass, or begins one. Returns the effort that it has spent.
     pub(super) fn serve(&mut self, state: &mut State, outbox: &mut Outbox, effort: usize) -> usize {
         lifecycle::end_evictions(state);
-        let plan = if state.agenda.unserved().is_empty() {
+        let (plan, findings) = if state.agenda.unserved().is_empty() {
             self.crowded_out.clear();
             begin(state, effort)
         } else {
-            resume(state, effort)
+            resume(state, effort, mem::take(&mut self.findings))
         };
+        self.findings = findings;
         for decision in plan.decisions {
             lifecycle::carry_out(state, outbox, decision);
         }
@@ -66,10 +70,13 @@ impl QueueServer {
     }
 }
 
-fn begin(state: &mut State, effort: usize) -> Plan {
+fn begin(state: &mut State, effort: usize) -> (Plan, Findings) {
     state.purchases.begin_pass(state.clock.uptime());
     let queue = schedule::turns(state);
-    let plan = Pass::begin(&Snapshot::of(state), &queue).serve(&queue, effort);
+    let sorting = queue.len() * SORTING;
+    let (mut plan, findings) =
+        Pass::begin(&Snapshot::of(state), &queue).serve(&queue, effort.saturating_sub(sorting));
+    plan.effort += sorting;
     let is_releasing = |group: &Name| {
         let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));
         claims.any(|claim| matches!(claim.state(), ClaimState::Releasing { .. }))
@@ -78,10 +85,10 @@ fn begin(state: &mut State, effort: usize) -> Plan {
         .agenda
         .begin_pass(queue.into_iter().map(|it| (it.head, it.round)).collect(), is_releasing);
     state.agenda.mark_served(plan.served);
-    plan
+    (plan, findings)
 }
 
-fn resume(state: &mut State, effort: usize) -> Plan {
+fn resume(state: &mut State, effort: usize, findings: Findings) -> (Plan, Findings) {
     let heads = state.agenda.unserved().iter().take(BATCH).enumerate();
     let (places, mut queue): (Vec<_>, Vec<_>) = heads
         .filter_map(|(place, (head, round))| {
@@ -94,7 +101,8 @@ fn resume(state: &mut State, effort: usize) -> Plan {
     queue.truncate(distinct);
 
     let is_freed = |host: &Name| state.agenda.is_freed(host);
-    let plan = Pass::resume(Snapshot::of(state), &is_freed).serve(&queue, effort);
+    let (plan, findings) =
+        Pass::resume(Snapshot::of(state), &is_freed, findings).serve(&queue, effort);
     state.agenda.mark_served(places.get(plan.served).copied().unwrap_or(BATCH));
-    plan
+    (plan, findings)
 }

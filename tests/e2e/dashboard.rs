@@ -68,7 +68,9 @@ fn every_query_of_the_dashboard_draws_something() {
     cluster.wait_usage("launch", "Active", 0, 2);
     cluster.place(&Workload::job("first", SHAPE));
     // A queue's histogram starts with its first gang, so only a later one makes it grow.
-    wait_until("a scrape of that", || !prometheus.query("slicekeeper_queue_wait_seconds_count").is_empty());
+    wait_until("a scrape of that", || {
+        !prometheus.query("slicekeeper_queue_wait_seconds_count").is_empty()
+    });
     cluster.place(&Workload::job("second", SHAPE));
     cluster.enqueue(&Workload::job("waits", SHAPE));
 

@@ -109,7 +109,7 @@ impl Forecast {
         let state = Planner::take_stock(policy, cluster, now);
         let mut queue = schedule::turns(&state);
         queue.retain(|entry| gangs::overrun(&state, &entry.lead).is_none());
-        let plan = Pass::begin(&Snapshot::of(&state), &queue).serve(&queue, usize::MAX);
+        let (plan, _) = Pass::begin(&Snapshot::of(&state), &queue).serve(&queue, usize::MAX);
         let mut seen = HashSet::new();
         queue.retain(|entry| seen.insert(entry.head.clone()));
         Self { state, queue, plan }

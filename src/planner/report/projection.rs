@@ -69,7 +69,7 @@ impl Projection {
         let state = &mut self.planner.state;
         let mut turns = schedule::turns(state);
         turns.retain(|entry| is_present || !entry.is_overdue(state));
-        let plan = Pass::begin(&Snapshot::of(state), &turns).serve(&turns, MOST_EFFORT);
+        let (plan, _) = Pass::begin(&Snapshot::of(state), &turns).serve(&turns, MOST_EFFORT);
         self.effort += plan.effort + state.claims.iter().count();
         let mut grants = Vec::new();
         for decision in plan.decisions {

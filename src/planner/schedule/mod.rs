@@ -24,7 +24,7 @@ mod volumes;
 
 pub(crate) use self::{
     fit::{Fit, accommodates, may_be_withheld, suits},
-    pass::Pass,
+    pass::{Findings, Pass},
     placement::Placement,
     preemption::{broken_budget, is_protected, may_displace},
     queue::{Entry, entries, entry_of},

@@ -3,9 +3,7 @@
 //! Entries have their turns in order. One that finds no room blocks nobody, until it has waited
 //! `starvation_after` or waits only for a `minRun`. From then on room is kept from those behind it.
 
-use std::rc::Rc;
-
-use ahash::{HashMap, HashSet};
+use ahash::{HashMap, HashSet, RandomState};
 
 use super::{
     Decision, Plan,
@@ -38,12 +36,25 @@ pub(crate) struct Pass<'a> {
     decisions: Vec<Decision>,
     crowded_out: Vec<Entry>,
     refusals: HashMap<Class<'a>, Refusal>,
-    dead_ends: HashMap<Need<'a>, Rc<DeadEnds>>,
+    findings: Findings,
     /// The shapes for which a scout is waiting. Each has one at a time.
     scouted: Option<HashSet<&'a StatedShape>>,
     buyers: OpenBuyers,
     /// The last entry that has been counted as awaited.
     awaited: Option<GangId>,
+}
+
+/// What a pass has learned, and takes along from one step to the next.
+#[derive(Debug, Default)]
+pub(crate) struct Findings {
+    /// By the digest of a [`Need`], which borrows from one step's entries.
+    dead_ends: HashMap<u64, DeadEnds>,
+}
+
+impl Findings {
+    fn key(need: &Need) -> u64 {
+        RandomState::with_seeds(0, 0, 0, 0).hash_one(need)
+    }
 }
 
 /// What an entry was told, and any other of its class would be.
@@ -59,11 +70,11 @@ impl<'a> Pass<'a> {
         let mut snapshot = snapshot.clone();
         snapshot.overlay.set_aside.begin_pass();
         shortfall::earmark_purchases(&mut snapshot, queue);
-        Self::resume(reservations::rebook(&snapshot), &|_| false)
+        Self::resume(reservations::rebook(&snapshot), &|_| false, Findings::default())
     }
 
     /// Goes on with a pass that ran out of effort, and whose decisions have been carried out.
-    pub(crate) fn resume(snapshot: Snapshot<'a>, is_late: HostSet<'a>) -> Self {
+    pub(crate) fn resume(snapshot: Snapshot<'a>, is_late: HostSet<'a>, findings: Findings) -> Self {
         Self {
             buyers: OpenBuyers::new(snapshot.state),
             snapshot,
@@ -71,14 +82,14 @@ impl<'a> Pass<'a> {
             decisions: Vec::new(),
             crowded_out: Vec::new(),
             refusals: HashMap::default(),
-            dead_ends: HashMap::default(),
+            findings,
             scouted: None,
             awaited: None,
         }
     }
 
     /// Serves the first entry, and more until the effort is spent.
-    pub(crate) fn serve(mut self, queue: &'a [Entry], effort: usize) -> Plan {
+    pub(crate) fn serve(mut self, queue: &'a [Entry], effort: usize) -> (Plan, Findings) {
         let mut served = 0;
         for entry in queue {
             self.take_turn(entry);
@@ -88,14 +99,15 @@ impl<'a> Pass<'a> {
                 break;
             }
         }
-        let Self { snapshot, decisions, crowded_out, .. } = self;
-        Plan {
+        let Self { snapshot, decisions, crowded_out, findings, .. } = self;
+        let plan = Plan {
             decisions,
             served,
             effort: snapshot.effort(),
             overlay: snapshot.overlay,
             crowded_out,
-        }
+        };
+        (plan, findings)
     }
 
     fn take_turn(&mut self, entry: &'a Entry) {
@@ -181,14 +193,15 @@ impl<'a> Pass<'a> {
             return Err(known.wait.clone());
         }
         let rights = rights(&self.snapshot, entry);
-        let dead_ends =
-            self.dead_ends.entry(entry.need(&self.snapshot, &rights)).or_default().clone();
+        let key = Findings::key(&entry.need(&self.snapshot, &rights));
+        let dead_ends = self.findings.dead_ends.remove(&key).unwrap_or_default();
         let finder = Finder::new(entry, &rights, &dead_ends);
         let wait = match known.as_ref().map(|known| known.wait.clone()) {
             Some(wait) => wait,
             None => match finder.find_room(&self.snapshot, &|_| false) {
                 Ok(room) => {
                     self.grant(entry, room, &rights);
+                    self.findings.dead_ends.insert(key, dead_ends);
                     return Ok(());
                 }
                 Err(wait) => wait,
@@ -214,6 +227,7 @@ impl<'a> Pass<'a> {
             self.crowded_out.extend((known.is_none() && wait == Wait::Busy).then(|| entry.clone()));
             self.refusals.insert(class, Refusal { wait: wait.clone(), has_room_to_keep });
         }
+        self.findings.dead_ends.insert(key, dead_ends);
         Err(wait)
     }
 

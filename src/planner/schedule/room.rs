@@ -37,7 +37,7 @@ pub(crate) struct Room {
 }
 
 /// A way to come by room.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Route {
     Within(Scope),
     /// A reservation holds a number of slices. It may be able to spare these and take others.
@@ -50,7 +50,7 @@ enum Route {
 
 /// The routes that failed without the pods' own demands ruling any host out. They would fail for
 /// every entry of the same [`Need`](super::queue::Need), however unlike its pods.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct DeadEnds(RefCell<Vec<Route>>);
 
 /// The searches made for one entry.
