@@ -96,7 +96,7 @@ impl Checker {
     }
 
     pub(super) fn preempting(&mut self, cluster: &mut Cluster, gang: Gang, hold: Hold) {
-        self.check_preemption(cluster, gang, hold.preemptor);
+        Self::check_preemption(cluster, gang, hold.preemptor);
         let (watch, Hold { preemptor, hosts, .. }) = (&mut self.evictions, hold);
         // Replicas start together, so a fault under any of their slices frees them all.
         let theirs = holds(cluster).into_iter().filter(|((job, _), _)| *job == preemptor.0);

@@ -205,7 +205,7 @@ impl Checker {
     }
 
     /// Judges a preemption that has just been carried out.
-    pub(super) fn check_preemption(&self, cluster: &mut Cluster, victim: Gang, preemptor: Gang) {
+    pub(super) fn check_preemption(cluster: &mut Cluster, victim: Gang, preemptor: Gang) {
         let now = cluster.now;
         assert!(
             cluster.theme != Theme::Deadlock || !(THAW - QUIET..THAW).contains(&now),
