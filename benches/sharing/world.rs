@@ -75,7 +75,9 @@ pub(crate) fn replay(trace: &Trace, set_up: &SetUp) -> Outcome {
         world.now += STEP;
         assert!(world.now < 100 * trace.end(), "{} jobs never end", world.pods.len());
         let ended: Vec<_> = world.ends.extract_if(..=(world.now, usize::MAX), |_| true).collect();
-        ended.into_iter().for_each(|(_, job)| world.remove(job));
+        for (_, job) in ended {
+            world.remove(job);
+        }
         while let Some((job, _)) = arrivals.next_if(|(_, job)| job.arrival <= world.now) {
             world.submit(job);
         }
@@ -145,7 +147,9 @@ impl<'a> World<'a> {
             Arc::new(pod)
         };
         let pods: Vec<_> = self.templates[job.shape.topology].iter().enumerate().map(pod).collect();
-        pods.iter().for_each(|pod| self.planner.apply(change(pod)));
+        for pod in &pods {
+            self.planner.apply(change(pod));
+        }
         self.pods.insert(number, pods);
     }
 
@@ -163,7 +167,9 @@ impl<'a> World<'a> {
             if actions.is_empty() {
                 return;
             }
-            actions.into_iter().for_each(|action| self.carry_out(action));
+            for action in actions {
+                self.carry_out(action);
+            }
         }
     }
 
