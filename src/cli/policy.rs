@@ -97,7 +97,7 @@ pub(super) struct PolicyArgs {
     /// The scheduler name that TPU pods are given in extender mode
     #[arg(long, value_name = "NAME", default_value = ours::NAME)]
     pub(super) scheduler_name: String,
-    /// Never evict a pod for a gang of higher priority
+    /// Never preempt, whether for a priority, a queue or a reservation
     #[arg(long)]
     no_preemption: bool,
     /// Never create or delete a Slice; use only those that others form

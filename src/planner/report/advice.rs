@@ -34,7 +34,9 @@ impl Wait {
                 "Wait for more slices, ask for fewer replicas, or let them start one by one with \
                  slicekeeper.io/all-or-nothing: \"false\"."
             }
-            Self::Kept => "Wait for the gang ahead to start, or outrank its priority.",
+            Self::Kept => {
+                "Wait for the gang ahead to start. Within a queue, a higher priority goes first."
+            }
             Self::Reserved(_) => {
                 "Wait for the reservation to end, or have this namespace added to it. Before it \
                  starts, a slicekeeper.io/max-run that ends in time may borrow its slices."
