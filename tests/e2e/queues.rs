@@ -1,6 +1,7 @@
 //! Queues, lending and backfill on the real control plane. `tests/offline/planning` has the rules.
 
 use serde_json::{Value, json};
+use slicekeeper::planner::Wait;
 
 use crate::support::{
     Cluster, Kind, Mode, Object, Shape, Workload, docs, in_both_modes,
@@ -10,6 +11,7 @@ use crate::support::{
     queues::{self, QUEUE, slices},
     reservations, wait_until,
 };
+use crate::waits::told_under;
 
 in_both_modes!(
     a_team_borrows_up_to_its_limit_and_is_requeued_when_the_owner_comes,
@@ -19,6 +21,7 @@ in_both_modes!(
 );
 
 const SHAPE: Shape = Shape::v6e("2x4");
+const FLAG: &str = "--starvation-after=1h";
 
 fn start(mode: Mode, pools: usize, queues: &[(&str, Value)]) -> Cluster {
     let mut cluster = Cluster::bare();
@@ -27,7 +30,7 @@ fn start(mode: Mode, pools: usize, queues: &[(&str, Value)]) -> Cluster {
     for (name, spec) in queues {
         cluster.create(&queues::manifest(name, spec));
     }
-    cluster.serve(mode, &[]);
+    cluster.serve(mode, &[FLAG]);
     cluster
 }
 
@@ -66,7 +69,9 @@ fn a_team_borrows_up_to_its_limit_and_is_requeued_when_the_owner_comes(mode: Mod
     cluster.place(&own.clone().priority(10));
     cluster.place(&borrower);
     cluster.submit(&extra);
-    assert_says(&cluster.wait_waiting(&extra), "queue red is at its limit of 16 chips");
+    let text =
+        told_under(FLAG, &cluster, &[&extra], &Wait::Limit { queue: "red".into(), chips: 16 });
+    assert_says(&text, "queue red is at its limit of 16 chips");
     cluster.wait_share("red", [16, 8, 8]);
     let table = cluster.kubectl(&["get", "tpuqueues"]).success();
     let table = table.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -98,7 +103,8 @@ fn a_team_borrows_up_to_its_limit_and_is_requeued_when_the_owner_comes(mode: Mod
 }
 
 fn a_reclaim_is_finished_by_the_next_decider(mode: Mode) {
-    let queues = [("red", slices(SHAPE, 0, None)), ("blue", slices(SHAPE, 1, None))];
+    let mut queues = [("red", slices(SHAPE, 0, None)), ("blue", slices(SHAPE, 1, None))];
+    queues[0].1["minRun"] = "1h".into();
     let cluster = start(mode, 2, &queues);
     let (spared, victim, owner) =
         (job("red", "spared"), job("red", "victim"), job("blue", "owner"));
@@ -106,6 +112,10 @@ fn a_reclaim_is_finished_by_the_next_decider(mode: Mode) {
     let slice = cluster.place(&victim);
     cluster.kubelet.hold_terminating(true);
     cluster.submit(&owner);
+    told_under(FLAG, &cluster, &[&owner], &Wait::MinRun);
+    cluster
+        .kubectl(&["patch", "tpuqueue/red", "--type=merge", r#"-p={"spec":{"minRun":0}}"#])
+        .success();
     wait_until("the victim to be suspended", || stored(&cluster, &victim).is_suspended());
 
     cluster.replica().restart_server();

@@ -63,6 +63,7 @@ fn every_reason_is_brought_about() {
         include_str!("isolation.rs"),
         include_str!("provisioning/growth.rs"),
         include_str!("provisioning/thrift.rs"),
+        include_str!("queues.rs"),
         include_str!("waits.rs"),
         include_str!("workloads/restarts.rs"),
         include_str!("workloads/victims.rs"),
