@@ -89,10 +89,12 @@ impl State {
     /// Whether the cluster's scheduler placed a pod that would now come to us. It joins a gang only
     /// once a sibling does come, which would otherwise start alone on another slice.
     pub(crate) fn is_incumbent(&self, pod: &Worker) -> bool {
+        // Our pin outlasts its annotation. It names the host in a field, where Kueue's uses a label.
+        let was_pinned_by_us = pod.demand.node_terms.iter().any(|it| !it.match_fields.is_empty());
         matches!(&pod.route, Route::Scheduler(name) if is_stock_scheduler(name))
             && pod.is_bound()
             && pod.origin.owner.is_some()
-            && !pod.pinned_by_others
+            && (!pod.pinned_by_others || was_pinned_by_us)
             && !self.is_exempt(pod)
     }
 

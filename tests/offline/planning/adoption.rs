@@ -181,3 +181,22 @@ fn a_job_that_started_before_adoption_gets_its_replacement_pod_on_its_own_slice(
         assert_eq!(scene.hosts(&job), ["p1-0", "p1-1"]);
     }
 }
+
+#[test]
+fn a_job_that_was_pinned_before_it_left_and_returned_stays_on_its_slice() {
+    let mut scene = scene(2, selecting());
+    let (first, job) = (outsider("first", SHAPE), Workload::job("job", SHAPE));
+    scene.run(&first);
+    scene.submit_pods(&job, 0..1);
+    scene.end(&first);
+    assert_eq!(scene.hosts(&job), ["p1-0"]);
+    for labels in [json!({}), selected()] {
+        scene.label_namespace("default", &labels);
+        scene.pass(5);
+    }
+    assert!(!has_marks(&scene, &job));
+
+    scene.add_pods(&job, 1..2);
+    scene.pass(5);
+    assert_eq!(scene.hosts(&job), ["p1-0", "p1-1"]);
+}
