@@ -78,9 +78,9 @@ impl ClusterView {
         all
     }
 
-    /// Runs placement on the cluster, with these objects added.
+    /// Runs placement on the cluster, with those of these objects that it lacks.
     pub(super) fn forecast(&self, added: Vec<Change>, now: Time) -> Forecast {
-        Forecast::new(self.settings.policy(), self.cache.changes().chain(added), now)
+        Forecast::new(self.settings.policy(), added.into_iter().chain(self.cache.changes()), now)
     }
 
     /// An object's events, oldest first. A caller who may not read them gets none.

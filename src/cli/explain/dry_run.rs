@@ -22,8 +22,11 @@ use crate::{
 /// Several times the hosts of the largest fleets.
 const MOST_PODS: u64 = 20_000;
 
-/// The objects of a file that ask for TPUs.
-pub(super) struct DryRun(Vec<(Value, Vec<Template>)>);
+pub(super) struct DryRun {
+    /// The objects of a file that ask for TPUs.
+    objects: Vec<(Value, Vec<Template>)>,
+    volume_claims: Vec<Value>,
+}
 
 /// One of those objects, once admission has seen it.
 pub(super) struct Submission {
@@ -48,6 +51,8 @@ impl DryRun {
             manifest::documents(&text)?.into_iter().map(read).collect::<Result<Vec<_>, _>>()
         });
         let mut objects = objects.map_err(|error| error.in_file(path))?;
+        let claims = objects.extract_if(.., |(it, _)| it["kind"] == "PersistentVolumeClaim");
+        let volume_claims = claims.map(|(claim, _)| claim).collect();
         objects.retain(|(_, templates)| !templates.is_empty());
         ensure!(!objects.is_empty(), "nothing in {file} asks for {TPU}");
         let sizes = objects.iter().flat_map(|(_, templates)| templates);
@@ -56,7 +61,7 @@ impl DryRun {
             sizes.fold(0, u64::saturating_add) <= MOST_PODS,
             "{file} runs more than {MOST_PODS} TPU pods at once; try it with fewer"
         );
-        Ok(Self(objects))
+        Ok(Self { objects, volume_claims })
     }
 
     /// Admits each object, and makes the pods of those that pass. They queue in the file's order.
@@ -67,8 +72,11 @@ impl DryRun {
         default_namespace: &str,
         now: Time,
     ) -> (Vec<Submission>, Vec<Change>) {
-        let (mut submissions, mut changes) = (Vec::new(), Vec::new());
-        for ((object, mut templates), nth) in self.0.into_iter().zip(0..) {
+        let namespace = |object| metadata(object, "namespace").unwrap_or(default_namespace);
+        let claim = |object| Some(unbound_claim(namespace(object), name(object)?));
+        let mut changes: Vec<_> = self.volume_claims.iter().filter_map(claim).collect();
+        let mut submissions = Vec::new();
+        for ((object, mut templates), nth) in self.objects.into_iter().zip(0..) {
             let maker = PodMaker {
                 object: &object,
                 kind: object["kind"].as_str().unwrap_or_default(),
@@ -94,15 +102,25 @@ impl DryRun {
                 admit(&mut template.pod, rules);
             }
             if !submission.is_refused {
-                let pods = maker.pods(&templates).into_iter();
-                changes.extend(
-                    pods.map(|it| Change::Pod(workload::key(&it.metadata), workload::read(&it))),
-                );
+                changes.extend(maker.pods(&templates).iter().flat_map(creation));
             }
             submissions.push(submission);
         }
         (submissions, changes)
     }
+}
+
+/// A pod, and the claims that are made for its ephemeral volumes.
+fn creation(pod: &wire::Pod) -> impl Iterator<Item = Change> {
+    let wire::Metadata { namespace, name, .. } = &pod.metadata;
+    let ephemeral = pod.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+    ephemeral
+        .map(move |volume| unbound_claim(namespace, &format!("{name}-{}", volume.name)))
+        .chain([Change::Pod(workload::key(&pod.metadata), workload::read(pod))])
+}
+
+fn unbound_claim(namespace: &str, name: &str) -> Change {
+    Change::VolumeClaim(format!("{namespace}/{name}").into(), Some("".into()))
 }
 
 fn metadata<'a>(object: &'a Value, field: &str) -> Option<&'a str> {

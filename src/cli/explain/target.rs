@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Each kind's name, kubectl's short name for it, and where the API serves it.
-const KINDS: [(&str, &str, Option<&str>); 10] = [
+const KINDS: [(&str, &str, Option<&str>); 12] = [
     ("pod", "po", Some("api/v1")),
     ("job", "job", Some("apis/batch/v1")),
     ("jobset", "js", Some("apis/jobset.x-k8s.io/v1alpha2")),
@@ -23,6 +23,8 @@ const KINDS: [(&str, &str, Option<&str>); 10] = [
     ("deployment", "deploy", Some("apis/apps/v1")),
     ("replicaset", "rs", Some("apis/apps/v1")),
     ("raycluster", "raycluster", Some("apis/ray.io/v1")),
+    ("trainjob", "trainjob", Some("apis/trainer.kubeflow.org/v1alpha1")),
+    ("pathwaysjob", "pathwaysjob", Some("apis/pathways-job.pathways.domain/v1")),
     // These are labels on pods.
     ("gang", "gang", None),
     ("podgroup", "podgroup", None),
@@ -73,6 +75,8 @@ impl Target {
                 pod.name.starts_with(&format!("{name}-{hash}-"))
                     || *pod.origin.workload == format!("replicaset/{name}-{hash}")
             }),
+            // Each makes a JobSet of its own name.
+            "trainjob" | "pathwaysjob" => *pod.origin.workload == format!("jobset/{name}"),
             _ => pod.origin.workload.split_once('/') == Some((kind, name)),
         }
     }
@@ -85,6 +89,7 @@ impl Target {
         gangs: &[GangReport],
     ) -> anyhow::Result<Answer> {
         const NO_PODS: &str = "has no TPU pod that waits or runs";
+        const LIST: &str = "`slicekeeper status -A` lists all";
         let Self { kind, name, api } = self;
         let namespace = &view.cluster.namespace;
         let object = match api {
@@ -102,7 +107,10 @@ impl Target {
                 Some(twin) => {
                     bail!("found no {self} in {namespace}; try -n {}", twin.title.namespace)
                 }
-                None => bail!("found no {self} in {namespace}; `slicekeeper status -A` lists all"),
+                None if api.is_none() => {
+                    bail!("no TPU pod in {namespace} belongs directly to {self}; {LIST}")
+                }
+                None => bail!("found no {self} in {namespace}; {LIST}"),
             }
         };
         let state =
@@ -160,7 +168,7 @@ mod tests {
             ("Pods/a", "pod/a"),
             ("lws/a", "leaderworkerset/a"),
             ("sts/a", "statefulset/a"),
-            ("trainjob/a", "trainjob/a"),
+            ("mpijob/a", "mpijob/a"),
         ] {
             assert_eq!(text.parse::<Target>().unwrap().to_string(), read);
         }

@@ -124,3 +124,37 @@ fn manifests_before_they_are_applied() {
     lines.push("explain -f absent".to_owned());
     assert_snapshot!(cluster.transcript(&lines.iter().map(String::as_str).collect::<Vec<_>>()));
 }
+
+#[test]
+fn a_manifest_may_bring_its_own_volume_claims() {
+    let mut cluster = FakeApi::default();
+    cluster.add_nodes(nodes::pool("pool", V6E));
+    cluster.run(&Workload::job("old", V6E), &[0, 1, 2, 3].map(|host| format!("pool-{host}")));
+    let cluster = cluster.serve();
+    let job = |volume: Value| {
+        Workload::job("new", V6E).pod_spec(&json!({ "volumes": [volume] })).manifest().unwrap()
+    };
+    let mounts = job(json!({ "name": "a", "persistentVolumeClaim": { "claimName": "new" } }));
+    for (text, is_hopeless) in [
+        (mounts.to_string(), true),
+        (format!("{mounts}\n{}", object("v1", "PersistentVolumeClaim", &json!({}))), false),
+        (job(json!({ "name": "a", "ephemeral": {} })).to_string(), false),
+    ] {
+        cluster.folder.write("job.json", &text);
+        let answer = cluster.transcript(&["explain -f job.json"]);
+        assert_eq!(answer.contains("never"), is_hopeless, "{answer}");
+    }
+}
+
+#[test]
+fn a_train_job_or_a_pathways_job_is_explained_by_its_job_set() {
+    let mut cluster = FakeApi::default();
+    cluster.queue(&Workload::job_set("llm", V6E, 1)[0]);
+    let cluster = cluster.serve();
+    let answer = |kind: &str| {
+        cluster.transcript(&[&format!("explain {kind}/llm")]).replace(&format!("{kind}/"), "")
+    };
+    assert!(answer("jobset").contains("no such slice"), "{}", answer("jobset"));
+    assert_eq!([answer("trainjob"), answer("pathwaysjob")], [answer("jobset"), answer("jobset")]);
+    assert!(answer("rayjob").contains("no TPU pod in default belongs directly to llm"));
+}
