@@ -154,6 +154,7 @@ fn what_check_cannot_read_gets_a_warning() {
         with(train_job(4, 4, &json!({})), &json!({"kind": "Trainjob"})),
         object("batch.volcano.sh/v1alpha1", "Job", &json!({"tasks": [{"template": four}]})),
         object("example.com/v1", "Model", &json!({"resources": {TPU: "4"}})),
+        object("example.com/v1", "Release", &json!({"values": {"limits": {TPU: 4}}})),
         object("batch/v1", "Job", &json!({"templates": four})),
         asking(json!({"limit": {TPU: 4}})),
         asking(json!({"limits": {"google.com/TPU": 4}})),
@@ -165,7 +166,7 @@ fn what_check_cannot_read_gets_a_warning() {
     ];
     let outcome = run(&["check"], objects.map(|it| it.to_string()).join("\n"));
     assert_eq!(outcome.code, 0);
-    assert!(outcome.stdout.contains("15 checked, 15 with TPUs: 0 refused, 15 with warnings"));
+    assert!(outcome.stdout.contains("16 checked, 16 with TPUs: 0 refused, 16 with warnings"));
     insta::assert_snapshot!(outcome.stdout);
 }
 

@@ -6,11 +6,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{
-    Field, KINDS, Kind, Template,
-    field::{holds_text, subscript},
-    pathways,
-};
+use super::{Field, KINDS, Kind, Template, field::subscript, pathways};
 use crate::{
     admission::{Fault, Finding, containers, opted_out},
     model::names::{TPU, gke, mentions_tpus},
@@ -19,6 +15,8 @@ use crate::{
 
 /// Kinds that count chips without asking for any.
 const COUNTERS: [&str; 3] = ["LimitRange", "Node", "ResourceQuota"];
+/// Fields that name the resource without asking for it.
+const MENTIONS: [&str; 5] = ["annotations", "labels", "matchLabels", "nodeSelector", "status"];
 /// The most letters by which a misspelt name differs from the real one.
 const TYPO: usize = 2;
 /// No more of a name is compared, since that takes time in proportion to its length.
@@ -101,7 +99,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn visit(&mut self, field: &Field, name: &str) {
-        if self.ignored.contains(field.path.as_str()) || holds_text(name) || name == "status" {
+        if self.ignored.contains(field.path.as_str()) || MENTIONS.contains(&name) {
             return;
         }
         match field.value {
