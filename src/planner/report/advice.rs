@@ -35,7 +35,8 @@ impl Wait {
                  slicekeeper.io/all-or-nothing: \"false\"."
             }
             Self::Kept => {
-                "Wait for the gang ahead to start. Within a queue, a higher priority goes first."
+                "Wait for the gang ahead to start, or set a slicekeeper.io/max-run that ends before \
+                 then. Within a queue, a higher priority goes first."
             }
             Self::Reserved(_) => {
                 "Wait for the reservation to end, or have this namespace added to it. Before it \

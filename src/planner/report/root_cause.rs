@@ -42,10 +42,13 @@ pub(super) fn find(
         let cause = format!("it needs {need} chips, and the limit of queue {queue} is {limit}");
         Some(RootCause::never(&cause, "Ask for fewer chips, or have the queue's limit raised."))
     } else if *wait == Wait::Unfit(Flaw::Selector)
+        && !may_grow
         && let Some((key, value)) = unmatched_label(state, &entry.lead)
     {
         let cause = format!("its node selector asks for {key}={value}, which no host has");
-        Some(RootCause::never(&cause, "Correct the selector, or add nodes that have the label."))
+        let advice = "Correct the selector, or add nodes that have the label, unless the cluster \
+                      autoscaler is adding them.";
+        Some(RootCause::never(&cause, advice))
     } else if matches!(wait, Wait::TooFew(_))
         && !may_grow
         && let Some(fleet) = too_small_fleet(snapshot, entry)

@@ -68,7 +68,7 @@ fn schedulers(facts: &Facts) -> Verdict {
     let stranded: Vec<_> = pods.iter().filter(is_stranded).map(|pod| &pod.name).collect();
     if !stranded.is_empty() {
         let fix = if is_gone {
-            "Run `slicekeeper ungate`, and delete any pods that it lists."
+            "Run `slicekeeper ungate`, and recreate the pods that it tells you to."
         } else {
             "Delete them, so that their controllers recreate them."
         };
