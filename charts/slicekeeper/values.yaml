@@ -1,4 +1,4 @@
-# docs/chart.md describes every value.
+# docs/chart.md explains these values.
 
 image:
   # No image is published: build one, push it, and name it here.

@@ -54,7 +54,7 @@ changes, no observer lets half of a gang through.
 {{- $built := (toJson .Capabilities.HelmVersion | fromJson).kube_client_version | default (printf "v%d.%d" $version.Major $version.Minor) -}}
 {{- /* Only a real cluster's list of APIs has kinds in it. */ -}}
 {{- if and (eq $reported (print $built ".0")) (not (.Capabilities.APIVersions.Has "v1/Pod")) -}}
-  {{- fail (printf "%s may be Helm's own default, and kube-scheduler must match the cluster: pass its version with --kube-version, or set scheduler.image.tag" $reported) -}}
+  {{- fail (printf "%s may be Helm's own default, and kube-scheduler must match the cluster: pass its version with --kube-version or, if that is its version, set scheduler.image.tag" $reported) -}}
 {{- end -}}
 {{- printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch -}}
 {{- end }}
