@@ -150,6 +150,7 @@ fn restart(cluster: &Cluster) {
         events.filter(|it| it["reason"] == "SlicesKept").last()
     });
     println!("{} is told: {}.", job.name, kept.text("/message"));
+    println!("After four failures, the Job controller backs off for 80 seconds.");
     assert_eq!(cluster.wait_whole(&job), slice, "it should return to its slice");
     println!("Its new pods return to {slice}, and nobody else got in between.");
 }
