@@ -54,6 +54,10 @@ impl Keys {
         if self.0.is_empty() { Span::default() } else { Span::new(key.to_string(), style) }
     }
 
+    pub(super) fn titles(&self) -> impl Iterator<Item = &Title> {
+        self.0.keys()
+    }
+
     /// The host's letter, or else its mark.
     fn draw(&self, host: &HostReport) -> Result<(char, Style), Mark> {
         let key = host.holder.as_ref().and_then(|holder| self.0.get(holder)).copied();

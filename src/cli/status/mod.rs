@@ -145,7 +145,7 @@ impl Status {
         workloads.retain(|workload| is_listed(&workload.title));
         let mut notes = view.caveats();
         if view.settings.policy().only_observes() {
-            notes.push("The server is in observe mode, so only split gangs are listed.".to_owned());
+            notes.push("The server is in observe mode, so others place every job.".to_owned());
         }
         if view.cache.outage().is_none()
             && let Err(error) = view.correct_from_events(&mut gangs).await
@@ -171,6 +171,11 @@ impl Status {
         }
     }
 
+    fn lists(&self, title: &Title) -> bool {
+        self.gangs.iter().any(|gang| gang.title == *title)
+            || self.workloads.iter().any(|workload| workload.title == *title)
+    }
+
     fn text(&self) -> String {
         let mut out = Layout::for_stdout();
         let keys = Keys::new(&self.shapes, self.namespace.as_deref());
@@ -188,8 +193,11 @@ impl Status {
         tables::queues(&mut out, &self.queues);
         tables::gangs(&mut out, &self.gangs, &keys, self.namespace.is_none());
         tables::workloads(&mut out, &self.workloads, &keys, self.namespace.is_none());
+        let strangers: Vec<_> = keys.titles().filter(|title| !self.lists(title)).collect();
+        tables::strangers(&mut out, &strangers, &keys, self.namespace.is_none());
 
-        let absence = match (&self.namespace, self.gangs.is_empty(), self.unlisted) {
+        let is_empty = self.gangs.is_empty() && strangers.is_empty();
+        let absence = match (&self.namespace, is_empty, self.unlisted) {
             (None, true, _) => Some("No gang runs or waits.".to_owned()),
             (Some(namespace), true, 0) => Some(format!("No gang runs or waits in {namespace}.")),
             (_, _, 0) => None,

@@ -4,7 +4,7 @@ use super::map::{Keys, shape_name};
 use crate::{
     cli::layout::{BAD, DIM, DOUBTFUL, GOOD, Layout, Span, Style, listing, roughly},
     planner::report::{
-        GangReport, GangState, HostAlert, QueueReport, ReservationReport, ShapeReport,
+        GangReport, GangState, HostAlert, QueueReport, ReservationReport, ShapeReport, Title,
         WorkloadReport,
     },
 };
@@ -144,6 +144,17 @@ pub(super) fn workloads(
         &["", "NAMESPACE", "WORKLOAD", "STATE"],
         &workloads.iter().map(row).collect::<Vec<_>>(),
     );
+}
+
+pub(super) fn strangers(out: &mut Layout, titles: &[&Title], keys: &Keys, with_namespace: bool) {
+    let row = |title: &&Title| {
+        vec![
+            keys.of(title),
+            Span::plain(if with_namespace { &title.namespace } else { "" }),
+            Span::plain(&title.workload),
+        ]
+    };
+    out.table(&["", "NAMESPACE", "PLACED BY OTHERS"], &titles.iter().map(row).collect::<Vec<_>>());
 }
 
 fn state(state: GangState) -> Span {

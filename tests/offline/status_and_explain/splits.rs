@@ -67,9 +67,11 @@ fn pods_are_divided_into_gangs_before_any_is_counted() {
 }
 
 #[test]
-fn status_says_why_an_observer_lists_no_whole_gang() {
+fn status_names_the_holders_under_an_observer() {
     let mut cluster = fleet();
     cluster.run(&Workload::job("whole", SHAPE), &hosts("0-0 0-1"));
     let status = cluster.serve().transcript(&["status --server-flags=--mode=observe"]);
-    assert!(status.contains("in observe mode") && !status.contains("job/whole"), "{status}");
+    assert!(status.contains("in observe mode"), "{status}");
+    assert!(status.contains("PLACED BY OTHERS\nA  job/whole"), "{status}");
+    assert!(!status.contains("No gang runs"), "{status}");
 }
