@@ -6,7 +6,7 @@ use super::{Checker, PATIENCE, holds, others_slices};
 use crate::{
     cluster::{Cluster, Gang, Pod},
     fleet::{Hosts, disjoint},
-    scenario::{LAG, STARVATION, Second},
+    scenario::{LAG, Manager, STARVATION, Second},
     themes::{THAW, Theme},
 };
 
@@ -172,26 +172,28 @@ impl Checker {
 
     /// Whether all on these hosts could go one after another, each from a queue above its guarantee.
     fn may_all_go(&self, cluster: &Cluster, claimant: usize, hosts: Hosts) -> bool {
-        let victims: BTreeSet<_> = self
-            .slices
-            .iter()
-            .filter(|(_, slice)| *slice & hosts != 0)
-            .map(|((job, _), _)| *job)
-            .collect();
-        let hosts_of = |job: usize| {
-            self.slices
-                .iter()
-                .filter(|((of, _), _)| *of == job)
-                .map(|(_, slice)| size(*slice))
-                .sum::<usize>()
+        let victims: Vec<_> =
+            self.slices.iter().filter(|(_, slice)| *slice & hosts != 0).map(|it| *it.0).collect();
+        // What a namespace loses but for its largest loss, if the jobs of these managers go whole.
+        let before_last = |namespace: &str, whole: &[Manager]| {
+            let mut losses = BTreeMap::<_, usize>::new();
+            for (&(job, gang), slice) in &self.slices {
+                let part = |gang| (!whole.contains(&cluster.jobs[job].manager)).then_some(gang);
+                if cluster.jobs[job].namespace == namespace
+                    && victims.iter().any(|it| it.0 == job && part(it.1) == part(gang))
+                {
+                    *losses.entry((job, part(gang))).or_default() += size(*slice);
+                }
+            }
+            losses.values().sum::<usize>() - losses.values().max().unwrap_or(&0)
         };
-        victims.iter().all(|&victim| {
+        victims.iter().all(|&(victim, _)| {
             let (job, Some(queue)) = (&cluster.jobs[victim], cluster.queue_of(victim)) else {
                 return false;
             };
-            let peers = victims.iter().filter(|&&it| cluster.jobs[it].namespace == job.namespace);
-            let losses: Vec<_> = peers.map(|&it| hosts_of(it)).collect();
-            let before_last = losses.iter().sum::<usize>() - losses.iter().max().unwrap_or(&0);
+            // A synced Job goes gang by gang once its suspend has been undone.
+            let before_last = before_last(job.namespace, &[Manager::Usual])
+                .max(before_last(job.namespace, &[Manager::Usual, Manager::Synced]));
             let is_settled = cluster
                 .pods
                 .values()
