@@ -276,6 +276,8 @@ impl Entry {
             // A single host's replacement is a new gang, which comes before the old one has gone.
             && !(self.lead.demand.shape.hosts() == Some(1) && state.is_restarting(&self.lead))
             && !self.lacks_volumes(state)
+            // The pods of a suspended workload wait until its controller has deleted them.
+            && !state.is_going(&self.head)
             // With the first of the slices that it has bought, it would evict in place of the rest.
             && state.buyer(&self.head, &self.lead).is_none_or(|it| !state.purchases.get(&it).is_expecting())
             && stalls.all(|stalled| state.clock.has_reached(stalled + PREEMPTION_PAUSE))

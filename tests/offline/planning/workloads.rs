@@ -326,6 +326,15 @@ fn the_pods_of_a_victim_that_its_user_has_suspended_are_left_to_its_controller()
 }
 
 #[test]
+fn a_job_that_its_user_has_suspended_preempts_nobody() {
+    let (mut scene, high) = (contest(&job()).0, urgent(Workload::job("high", SHAPE)));
+    scene.add_pods(&high, 0..2);
+    scene.patch_job("high", &json!({ "spec": { "suspend": true } }));
+    scene.pass(5);
+    assert!(scene.runs(&job()));
+}
+
+#[test]
 fn a_slice_is_kept_when_the_last_pod_to_go_is_a_replacement_that_had_no_host() {
     let job = scheduled_by("slicekeeper", job());
     let (mut scene, rival) = contest(&self::job());
