@@ -136,4 +136,23 @@ fn is_stranded_scout(state: &State, id: &GangId) -> bool {
         || (snapshot.bookings().of_gang(id).is_none()
             && Entry::new(state, vec![id.clone()]).is_some_and(trespasses))
         || Fit::of(&snapshot, id).judge(state, &site.as_piece()).is_err()
+        || is_past_limit(&snapshot, id, site)
+}
+
+/// Whether a scout's slice takes its queue past the limit. Of several scouts, the first ones fit.
+fn is_past_limit(snapshot: &Snapshot, id: &GangId, site: &Site) -> bool {
+    let (state, accelerator) = (snapshot.state, &site.shape.accelerator);
+    let queue = state.queue_of(id);
+    let Some(limit) = queue.quota(accelerator).limit else { return false };
+    let is_later_scout = |(other, claim): &(&GangId, &Claim)| {
+        id < *other
+            && state.gangs.get(other).is_only_scouted()
+            && state.queue_of(other).name == queue.name
+            && claim.site().shape.accelerator == *accelerator
+    };
+    let later = state.claims.iter().filter(is_later_scout);
+    let later: u64 = later.map(|(_, it)| u64::from(it.site().shape.topology.chips())).sum();
+    let account = Account { queue: queue.name.clone(), accelerator: accelerator.clone() };
+    let holding = snapshot.ledger().of(&account);
+    (holding.held + holding.leaving).saturating_sub(later) > limit
 }

@@ -7,7 +7,7 @@ use slicekeeper::{
 };
 
 use super::{Scene, at, outsider, scheduled_by, urgent};
-use crate::support::{Shape, Workload, nodes, shape::NODE_POOL};
+use crate::support::{Shape, Workload, nodes, queues::slices, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
 const PAIR: Shape = Shape::tpu7x("2x2x2");
@@ -212,4 +212,23 @@ fn a_scout_is_not_followed_onto_a_slice_where_another_run_has_a_pod() {
     scene.restart();
     scene.pass(5);
     assert!(scene.pods_of(&job)[1].is_gated());
+}
+
+#[test]
+fn scouts_that_land_together_do_not_take_their_queue_past_its_limit() {
+    let (mut scene, large) = (Scene::new(&[]), Shape::v6e("4x4"));
+    scene.set_queue("red", &slices(large, 0, Some(1)));
+    let jobs = [("small", SHAPE), ("large", large)].map(|(name, shape)| {
+        let job = Workload::job(name, shape).namespace("red");
+        job.patch(&json!({ "spec": { "backoffLimit": 6 } }))
+    });
+    scene.submit_all(&jobs);
+    let pools = [nodes::pool("small", SHAPE), nodes::pool("large", large)];
+    for (job, pool) in jobs.iter().zip(&pools) {
+        scene.add_nodes(&pool[..1]);
+        scene.bind(job, 0, &format!("{}-0", job.name));
+    }
+    scene.add_nodes(&pools.concat());
+    scene.pass(5);
+    assert_eq!(jobs.iter().filter(|job| scene.runs(job)).count(), 1);
 }
