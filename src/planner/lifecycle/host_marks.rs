@@ -9,7 +9,7 @@
 //!  "topology":"4x4","chipsPerHost":4,"slice":{"pool":"pool-a"}}
 //! ```
 //!
-//! Times are in milliseconds. `until` is absent while the gang runs.
+//! Times are in milliseconds. `until` is absent while the gang runs. `leaves` is added under a `max-run`.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +39,9 @@ struct Mark {
     since: Option<i64>,
     /// Since when it has had its slices.
     held: Option<i64>,
+    /// When its run limit and grace period end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    leaves: Option<i64>,
     purpose: Purpose,
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<i64>,
@@ -61,6 +64,7 @@ fn text(
         priority: kept.priority,
         since: since.map(|time| time.0),
         held: Some(kept.held_since.0),
+        leaves: kept.leaves_at.map(|time| time.0),
         purpose: kept.purpose,
         until: until.map(|time| time.0),
         site: (&kept.site).into(),
@@ -127,7 +131,8 @@ pub(crate) fn restore_kept_slices(state: &mut State) {
         let grace = state.policy.restart_grace;
         let until = state.clock.uptime_at(mark.until.map_or(state.clock.now() + grace, Time));
         let held_since = mark.held.map_or(state.clock.now(), Time);
-        let kept = KeptSlice { unit, uid, site, purpose, priority, held_since, until };
+        let leaves_at = mark.leaves.map(Time);
+        let kept = KeptSlice { unit, uid, site, purpose, priority, held_since, leaves_at, until };
         let holder = kept.site.hosts.first().and_then(|host| state.claims.claimant(host));
         if let Some(id) =
             holder.filter(|id| state.gangs.unit(&id.group) == Some(&kept.unit)).cloned()

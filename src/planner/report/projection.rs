@@ -127,9 +127,9 @@ impl Projection {
             .map(|id| spared_until(state, id));
         let booked = state.inventory.reservations.values().flat_map(|it| [it.start, it.end]);
         let changes = spared.chain(booked).filter(|&it| state.clock.now() < it && it < Time::NEVER);
-        let ends =
-            holders().filter_map(|id| state.leaves_at(id)).map(|it| it.max(state.clock.now()));
-        ends.chain(changes).min()
+        let absent = state.set_aside.kept_slices().iter().filter_map(|kept| kept.leaves_at);
+        let ends = holders().filter_map(|id| state.leaves_at(id)).chain(absent);
+        ends.map(|it| it.max(state.clock.now())).chain(changes).min()
     }
 
     fn advance(&mut self, time: Time) {
@@ -139,6 +139,11 @@ impl Projection {
             .filter(|id| state.leaves_at(id).is_some_and(|it| it <= time))
             .cloned()
             .collect();
+        let kept = state.set_aside.kept_slices().iter();
+        let lapsed = kept.filter(|kept| kept.leaves_at.is_some_and(|it| it <= time));
+        for host in lapsed.filter_map(|kept| kept.site.hosts.first().cloned()).collect::<Vec<_>>() {
+            state.set_aside.free_slice(&host);
+        }
         state.clock.set(time);
         lifecycle::accrue_use(state);
         for id in leavers {

@@ -141,7 +141,7 @@ impl<'a> Reach<'a> {
                     snapshot.is_being_vacated(host).then_some(())?;
                     price.busy += 1;
                 }
-                (Access::Held, Scope::Expiring) => {
+                (Access::Held | Access::Awaited(_), Scope::Expiring) => {
                     price.ready_at = price.ready_at.max(Some(snapshot.vacant_at(host)?));
                 }
                 (Access::Held, Scope::Fragmented) => {

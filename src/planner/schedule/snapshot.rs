@@ -164,11 +164,12 @@ impl<'a> Snapshot<'a> {
 
     /// When a host will be vacant at the latest, if all that hold it have a limit.
     pub(crate) fn vacant_at(&self, host: &str) -> Option<Time> {
-        self.kept_slices().of_host(host).is_none().then_some(())?;
+        let now = self.state.clock.now();
+        let kept_until = self.kept_slices().of_host(host).map_or(Some(now), |it| it.leaves_at)?;
         let mut tenants: Vec<_> = self.tenants(host).collect::<Option<_>>()?;
         tenants.dedup();
         let latest = |end: Time, id| Some(end.max(self.state.leaves_at(id)?));
-        tenants.into_iter().try_fold(self.state.clock.now(), latest)
+        tenants.into_iter().try_fold(now.max(kept_until), latest)
     }
 
     /// The chips that each queue holds.

@@ -20,6 +20,8 @@ pub(crate) struct KeptSlice {
     pub(crate) priority: i32,
     /// Since when the workload has had its slices.
     pub(crate) held_since: Time,
+    /// When it will have left the slice for good, if its run limit is known.
+    pub(crate) leaves_at: Option<Time>,
     pub(crate) until: Uptime,
 }
 

@@ -238,7 +238,8 @@ impl State {
         let priority =
             if is_reserved || self.inventory.is_admitted(pod) { i32::MAX } else { pod.priority };
         let (held_since, until) = (self.held_since(id), self.clock.uptime() + span);
-        Some(KeptSlice { unit, uid, site, purpose, priority, held_since, until })
+        let leaves_at = self.run_end(id, pod).map(|end| end + pod.grace);
+        Some(KeptSlice { unit, uid, site, purpose, priority, held_since, leaves_at, until })
     }
 
     /// Gives a gang a claim over hosts that only these victims stand on.

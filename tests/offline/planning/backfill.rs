@@ -116,6 +116,23 @@ fn a_backfilled_job_that_restarts_has_nothing_kept() {
 }
 
 #[test]
+fn a_holder_that_restarts_lets_no_longer_gang_backfill() {
+    let (mut scene, large) = (pools(2), outsider("large", LARGE));
+    let holder = limited(Workload::job("holder", SMALL).inside("4x4"), "1h");
+    let [first, second] = ["first", "second"].map(|name| limited(small(name), "5h"));
+    scene.has_job_controller = true;
+    for gang in [&first, &second, &holder] {
+        scene.run(gang);
+    }
+    scene.refuse(&large);
+    scene.skip_to("00:10");
+    scene.exit(&holder, "Failed");
+    scene.refuse(&limited(small("long"), "2h"));
+    scene.run(&limited(small("short"), "30m"));
+    assert_eq!(scene.prospects(&large).expected_start, clock(60, 40));
+}
+
+#[test]
 fn each_start_follows_from_those_before_it() {
     let mut scene = Scene::new(&nodes::pool("pool", LARGE));
     let [holder, first, second] =
