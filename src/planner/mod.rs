@@ -86,6 +86,10 @@ impl Planner {
 
     /// Decides what the changes since the last call make necessary.
     pub fn settle(&mut self, now: Time) {
+        self.step(now, false);
+    }
+
+    fn step(&mut self, now: Time, is_tick: bool) {
         self.state.clock.set(now);
         if !self.has_recovered || self.state.scope.has_crossings() {
             adoption::review(&mut self.state, &mut self.outbox);
@@ -97,7 +101,10 @@ impl Planner {
         }
         let had_slices = self.state.agenda.has_slices();
         self.visit_groups();
-        let (mut touched, mut effort) = (BTreeSet::new(), self.state.policy.step_effort);
+        // A tick that takes several steps has enough to do in its first.
+        let is_full = is_tick && self.state.agenda.unvisited().is_some();
+        let mut effort = if is_full { 0 } else { self.state.policy.step_effort };
+        let mut touched = BTreeSet::new();
         for round in 1..=MOST_ROUNDS {
             if !(self.state.agenda.has_changes() || (effort > 0 && self.state.agenda.has_queue())) {
                 break;
@@ -147,7 +154,7 @@ impl Planner {
         for pod in state.routing.to_ungate().iter().filter_map(|uid| state.inventory.pod(uid)) {
             outbox.act(pod, PodAction::Ungate);
         }
-        self.settle(now);
+        self.step(now, true);
         lifecycle::mark_hosts(&self.state, &mut self.outbox);
         lifecycle::copy_reservations(&self.state, &mut self.outbox);
         lifecycle::accrue_use(&mut self.state);
