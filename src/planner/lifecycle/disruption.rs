@@ -211,16 +211,40 @@ pub(super) fn spare_strays(state: &mut State, id: &GangId) {
 /// Lets a gang take its slice back if it can't be made to leave. A disruption budget that waits for
 /// the gang's missing pods would otherwise keep them waiting for ever.
 pub(crate) fn call_off_refused(state: &mut State, outbox: &mut Outbox) {
-    for id in evictions_to(state, Effect::CallOff, |_, _| Some(Event::Tick)) {
+    let event = |gang: &Gang, _: &Site| {
+        Some(if has_failed_requeue(state, gang) { Event::RequeueFailed } else { Event::Tick })
+    };
+    for id in evictions_to(state, Effect::CallOff, event) {
         let Some(claim) = state.claims.end_eviction(&id) else { continue };
+        let mut why = "a disruption budget may be refusing it";
+        if has_failed_requeue(state, state.gangs.get(&id)) {
+            why = "its workload could not be suspended";
+            free_destination(state, &id, claim.site());
+        }
         // A Slice that has been deleted meanwhile leaves nothing to take back.
         let may_stay = |pod: &&Arc<Worker>| {
             claim.site().has(pod) && Site::under(&state.inventory, pod).is_some()
         };
         for pod in state.gangs.get(&id).running().filter(may_stay) {
             state.members.update(&pod.uid, |member| member.set_order(None));
-            let message = "its eviction is called off: a disruption budget may be refusing it";
-            outbox.tell(pod, Reason::PlacementFailed, message);
+            outbox.tell(pod, Reason::PlacementFailed, format!("its eviction is called off: {why}"));
         }
     }
+}
+
+fn has_failed_requeue(state: &State, gang: &Gang) -> bool {
+    gang.running().any(|pod| {
+        state.members.get(&pod.uid).order() == Some(Order::Requeue)
+            && state.returns.get(pod.origin.unit.as_ref()).is_refused(state.clock.uptime())
+    })
+}
+
+/// Frees the slice that a gang was to move to from this one.
+fn free_destination(state: &mut State, id: &GangId, site: &Site) -> Option<()> {
+    let kept = state.set_aside.kept_slices().of_unit(state.gangs.unit(&id.group)?);
+    let alike = kept.filter(|kept| kept.site.shape == site.shape);
+    let hosts = alike.max_by_key(|kept| kept.until)?.site.hosts.clone();
+    state.set_aside.free_slice(hosts.first()?);
+    state.agenda.add_hosts(&hosts);
+    Some(())
 }

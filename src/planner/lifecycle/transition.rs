@@ -27,6 +27,8 @@ pub(super) enum Event {
     Evicted,
     /// No member that is being evicted still runs there.
     Vacated,
+    /// The suspend that was to take its members is off, and they can't be evicted.
+    RequeueFailed,
     Tick,
 }
 
@@ -127,6 +129,7 @@ pub(super) fn next(
         (Evicting { since }, Event::Tick) if since + policy.bind_timeout <= now => {
             (state, Some(Effect::CallOff))
         }
+        (Evicting { .. }, Event::RequeueFailed) => (state, Some(Effect::CallOff)),
 
         _ => (state, None),
     }
