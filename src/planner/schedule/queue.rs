@@ -274,7 +274,8 @@ impl Entry {
             && !blindness::hides_queues(&state.inventory)
             && self.pods().all(|pod| pod.demand.may_preempt)
             // A single host's replacement is a new gang, which comes before the old one has gone.
-            && !(self.lead.demand.shape.hosts() == Some(1) && state.is_restarting(&self.lead))
+            && !(self.lead.demand.shape.hosts() == Some(1)
+                && (state.is_restarting(&self.lead) || state.is_surplus(&self.lead)))
             && !self.lacks_volumes(state)
             // The pods of a suspended workload wait until its controller has deleted them.
             && !state.is_going(&self.head)

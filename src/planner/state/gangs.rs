@@ -66,6 +66,8 @@ pub(crate) struct Gangs {
     by_unit: HashMap<Unit, BTreeSet<Name>>,
     /// The pods that are terminating on a host: their unit, the end of their grace, and their UID.
     leaving: BTreeSet<(Unit, Time, Name)>,
+    /// The number of each controller's live pods, by its UID.
+    by_owner: HashMap<Name, usize>,
 }
 
 fn departure(pod: &Worker) -> Option<(Unit, Time, Name)> {
@@ -146,6 +148,11 @@ impl Gangs {
         self.groups_in_unit(unit).flat_map(|(key, _)| self.in_group(key))
     }
 
+    /// How many live pods a controller has.
+    pub(crate) fn owned_by(&self, uid: &Name) -> usize {
+        self.by_owner.get(uid).copied().unwrap_or(0)
+    }
+
     /// Whether a unit has a pod terminating on a host, with a grace period that outlasts `time`.
     pub(crate) fn is_leaving_after(&self, unit: &Unit, time: Time) -> bool {
         let mut onwards = self.leaving.range((unit.clone(), time, Name::default())..);
@@ -166,7 +173,11 @@ impl Gangs {
 
     /// The pod joins a gang when its group is next divided.
     pub(crate) fn add_pod(&mut self, pod: &Arc<Worker>) {
-        let Origin { group: key, unit, .. } = &pod.origin;
+        let Origin { group: key, unit, owner, .. } = &pod.origin;
+        self.remove_pod(pod);
+        if let Some(owner) = owner.clone().filter(|_| pod.is_live()) {
+            *self.by_owner.entry(owner).or_default() += 1;
+        }
         let group = self.groups.entry(key.clone()).or_insert_with(|| {
             if let Some(unit) = unit {
                 self.by_unit.entry(unit.clone()).or_default().insert(key.clone());
@@ -182,7 +193,15 @@ impl Gangs {
         if let Some(departure) = departure(pod) {
             self.leaving.remove(&departure);
         }
-        self.groups.get_mut(&pod.origin.group).is_some_and(|it| it.pods.remove(&pod.uid).is_some())
+        let old = self.groups.get_mut(&pod.origin.group).and_then(|it| it.pods.remove(&pod.uid));
+        let Some(old) = old else { return false };
+        if let Some(owner) = old.origin.owner.as_ref().filter(|_| old.is_live()) {
+            match self.by_owner.get_mut(owner) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = self.by_owner.remove(owner),
+            }
+        }
+        true
     }
 
     pub(super) fn forget_pod(&mut self, uid: &Name) {

@@ -222,6 +222,13 @@ impl State {
             && self.workload_of(pod).is_some()
     }
 
+    /// Whether a pod's controller seems to have more pods than it runs, as when the end of one is yet
+    /// to be seen.
+    pub(crate) fn is_surplus(&self, pod: &Worker) -> bool {
+        let live = pod.origin.owner.as_ref().map(|uid| self.gangs.owned_by(uid));
+        self.inventory.owner(pod).is_some_and(|owner| live > Some(owner.size))
+    }
+
     /// A site, as it would be kept from now on for the workload of a gang and its pod.
     pub(crate) fn kept_slice(
         &self,
