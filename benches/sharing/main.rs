@@ -41,8 +41,12 @@ fn main() {
     let names = set_ups.each_ref().map(|(name, ..)| *name);
     let outcomes = thread::scope(|scope| {
         let trace = &trace;
-        let replay = |(_, queues, has_limits)| {
-            scope.spawn(move || world::replay(trace, &SetUp { pools, queues, has_limits }))
+        let replay = |(name, queues, has_limits)| {
+            scope.spawn(move || {
+                let outcome = world::replay(trace, &SetUp { pools, queues, has_limits });
+                eprintln!("Replayed: {name}");
+                outcome
+            })
         };
         set_ups.map(replay).map(|replay| replay.join().expect("a replay"))
     });

@@ -1,7 +1,7 @@
 //! Plays a trace against the real planner. Pods bind and terminate at once.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -24,6 +24,9 @@ use crate::{
 pub(crate) const STEP: u64 = 5;
 const TICK: u64 = 60;
 const FORECAST: u64 = 900;
+/// The oldest waiting jobs of one team and shape that the planner sees. Alike jobs start in order, so
+/// this hides only some chances to backfill, and spares each pass thousands of entries.
+const SHOWN: usize = 64;
 
 pub(crate) struct SetUp {
     pub(crate) pools: u64,
@@ -44,6 +47,13 @@ pub(crate) struct Outcome {
     pub(crate) errors: Vec<i64>,
 }
 
+/// The waiting jobs of one team and shape.
+#[derive(Default)]
+struct Line {
+    shown: usize,
+    hidden: VecDeque<usize>,
+}
+
 struct World<'a> {
     trace: &'a Trace,
     has_limits: bool,
@@ -52,6 +62,7 @@ struct World<'a> {
     /// The hosts and queues, by name.
     fixtures: BTreeMap<Name, Change>,
     templates: HashMap<&'static str, Vec<Worker>>,
+    lines: BTreeMap<(usize, &'static str), Line>,
     /// By job.
     pods: BTreeMap<usize, Vec<Arc<Worker>>>,
     ends: BTreeSet<(u64, usize)>,
@@ -79,8 +90,9 @@ pub(crate) fn replay(trace: &Trace, set_up: &SetUp) -> Outcome {
             world.remove(job);
         }
         while let Some((job, _)) = arrivals.next_if(|(_, job)| job.arrival <= world.now) {
-            world.submit(job);
+            world.line(job).hidden.push_back(job);
         }
+        world.show_more();
         if world.now.is_multiple_of(TICK) {
             world.planner.tick(time(world.now));
         }
@@ -123,6 +135,7 @@ impl<'a> World<'a> {
             now: 0,
             fixtures,
             templates: TOPOLOGIES.into_iter().map(|it| (it, template(it))).collect(),
+            lines: BTreeMap::new(),
             pods: BTreeMap::new(),
             ends: BTreeSet::new(),
             expected: HashMap::new(),
@@ -131,8 +144,24 @@ impl<'a> World<'a> {
         }
     }
 
+    fn line(&mut self, job: usize) -> &mut Line {
+        let job = &self.trace.jobs[job];
+        self.lines.entry((job.team, job.shape.topology)).or_default()
+    }
+
+    fn show_more(&mut self) {
+        let mut next = Vec::new();
+        for Line { shown, hidden } in self.lines.values_mut() {
+            next.extend(hidden.drain(..SHOWN.saturating_sub(*shown).min(hidden.len())));
+        }
+        for job in next {
+            self.submit(job);
+        }
+    }
+
     /// A job that was preempted keeps its age, as a requeued one does.
     fn submit(&mut self, number: usize) {
+        self.line(number).shown += 1;
         let job = &self.trace.jobs[number];
         self.runs += 1;
         let group = Name::from(format!("{number}/{}", self.runs));
@@ -161,6 +190,7 @@ impl<'a> World<'a> {
 
     fn settle(&mut self) {
         loop {
+            self.show_more();
             self.planner.settle(time(self.now));
             let mut actions = self.planner.take_outbox().actions;
             actions.retain(|action| !matches!(action, Action::ReportStanding { .. }));
@@ -210,6 +240,7 @@ impl<'a> World<'a> {
     }
 
     fn start(&mut self, job: usize) {
+        self.line(job).shown -= 1;
         self.outcome.starts[job] = self.now;
         self.ends.insert((self.now + self.trace.jobs[job].run, job));
         let expected = self.expected.remove(&job).into_iter().flatten();

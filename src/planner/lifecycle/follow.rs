@@ -7,26 +7,45 @@ use super::{
     transition::{Event, advance},
 };
 use crate::{
-    model::{Name, Worker},
+    model::{Name, Suspension, Worker},
     planner::{
         Site,
         gang_id::GangId,
-        state::{Gang, Offer, State, Victims},
+        state::{Gang, Offer, Order, State, Victims},
     },
 };
 
 pub(crate) fn follow_pods(state: &mut State, groups: &BTreeSet<Name>) {
     let order = |(id, gang): (&GangId, &Gang)| {
-        (Reverse(gang.running().count()), gang.placed().map(|pod| pod.created).min(), id.clone())
+        let oldest = gang.placed().map(|pod| pod.created).min();
+        (Reverse(gang.running().count()), gang.is_only_scouted(), oldest, id.clone())
     };
     let mut gangs: Vec<_> =
         groups.iter().flat_map(|key| state.gangs.in_group(key)).map(order).collect();
-    // Where pods of two gangs share a slice, the one with more of them keeps it.
+    // Where pods of two gangs share a slice, the one with more of them keeps it. A scout loses a tie.
     gangs.sort();
-    for (_, _, id) in gangs {
+    for (.., id) in gangs {
         spare_strays(state, &id);
+        let_go(state, &id);
         if !state.claims.contains(&id) || follow_claim(state, &id) {
             adopt(state, &id);
+        }
+    }
+}
+
+/// Ends the claim of a gang that a suspend has stopped. Its queue's chips may go to another at once,
+/// so it must queue again even if it is resumed before its pods have gone.
+fn let_go(state: &mut State, id: &GangId) {
+    let gang = state.gangs.get(id);
+    let workload = gang.placed().next().and_then(|pod| state.workload_of(pod));
+    let is_suspended = workload
+        .is_some_and(|it| matches!(it.suspension, Suspension::Ours(_) | Suspension::Others));
+    if is_suspended && gang.running().next().is_none() && state.is_going(id) {
+        for pod in gang.placed() {
+            state.members.update(&pod.uid, |member| member.set_order(Some(Order::Evict)));
+        }
+        if state.claims.has_started(id) {
+            state.release(id);
         }
     }
 }

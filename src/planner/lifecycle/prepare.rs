@@ -142,17 +142,14 @@ fn is_stranded_scout(state: &State, id: &GangId) -> bool {
 /// Whether a scout's slice takes its queue past the limit. Of several scouts, the first ones fit.
 fn is_past_limit(snapshot: &Snapshot, id: &GangId, site: &Site) -> bool {
     let (state, accelerator) = (snapshot.state, &site.shape.accelerator);
-    let queue = state.queue_of(id);
-    let Some(limit) = queue.quota(accelerator).limit else { return false };
     let is_later_scout = |(other, claim): &(&GangId, &Claim)| {
         id < *other
             && state.gangs.get(other).is_only_scouted()
-            && state.queue_of(other).name == queue.name
+            && state.queue_of(other).name == state.queue_of(id).name
             && claim.site().shape.accelerator == *accelerator
     };
     let later = state.claims.iter().filter(is_later_scout);
-    let later: u64 = later.map(|(_, it)| u64::from(it.site().shape.topology.chips())).sum();
-    let account = Account { queue: queue.name.clone(), accelerator: accelerator.clone() };
-    let holding = snapshot.ledger().of(&account);
-    (holding.held + holding.leaving).saturating_sub(later) > limit
+    let later: i128 = later.map(|(_, it)| i128::from(it.site().shape.topology.chips())).sum();
+    (state.gangs.representative(id))
+        .is_some_and(|pod| snapshot.headroom(&pod.namespace, accelerator) + later < 0)
 }

@@ -77,7 +77,16 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, kept: &KeptSlice) -> bool
         .any(|pod| pod.rejection.is_some() && pod.node().is_some_and(|host| site.contains(host)));
     let was_sent_away =
         state.members.get(&last.uid).is_leaving() || state.histories.get(id).avoids_all(site);
-    is_expected(state, kept) && !was_rejected && !was_sent_away && !site.hosts.iter().any(is_wanted)
+    // Without a claim it has not counted against its queue, whose chips may have gone to another.
+    let is_past_limit = || {
+        let headroom = snapshot.headroom(&last.namespace, &site.shape.accelerator);
+        !state.claims.contains(id) && headroom < site.shape.topology.chips().into()
+    };
+    is_expected(state, kept)
+        && !was_rejected
+        && !was_sent_away
+        && !site.hosts.iter().any(is_wanted)
+        && !is_past_limit()
 }
 
 /// Whether a workload can be expected back on a slice.

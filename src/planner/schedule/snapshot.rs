@@ -185,6 +185,15 @@ impl<'a> Snapshot<'a> {
         self.ledger.get_or_init(tally).clone()
     }
 
+    /// The chips left under the limit of a namespace's queue. It is negative past the limit.
+    pub(crate) fn headroom(&self, namespace: &str, accelerator: &Name) -> i128 {
+        let limit = self.state.inventory.queues.of(namespace).quota(accelerator).limit;
+        limit.map_or(u64::MAX.into(), |limit| {
+            let holding = self.ledger().of(&self.state.account(namespace, accelerator));
+            i128::from(limit) - i128::from(holding.held + holding.leaving)
+        })
+    }
+
     /// The gang that claims a host, or else is being evicted from its slice.
     pub(crate) fn holder(&self, host: &str) -> Option<&GangId> {
         let changed = self.overlay.claims.by_host.get(host);

@@ -46,6 +46,32 @@ fn a_scout_does_not_join_the_gang_that_claimed_its_slice_first() {
 }
 
 #[test]
+fn a_new_decider_leaves_a_slice_to_the_gang_that_was_pinned_before_a_scout_landed() {
+    let (mut scene, job) = (Scene::new(&[]), retrying_job(SHAPE));
+    let rival = urgent(outsider("rival", SHAPE));
+    scene.submit(&job);
+    scene.submit_pods(&rival, 0..1);
+    scene.add_nodes(&nodes::pool("p", SHAPE));
+    scene.pass(1);
+    scene.bind(&job, 0, "p-1");
+    scene.restart();
+    scene.submit_pods(&rival, 1..2);
+    assert_eq!(scene.hosts(&rival).len(), 2);
+}
+
+#[test]
+fn a_replacement_that_is_seen_before_its_predecessors_end_preempts_nobody() {
+    let single = Shape::v6e("2x2");
+    let mut scene = Scene::new(&nodes::single_hosts("p", 2, single));
+    let (job, low) = (urgent(retrying_job(single)), outsider("low", single));
+    scene.has_job_controller = true;
+    scene.run(&job);
+    scene.run(&low);
+    scene.submit(&job);
+    assert!(scene.runs(&low));
+}
+
+#[test]
 fn a_host_that_was_not_offered_turns_out_to_be_only_crowded() {
     let mut scene = Scene::new(&nodes::pool("p", SHAPE));
     let gang = scheduled_by("slicekeeper", urgent(outsider("gang", SHAPE)).limit("cpu", "2"));
@@ -209,9 +235,27 @@ fn a_scout_is_not_followed_onto_a_slice_where_another_run_has_a_pod() {
     });
     scene.patch_pod(scene.pods_of(&job)[2].uid(), &pinned);
     scene.bind(&job, 0, "p-0");
+    let follower = scene.pods_of(&job)[1].clone();
     scene.restart();
     scene.pass(5);
-    assert!(scene.pods_of(&job)[1].is_gated());
+    assert!(scene.pods_of(&job).iter().any(|pod| pod.uid() == follower.uid() && pod.is_gated()));
+}
+
+#[test]
+fn a_job_that_resumes_before_its_pods_have_gone_does_not_take_its_queue_past_the_limit() {
+    let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
+    scene.has_job_controller = true;
+    scene.set_queue("red", &slices(SHAPE, 0, Some(1)));
+    let [job, next] = [retrying_job(SHAPE), outsider("next", SHAPE)].map(|it| it.namespace("red"));
+    scene.run(&job);
+    scene.patch_job("job", &json!({ "spec": { "suspend": true } }));
+    for pod in scene.running(&job) {
+        scene.patch_pod(pod.uid(), &json!({ "metadata": { "deletionTimestamp": at("00:05") } }));
+    }
+    scene.run(&next);
+    scene.patch_job("job", &json!({ "spec": { "suspend": false } }));
+    scene.end(&job);
+    scene.refuse(&job);
 }
 
 #[test]
