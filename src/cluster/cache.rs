@@ -153,6 +153,7 @@ impl Cache {
         let (key, exists) = match &change {
             Change::Host(key, object) => (Some(key), object.is_some()),
             Change::Pod(key, object) => (Some(key), object.is_some()),
+            Change::PodDeleted(key) => (Some(key), false),
             Change::Owner(key, object) => (Some(key), object.is_some()),
             Change::Admission(key, object) => (Some(key), object.is_some()),
             Change::Slice(key, object) => (Some(key), object.is_some()),

@@ -23,8 +23,9 @@ use super::{
 #[derive(Clone, Debug)]
 pub enum Change {
     Host(Name, Option<Box<Host>>),
-    /// By UID.
+    /// By UID. Placement has no use for some pods, such as a single host's once it has completed.
     Pod(Name, Option<AnyPod>),
+    PodDeleted(Name),
     /// By UID.
     Owner(Name, Option<Owner>),
     /// A Workload of Kueue's, by UID, and its owners as `namespace/UID` while it is admitted.
@@ -122,6 +123,7 @@ impl Inventory {
         match change {
             Change::Host(name, host) => self.set_host(&name, host.map(|host| *host)),
             Change::Pod(uid, pod) => self.set_pod(uid, pod),
+            Change::PodDeleted(uid) => self.set_pod(uid, None),
             Change::Slice(name, slice) => self.set_slice(name, slice),
             Change::SliceApi(served) => self.slice_api = served,
             Change::Request(key, request) => set(&mut self.requests, key, request),

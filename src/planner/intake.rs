@@ -11,6 +11,12 @@ use crate::model::{
 /// Records a change that a watch reported.
 pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
     match change {
+        Change::PodDeleted(uid) => {
+            if state.inventory.worker(&uid).is_some() {
+                state.routing.mark_deleted(&uid, state.clock.uptime());
+            }
+            return apply(state, outbox, Change::Pod(uid, None));
+        }
         Change::Pod(uid, pod) => {
             if state.routing.confirm(&uid)
                 && let Some(gang) = state.gangs.of_pod(&uid)

@@ -21,7 +21,7 @@ pub(crate) struct Routing {
     earlier_callers: BTreeMap<Name, Name>,
     /// Pods that a scheduler has shown us and the watch has not, and when.
     unconfirmed: BTreeMap<Name, Uptime>,
-    /// Waiting or terminating pods that have gone, and when. A late filter call must not bring them back.
+    /// Pods that have gone without completing, and when. A late filter call must not bring them back.
     deleted: BTreeMap<Name, Uptime>,
     /// Pods behind our gate that we don't place.
     to_ungate: BTreeSet<Name>,

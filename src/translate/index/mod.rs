@@ -105,7 +105,7 @@ macro_rules! indexed {
 pub type TpuReservation = wire::Object<Box<RawValue>, Box<RawValue>>;
 
 indexed!(wire::Node, name, Change::Host, |node| Some(Box::new(node::read(node))));
-indexed!(wire::Pod, workload::key, Change::Pod, |pod| workload::read(&pod));
+indexed!(wire::Pod, workload::key, pod, Some);
 indexed!(wire::Workload, workload::key, Change::Owner, |it| owner::built_in(&it));
 indexed!(wire::JobSet, workload::key, Change::Owner, |set| owner::job_set(&set));
 indexed!(wire::LeaderWorkerSet, workload::key, Change::Owner, |set| owner::leader_worker_set(&set));
@@ -120,6 +120,13 @@ indexed!(wire::PersistentVolumeClaim, path, Change::VolumeClaim, |claim| Some(
     claim.spec.volume_name.unwrap_or_default().into()
 ));
 indexed!(wire::PersistentVolume, name, Change::Volume, volume);
+
+fn pod(uid: Name, pod: Option<wire::Pod>) -> Change {
+    match pod {
+        Some(pod) => Change::Pod(uid, workload::read(&pod)),
+        None => Change::PodDeleted(uid),
+    }
+}
 
 fn name(metadata: &Metadata) -> Name {
     metadata.name.as_str().into()

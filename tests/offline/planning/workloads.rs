@@ -238,6 +238,14 @@ fn a_suspend_that_once_failed_is_tried_again_later() {
 }
 
 #[test]
+fn a_single_host_is_kept_though_only_a_relist_shows_that_its_pod_has_gone() {
+    let job = Workload::job("job", Shape::v6e("2x2"));
+    let (mut scene, rival) = contest(&job);
+    scene.end(&job);
+    assert!(scene.hosts(&rival).is_empty());
+}
+
+#[test]
 fn a_single_host_is_kept_though_its_pod_is_deleted_and_gone_at_once() {
     let job = Workload::job("job", Shape::v6e("2x2"));
     let (mut scene, rival) = contest(&job);
