@@ -6,7 +6,7 @@ use super::{Checker, PATIENCE, holds, others_slices};
 use crate::{
     cluster::{Cluster, Gang, Pod},
     fleet::{Hosts, disjoint},
-    scenario::{LAG, Manager, STARVATION, Second},
+    scenario::{LAG, Manager, STARVATION, STORM, Second},
     themes::{THAW, Theme},
 };
 
@@ -209,8 +209,11 @@ impl Checker {
     /// Judges a preemption that has just been carried out.
     pub(super) fn check_preemption(cluster: &mut Cluster, victim: Gang, preemptor: Gang) {
         let now = cluster.now;
+        // Recent use can reorder the queues at any time, so a gang can be a victim for the first time.
+        let began = |pod: &Pod| pod.bound.filter(|_| pod.gang == victim).map(|(_, at)| at);
+        let is_settled = cluster.pods.values().filter_map(began).any(|at| at <= STORM);
         assert!(
-            cluster.theme != Theme::Deadlock || !(THAW - QUIET..THAW).contains(&now),
+            cluster.theme != Theme::Deadlock || !(THAW - QUIET..THAW).contains(&now) || is_settled,
             "gang {preemptor:?} preempts {victim:?}, long after the last arrival"
         );
         let (theirs, own) = (&cluster.jobs[victim.0], &cluster.jobs[preemptor.0]);

@@ -8,7 +8,7 @@ use super::{Checker, PATIENCE, holds, others_slices};
 use crate::{
     cluster::{Cluster, Gang, Pod},
     fleet::{Hosts, disjoint},
-    scenario::{LEAD, Second},
+    scenario::{LAG, LEAD, Second},
 };
 
 #[derive(Default)]
@@ -53,7 +53,9 @@ impl Watch {
         self.bound.retain(|gang, since| {
             let shows = |pod: &Pod| {
                 let is_marked = pod.annotations.contains_key(ours::DEADLINE);
-                pod.bound.is_some_and(|(_, at)| at == *since || (at > *since && is_marked))
+                // One that goes before the new server's first decision shows it nothing.
+                pod.gone_by.is_none_or(|at| cluster.now + LAG < at)
+                    && pod.bound.is_some_and(|(_, at)| at == *since || (at > *since && is_marked))
             };
             cluster.pods.values().any(|pod| pod.gang == *gang && shows(pod))
         });
