@@ -150,11 +150,15 @@ fn order(
     }
 }
 
-fn leave_slice(state: &mut State, id: &GangId) {
-    // Members that were terminating already would claim the slice again.
+/// Keeps a gang's terminating members from claiming their slice again.
+pub(super) fn disown_leavers(state: &mut State, id: &GangId) {
     for pod in state.gangs.get(id).placed().filter(|pod| !pod.is_live()) {
         state.members.update(&pod.uid, |member| member.set_order(Some(Order::Evict)));
     }
+}
+
+fn leave_slice(state: &mut State, id: &GangId) {
+    disown_leavers(state, id);
     if let Some(site) = state.claims.site(id) {
         state.histories.entry(id, state.clock.uptime()).stall(site);
     }

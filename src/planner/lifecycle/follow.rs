@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use super::{
-    disruption::spare_strays,
+    disruption::{disown_leavers, spare_strays},
     transition::{Event, advance},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     planner::{
         Site,
         gang_id::GangId,
-        state::{Gang, Offer, Order, State, Victims},
+        state::{Gang, Offer, State, Victims},
     },
 };
 
@@ -41,10 +41,8 @@ fn let_go(state: &mut State, id: &GangId) {
     let is_suspended = workload
         .is_some_and(|it| matches!(it.suspension, Suspension::Ours(_) | Suspension::Others));
     if is_suspended && gang.running().next().is_none() && state.is_going(id) {
-        for pod in gang.placed() {
-            state.members.update(&pod.uid, |member| member.set_order(Some(Order::Evict)));
-        }
-        if state.claims.has_started(id) {
+        disown_leavers(state, id);
+        if state.claims.has_started(id) && !state.is_landing(state.gangs.get(id)) {
             state.release(id);
         }
     }

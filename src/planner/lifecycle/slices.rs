@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::{
-    disruption::{Cause, disrupt, staying},
+    disruption::{Cause, disown_leavers, disrupt, staying},
     transition::{Event, advance},
 };
 use crate::{
@@ -186,6 +186,12 @@ fn failure(state: &mut State, outbox: &mut Outbox, managed: &Managed) -> Option<
 }
 
 fn lose(state: &mut State, outbox: &mut Outbox, id: &GangId, why: &str) {
+    let gang = state.gangs.get(id);
+    // The claim must last until it is known where a replacement that is on its way ends up.
+    if state.claims.has_started(id) && state.is_landing(gang) && gang.running().next().is_none() {
+        disown_leavers(state, id);
+        advance(state, id, Event::NoMember);
+    }
     if state.claims.has_started(id) {
         disrupt(state, outbox, &staying(state, id), Cause::SliceLost { gang: id, why });
     } else if state.claims.get(id).is_some_and(|claim| claim.state().is_pending()) {

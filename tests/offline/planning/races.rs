@@ -102,6 +102,22 @@ fn a_failed_slice_waits_only_for_pods_that_can_still_land_on_it() {
 }
 
 #[test]
+fn a_gang_gets_no_other_slice_while_a_replacement_may_land_on_its_failed_one() {
+    let mut scene = Scene::new(&nodes::cube("c", "block"));
+    let gang = scheduled_by("slicekeeper", outsider("gang", PAIR));
+    scene.submit(&gang);
+    scene.bind(&gang, 0, "c-0");
+    let leaving = json!({ "metadata": { "deletionTimestamp": at("00:05") } });
+    scene.patch_pod(scene.pods_of(&gang)[0].uid(), &leaving);
+    scene.submit_pods(&gang, 0..1);
+    assert_eq!(scene.offer(&gang, 1, &["c-0", "c-1"]), ["c-1"]);
+    let slice = scene.formed[0].name.clone();
+    scene.report(&slice, "FAILED");
+    scene.pass(2);
+    assert_eq!(scene.formed.len(), 1);
+}
+
+#[test]
 fn nobody_waits_for_the_hosts_of_a_failed_slice_that_a_pod_will_not_leave() {
     let mut scene = Scene::new(&nodes::cube("c", "block"));
     scene.submit_pods(&outsider("stuck", Shape::tpu7x("4x4x4")), 0..1);
