@@ -31,31 +31,29 @@ fn main() {
         let spec = |team| json!({ "namespaces": [team], "quotas": [quota] });
         trace.teams.iter().map(|team| support::queues::manifest(team, &spec(team))).collect()
     };
-    let set_ups = [
-        ("No queues", Vec::new(), false),
-        ("Fixed shares", queues(Some(share)), false),
-        ("Queues", queues(None), false),
-        ("No queues, with max-run", Vec::new(), true),
-        ("Queues, with max-run", queues(None), true),
-    ];
-    let names = set_ups.each_ref().map(|(name, ..)| *name);
-    let outcomes = thread::scope(|scope| {
-        let trace = &trace;
-        let replay = |(name, queues, has_limits)| {
-            scope.spawn(move || {
-                let outcome = world::replay(trace, &SetUp { pools, queues, has_limits });
-                eprintln!("Replayed: {name}");
-                outcome
-            })
-        };
-        set_ups.map(replay).map(|replay| replay.join().expect("a replay"))
-    });
-
+    let figures = |outcome: &Outcome| Figures::of(&trace, outcome, chips);
     println!("{} jobs of {} teams on {chips} chips", trace.jobs.len(), trace.teams.len());
-    let figures = outcomes.each_ref().map(|outcome| Figures::of(&trace, outcome, chips));
-    print_figures(&names, &figures);
-    print_targets(&figures[0], &figures[1], &figures[2]);
-    print_forecasts(&names[3..], &outcomes[3..]);
+
+    let set_ups = [Vec::new(), queues(Some(share)), queues(None)];
+    let outcomes = replay(&trace, set_ups.map(|queues| SetUp { pools, queues, has_limits: false }));
+    let compared = outcomes.each_ref().map(figures);
+    print_figures(&["No queues", "Fixed shares", "Queues"], &compared);
+    print_targets(&compared);
+
+    // These take much longer, since few jobs with a `max-run` are alike.
+    let set_ups = [Vec::new(), queues(None)];
+    let outcomes = replay(&trace, set_ups.map(|queues| SetUp { pools, queues, has_limits: true }));
+    let names = ["No queues, with max-run", "Queues, with max-run"];
+    print_figures(&names, &outcomes.each_ref().map(figures));
+    print_forecasts(&names, &outcomes);
+}
+
+/// Replays every set-up at once.
+fn replay<const N: usize>(trace: &Trace, set_ups: [SetUp; N]) -> [Outcome; N] {
+    thread::scope(|scope| {
+        let replays = set_ups.map(|set_up| scope.spawn(move || world::replay(trace, &set_up)));
+        replays.map(|replay| replay.join().expect("a replay"))
+    })
 }
 
 struct Figures {
@@ -104,7 +102,7 @@ fn print_figures(names: &[&str], figures: &[Figures]) {
     table.print();
 }
 
-fn print_targets(none: &Figures, fixed: &Figures, queues: &Figures) {
+fn print_targets([none, fixed, queues]: &[Figures; 3]) {
     let ratios = queues.by_team.iter().zip(&fixed.by_team).map(|(ours, theirs)| ours / theirs);
     let mut targets = Targets::new();
     targets.at_most("Other teams' wait, against no queues", queues.others / none.others, 0.25, "x");

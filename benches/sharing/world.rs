@@ -26,7 +26,7 @@ const TICK: u64 = 60;
 const FORECAST: u64 = 900;
 /// The oldest waiting jobs of one team and shape that the planner sees. Alike jobs start in order, so
 /// this hides only some chances to backfill, and spares each pass thousands of entries.
-const SHOWN: usize = 64;
+const SHOWN: usize = 16;
 
 pub(crate) struct SetUp {
     pub(crate) pools: u64,
