@@ -101,8 +101,9 @@ impl Planner {
         }
         let had_slices = self.state.agenda.has_slices();
         self.visit_groups();
-        // A tick that takes several steps has enough to do in its first.
-        let is_full = is_tick && self.state.agenda.unvisited().is_some();
+        // A tick that takes several steps has enough to do in its first. A new decider can't
+        // put off the pass, which books the reservations.
+        let is_full = is_tick && self.has_recovered && self.state.agenda.unvisited().is_some();
         let mut effort = if is_full { 0 } else { self.state.policy.step_effort };
         let mut touched = BTreeSet::new();
         for round in 1..=MOST_ROUNDS {
@@ -273,8 +274,12 @@ impl Planner {
                 self.queue.enqueue(&mut self.state, &id);
             }
         }
+        let is_recovering = !mem::replace(&mut self.has_recovered, true);
+        if is_recovering {
+            lifecycle::restore_repairs(&mut self.state);
+        }
         lifecycle::follow_pods(&mut self.state, &groups);
-        if !mem::replace(&mut self.has_recovered, true) {
+        if is_recovering {
             lifecycle::restore_holds(&mut self.state);
             lifecycle::restore_kept_slices(&mut self.state);
         }

@@ -118,13 +118,25 @@ pub(crate) fn mark_hosts(state: &State, outbox: &mut Outbox) {
     }
 }
 
+fn marks(state: &State) -> Vec<Mark> {
+    let read = |host: &Host| serde_json::from_str::<Mark>(host.kept_for.as_ref()?).ok();
+    state.inventory.marked_hosts().filter_map(read).filter(|mark| mark.version == VERSION).collect()
+}
+
+/// Slices are kept for a workload that we have suspended only if that was for its own good.
+pub(crate) fn restore_repairs(state: &mut State) {
+    for mark in marks(state).into_iter().filter(|mark| mark.until.is_some()) {
+        let unit = Unit { workload: mark.workload, index: mark.unit };
+        let workload = state.inventory.workload(&unit);
+        if workload.is_some_and(|it| matches!(it.suspension, Suspension::Ours(_))) {
+            state.returns.entry(&unit).set_repair(true);
+        }
+    }
+}
+
 /// Keeps the slices that an earlier decider marked, unless they have found another use.
 pub(crate) fn restore_kept_slices(state: &mut State) {
-    let marks = state
-        .inventory
-        .marked_hosts()
-        .filter_map(|host| serde_json::from_str::<Mark>(host.kept_for.as_ref()?).ok());
-    for mark in marks.filter(|mark| mark.version == VERSION).collect::<Vec<_>>() {
+    for mark in marks(state) {
         let Mark { uid, priority, purpose, .. } = mark;
         let unit = Unit { workload: mark.workload, index: mark.unit };
         let Some(site) = mark.site.find(&state.inventory) else { continue };
@@ -145,15 +157,6 @@ pub(crate) fn restore_kept_slices(state: &mut State) {
             && let Some(since) = mark.since
         {
             state.returns.entry(&kept.unit).keep_age(Time(since));
-        }
-        // Slices are kept for a workload that we have suspended only if that was for its own good.
-        if mark.until.is_some()
-            && state
-                .inventory
-                .workload(&kept.unit)
-                .is_some_and(|it| matches!(it.suspension, Suspension::Ours(_)))
-        {
-            state.returns.entry(&kept.unit).set_repair(true);
         }
         if !restart::is_expected(state, &kept) || state.clock.has_reached(until) {
             continue;

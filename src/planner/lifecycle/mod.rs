@@ -29,7 +29,7 @@ pub(super) use self::{
     disruption::{call_off_refused, end_evictions},
     follow::follow_pods,
     grant::carry_out,
-    host_marks::{mark_hosts, restore_kept_slices},
+    host_marks::{mark_hosts, restore_kept_slices, restore_repairs},
     limits::watch_deadline,
     nomination::{choose_host, is_nominating},
     protection::protect_hosts,

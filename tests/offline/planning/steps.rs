@@ -45,6 +45,20 @@ fn a_slice_that_is_freed_during_a_pass_goes_to_the_head_of_the_queue() {
 }
 
 #[test]
+fn a_new_deciders_first_step_knows_the_reservations() {
+    let policy = Policy { step_effort: 1, ..Policy::default() };
+    let mut scene = Scene::with_policy(&nodes::single_hosts("p", 3, SHAPE), policy);
+    scene.run(&outsider("one", SHAPE));
+    scene.run(&outsider("other", SHAPE));
+    scene.reserve("booking", SHAPE, &json!({}));
+    let usage = scene.usage("booking");
+
+    scene.restart();
+    scene.planner.tick(scene.now);
+    assert_eq!(scene.usage("booking"), usage);
+}
+
+#[test]
 fn a_gang_is_not_turned_away_for_what_another_ones_selector_ruled_out() {
     let hosts = [nodes::single_hosts("a", 1, SHAPE), nodes::single_hosts("b", 1, SHAPE)].concat();
     for priority in [std::convert::identity, urgent] {

@@ -211,6 +211,27 @@ fn a_move_that_cannot_suspend_its_job_frees_the_new_slice() {
 }
 
 #[test]
+fn a_new_decider_keeps_the_healthy_slices_of_a_job_that_is_moving() {
+    let (mut hosts, job) = (nodes::pools("p", 3, SHAPE), job().size(4));
+    let mut scene = Scene::new(&hosts);
+    // The test plays the suspend, so that the pods take time to go.
+    (scene.has_job_controller, scene.refuses_suspends) = (true, true);
+    scene.run(&job);
+    scene.patch_node("p0-1", &hosts[1].ready(false).0);
+    scene.pass(125);
+    let metadata = json!({ "annotations": { "slicekeeper.io/requeued": "a move" } });
+    scene.patch_job("job", &json!({ "metadata": metadata, "spec": { "suspend": true } }));
+    for pod in scene.running(&job) {
+        scene.patch_pod(pod.uid(), &json!({ "metadata": { "deletionTimestamp": at("00:05") } }));
+    }
+
+    scene.restart();
+    scene.pass(1);
+    scene.exit(&job, "Failed");
+    scene.refuse(&outsider("rival", SHAPE));
+}
+
+#[test]
 fn a_new_decider_does_not_fail_a_requeued_job_for_waiting() {
     let job = job().annotation("slicekeeper.io/max-wait", "1m");
     let (mut scene, _) = contest(&job);
