@@ -42,7 +42,11 @@ fn let_go(state: &mut State, id: &GangId) {
         .is_some_and(|it| matches!(it.suspension, Suspension::Ours(_) | Suspension::Others));
     if is_suspended && gang.running().next().is_none() && state.is_going(id) {
         disown_leavers(state, id);
-        if state.claims.has_started(id) && !state.is_landing(state.gangs.get(id)) {
+        if state.claims.has_started(id) && state.is_landing(state.gangs.get(id)) {
+            // It lasts only until it is known where the member on its way ends up.
+            advance(state, id, Event::NoMember);
+            advance(state, id, Event::Unsound);
+        } else if state.claims.has_started(id) {
             state.release(id);
         }
     }

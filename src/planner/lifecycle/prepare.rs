@@ -13,7 +13,7 @@ use crate::{
         Milestone, Outbox, Reason, Site, blindness,
         gang_id::GangId,
         schedule::{Access, Entry, Fit, Snapshot, rights},
-        state::{Account, Claim, Obstacle, State, Step},
+        state::{Account, Claim, Gang, Obstacle, State, Step},
     },
 };
 
@@ -121,11 +121,13 @@ fn loss(state: &State, pod: &Worker) -> Option<Milestone> {
     Some(Milestone::Lost { queue, accelerator, chip_seconds })
 }
 
+fn awaits_followers(gang: &Gang) -> bool {
+    gang.is_only_scouted() && !gang.samples().is_empty()
+}
+
 /// Whether a scout has landed on a slice that the rest of its gang can't have.
 fn is_stranded_scout(state: &State, id: &GangId) -> bool {
-    let gang = state.gangs.get(id);
-    let is_scouted =
-        state.claims.has_started(id) && gang.is_only_scouted() && !gang.samples().is_empty();
+    let is_scouted = state.claims.has_started(id) && awaits_followers(state.gangs.get(id));
     let Some(site) = state.claims.site(id).filter(|_| is_scouted) else { return false };
     let snapshot = Snapshot::of(state);
     let trespasses = |entry: Entry| {
@@ -142,9 +144,10 @@ fn is_stranded_scout(state: &State, id: &GangId) -> bool {
 /// Whether a scout's slice takes its queue past the limit. Of several scouts, the first ones fit.
 fn is_past_limit(snapshot: &Snapshot, id: &GangId, site: &Site) -> bool {
     let (state, accelerator) = (snapshot.state, &site.shape.accelerator);
+    let can_wait = |gang: &Gang| awaits_followers(gang) && !state.is_landing(gang);
     let is_later_scout = |(other, claim): &(&GangId, &Claim)| {
         id < *other
-            && state.gangs.get(other).is_only_scouted()
+            && can_wait(state.gangs.get(other))
             && state.queue_of(other).name == state.queue_of(id).name
             && claim.site().shape.accelerator == *accelerator
     };

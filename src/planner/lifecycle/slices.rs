@@ -130,14 +130,7 @@ pub(crate) fn inspect_slices(state: &mut State, outbox: &mut Outbox) {
     let gone = state.slices.expire(|name| state.inventory.dynamic().contains_key(name), now);
     // Slices that can't be listed any more may well still be there.
     for name in if state.inventory.slice_api { gone } else { Vec::new() } {
-        let on_it = state
-            .claims
-            .iter()
-            .map(|(id, _)| id)
-            .filter(|id| state.claims.has_started(id) && holds(state, id, &name));
-        if let Some(id) = on_it.min().cloned() {
-            lose(state, outbox, &id, &format!("Slice {name} was deleted"));
-        }
+        note_deletion(state, outbox, &name);
     }
     for managed in Managed::all(state) {
         managed.note_stuck(state);
@@ -158,6 +151,18 @@ pub(crate) fn inspect_slices(state: &mut State, outbox: &mut Outbox) {
             lose(state, outbox, &id, &format!("Slice {} {failure}", slice.name));
         }
     }
+}
+
+fn note_deletion(state: &mut State, outbox: &mut Outbox, name: &Name) -> Option<()> {
+    let id = state.claims.iter().map(|(id, _)| id).find(|id| holds(state, id, name))?.clone();
+    if state.claims.has_started(&id) {
+        lose(state, outbox, &id, &format!("Slice {name} was deleted"));
+    }
+    // A pod may yet land there and start the claim, so the next inspection must find it gone again.
+    if holds(state, &id, name) && state.is_landing(state.gangs.get(&id)) {
+        state.slices.entry(name);
+    }
+    Some(())
 }
 
 /// What is wrong with a Slice, if it will never serve.

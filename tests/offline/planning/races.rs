@@ -10,6 +10,7 @@ use super::{Scene, at, outsider, scheduled_by, urgent};
 use crate::support::{Shape, Workload, nodes, queues::slices, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
+const LARGE: Shape = Shape::v6e("4x4");
 const PAIR: Shape = Shape::tpu7x("2x2x2");
 
 /// A Job that would recreate its evicted pods.
@@ -101,8 +102,8 @@ fn a_failed_slice_waits_only_for_pods_that_can_still_land_on_it() {
     assert!(!scene.has_slice(&slice));
 }
 
-#[test]
-fn a_gang_gets_no_other_slice_while_a_replacement_may_land_on_its_failed_one() {
+/// A gang's only pod on its Slice is terminating, and the replacement has passed the filter.
+fn replacement_on_its_way() -> (Scene, Workload, String) {
     let mut scene = Scene::new(&nodes::cube("c", "block"));
     let gang = scheduled_by("slicekeeper", outsider("gang", PAIR));
     scene.submit(&gang);
@@ -112,9 +113,26 @@ fn a_gang_gets_no_other_slice_while_a_replacement_may_land_on_its_failed_one() {
     scene.submit_pods(&gang, 0..1);
     assert_eq!(scene.offer(&gang, 1, &["c-0", "c-1"]), ["c-1"]);
     let slice = scene.formed[0].name.clone();
+    (scene, gang, slice)
+}
+
+#[test]
+fn a_gang_gets_no_other_slice_while_a_replacement_may_land_on_its_failed_one() {
+    let (mut scene, _, slice) = replacement_on_its_way();
     scene.report(&slice, "FAILED");
     scene.pass(2);
     assert_eq!(scene.formed.len(), 1);
+}
+
+#[test]
+fn a_replacement_that_lands_on_a_deleted_slice_is_evicted() {
+    let (mut scene, gang, slice) = replacement_on_its_way();
+    let replacement = scene.pods_of(&gang)[1].clone();
+    scene.remove_slice(&slice);
+    scene.pass(2);
+    scene.bind(&gang, 1, "c-1");
+    scene.pass(2);
+    assert!(scene.pods_of(&gang).iter().all(|pod| pod.uid() != replacement.uid()));
 }
 
 #[test]
@@ -275,15 +293,54 @@ fn a_job_that_resumes_before_its_pods_have_gone_does_not_take_its_queue_past_the
 }
 
 #[test]
-fn scouts_that_land_together_do_not_take_their_queue_past_its_limit() {
-    let (mut scene, large) = (Scene::new(&[]), Shape::v6e("4x4"));
-    scene.set_queue("red", &slices(large, 0, Some(1)));
-    let jobs = [("small", SHAPE), ("large", large)].map(|(name, shape)| {
+fn a_job_that_is_suspended_with_a_pod_on_its_way_queues_again() {
+    let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
+    scene.has_job_controller = true;
+    scene.set_queue("red", &slices(SHAPE, 0, Some(1)));
+    let job = scheduled_by("slicekeeper", retrying_job(SHAPE)).namespace("red");
+    scene.submit(&job);
+    scene.bind(&job, 0, "p0-0");
+    assert_eq!(scene.offer(&job, 1, &["p0-0", "p0-1"]), ["p0-1"]);
+    scene.patch_job("job", &json!({ "spec": { "suspend": true } }));
+    let leaving = json!({ "metadata": { "deletionTimestamp": at("00:05") } });
+    scene.patch_pod(scene.pods_of(&job)[0].uid(), &leaving);
+    scene.pass(1);
+    scene.patch_pod(scene.pods_of(&job)[1].uid(), &json!({ "status": { "phase": "Failed" } }));
+    scene.run(&outsider("next", SHAPE).namespace("red"));
+
+    scene.patch_job("job", &json!({ "spec": { "suspend": false } }));
+    scene.submit_pods(&job, 1..2);
+    assert!(scene.offer(&job, 2, &["p0-0", "p0-1"]).is_empty());
+}
+
+/// Two Jobs that send scouts, in a queue whose limit is the larger one's slice.
+fn scouting(small: Shape) -> (Scene, [Workload; 2]) {
+    let mut scene = Scene::new(&[]);
+    scene.set_queue("red", &slices(LARGE, 0, Some(1)));
+    let jobs = [("small", small), ("large", LARGE)].map(|(name, shape)| {
         let job = Workload::job(name, shape).namespace("red");
         job.patch(&json!({ "spec": { "backoffLimit": 6 } }))
     });
     scene.submit_all(&jobs);
-    let pools = [nodes::pool("small", SHAPE), nodes::pool("large", large)];
+    (scene, jobs)
+}
+
+#[test]
+fn a_single_host_scout_that_runs_counts_against_its_queue() {
+    let (mut scene, [small, large]) = scouting(Shape::v6e("2x2"));
+    scene.add_nodes(&nodes::single_hosts("small", 1, small.shape));
+    scene.bind(&small, 0, "small-0");
+    scene.pass(5);
+    scene.add_nodes(&nodes::pool("large", LARGE));
+    scene.bind(&large, 0, "large-0");
+    scene.pass(5);
+    assert!(scene.runs(&small) && !scene.runs(&large));
+}
+
+#[test]
+fn scouts_that_land_together_do_not_take_their_queue_past_its_limit() {
+    let (mut scene, jobs) = scouting(SHAPE);
+    let pools = [nodes::pool("small", SHAPE), nodes::pool("large", LARGE)];
     for (job, pool) in jobs.iter().zip(&pools) {
         scene.add_nodes(&pool[..1]);
         scene.bind(job, 0, &format!("{}-0", job.name));
