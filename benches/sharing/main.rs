@@ -63,6 +63,7 @@ struct Figures {
     by_team: Vec<f64>,
     others: f64,
     large: f64,
+    preemptions: usize,
     /// The chip time of preempted runs, as a part of all that was used.
     lost: f64,
 }
@@ -73,7 +74,7 @@ fn mean(values: impl Iterator<Item = u64>) -> f64 {
 }
 
 impl Figures {
-    fn of(trace: &Trace, Outcome { starts, lost, .. }: &Outcome, chips: u64) -> Self {
+    fn of(trace: &Trace, Outcome { starts, preemptions, lost, .. }: &Outcome, chips: u64) -> Self {
         let runs = || trace.jobs.iter().zip(starts);
         let wait = |is_counted: &dyn Fn(&trace::Job) -> bool| {
             mean(runs().filter(|(job, _)| is_counted(job)).map(|(job, start)| start - job.arrival))
@@ -86,6 +87,7 @@ impl Figures {
             by_team: (0..trace.teams.len()).map(|team| wait(&|job| job.team == team)).collect(),
             others: wait(&|job| job.team > 0),
             large: wait(&|job| job.team > 0 && job.shape.hosts() >= 16),
+            preemptions: *preemptions,
             lost: approximate(*lost) / approximate(lost + used_by(u64::MAX)),
         }
     }
@@ -93,11 +95,13 @@ impl Figures {
 
 fn print_figures(names: &[&str], figures: &[Figures]) {
     let waits = ["Flooding team's wait", "Others' wait", "Their wait for 64 chips or more"];
-    let mut table = Table::new(["", "Utilisation"].into_iter().chain(waits).chain(["Lost"]));
+    let mut table =
+        Table::new(["", "Utilisation"].into_iter().chain(waits).chain(["Preempted", "Lost"]));
     for (name, it) in names.iter().zip(figures) {
         let [utilisation, lost] = [it.utilisation, it.lost].map(|it| format!("{:.1}%", it * 100.0));
         let waits = [it.by_team[0], it.others, it.large].map(|wait| format!("{wait:.0} s"));
-        table.row([name.to_string(), utilisation].into_iter().chain(waits).chain([lost]));
+        let losses = [it.preemptions.to_string(), lost];
+        table.row([name.to_string(), utilisation].into_iter().chain(waits).chain(losses));
     }
     table.print();
 }

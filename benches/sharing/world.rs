@@ -39,6 +39,7 @@ pub(crate) struct SetUp {
 pub(crate) struct Outcome {
     /// When each job began the run that completed.
     pub(crate) starts: Vec<u64>,
+    pub(crate) preemptions: usize,
     /// The chip-seconds of runs that were preempted.
     pub(crate) lost: u64,
     /// The waiting jobs whose expected start was asked for.
@@ -167,7 +168,8 @@ impl<'a> World<'a> {
         let group = Name::from(format!("{number}/{}", self.runs));
         let pod = |(index, template): (usize, &Worker)| {
             let mut pod = Worker { created: time(job.arrival), ..template.clone() };
-            pod.origin.group = group.clone();
+            // The template's unit would make one workload of all jobs, and none could be preempted.
+            (pod.origin.group, pod.origin.unit) = (group.clone(), None);
             pod.demand.max_run =
                 self.has_limits.then(|| Duration::from_secs(2 * job.run.max(STEP)));
             let common = Arc::make_mut(&mut pod.pod);
@@ -251,6 +253,7 @@ impl<'a> World<'a> {
     fn preempt(&mut self, number: usize) {
         let (job, start) = (&self.trace.jobs[number], self.outcome.starts[number]);
         assert!(self.ends.remove(&(start + job.run, number)), "job {number} was not running");
+        self.outcome.preemptions += 1;
         self.outcome.lost += job.chips() * (self.now - start);
         self.remove(number);
         self.submit(number);
