@@ -108,6 +108,8 @@ impl Crowd {
     fn hand_over(&mut self, pool: usize) -> Duration {
         self.fleet.now = self.fleet.now + TICK;
         self.step(Planner::tick);
+        // A long tick leaves the pass to the next step.
+        self.step(Planner::settle);
         let ((job, pods), first) = (gang(pool), self.steps.len());
         self.fleet.planner.apply(deleted::<wire::Workload>(&job));
         for pod in &pods {
