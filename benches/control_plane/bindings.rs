@@ -22,21 +22,25 @@ use crate::support::api::RUNTIME;
 /// How long no pod at all may be bound before the benchmark gives up.
 const STALL: Duration = Duration::from_mins(2);
 
-/// A watch on the metadata of bound pods in `default`, which gets one small event for each.
+/// A watch on the metadata of bound pods, which gets one small event for each.
 pub(crate) struct Bindings {
     times: mpsc::Receiver<Instant>,
     task: JoinHandle<()>,
 }
 
 impl Bindings {
-    pub(crate) fn watch(kubeconfig: &str) -> Self {
+    /// Without a namespace, it watches all.
+    pub(crate) fn watch(kubeconfig: &str, namespace: Option<&'static str>) -> Self {
         let kubeconfig = Kubeconfig::read_from(kubeconfig).expect("a kubeconfig");
         let (sender, times) = mpsc::channel();
         let task = RUNTIME.spawn(async move {
             let config =
                 Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
             let client = Client::try_from(config.expect("a context")).expect("a client");
-            let pods = Api::<PartialObjectMeta<Pod>>::namespaced(client, "default");
+            let pods: Api<PartialObjectMeta<Pod>> = match namespace {
+                Some(namespace) => Api::namespaced(client, namespace),
+                None => Api::all(client),
+            };
             let bound = watcher::Config::default().fields("spec.nodeName!=");
             let mut pods = pin!(watcher(pods, bound).applied_objects());
             let mut seen = HashSet::new();

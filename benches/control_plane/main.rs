@@ -86,9 +86,12 @@ fn race(
     targets: &mut Targets,
 ) -> Option<Scenario> {
     let (mut outcomes, mut last) = (BTreeMap::new(), None);
+    let queues = setting("QUEUES", 0);
     for contender in contenders {
         drop(last.take());
-        let scenario = last.insert(Scenario::prepare(contender, pools));
+        let is_ours = matches!(contender, Contender::Gates | Contender::Extender);
+        let teams = if is_ours { queues } else { 0 };
+        let scenario = last.insert(Scenario::prepare(contender, pools, teams));
         eprintln!("{contender}: placing {pools} Jobs");
         let outcome = scenario.run();
         assert!(

@@ -54,7 +54,7 @@ pub(crate) fn measure(contender: Contender, pools: usize) -> Outcome {
     } else {
         set.replicated(&job("workers", 0), SLICES)
     };
-    let bindings = Bindings::watch(cluster.kubeconfig());
+    let bindings = Bindings::watch(cluster.kubeconfig(), Some("default"));
     cluster.apply(&set);
     bindings.wait_for(SLICES * SHAPE.hosts());
     let jobs = |pools: Range<usize>| {

@@ -6,13 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     bindings::Bindings,
     contender::Contender,
     harness::{median, usage},
-    support::{Cluster, Kind, Shape, Workload, nodes},
+    support::{Cluster, Kind, Shape, Workload, nodes, queues},
 };
 
 pub(crate) const SHAPE: Shape = Shape::v5p("4x4x4");
@@ -24,6 +24,8 @@ pub(crate) const PAUSE: Duration = Duration::from_millis(300);
 pub(crate) struct Scenario {
     pub(crate) cluster: Cluster,
     pub(crate) pools: usize,
+    /// Each has a namespace and a `TpuQueue`. With none, all Jobs are in `default`.
+    teams: usize,
     contender: Contender,
 }
 
@@ -45,23 +47,40 @@ pub(crate) fn pool_name(index: usize) -> String {
     format!("gke-tpu-{index:010}")
 }
 
+fn team_name(index: usize) -> String {
+    format!("team-{index}")
+}
+
+fn add_teams(cluster: &Cluster, teams: usize) {
+    cluster.install_queues();
+    for name in (0..teams).map(team_name) {
+        let metadata = json!({ "name": name });
+        cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
+        cluster.create(&queues::manifest(&name, &queues::slices(SHAPE, 1, None)));
+    }
+}
+
 impl Scenario {
-    pub(crate) fn prepare(contender: Contender, pools: usize) -> Self {
+    pub(crate) fn prepare(contender: Contender, pools: usize, teams: usize) -> Self {
         let mut cluster = Cluster::with_controllers(contender.controllers());
         cluster.never_reuse();
         cluster.stop_watching();
         cluster.add_nodes((0..pools).flat_map(|index| nodes::pool(&pool_name(index), SHAPE)));
+        if teams > 0 {
+            add_teams(&cluster, teams);
+        }
         contender.start(&mut cluster);
-        Self { cluster, pools, contender }
+        Self { cluster, pools, teams, contender }
     }
 
     pub(crate) fn run(&self) -> Outcome {
-        let job = |index| {
-            let job = Workload::job(&format!("job-{index}"), SHAPE);
+        let job = |index: usize| {
+            let team = index.checked_rem(self.teams).map_or_else(|| "default".into(), team_name);
+            let job = Workload::job(&format!("job-{index}"), SHAPE).namespace(&team);
             self.contender.adapt(job, &pool_name(index)).manifest().expect("a Job")
         };
         let jobs: Vec<_> = (0..self.pools).map(job).collect();
-        let bindings = Bindings::watch(self.cluster.kubeconfig());
+        let bindings = Bindings::watch(self.cluster.kubeconfig(), None);
         let place = |jobs: &[Value]| {
             let start = Instant::now();
             self.cluster.create_all(jobs);

@@ -53,7 +53,7 @@ pub(crate) fn measure(mode: Mode, targets: &mut Targets) {
     cluster.add_nodes(pools.flat_map(|index| nodes::pool(&pool_name(index), SHAPE)));
     cluster.serve(mode, &[]);
 
-    let bindings = Bindings::watch(cluster.kubeconfig());
+    let bindings = Bindings::watch(cluster.kubeconfig(), Some("default"));
     let one_job = |round: usize| {
         thread::sleep(SETTLING);
         let sample = |nth| {
