@@ -81,7 +81,8 @@ fn pods_without_tpus_make_way_however_many_hosts_they_fill() {
     cluster.submit(&urgent());
     wait_until("the gang to be bound", || cluster.bound_pods_of(&urgent()).len() == 4);
     assert_eq!(cluster.slices_of(&urgent()).len(), 1);
-    assert_eq!(cluster.pods().len(), squatters.len());
+    // A victim's room is free once it has failed, which is before it is deleted.
+    assert_eq!(cluster.pods().iter().filter(|pod| pod.is_live()).count(), squatters.len());
 }
 
 fn without_preemption_a_gang_waits_for_a_pod_without_tpus(mode: Mode) {
