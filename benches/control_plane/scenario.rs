@@ -54,8 +54,7 @@ fn team_name(index: usize) -> String {
 fn add_teams(cluster: &Cluster, teams: usize) {
     cluster.install_queues();
     for name in (0..teams).map(team_name) {
-        let metadata = json!({ "name": name });
-        cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
+        cluster.create_namespace(&name, &json!({}));
         cluster.create(&queues::manifest(&name, &queues::slices(SHAPE, 1, None)));
     }
 }

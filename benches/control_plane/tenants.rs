@@ -70,8 +70,7 @@ pub(crate) fn measure(mode: Mode, targets: &mut Targets) {
     table.row(["nobody", &time(quiet), &time(slowest)]);
     for (round, (tenant, arrive)) in (1..).zip(TENANTS) {
         let namespace = format!("tenant-{round}");
-        let metadata = json!({ "name": namespace });
-        cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
+        cluster.create_namespace(&namespace, &json!({}));
         let presence = arrive(&cluster, &namespace);
         let (took, slowest) = one_job(round);
         table.row([tenant, &time(took), &time(slowest)]);

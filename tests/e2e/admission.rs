@@ -31,8 +31,7 @@ fn tpu_pods_are_prepared_and_others_left_alone(mode: Mode) {
         }
     }
 
-    let opted_out = json!({ "name": "free", "labels": { "slicekeeper.io/ignore": "true" } });
-    cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": opted_out }));
+    cluster.create_namespace("free", &json!({ "slicekeeper.io/ignore": "true" }));
     for other in [
         Workload::cpu_pod("web", "1"),
         tpu.clone().limit(TPU, 0),

@@ -22,8 +22,7 @@ fn the_documented_policy_closes_every_bypass(mode: Mode) {
     cluster.never_reuse();
     let shape = Shape::v6e("2x2");
     cluster.add_nodes(nodes::single_hosts("host", 1, shape));
-    let metadata = json!({ "name": "exempt", "labels": { IGNORE: "true" } });
-    cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
+    cluster.create_namespace("exempt", &json!({ IGNORE: "true" }));
     let policy = docs::example("reservations.md", "kind: ValidatingAdmissionPolicy");
     // Only the rig's own ServiceAccount is exempt, not the controllers that share its namespace.
     let policy =

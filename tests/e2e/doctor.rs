@@ -19,11 +19,6 @@ fn wait_findings(cluster: &Cluster, expected: &[&str]) -> String {
     })
 }
 
-fn create_namespace(cluster: &Cluster, name: &str, labels: &Value) {
-    let metadata = json!({ "name": name, "labels": labels });
-    cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
-}
-
 #[test]
 fn doctor_passes_a_sound_install_and_finds_what_is_then_broken() {
     let cluster = Cluster::bare();
@@ -33,7 +28,7 @@ fn doctor_passes_a_sound_install_and_finds_what_is_then_broken() {
     // The rig tries the webhook from `default`, so that is covered too.
     cluster.kubectl(&["label", "namespace", "default", "tpus=ours"]).success();
     let strict = json!({ "tpus": "ours", "pod-security.kubernetes.io/enforce": "restricted" });
-    create_namespace(&cluster, "strict", &strict);
+    cluster.create_namespace("strict", &strict);
     let values = "webhook.namespaceSelector.matchLabels.tpus=ours";
     let mut release = Release::install_in(cluster, &chart::path(), values);
     release.start_containers();

@@ -17,8 +17,7 @@ fn pod(name: &str) -> Workload {
 
 /// A pod that opts out by its own label, and one that does so by its namespace's.
 fn opted_out(cluster: &Cluster) -> [Workload; 2] {
-    let metadata = json!({ "name": "free", "labels": { IGNORE: "true" } });
-    cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
+    cluster.create_namespace("free", &json!({ IGNORE: "true" }));
     [pod("labelled").label(IGNORE, "true"), pod("inside").namespace("free")]
 }
 

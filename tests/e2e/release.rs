@@ -83,8 +83,7 @@ fn with_the_server_down_only_tpu_pods_and_their_protected_annotations_are_held_u
     };
     wait_until("the webhooks to take effect", || is_held_up(&tpu().pod(0)));
 
-    let ignored = json!({ "name": "ignored", "labels": { ours::IGNORE: "true" } });
-    cluster.create(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": ignored }));
+    cluster.create_namespace("ignored", &json!({ ours::IGNORE: "true" }));
     let mut in_init = Workload::cpu_pod("init", "1").pod(0);
     in_init["spec"]["initContainers"] = tpu().pod(0)["spec"]["containers"].take();
     in_init["spec"]["initContainers"][0]["name"] = json!("init");

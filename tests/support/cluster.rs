@@ -197,6 +197,11 @@ impl Cluster {
         }
     }
 
+    #[track_caller]
+    pub fn create_namespace(&self, name: &str, labels: &Value) {
+        self.create(&namespace(name, labels));
+    }
+
     pub fn add_nodes(&self, nodes: impl IntoIterator<Item = Node>) {
         self.create_all(&nodes.into_iter().map(|node| node.0).collect::<Vec<_>>());
     }
@@ -268,4 +273,8 @@ impl Drop for Cluster {
             self.print_state();
         }
     }
+}
+
+pub(super) fn namespace(name: &str, labels: &Value) -> Value {
+    json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name, "labels": labels } })
 }

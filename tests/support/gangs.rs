@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     Cluster, Kind, Object, Shape, Workload,
     api::Refusal,
+    cluster::namespace,
     kubelet,
     shape::{NODE_POOL, SLICE, TOPOLOGY, TOPOLOGY_MODE},
     wait_for, wait_until,
@@ -46,10 +47,8 @@ impl Cluster {
     /// Creates the workload's namespace and PriorityClass, unless they exist.
     pub(super) fn prepare_for(&self, workload: &Workload) {
         let name = &workload.namespace;
-        let namespace =
-            json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
         if name != "default" {
-            self.create_if_absent(&namespace);
+            self.create_if_absent(&namespace(name, &json!({})));
         }
         if let Some(class) = workload.priority_class() {
             self.create_if_absent(&class);
