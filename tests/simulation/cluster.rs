@@ -1,6 +1,6 @@
 //! The truth: what the model's API server holds.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hash::DefaultHasher};
 
 use fastrand::Rng;
 use slicekeeper::model::Time;
@@ -138,6 +138,8 @@ pub(crate) struct Cluster {
     /// The same, of the jobs that it has asked to suspend.
     pub(crate) to_suspend: Vec<usize>,
     pub(crate) journal: Vec<String>,
+    /// Of every write that the planner has asked for, and when.
+    pub(crate) digest: DefaultHasher,
     pub(crate) tally: BTreeMap<&'static str, usize>,
     verbose: bool,
     uids: usize,
@@ -176,6 +178,7 @@ impl Cluster {
             condemned: Vec::new(),
             to_suspend: Vec::new(),
             journal: Vec::new(),
+            digest: DefaultHasher::new(),
             tally: BTreeMap::new(),
             verbose,
             uids: 0,

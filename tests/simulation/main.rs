@@ -5,7 +5,8 @@
 //! checker reads only the model, never the planner, and asserts the promises after every step.
 //!
 //! `SEEDS=100000` runs more seeds, and `FIRST_SEED=n` starts them from `n`. `SEED=n` replays one, and
-//! prints what happened.
+//! prints what happened. The digest that is printed covers every write that the planner asked for, so
+//! a change that should alter no decision leaves it equal.
 
 mod autoscaler;
 mod checker;
@@ -23,7 +24,7 @@ mod themes;
 mod wire;
 mod workloads;
 
-use std::{collections::BTreeMap, env, panic, thread};
+use std::{collections::BTreeMap, env, hash::Hasher, panic, thread};
 
 use self::{run::Run, scenario::Mode};
 
@@ -90,22 +91,33 @@ fn number(variable: &str) -> Option<u64> {
     env::var(variable).ok().map(|text| text.parse().expect("a whole number"))
 }
 
-/// Plays these seeds, and says what happened in them and which ones failed.
-fn play_all(seeds: impl Iterator<Item = u64>) -> (Tally, Vec<u64>) {
-    let (mut tally, mut failures) = (Tally::new(), Vec::new());
+/// What came of some seeds.
+#[derive(Default)]
+struct Outcome {
+    tally: Tally,
+    failures: Vec<u64>,
+    /// The seeds' digests, combined so that their order doesn't matter.
+    digest: u64,
+}
+
+fn play_all(seeds: impl Iterator<Item = u64>) -> Outcome {
+    let mut outcome = Outcome::default();
     for seed in seeds {
         match panic::catch_unwind(|| Run::new(seed, false).play()) {
-            Ok(cluster) => cluster.tally.into_iter().for_each(|(what, count)| {
-                *tally.entry((what, cluster.mode)).or_default() += count;
-            }),
+            Ok(cluster) => {
+                outcome.digest ^= cluster.digest.finish();
+                for (what, count) in cluster.tally {
+                    *outcome.tally.entry((what, cluster.mode)).or_default() += count;
+                }
+            }
             Err(cause) => {
                 let cause = cause.downcast_ref::<String>().map_or("see above", String::as_str);
                 eprintln!("SEED={seed}: {cause}");
-                failures.push(seed);
+                outcome.failures.push(seed);
             }
         }
     }
-    (tally, failures)
+    outcome
 }
 
 #[test]
@@ -117,18 +129,21 @@ fn the_promises_hold() {
     let seeds = number("SEEDS").unwrap_or(USUAL_SEEDS);
     let first = number("FIRST_SEED").unwrap_or(0);
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    let (tallies, failures): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+    let outcomes: Vec<_> = thread::scope(|scope| {
         let share = |from| scope.spawn(move || play_all((from..first + seeds).step_by(threads)));
         let workers: Vec<_> = (first..).take(threads).map(share).collect();
-        workers.into_iter().map(|worker| worker.join().expect("panics are caught")).unzip()
+        workers.into_iter().map(|worker| worker.join().expect("panics are caught")).collect()
     });
-    let failures = failures.concat();
+    let digest = outcomes.iter().fold(0, |all, it| all ^ it.digest);
+    println!("digest of the planner's actions: {digest:016x}");
+    let failures: Vec<_> = outcomes.iter().flat_map(|it| &it.failures).collect();
     assert!(failures.is_empty(), "these seeds failed; set SEED to replay one: {failures:?}");
 
     let mut missing = Vec::new();
     for &what in MUST_HAPPEN.iter().chain(MUST_HAPPEN_BEHIND_GATES) {
-        let [extender, gates] = [Mode::Extender, Mode::Gates]
-            .map(|mode| tallies.iter().filter_map(|tally| tally.get(&(what, mode))).sum::<usize>());
+        let [extender, gates] = [Mode::Extender, Mode::Gates].map(|mode| {
+            outcomes.iter().filter_map(|it| it.tally.get(&(what, mode))).sum::<usize>()
+        });
         println!("{what}: {extender} times in extender mode, {gates} in gates mode");
         let needs_gates = MUST_HAPPEN_BEHIND_GATES.contains(&what);
         if (extender == 0 && !needs_gates) || gates == 0 {

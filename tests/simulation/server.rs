@@ -1,6 +1,9 @@
 //! The real planner, with watches that lag and writes that are late or lost.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    hash::Hash,
+};
 
 use slicekeeper::{
     model::{Change, names::ours},
@@ -177,6 +180,8 @@ impl Server {
             ) && self.created.iter().all(|(_, created)| created != action)
         };
         for action in outbox.actions.into_iter().filter(is_due) {
+            // As text, since the derived hash changes whenever a variant is added.
+            format!("{} {action:?}", cluster.now).hash(&mut cluster.digest);
             match &action {
                 Action::Pod(pod, PodAction::Evict) => {
                     cluster.condemned.push(pod.uid.parse().expect("a UID"));
