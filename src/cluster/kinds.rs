@@ -26,7 +26,8 @@ pub static KINDS: &[Kind] = &[
         .cluster_scoped()
         .optional("gangs that mount a volume claim wait"),
     JOBS,
-    kind::<wire::Workload>("apps/v1", "statefulsets"),
+    STATEFUL_SETS,
+    DEPLOYMENTS,
     kind::<wire::Workload>("apps/v1", "replicasets"),
     kind::<wire::Budget>("policy/v1", kinds::BUDGETS).optional("nobody is evicted or requeued"),
     SLICES,
@@ -34,12 +35,19 @@ pub static KINDS: &[Kind] = &[
     QUEUES,
     JOB_SETS,
     LEADER_WORKER_SETS,
+    TRAIN_JOBS,
     REQUESTS,
     kind::<wire::KueueWorkload>("kueue.x-k8s.io/v1beta2", kinds::KUEUE_WORKLOADS)
         .add_on("nobody is evicted or requeued", "what Kueue admits is not spared from preemption"),
 ];
 
 const JOBS: Kind = kind::<wire::Workload>("batch/v1", "jobs");
+const STATEFUL_SETS: Kind = kind::<wire::Workload>("apps/v1", "statefulsets");
+const DEPLOYMENTS: Kind = kind::<wire::Workload>("apps/v1", "deployments")
+    .optional("new Deployments keep no slices during a rollout");
+const TRAIN_JOBS: Kind = kind::<wire::TrainJob>("trainer.kubeflow.org/v1alpha1", kinds::TRAIN_JOBS)
+    .add_on(NO_SUSPENDED_TRAIN_JOBS, NO_SUSPENDED_TRAIN_JOBS);
+const NO_SUSPENDED_TRAIN_JOBS: &str = "a TrainJob is stopped by evicting its pods";
 pub(super) const SLICES: Kind = kind::<wire::Slice>("accelerator.gke.io/v1beta1", kinds::SLICES)
     .cluster_scoped()
     .optional("gangs that could use dynamic hosts wait");
@@ -106,6 +114,9 @@ impl Kind {
         match workload {
             WorkloadKind::Job => &JOBS,
             WorkloadKind::JobSet => &JOB_SETS,
+            WorkloadKind::TrainJob => &TRAIN_JOBS,
+            WorkloadKind::Deployment => &DEPLOYMENTS,
+            WorkloadKind::StatefulSet => &STATEFUL_SETS,
             WorkloadKind::LeaderWorkerSet => &LEADER_WORKER_SETS,
         }
     }

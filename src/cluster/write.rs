@@ -3,9 +3,14 @@
 //! Each that changes a pod, workload or Slice names its UID, so none reaches a later object of the
 //! same name.
 
+mod stops;
+
 use std::time::Duration;
 
-use axum::http::{Method, Request, header};
+use axum::{
+    body::Bytes,
+    http::{Method, Request, header},
+};
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -17,8 +22,8 @@ use super::{
 };
 use crate::{
     model::{
-        NodeTerm, RequestOwner, RequestSpec, Requirement, Time, WorkloadRef,
-        names::{DELETION_COST, autoscaler, ours},
+        NodeTerm, RequestOwner, RequestSpec, Requirement, Time, WorkloadKind, WorkloadRef,
+        names::{DELETION_COST, JOB_KEY, JOB_TRACKING, autoscaler, ours},
     },
     planner::{
         Action, HostNotice, Notice, Overrun, PodAction, PodRef, WorkloadAction, WorkloadNotice,
@@ -35,7 +40,7 @@ const MERGE: &str = "application/merge-patch+json";
 /// Merges conditions by their type, where a plain merge would replace the list. It also spares the
 /// API server a round trip of the pod through JSON.
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
-/// The reply is thrown away, so the smallest will do.
+/// No more of a reply is read than its metadata.
 const ACCEPT: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
 
@@ -69,6 +74,14 @@ pub async fn carry_out(client: &Client, action: &Action) -> Result<(), Failure> 
         }
         Action::DeleteRequest { namespace, name, .. } => {
             send_unless(404, template_deletion(namespace, name)).await?;
+        }
+        Action::Pod(pod, PodAction::Untrack { is_forced }) => {
+            return stops::untrack(client, pod, *is_forced).await;
+        }
+        Action::Workload { workload, version, action: WorkloadAction::Resume }
+            if workload.kind == WorkloadKind::Job =>
+        {
+            return stops::resume_job(client, workload, version).await;
         }
         _ => {}
     }
@@ -160,7 +173,15 @@ pub(super) async fn publish(client: &Client, notice: &AnyNotice) -> Result<(), F
     send(client, Write { method: Method::POST, path, media: JSON, body }).await
 }
 
-async fn send(client: &Client, Write { method, path, media, body }: Write) -> Result<(), Failure> {
+async fn send(client: &Client, write: Write) -> Result<(), Failure> {
+    exchange(client, write).await.map(drop)
+}
+
+/// Gives the reply, which is the metadata of the object as it now stands.
+async fn exchange(
+    client: &Client,
+    Write { method, path, media, body }: Write,
+) -> Result<Bytes, Failure> {
     let request = Request::builder()
         .method(method)
         .uri(format!("{path}?fieldManager={}&fieldValidation=Ignore", ours::NAME))
@@ -168,9 +189,13 @@ async fn send(client: &Client, Write { method, path, media, body }: Write) -> Re
         .header(header::ACCEPT, ACCEPT)
         .body(body.to_string().into_bytes())
         .map_err(kube::Error::HttpError)?;
-    // The reply is read to its end, so that the connection can be used again.
-    let exchange = async { Ok(request::send(client, request).await?.collect_bytes().await?) };
-    timeout(TIMEOUT, exchange).await.map_err(|_| Failure::timed_out())?.map(drop)
+    reply_to(client, request).await
+}
+
+/// The reply is read to its end, so that the connection can be used again.
+async fn reply_to(client: &Client, request: Request<Vec<u8>>) -> Result<Bytes, Failure> {
+    let reply = async { Ok(request::send(client, request).await?.collect_bytes().await?) };
+    timeout(TIMEOUT, reply).await.map_err(|_| Failure::timed_out())?
 }
 
 fn write(action: &Action, now: Time) -> Write {
@@ -245,14 +270,25 @@ fn workload_write(workload: &WorkloadRef, version: &str, action: &WorkloadAction
             (json!({ours::REQUEUED: null, ours::WAS_REQUEUED: "true"}), json!({"suspend": false}))
         }
         WorkloadAction::Unmark => (json!({ours::REQUEUED: null}), json!({})),
+        WorkloadAction::WaiveMaxWait => (json!({ours::WAS_REQUEUED: "true"}), json!({})),
     };
     let metadata = json!({"uid": uid, "resourceVersion": version, "annotations": annotations});
     let body = json!({"metadata": metadata, "spec": spec});
     Write { method: Method::PATCH, path, media: MERGE, body }
 }
 
+fn pod_path(pod: &PodRef) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name)
+}
+
+fn metadata_write(pod: &PodRef, mut metadata: Value) -> Write {
+    metadata["uid"] = json!(pod.uid);
+    let body = json!({"metadata": metadata});
+    Write { method: Method::PATCH, path: pod_path(pod), media: STRATEGIC, body }
+}
+
 fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {
-    let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
+    let path = pod_path(pod);
     // Ours is the last gate whenever we lift it, and none can be added to a stored pod.
     let ungated = || json!({"schedulingGates": null});
     let (annotations, spec) = match action {
@@ -274,6 +310,19 @@ fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {
             json!({ours::DEADLINE: format_time(*deadline)}),
             json!({"activeDeadlineSeconds": after.as_secs().min(i32::MAX as u64)}),
         ),
+        PodAction::Untrack { .. } => {
+            let metadata = json!({
+                "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING],
+                "annotations": {ours::UNTRACKED: "true"},
+            });
+            return metadata_write(pod, metadata);
+        }
+        PodAction::Track => {
+            let metadata =
+                json!({"finalizers": [JOB_TRACKING], "annotations": {ours::UNTRACKED: null}});
+            return metadata_write(pod, metadata);
+        }
+        PodAction::Unlink => return metadata_write(pod, json!({"labels": {JOB_KEY: null}})),
         PodAction::Evict => {
             let body = json!({
                 "apiVersion": "policy/v1",
@@ -282,6 +331,11 @@ fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {
                 "deleteOptions": {"preconditions": {"uid": pod.uid}},
             });
             return Write { method: Method::POST, path: path + "/eviction", media: JSON, body };
+        }
+        PodAction::Delete { grace } => {
+            let body =
+                json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.as_secs()});
+            return Write { method: Method::DELETE, path, media: JSON, body };
         }
         PodAction::Nominate(host) => {
             let body = json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": host}});

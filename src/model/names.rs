@@ -4,6 +4,10 @@
 pub const TPU: &str = "google.com/tpu";
 /// The pod annotation by which a ReplicaSet chooses the pods to remove.
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// The finalizer by which the Job controller counts a pod's success or failure.
+pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+/// The pod label by which JobSet's `exclusive-topology` keeps one Job's pods together.
+pub const JOB_KEY: &str = "jobset.sigs.k8s.io/job-key";
 /// The scheduler of a pod that names none.
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The node label that kubelet sets to the node's host name.
@@ -107,6 +111,9 @@ pub mod ours {
     pub const DEADLINE: &str = "slicekeeper.io/deadline";
     /// Annotations that placement trusts, so that only slicekeeper may set or change them.
     pub const PROTECTED: [&str; 3] = [HOLD, PIN, DEADLINE];
+    /// Pod annotation, written by us: `"true"` while we have taken [`JOB_TRACKING`](super::JOB_TRACKING)
+    /// off it.
+    pub const UNTRACKED: &str = "slicekeeper.io/untracked";
     /// Pod annotation, written by us: any change makes kube-scheduler retry the pod.
     pub const WAKE: &str = "slicekeeper.io/wake";
 
@@ -153,6 +160,8 @@ pub mod kinds {
     pub const JOB_SETS: &str = "jobsets";
     pub const KUEUE_WORKLOADS: &str = "workloads";
     pub const LEADER_WORKER_SETS: &str = "leaderworkersets";
+    pub const QUOTAS: &str = "resourcequotas";
+    pub const TRAIN_JOBS: &str = "trainjobs";
     pub const QUEUES: &str = "tpuqueues";
     pub const REQUESTS: &str = "provisioningrequests";
     pub const RESERVATIONS: &str = "tpureservations";

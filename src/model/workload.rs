@@ -9,6 +9,9 @@ pub enum WorkloadKind {
     Job,
     JobSet,
     LeaderWorkerSet,
+    TrainJob,
+    Deployment,
+    StatefulSet,
 }
 
 /// Names one incarnation of a workload.

@@ -43,7 +43,7 @@ pub use self::{
     extender::Verdict,
     outbox::{
         Action, Charge, HostNotice, Milestone, Notice, Outbox, Overrun, PodAction, PodRef,
-        QueueUse, Reason, WorkloadAction, WorkloadNotice,
+        QueueUse, Reason, StopCause, WorkloadAction, WorkloadNotice,
     },
     policy::Policy,
     state::Guarded,

@@ -104,6 +104,8 @@ pub enum WorkloadAction {
     Resume,
     /// Remove only the mark.
     Unmark,
+    /// Note that we have stopped some of its pods, whose replacements must not fail for waiting.
+    WaiveMaxWait,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -125,7 +127,20 @@ pub enum PodAction {
     Ungate,
     /// Remove the hold, pin and deadline that someone else may have written.
     Unmark,
+    /// Take the Job controller's finalizer off it and add our mark, so that its end costs no retry.
+    /// Unless it is forced, an eviction must first pass as a dry run.
+    Untrack {
+        is_forced: bool,
+    },
+    /// Undo that.
+    Track,
     Evict,
+    /// Delete it with this grace period, whatever its disruption budget or its own period.
+    Delete {
+        grace: Duration,
+    },
+    /// Remove the label by which JobSet's `exclusive-topology` ties new pods to this one's pool.
+    Unlink,
     /// Record the gang's deadline, and end the pod this long after its start.
     Limit {
         deadline: Time,
@@ -227,6 +242,12 @@ pub enum Milestone {
         accelerator: Name,
         chip_seconds: f64,
     },
+    /// We have begun to take these pods, by UID, off their hosts. `by` is a pod of the preemptor.
+    Stopped {
+        pods: Vec<Name>,
+        cause: StopCause,
+        by: Option<PodRef>,
+    },
     /// A gang was chosen as a victim.
     Preempted,
     /// A Slice of ours became Ready after this long.
@@ -241,6 +262,19 @@ pub enum Milestone {
     Charged(Vec<Charge>),
     /// The queues that there are, and what they have held since the last time.
     Used(BTreeSet<Name>, Vec<QueueUse>),
+}
+
+/// Why we take pods off their hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopCause {
+    /// A gang with a better right needs the hosts.
+    Preempted,
+    /// Their Slice is lost, so they can do no more work.
+    SliceFailed,
+    /// Their slice has lost a host, and another is held for them.
+    Moved,
+    /// Their gang can't become whole where it is.
+    Misplaced,
 }
 
 /// What a queue held of one accelerator over some time, in chip-seconds.

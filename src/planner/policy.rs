@@ -30,6 +30,11 @@ pub struct Policy {
     pub fault_memory: Duration,
     /// The work of one step, roughly in hosts looked at. What is left goes to the next.
     pub step_effort: usize,
+    /// The longest that a borrower's budget or grace period holds up a gang that is owed its slice.
+    pub max_grace: Duration,
+    /// Repeat each search that a cache has answered, so that [`Planner::check`](super::Planner::check)
+    /// can compare.
+    pub audits_caches: bool,
     /// Ranks hosts by name in place of the tightest fit. The packing benchmark's baselines use it.
     pub rival_packing: Option<fn(&str, Time) -> usize>,
 }
@@ -82,6 +87,8 @@ impl Default for Policy {
             provision_class: None,
             fault_memory: Duration::from_hours(7 * 24),
             step_effort: 40_000,
+            max_grace: Duration::from_hours(1),
+            audits_caches: false,
             rival_packing: None,
         }
     }

@@ -136,6 +136,7 @@ impl Metrics {
             Milestone::Requeued => drop(self.requeues.inc()),
             Milestone::Moved => drop(self.moves.inc()),
             Milestone::Charged(charges) => self.charge(&charges),
+            Milestone::Stopped { .. } => {}
         }
     }
 

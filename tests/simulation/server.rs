@@ -341,6 +341,12 @@ fn perform_on_pod(cluster: &mut Cluster, checker: &mut Checker, uid: usize, acti
             });
             jobs::end(cluster, pod.gang.0, "fails");
         }
+        PodAction::Untrack { .. }
+        | PodAction::Track
+        | PodAction::Delete { .. }
+        | PodAction::Unlink => {
+            panic!("no pod here needs {action:?}")
+        }
         PodAction::Cost(_) => panic!("pod {uid} is no ReplicaSet's"),
         PodAction::Nominate(_) => panic!("pod {uid} is in too small a fleet to be nominated"),
         PodAction::Unmark => panic!("pod {uid} has no marks but ours"),

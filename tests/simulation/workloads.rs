@@ -160,6 +160,7 @@ pub(crate) fn perform(
                 (it.suspension, it.mark, it.was_requeued) = (None, None, true);
             });
         }
+        WorkloadAction::WaiveMaxWait => {}
         WorkloadAction::Unmark => edit(cluster, job, "is unmarked", |it| it.mark = None),
     }
 }

@@ -11,15 +11,16 @@ metadata:
 rules:
   # What placement reads.
   - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
     verbs: [list, watch]
-  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [list, watch]}
   - {apiGroups: [slicekeeper.io], resources: [tpuqueues, tpureservations], verbs: [list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
   {{- if ne .Values.mode "observe" }}
   # What it writes.
@@ -30,8 +31,11 @@ rules:
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [create, delete]}
   {{- end }}
   # To requeue a workload by suspending it.
-  - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
+  - {apiGroups: [batch], resources: [jobs, jobs/status], verbs: [patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
+  # To end a borrower that has outstayed --max-grace.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- if .Values.placement.provision }}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}

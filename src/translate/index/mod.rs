@@ -109,6 +109,7 @@ indexed!(wire::Pod, workload::key, pod, Some);
 indexed!(wire::Workload, workload::key, Change::Owner, |it| owner::built_in(&it));
 indexed!(wire::JobSet, workload::key, Change::Owner, |set| owner::job_set(&set));
 indexed!(wire::LeaderWorkerSet, workload::key, Change::Owner, |set| owner::leader_worker_set(&set));
+indexed!(wire::TrainJob, workload::key, Change::Owner, |job| owner::train_job(&job));
 indexed!(wire::KueueWorkload, workload::key, Change::Admission, |it| owner::admission(&it));
 indexed!(wire::Slice, name, Change::Slice, slice);
 indexed!(wire::ProvisioningRequest, path, Change::Request, provisioning::read);

@@ -133,6 +133,18 @@ pub(super) fn leader_worker_set(set: &wire::LeaderWorkerSet) -> Option<Owner> {
     Some(Owner { workload: Some(set.into()), ..Owner::default() })
 }
 
+/// Its runtime says whether it asks for chips, so every unfinished one is kept.
+pub(super) fn train_job(
+    wire::TrainJob { metadata, spec, status }: &wire::TrainJob,
+) -> Option<Owner> {
+    let has_ended = ["Complete", "Failed"].iter().any(|end| wire::holds(&status.conditions, end));
+    if has_ended || metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    let job = whole(WorkloadKind::TrainJob, metadata, spec.suspend);
+    Some(Owner { workload: Some(job.into()), ..Owner::default() })
+}
+
 /// The owners of a Workload that Kueue has admitted.
 pub(super) fn admission(admitted: &wire::KueueWorkload) -> Option<Vec<Name>> {
     let wire::KueueWorkload { metadata, spec, status } = admitted;

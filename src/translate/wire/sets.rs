@@ -1,9 +1,9 @@
-//! The custom resources of JobSet and LeaderWorkerSet.
+//! The custom resources of JobSet, LeaderWorkerSet and Kubeflow Trainer.
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::{Condition, Metadata, Pod, Unread, Workload, or_default};
+use super::{Condition, Conditions, Metadata, Pod, Unread, Workload, or_default};
 
 /// A custom resource whose schema lets in what its controller would refuse, such as a negative
 /// count. A part that can't be read is empty, since a watch that failed would stop all placement.
@@ -27,6 +27,7 @@ where
 }
 
 pub type JobSet = Custom<JobSetSpec, JobSetStatus>;
+pub type TrainJob = Custom<TrainJobSpec, Conditions>;
 pub type LeaderWorkerSet = Custom<LeaderWorkerSetSpec>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -78,4 +79,11 @@ pub struct LeaderWorkerSetSpec {
 pub struct LeaderWorkerTemplate {
     pub leader_template: Option<Pod>,
     pub worker_template: Pod,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct TrainJobSpec {
+    #[serde(deserialize_with = "or_default")]
+    pub suspend: bool,
 }

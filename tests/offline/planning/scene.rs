@@ -10,7 +10,10 @@ use std::{
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::{Change, Name, Standing, Time, Usage, names::ours},
+    model::{
+        Change, Name, Standing, Time, Usage,
+        names::{JOB_KEY, JOB_TRACKING, ours},
+    },
     planner::{
         Action, HostNotice, Milestone, Notice, Planner, PodAction, Policy, Reason, WorkloadAction,
         WorkloadNotice,
@@ -459,6 +462,10 @@ impl Scene {
                 (None, json!({ "suspend": false }))
             }
             WorkloadAction::Unmark => (None, json!({})),
+            WorkloadAction::WaiveMaxWait => {
+                let metadata = json!({ "annotations": { "slicekeeper.io/was-requeued": "true" } });
+                return self.patch_job(name, &json!({ "metadata": metadata }));
+            }
         };
         let metadata = json!({ "annotations": { "slicekeeper.io/requeued": mark } });
         self.patch_job(name, &json!({ "metadata": metadata, "spec": spec }));
@@ -539,6 +546,18 @@ impl Scene {
                 json!({ "metadata": annotated("slicekeeper.io/wake", opening.0.to_string().into()) })
             }
             PodAction::Nominate(host) => json!({ "status": { "nominatedNodeName": host } }),
+            PodAction::Untrack { is_forced: false } if self.refuses_evictions => return,
+            PodAction::Untrack { .. } => {
+                json!({ "metadata": { "finalizers": null, "annotations": { ours::UNTRACKED: "true" } } })
+            }
+            PodAction::Track => {
+                let annotations = json!({ ours::UNTRACKED: null });
+                json!({ "metadata": { "finalizers": [JOB_TRACKING], "annotations": annotations } })
+            }
+            PodAction::Delete { grace } => {
+                json!({ "metadata": { "deletionTimestamp": wire::format_time(self.now + grace) } })
+            }
+            PodAction::Unlink => json!({ "metadata": { "labels": { JOB_KEY: null } } }),
             PodAction::Cost(_) => panic!("no pod here needs {action:?}"),
         };
         self.patch_pod(uid, &patch);

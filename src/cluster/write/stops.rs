@@ -1,0 +1,68 @@
+//! The writes of a stop that take more than one request.
+
+use axum::http::{Method, Request};
+use kube::{Client, api::ObjectList};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{MERGE, Write, exchange, pod_write, reply_to, send, workload_write};
+use crate::{
+    cluster::{kinds::Kind, request::Failure},
+    model::{Time, WorkloadRef, names::JOB_TRACKING},
+    planner::{PodAction, PodRef, WorkloadAction},
+    translate::wire,
+};
+
+fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Failure> {
+    Ok(serde_json::from_slice(reply).map_err(kube::Error::SerdeError)?)
+}
+
+/// Takes the Job controller's finalizer off a pod that is still live, if it could then be evicted.
+///
+/// The patch names the version that was read. A pod that completed in between would otherwise lose
+/// its finalizer before the Job had counted it, and its task would run again.
+pub(super) async fn untrack(client: &Client, pod: &PodRef, is_forced: bool) -> Result<(), Failure> {
+    if !is_forced {
+        let mut trial = pod_write(pod, &PodAction::Evict, Time::now());
+        trial.body["deleteOptions"]["dryRun"] = json!(["All"]);
+        send(client, trial).await?;
+    }
+    // A list needs no right beyond the watch's.
+    let PodRef { namespace, name, uid } = pod;
+    let path = format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=metadata.name%3D{name}");
+    let request = Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+    let found: ObjectList<wire::Pod> = parse(&reply_to(client, request).await?)?;
+    let is_due = |wire::Pod { metadata, status, .. }: &wire::Pod| {
+        metadata.uid == **uid
+            && metadata.deletion_timestamp.is_none()
+            && metadata.finalizers.iter().any(|it| it == JOB_TRACKING)
+            && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
+    };
+    let Some(current) = found.items.into_iter().find(is_due) else { return Ok(()) };
+    let mut patch = pod_write(pod, &PodAction::Untrack { is_forced }, Time::now());
+    patch.body["metadata"]["resourceVersion"] = current.metadata.resource_version.into();
+    send(client, patch).await
+}
+
+/// Clears a Job's start time, and then resumes it.
+///
+/// Some releases of Kubernetes 1.32 to 1.34 refuse the Job controller's own change to the start
+/// time, and with it every later status of the Job, which then never finishes
+/// (<https://github.com/kubernetes/kubernetes/issues/134521>).
+pub(super) async fn resume_job(
+    client: &Client,
+    job: &WorkloadRef,
+    version: &str,
+) -> Result<(), Failure> {
+    let path = format!("{}/{}/status", Kind::of(job.kind).path(Some(&job.namespace)), job.name);
+    let metadata = json!({"uid": job.uid, "resourceVersion": version});
+    let body = json!({"metadata": metadata, "status": {"startTime": null}});
+    let clearing = Write { method: Method::PATCH, path, media: MERGE, body };
+    let version = match exchange(client, clearing).await {
+        Ok(reply) => parse::<wire::Object<wire::Unread>>(&reply)?.metadata.resource_version,
+        // Most releases need no clearing, and a Job that stays suspended does no work on any.
+        Err(failure) if matches!(failure.code(), Some(400 | 403 | 422)) => version.to_owned(),
+        Err(failure) => return Err(failure),
+    };
+    send(client, workload_write(job, &version, &WorkloadAction::Resume)).await
+}
