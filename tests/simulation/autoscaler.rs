@@ -118,7 +118,7 @@ fn remove_idle_pools(cluster: &mut Cluster, checker: &mut Checker) {
 pub(crate) fn create(cluster: &mut Cluster, checker: &mut Checker, name: &str, spec: &RequestSpec) {
     let job = match &spec.owner {
         RequestOwner::Workload(workload) => wire::job_number(&workload.name),
-        RequestOwner::Pod { name, .. } => wire::job_number(name.split('-').next().expect("a name")),
+        RequestOwner::Pod { name, .. } => wire::job_number(name),
     };
     if !cluster.requests.contains_key(name) {
         cluster.log(format!("{name} is made for job{job}"));

@@ -1,74 +1,28 @@
 //! The truth: what the model's API server holds.
 
-use std::{collections::BTreeMap, hash::DefaultHasher};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::DefaultHasher,
+};
 
 use fastrand::Rng;
 use slicekeeper::model::Time;
 
 use crate::{
+    api::Write,
     autoscaler::Request,
+    budgets::{self, Budget},
     fillers::Filler,
     fleet::{Fleet, Hosts, Shape},
-    scenario::{Job, Mode, Reservation, STORM, Second, Settings},
+    pod::Pod,
+    quota::Quota,
+    scenario::{Job, Kind, Mode, Reservation, STORM, Second, Settings},
     themes::{Queue, Theme},
     workloads::Workload,
 };
 
 /// A job, and one of its gangs.
 pub(crate) type Gang = (usize, usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Pending,
-    Running,
-    Succeeded,
-    Failed,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Pod {
-    pub(crate) gang: Gang,
-    /// Its place in its gang.
-    pub(crate) rank: usize,
-    /// How often its JobSet had restarted.
-    pub(crate) attempt: usize,
-    pub(crate) created: Second,
-    pub(crate) phase: Phase,
-    pub(crate) gated: bool,
-    /// Whether its gate was lifted without a pin.
-    pub(crate) is_scout: bool,
-    /// The host that it is pinned to, and since when.
-    pub(crate) pin: Option<(usize, Second)>,
-    /// The host that it is being bound to, and since when. Only kube-scheduler knows.
-    pub(crate) assumed: Option<(usize, Second)>,
-    /// Its host, and since when.
-    pub(crate) bound: Option<(usize, Second)>,
-    pub(crate) gone_by: Option<Second>,
-    pub(crate) unschedulable: bool,
-    pub(crate) active_deadline: Option<Second>,
-    pub(crate) annotations: BTreeMap<&'static str, String>,
-    /// What the record among its annotations says.
-    pub(crate) holds: Vec<(Gang, Hosts)>,
-}
-
-impl Pod {
-    pub(crate) fn is_finished(&self) -> bool {
-        matches!(self.phase, Phase::Succeeded | Phase::Failed)
-    }
-
-    pub(crate) fn is_live(&self) -> bool {
-        !self.is_finished() && self.gone_by.is_none()
-    }
-
-    /// The host that it is bound or pinned to, until it finishes.
-    pub(crate) fn host(&self) -> Option<usize> {
-        self.bound.or(self.pin).map(|(host, _)| host).filter(|_| !self.is_finished())
-    }
-
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.is_live() && self.host().is_none()
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Slice {
@@ -95,21 +49,21 @@ pub(crate) enum Volume {
 pub(crate) enum Object {
     Node(usize),
     Pod(usize),
-    Job(usize),
-    JobSet(usize),
+    /// What owns pods: a Job or a ReplicaSet.
+    Owner {
+        job: usize,
+        replica: usize,
+        attempt: usize,
+    },
+    /// What owns those: a JobSet or a Deployment.
+    Set(usize),
+    Quota,
     Slice(String),
     Budget(usize),
     Filler(usize),
     VolumeClaim(usize),
     /// A job, and the name of a request for it.
     Request(usize, String),
-}
-
-impl Object {
-    /// What comes and goes with a job.
-    pub(crate) fn of_job(job: usize) -> [Self; 4] {
-        [Self::Job(job), Self::JobSet(job), Self::Budget(job), Self::VolumeClaim(job)]
-    }
 }
 
 pub(crate) struct Cluster {
@@ -120,11 +74,15 @@ pub(crate) struct Cluster {
     pub(crate) now: Second,
     pub(crate) fleet: Fleet,
     pub(crate) jobs: Vec<Job>,
-    /// The jobs that have arrived and not ended, with the evictions that each budget still allows.
-    pub(crate) active: BTreeMap<usize, Option<usize>>,
+    /// The jobs that have arrived and not ended.
+    pub(crate) active: BTreeSet<usize>,
     /// Those of them that are workloads.
     pub(crate) workloads: BTreeMap<usize, Workload>,
     pub(crate) pods: BTreeMap<usize, Pod>,
+    /// The members that have completed: a gang, and a rank in it.
+    pub(crate) completed: BTreeSet<(Gang, usize)>,
+    pub(crate) budgets: Vec<Budget>,
+    pub(crate) quota: Option<Quota>,
     pub(crate) fillers: BTreeMap<usize, Filler>,
     /// By job.
     pub(crate) volumes: BTreeMap<usize, Volume>,
@@ -154,8 +112,9 @@ impl Cluster {
     pub(crate) fn random(rng: &mut Rng, mode: Mode, verbose: bool) -> Self {
         let fleet = Fleet::random(rng);
         let has_workloads = rng.bool();
-        let jobs: Vec<_> =
+        let mut jobs: Vec<_> =
             (0..rng.usize(3..=9)).map(|_| Job::random(rng, &fleet, has_workloads)).collect();
+        let budgets = budgets::random(rng, &mut jobs);
         let reservation = Reservation::random(rng, &fleet);
         let settings = Settings::random(rng, &fleet, has_workloads);
         Self {
@@ -166,9 +125,12 @@ impl Cluster {
             now: 0,
             fleet,
             jobs,
-            active: BTreeMap::new(),
+            active: BTreeSet::new(),
             workloads: BTreeMap::new(),
             pods: BTreeMap::new(),
+            completed: BTreeSet::new(),
+            budgets,
+            quota: None,
             fillers: BTreeMap::new(),
             volumes: BTreeMap::new(),
             slices: BTreeMap::new(),
@@ -186,15 +148,21 @@ impl Cluster {
     }
 
     pub(crate) fn print_scenario(&self) {
-        let Self { fleet, reservation, settings, jobs, .. } = self;
+        let Self { fleet, reservation, settings, jobs, budgets, quota, .. } = self;
         let pools: Vec<_> = fleet.hosts.iter().map(|host| (host.pool, host.block)).collect();
         println!("each host's pool and block: {pools:?}\n{reservation:?}\n{settings:?}");
+        println!("{budgets:?}\n{quota:?}");
         jobs.iter().enumerate().for_each(|(number, job)| println!("job{number}: {job:?}"));
     }
 
     /// Whether anything but the server may fail now.
     pub(crate) fn is_stormy(&self) -> bool {
         self.now < STORM && self.theme.has_faults()
+    }
+
+    /// Whether such a write has been refused at any time since then.
+    pub(crate) fn was_refusing(&self, write: Write, since: Second) -> bool {
+        self.settings.refusal.is_some_and(|it| it.write == write && since < it.until)
     }
 
     pub(crate) fn queue_of(&self, job: usize) -> Option<&Queue> {
@@ -227,16 +195,22 @@ impl Cluster {
     }
 
     pub(crate) fn edit_pod(&mut self, uid: usize, edit: impl FnOnce(&mut Pod)) {
-        edit(self.pods.get_mut(&uid).expect("the pod exists"));
+        let pod = self.pods.get_mut(&uid).expect("the pod exists");
+        edit(pod);
+        pod.version += 1;
         self.changed.push(Object::Pod(uid));
     }
 
-    /// Only a pod that runs gets a grace period.
     pub(crate) fn delete_pod(&mut self, uid: usize) {
+        self.delete_pod_within(uid, self.jobs[self.pods[&uid].gang.0].grace);
+    }
+
+    /// Only a pod that runs gets a grace period.
+    pub(crate) fn delete_pod_within(&mut self, uid: usize, grace: Second) {
         let pod = &self.pods[&uid];
         if pod.bound.is_some() && !pod.is_finished() {
-            let gone_by = self.now + self.jobs[pod.gang.0].grace;
-            self.edit_pod(uid, |pod| pod.gone_by = pod.gone_by.or(Some(gone_by)));
+            let gone_by = pod.gone_by.unwrap_or(Second::MAX).min(self.now + grace);
+            self.edit_pod(uid, |pod| pod.gone_by = Some(gone_by));
         } else {
             self.remove_pod(uid);
         }
@@ -247,10 +221,33 @@ impl Cluster {
         self.changed.push(Object::Pod(uid));
     }
 
-    pub(crate) fn set_budget(&mut self, job: usize, allowed: usize) {
-        self.log(format!("job{job}'s budget allows {allowed}"));
-        self.active.insert(job, Some(allowed));
-        self.changed.push(Object::Budget(job));
+    /// The objects of a job that its controllers have, or have just had.
+    pub(crate) fn objects_of(&self, job: usize) -> Vec<Object> {
+        let Job { kind, gangs, .. } = self.jobs[job];
+        let is_set = matches!(kind, Kind::JobSet | Kind::Deployment);
+        let last = self.workloads.get(&job).map_or(0, |it| it.attempt);
+        let replicas = if kind == Kind::JobSet { gangs } else { 1 };
+        let owners = (last.saturating_sub(1)..=last).flat_map(|attempt| {
+            (0..replicas).map(move |replica| Object::Owner { job, replica, attempt })
+        });
+        owners.chain(is_set.then_some(Object::Set(job))).collect()
+    }
+
+    /// Has the watches report a job's objects.
+    pub(crate) fn touch(&mut self, job: usize) {
+        let objects = self.objects_of(job);
+        self.changed.extend(objects);
+    }
+
+    /// The gangs that stop if this one does.
+    pub(crate) fn stop_with(&self, (job, gang): Gang) -> impl Iterator<Item = Gang> + use<> {
+        let own = &self.jobs[job];
+        let gangs = if own.stops_alone(gang) { gang..gang + 1 } else { 0..own.gangs };
+        gangs.map(move |gang| (job, gang))
+    }
+
+    pub(crate) fn has_completed(&self, gang: Gang) -> bool {
+        (0..self.jobs[gang.0].shape.hosts).all(|rank| self.completed.contains(&(gang, rank)))
     }
 
     pub(crate) fn uids(&self, test: impl Fn(&Pod) -> bool) -> Vec<usize> {

@@ -1,12 +1,14 @@
 //! The workload controllers and kubelets: they create, run, replace and remove pods.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
 use crate::{
-    cluster::{Cluster, Gang, Object, Phase, Pod},
-    scenario::{Manager, Mode, Second},
+    cluster::{Cluster, Gang, Object},
+    pod::{Phase, Pod},
+    quota,
+    scenario::{Kind, Manager, Mode, Second},
     themes::{THAW, Theme},
     workloads::Workload,
 };
@@ -15,8 +17,6 @@ use crate::{
 pub(crate) struct Jobs {
     /// How long each gang has run whole.
     progress: BTreeMap<Gang, Second>,
-    /// The members that have completed.
-    completed: BTreeSet<(Gang, usize)>,
 }
 
 impl Jobs {
@@ -28,13 +28,17 @@ impl Jobs {
             .collect::<Vec<_>>()
         {
             cluster.log(format!("job{job} arrives"));
-            cluster.active.insert(job, cluster.jobs[job].budget);
+            cluster.active.insert(job);
             if cluster.jobs[job].manager != Manager::Foreign {
                 cluster.workloads.insert(job, Workload::new(now));
             }
-            cluster.changed.extend(Object::of_job(job));
+            cluster.touch(job);
+            cluster.changed.push(Object::VolumeClaim(job));
         }
-        for uid in cluster.uids(|pod| pod.gone_by.is_some_and(|gone| gone <= now)) {
+        let has_left = |pod: &Pod| {
+            pod.gone_by.is_some_and(|gone| gone + cluster.jobs[pod.gang.0].overstay <= now)
+        };
+        for uid in cluster.uids(has_left) {
             cluster.remove_pod(uid);
         }
         let is_out_of_time = |pod: &Pod| {
@@ -46,10 +50,14 @@ impl Jobs {
             cluster.count("max-run passed");
             cluster.edit_pod(uid, |pod| pod.phase = Phase::Failed);
         }
-        for job in cluster.active.keys().copied().collect::<Vec<_>>() {
-            (0..cluster.jobs[job].gangs).for_each(|gang| self.run_gang(cluster, (job, gang), rng));
-            let members = cluster.jobs[job].gangs * cluster.jobs[job].shape.hosts;
-            if self.completed.iter().filter(|((of, _), _)| *of == job).count() == members {
+        for job in cluster.active.clone() {
+            let mut gangs = (0..cluster.jobs[job].gangs).map(|gang| (job, gang));
+            gangs.clone().for_each(|gang| self.run_gang(cluster, gang, rng));
+            let has_served = |gang| {
+                cluster.jobs[job].kind == Kind::Deployment
+                    && self.progress[&gang] >= cluster.jobs[job].work
+            };
+            if gangs.all(|gang| cluster.has_completed(gang) || has_served(gang)) {
                 end(cluster, job, "completes");
             }
         }
@@ -61,60 +69,58 @@ impl Jobs {
         let is_frozen = cluster.theme == Theme::Deadlock && cluster.now < THAW;
         let progress = self.progress.entry(gang).or_default();
         *progress += Second::from(running.len() == job.shape.hosts && !is_frozen);
-        // Members finish at different times.
-        for uid in running.into_iter().filter(|_| *progress >= job.work && rng.usize(..4) > 0) {
-            cluster.edit_pod(uid, |pod| pod.phase = Phase::Succeeded);
-            self.completed.insert((gang, cluster.pods[&uid].rank));
+        if *progress < job.work || job.kind == Kind::Deployment {
+            return;
         }
-    }
-
-    pub(crate) fn forget_completions(&mut self, job: usize) {
-        self.completed.retain(|((of, _), _)| *of != job);
-    }
-
-    /// The members that have no pod, and that their controller would create now.
-    pub(crate) fn missing(&self, cluster: &Cluster) -> Vec<(Gang, usize)> {
-        let live = cluster.pods.values().filter(|pod| pod.is_live());
-        let present: BTreeMap<_, _> =
-            live.map(|pod| ((pod.gang, pod.rank), pod.bound.is_some())).collect();
-        let mut missing = Vec::new();
-        let wants_pods =
-            |job: &&usize| cluster.workloads.get(job).is_none_or(|it| it.wants_pods(cluster.now));
-        for &number in cluster.active.keys().filter(wants_pods) {
-            let job = &cluster.jobs[number];
-            for gang in (0..job.gangs).map(|gang| (number, gang)) {
-                let is_led = !job.leader_first
-                    || present.get(&(gang, 0)) == Some(&true)
-                    || self.completed.contains(&(gang, 0));
-                let members =
-                    (0..if is_led { job.shape.hosts } else { 1 }).map(|rank| (gang, rank));
-                missing.extend(members.filter(|member| {
-                    !present.contains_key(member) && !self.completed.contains(member)
-                }));
+        // Members finish at different times.
+        for uid in running.into_iter().filter(|_| rng.usize(..4) > 0) {
+            cluster.edit_pod(uid, |pod| pod.phase = Phase::Succeeded);
+            // The success of a pod without the finalizer is lost, and its member runs again.
+            if cluster.pods[&uid].is_tracked || !job.is_batch() {
+                cluster.completed.insert((gang, cluster.pods[&uid].rank));
+                cluster.touch(gang.0);
             }
         }
-        missing
     }
 }
 
+/// The members that have no pod, and that their controller would create now.
+pub(crate) fn missing(cluster: &Cluster) -> Vec<(Gang, usize)> {
+    let live = cluster.pods.values().filter(|pod| pod.is_live());
+    let present: BTreeMap<_, _> =
+        live.map(|pod| ((pod.gang, pod.rank), pod.bound.is_some())).collect();
+    let mut missing = Vec::new();
+    let wants_pods =
+        |job: &&usize| cluster.workloads.get(job).is_none_or(|it| it.wants_pods(cluster.now));
+    for &number in cluster.active.iter().filter(wants_pods) {
+        let job = &cluster.jobs[number];
+        for gang in (0..job.gangs).map(|gang| (number, gang)) {
+            let is_led = !job.leader_first
+                || present.get(&(gang, 0)) == Some(&true)
+                || cluster.completed.contains(&(gang, 0));
+            let members = (0..if is_led { job.shape.hosts } else { 1 }).map(|rank| (gang, rank));
+            missing.extend(members.filter(|member| {
+                !present.contains_key(member) && !cluster.completed.contains(member)
+            }));
+        }
+    }
+    missing
+}
+
 pub(crate) fn create(cluster: &mut Cluster, (gang, rank): (Gang, usize)) {
+    if quota::room(cluster, gang.0) == Some(0) {
+        return cluster.count("pod refused by a quota");
+    }
     let uid = cluster.new_uid();
     let pod = Pod {
         gang,
         rank,
         attempt: cluster.workloads.get(&gang.0).map_or(0, |workload| workload.attempt),
         created: cluster.now,
-        phase: Phase::Pending,
         gated: cluster.mode == Mode::Gates,
-        is_scout: false,
-        pin: None,
-        assumed: None,
-        bound: None,
-        gone_by: None,
-        unschedulable: false,
+        is_tracked: cluster.jobs[gang.0].is_batch(),
         active_deadline: cluster.jobs[gang.0].max_run,
-        annotations: BTreeMap::new(),
-        holds: Vec::new(),
+        ..Pod::default()
     };
     cluster.log(format!("pod {uid} is created for {gang:?}/{rank}"));
     cluster.pods.insert(uid, pod);
@@ -123,10 +129,11 @@ pub(crate) fn create(cluster: &mut Cluster, (gang, rank): (Gang, usize)) {
 
 /// Ends a job and deletes its pods.
 pub(crate) fn end(cluster: &mut Cluster, job: usize, how: &str) {
-    if cluster.active.remove(&job).is_some() {
+    if cluster.active.remove(&job) {
         cluster.log(format!("job{job} {how}"));
+        cluster.touch(job);
+        cluster.changed.push(Object::VolumeClaim(job));
         cluster.workloads.remove(&job);
-        cluster.changed.extend(Object::of_job(job));
         cluster.uids(|pod| pod.gang.0 == job).into_iter().for_each(|uid| cluster.delete_pod(uid));
     }
 }

@@ -8,13 +8,19 @@
 //! prints what happened. The digest that is printed covers every write that the planner asked for, so
 //! a change that should alter no decision leaves it equal.
 
+mod api;
 mod autoscaler;
+mod budgets;
 mod checker;
 mod cluster;
+mod failures;
 mod fillers;
 mod fleet;
 mod gke;
+mod hazards;
 mod jobs;
+mod pod;
+mod quota;
 mod record;
 mod run;
 mod scenario;

@@ -4,11 +4,14 @@ use fastrand::Rng;
 use slicekeeper::model::names::ours;
 
 use crate::{
-    autoscaler,
+    autoscaler, budgets,
     checker::Checker,
-    cluster::{Cluster, Object, Phase, time},
-    fillers, gke,
+    cluster::{Cluster, Object, time},
+    failures::{self, Blame},
+    fillers, gke, hazards,
     jobs::{self, Jobs},
+    pod::{Phase, Pod},
+    quota,
     scenario::{LAG, Mode, SLICE_IDLE, STORM, Second},
     scheduler::{self, Scheduler},
     server::{Server, WATCHES},
@@ -33,6 +36,7 @@ impl Run {
         let mut rng = Rng::with_seed(seed);
         let mut cluster = Cluster::random(&mut rng, mode, verbose);
         themes::apply(&mut cluster, seed);
+        hazards::apply(&mut cluster, &mut rng);
         if verbose {
             cluster.print_scenario();
         }
@@ -55,11 +59,7 @@ impl Run {
         let last_arrival = self.cluster.jobs.iter().map(|job| job.arrives).fold(STORM, Second::max);
         let mut calm = 0;
         while calm < SLICE_IDLE + 5 * LAG + 15 {
-            assert!(
-                self.cluster.now < END,
-                "these jobs never ended: {:?}",
-                self.cluster.active.keys()
-            );
+            assert!(self.cluster.now < END, "these jobs never ended: {:?}", self.cluster.active);
             self.second();
             let is_calm =
                 self.cluster.now > last_arrival && self.checker.nothing_can_run(&self.cluster);
@@ -72,9 +72,10 @@ impl Run {
 
     fn second(&mut self) {
         self.step(|run| run.server.tick(&mut run.cluster));
+        self.step(|run| failures::advance(&mut run.cluster, &mut run.checker));
         self.step(|run| run.jobs.advance(&mut run.cluster, &mut run.rng));
         self.step(|run| {
-            workloads::advance(&mut run.cluster, &mut run.jobs, &mut run.checker, &mut run.rng);
+            workloads::advance(&mut run.cluster, &mut run.checker, &mut run.rng);
         });
         self.step(|run| {
             let failed = gke::advance(&mut run.cluster, &mut run.rng);
@@ -87,7 +88,7 @@ impl Run {
         self.step(|run| autoscaler::advance(&mut run.cluster, &mut run.checker, &mut run.rng));
         self.step(|run| scheduler::provision(&mut run.cluster));
         self.step(Self::mend);
-        self.step(Self::vary_budgets);
+        self.step(|run| budgets::vary(&mut run.cluster, &mut run.checker, &mut run.rng));
         for _ in 0..self.rng.usize(..24) {
             if self.cluster.now < STORM && self.rng.usize(..60) == 0 {
                 self.step(if self.cluster.theme.has_faults() { Self::fault } else { Self::crash });
@@ -100,6 +101,7 @@ impl Run {
 
     fn step(&mut self, act: impl FnOnce(&mut Self)) {
         act(self);
+        quota::update(&mut self.cluster);
         // The promises are about the cluster, so a step that leaves it alone can't break one.
         if !self.cluster.changed.is_empty() {
             self.server.observe(&mut self.cluster);
@@ -111,7 +113,7 @@ impl Run {
 
     /// Lets one actor do one thing.
     fn act(&mut self) {
-        let Self { cluster, rng, server, scheduler, jobs, checker } = self;
+        let Self { cluster, rng, server, scheduler, checker, .. } = self;
         match rng.usize(..6) {
             0 | 1 if server.backlog() > 0 => {
                 server.deliver(cluster, rng.usize(..WATCHES), rng.usize(1..6), cluster.now);
@@ -123,7 +125,7 @@ impl Run {
                 }
             }
             3 => {
-                if let Some(member) = rng.choice(jobs.missing(cluster)) {
+                if let Some(member) = rng.choice(jobs::missing(cluster)) {
                     jobs::create(cluster, member);
                 }
             }
@@ -144,7 +146,10 @@ impl Run {
     /// Everything may be late, but only so late.
     fn catch_up(&mut self) {
         let due = self.cluster.now - LAG + 1;
-        for member in self.jobs.missing(&self.cluster) {
+        let mut missing = jobs::missing(&self.cluster);
+        // Under a quota, it matters whose pods come first.
+        self.rng.shuffle(&mut missing);
+        for member in missing {
             self.step(|run| jobs::create(&mut run.cluster, member));
         }
         for uid in scheduler::binding(&self.cluster, due) {
@@ -189,11 +194,12 @@ impl Run {
                 checker.fault(cluster, 1 << host);
             }
             2 => {
-                let Some(uid) = rng.choice(cluster.uids(crate::cluster::Pod::is_live)) else {
+                let Some(uid) = rng.choice(cluster.uids(Pod::is_live)) else {
                     return;
                 };
                 cluster.log(format!("pod {uid} dies"));
                 checker.pod_lost(cluster, uid);
+                failures::ending(cluster, checker, uid, Blame::Fault);
                 if cluster.pods[&uid].bound.is_some() && rng.bool() {
                     cluster.edit_pod(uid, |pod| pod.phase = Phase::Failed);
                 } else {
@@ -263,24 +269,6 @@ impl Run {
                 for uid in cluster.uids(|pod| pod.bound.is_some() && pod.host() == Some(host)) {
                     cluster.remove_pod(uid);
                 }
-            }
-        }
-    }
-
-    /// Budgets shrink without warning. They recover, and sooner if their gang runs whole.
-    fn vary_budgets(&mut self) {
-        let Self { cluster, rng, checker, .. } = self;
-        for (job, allowed) in cluster.active.clone() {
-            let Some((allowed, full)) = allowed.zip(cluster.jobs[job].budget) else { continue };
-            let running =
-                cluster.uids(|pod| pod.gang.0 == job && pod.is_live() && pod.bound.is_some());
-            let odds = if running.len() == cluster.jobs[job].shape.hosts { 4 } else { 30 };
-            if allowed < full && rng.usize(..odds) == 0 {
-                cluster.set_budget(job, full);
-            } else if allowed > 0 && cluster.now < STORM && rng.usize(..8) == 0 {
-                cluster.count("budget shrank");
-                cluster.set_budget(job, rng.usize(..allowed));
-                checker.budget_shrank(cluster, job);
             }
         }
     }

@@ -1,11 +1,14 @@
 //! What a seed makes up before the run: settings, jobs and a reservation.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use fastrand::Rng;
 use slicekeeper::planner::Policy;
 
-use crate::fleet::{Fleet, Shape};
+use crate::{
+    api::Refusal,
+    fleet::{Fleet, Shape},
+};
 
 /// Simulated time, in seconds.
 pub(crate) type Second = i64;
@@ -40,6 +43,11 @@ pub(crate) struct Settings {
     pub(crate) move_after: Option<Second>,
     /// Whether the planner does as little in a step as it would with a queue of thousands.
     pub(crate) is_overloaded: bool,
+    /// The nodes without TPUs. The planner nominates hosts only in a large cluster.
+    pub(crate) other_nodes: usize,
+    pub(crate) refusal: Option<Refusal>,
+    /// When the JobSet controller is down.
+    pub(crate) outage: Range<Second>,
 }
 
 impl Settings {
@@ -56,6 +64,9 @@ impl Settings {
             restart_grace: if rng.bool() { 12 } else { 30 },
             move_after: (has_workloads && rng.bool()).then_some(6),
             is_overloaded: rng.usize(..8) == 0,
+            other_nodes: 0,
+            refusal: None,
+            outage: 0..0,
         }
     }
 
@@ -77,6 +88,7 @@ impl Settings {
             restart_grace: seconds(self.restart_grace),
             move_after: self.move_after.map(seconds),
             provision_class: self.provisions.then(|| "class".into()),
+            audits_caches: true,
             step_effort: if self.is_overloaded { 100 } else { usize::MAX },
             ..Policy::default()
         }
@@ -91,6 +103,17 @@ pub(crate) enum Kind {
     Plain,
     /// A JobSet, whose replicas start together unless they are single hosts.
     JobSet,
+    /// A service, which is deleted once it has done its work. Its rollouts are `Recreate`.
+    Deployment,
+}
+
+/// What a Job's `podFailurePolicy` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailurePolicy {
+    None,
+    IgnoreDisruption,
+    /// A `FailJob` rule for the exit code of a pod that is shut down.
+    FailOnShutdown,
 }
 
 /// Who runs a job, which decides whether the planner sees more of it than its pods.
@@ -104,12 +127,22 @@ pub(crate) enum Manager {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "these traits are independent")]
 pub(crate) struct Job {
     pub(crate) kind: Kind,
     pub(crate) manager: Manager,
     pub(crate) namespace: &'static str,
     pub(crate) shape: Shape,
     pub(crate) gangs: usize,
+    /// Whether its pods set a `subdomain`, by which they find each other.
+    pub(crate) has_subdomain: bool,
+    /// The replicas that an elastic JobSet can't do without.
+    pub(crate) min_slices: Option<usize>,
+    /// A Job's `backoffLimit`, or a JobSet's `maxRestarts`.
+    pub(crate) retries: usize,
+    pub(crate) failure_policy: FailurePolicy,
+    /// Whether its pods crash when a peer goes.
+    pub(crate) is_fragile: bool,
     pub(crate) priority: i32,
     pub(crate) preempts: bool,
     /// Whether followers are created only once their leader is bound.
@@ -118,9 +151,11 @@ pub(crate) struct Job {
     /// How long each gang must run whole.
     pub(crate) work: Second,
     pub(crate) grace: Second,
+    /// How long its pods stay on after their grace period, as under a kubelet that hangs.
+    pub(crate) overstay: Second,
     pub(crate) max_run: Option<Second>,
     pub(crate) max_wait: Option<Second>,
-    /// The evictions that its disruption budget allows.
+    /// Which of the cluster's disruption budgets covers it.
     pub(crate) budget: Option<usize>,
     /// How long the volume that its pods share takes to provision.
     pub(crate) provisioning: Option<Second>,
@@ -145,15 +180,21 @@ impl Job {
             namespace: ["red", "blue"][rng.usize(..2)],
             shape,
             gangs,
+            has_subdomain: true,
+            min_slices: None,
+            retries: 1_000,
+            failure_policy: FailurePolicy::None,
+            is_fragile: false,
             priority: [0, 0, 0, 10, 20][rng.usize(..5)],
             preempts: rng.usize(..5) > 0,
             leader_first: kind == Kind::JobSet && rng.bool(),
             arrives: rng.i64(0..STORM),
             work: rng.i64(1..50),
             grace: rng.i64(0..6),
+            overstay: 0,
             max_run: (gangs == 1 && rng.usize(..6) == 0).then(|| rng.i64(5..30)),
             max_wait: (rng.usize(..8) == 0).then(|| rng.i64(0..20)),
-            budget: (gangs == 1 && rng.usize(..5) == 0).then(|| shape.hosts - rng.usize(..2)),
+            budget: None,
             // Long waits take long to simulate, so they are rare.
             provisioning: match rng.usize(..600) {
                 0 => Some(rng.i64(200..700)),
@@ -166,7 +207,28 @@ impl Job {
 
     /// The slices that it must get at once.
     pub(crate) fn slices_at_once(&self) -> usize {
-        if self.kind == Kind::JobSet && self.shape.hosts > 1 { self.gangs } else { 1 }
+        let is_multislice = self.kind == Kind::JobSet && self.shape.hosts > 1;
+        self.min_slices.unwrap_or(if is_multislice { self.gangs } else { 1 })
+    }
+
+    /// Whether the others can go on without this gang.
+    pub(crate) fn stops_alone(&self, gang: usize) -> bool {
+        match self.kind {
+            // Nothing tells the planner that its gangs belong together.
+            _ if self.manager == Manager::Foreign => true,
+            Kind::Indexed | Kind::Plain => {
+                self.gangs > 1
+                    && (!self.has_subdomain
+                        || self.failure_policy == FailurePolicy::IgnoreDisruption)
+            }
+            Kind::JobSet => self.min_slices.is_some_and(|fewest| gang >= fewest),
+            Kind::Deployment => true,
+        }
+    }
+
+    /// Whether the Job controller runs it, and counts its pods' failures.
+    pub(crate) fn is_batch(&self) -> bool {
+        self.manager != Manager::Foreign && self.kind != Kind::Deployment
     }
 }
 

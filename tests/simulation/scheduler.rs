@@ -9,9 +9,10 @@ use fastrand::Rng;
 use slicekeeper::{model::Worker, translate::workload};
 
 use crate::{
-    cluster::{Cluster, Object, Phase, Pod, Volume, time},
+    cluster::{Cluster, Object, Volume, time},
     fillers,
     fleet::{Hosts, each},
+    pod::{Phase, Pod},
     scenario::{Mode, Second},
     server::Server,
     wire,
@@ -46,7 +47,8 @@ impl Scheduler {
             let job = &cluster.jobs[pod.gang.0];
             let selected =
                 *selections.entry(pod.gang.0).or_insert_with(|| cluster.fleet.selected(job.shape));
-            let hosts = selected & pod.pin.map_or(Hosts::MAX, |(host, _)| 1 << host) & !unavailable;
+            let pinned = pod.pin.map_or(Hosts::MAX, |(host, _)| 1 << host);
+            let hosts = selected & pinned & !unavailable & !nominated_for_others(cluster, uid);
             let crowded = hosts & cluster.filled(|filler| filler.yields_to(job));
             let offer = Offer { free: hosts & !filled, crowded };
             let is_parked = self
@@ -66,11 +68,16 @@ impl Scheduler {
         rng: &mut Rng,
     ) {
         self.parked.remove(&uid);
+        let nominated = cluster.pods[&uid].nominated.map_or(0, |host| 1 << host);
+        if let Some(&host) = filter(cluster, server, uid, offer.free & nominated).first() {
+            cluster.count("nomination followed");
+            return assume(cluster, uid, host);
+        }
         if let Some(host) = rng.choice(filter(cluster, server, uid, offer.free)) {
             return assume(cluster, uid, host);
         }
-        if !cluster.pods[&uid].unschedulable {
-            cluster.edit_pod(uid, |pod| pod.unschedulable = true);
+        if !cluster.pods[&uid].unschedulable || nominated != 0 {
+            cluster.edit_pod(uid, |pod| (pod.unschedulable, pod.nominated) = (true, None));
         }
         if let Some(victim) = rng.choice(victims(cluster, server, uid, offer.crowded)) {
             cluster.count("filler preempted");
@@ -79,6 +86,21 @@ impl Scheduler {
             self.parked.insert(uid, (offer, cluster.pods[&uid].annotations.clone()));
         }
     }
+}
+
+/// A host that is nominated for a pod is kept from those of no higher priority.
+fn nominated_for_others(cluster: &Cluster, uid: usize) -> Hosts {
+    if cluster.settings.other_nodes == 0 {
+        return 0;
+    }
+    let priority = |pod: &Pod| cluster.jobs[pod.gang.0].priority;
+    let others = cluster.pods.iter().filter(|(other, pod)| {
+        **other != uid
+            && pod.is_waiting()
+            && pod.assumed.is_none()
+            && priority(pod) >= priority(&cluster.pods[&uid])
+    });
+    others.filter_map(|(_, pod)| pod.nominated).fold(0, |all, host| all | 1 << host)
 }
 
 fn worker(cluster: &Cluster, uid: usize) -> Arc<Worker> {
@@ -161,7 +183,9 @@ pub(crate) fn bind(cluster: &mut Cluster, uid: usize, rng: &mut Rng) {
         return cluster.log(format!("pod {uid} fails to bind"));
     }
     cluster.log(format!("pod {uid} is bound to n{host}"));
-    cluster.edit_pod(uid, |pod| (pod.bound, pod.phase) = (Some((host, now)), Phase::Running));
+    cluster.edit_pod(uid, |pod| {
+        (pod.bound, pod.phase, pod.nominated) = (Some((host, now)), Phase::Running, None);
+    });
     if is_scout {
         cluster.count("scout landed");
     }

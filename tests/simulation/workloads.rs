@@ -1,12 +1,13 @@
-//! The Jobs and JobSets that outlive their pods: they restart, and are suspended and resumed.
+//! The workloads, which outlive their pods: they restart, and are suspended and resumed.
 
 use fastrand::Rng;
 use slicekeeper::planner::WorkloadAction;
 
 use crate::{
+    budgets,
     checker::Checker,
-    cluster::{Cluster, Object, Phase, Pod},
-    jobs::Jobs,
+    cluster::Cluster,
+    pod::{Phase, Pod},
     scenario::{Kind, Manager, Second},
 };
 
@@ -23,8 +24,12 @@ pub(crate) struct Workload {
     /// What our annotation says.
     pub(crate) mark: Option<String>,
     pub(crate) was_requeued: bool,
-    /// How often a JobSet has restarted.
+    /// How often a JobSet has restarted, or a Deployment been rolled out.
     pub(crate) attempt: usize,
+    /// Whether that attempt's Jobs or ReplicaSet have yet to be made.
+    pub(crate) is_between_attempts: bool,
+    /// The pods that count against its retries.
+    pub(crate) failures: usize,
     /// When its Jobs were created or last resumed.
     pub(crate) started: Second,
     /// Whether its controller has acted on a suspension.
@@ -39,7 +44,7 @@ impl Workload {
     }
 
     pub(crate) fn wants_pods(&self, now: Second) -> bool {
-        !self.is_stopped && self.returns <= now
+        !self.is_stopped && !self.is_between_attempts && self.returns <= now
     }
 }
 
@@ -48,18 +53,18 @@ fn edit(cluster: &mut Cluster, job: usize, what: &str, edit: impl FnOnce(&mut Wo
     let workload = cluster.workloads.get_mut(&job).expect("the workload exists");
     edit(workload);
     workload.version += 1;
-    cluster.changed.extend([Object::Job(job), Object::JobSet(job)]);
+    cluster.touch(job);
 }
 
 /// One second of what users, their tools and the controllers do to workloads.
-pub(crate) fn advance(
-    cluster: &mut Cluster,
-    jobs: &mut Jobs,
-    checker: &mut Checker,
-    rng: &mut Rng,
-) {
+pub(crate) fn advance(cluster: &mut Cluster, checker: &mut Checker, rng: &mut Rng) {
     let (now, is_stormy) = (cluster.now, cluster.is_stormy());
     for job in cluster.workloads.keys().copied().collect::<Vec<_>>() {
+        let kind = cluster.jobs[job].kind;
+        if kind == Kind::JobSet && cluster.settings.outage.contains(&now) {
+            continue;
+        }
+        begin_attempt(cluster, job);
         let Workload { suspension, is_stopped, ref mark, .. } = cluster.workloads[&job];
         let runs = |pod: &Pod| pod.gang.0 == job && pod.is_live() && pod.bound.is_some();
         let mut strikes = |odds| is_stormy && rng.usize(..odds) == 0;
@@ -76,6 +81,8 @@ pub(crate) fn advance(
                 checker.stopping(job);
                 checker.run_ended(job);
                 for uid in cluster.uids(|pod| pod.gang.0 == job && pod.is_live()) {
+                    budgets::spend(cluster, uid);
+                    cluster.pods.entry(uid).and_modify(|pod| pod.is_tracked = false);
                     cluster.delete_pod(uid);
                 }
             }
@@ -86,10 +93,10 @@ pub(crate) fn advance(
                 edit(cluster, job, "starts again", |it| (it.is_stopped, it.started) = (false, now));
             }
             None if cluster.pods.values().any(runs) && strikes(20) => {
-                restart(cluster, jobs, checker, job, rng);
+                restart(cluster, checker, job, rng);
             }
             // Beside a mark that is left over, a user's suspension can't be told from ours.
-            None if mark.is_none() && strikes(100) => {
+            None if kind != Kind::Deployment && mark.is_none() && strikes(100) => {
                 cluster.count("suspended by its user");
                 let suspension = Some(Suspension::Users { until: now + rng.i64(1..30) });
                 edit(cluster, job, "is suspended by its user", |it| it.suspension = suspension);
@@ -100,25 +107,34 @@ pub(crate) fn advance(
     }
 }
 
+/// A JobSet or a Deployment starts its next attempt only once the last one's pods have gone.
+fn begin_attempt(cluster: &mut Cluster, job: usize) {
+    let Workload { is_between_attempts, returns, .. } = cluster.workloads[&job];
+    let now = cluster.now;
+    if is_between_attempts && returns <= now && cluster.pods.values().all(|pod| pod.gang.0 != job) {
+        edit(cluster, job, "begins its next attempt", |it| {
+            (it.is_between_attempts, it.started, it.returns) = (false, now, now);
+        });
+    }
+}
+
 /// Ends all of a workload's pods. New ones come after a pause, which may outlast the restart grace.
-fn restart(
-    cluster: &mut Cluster,
-    jobs: &mut Jobs,
-    checker: &mut Checker,
-    job: usize,
-    rng: &mut Rng,
-) {
+fn restart(cluster: &mut Cluster, checker: &mut Checker, job: usize, rng: &mut Rng) {
     let (now, grace) = (cluster.now, cluster.jobs[job].grace);
     let longest = if rng.usize(..6) == 0 { cluster.settings.restart_grace + 10 } else { 8 };
     let returns = now + rng.i64(0..longest);
     cluster.count("workload restarted");
     checker.stopping(job);
-    if cluster.jobs[job].kind == Kind::JobSet {
-        // Its Jobs are deleted in the foreground, those that have completed too.
+    if cluster.jobs[job].kind == Kind::Deployment {
+        cluster.count("Deployment rolled out");
+    }
+    if matches!(cluster.jobs[job].kind, Kind::JobSet | Kind::Deployment) {
+        // A JobSet's Jobs are deleted in the foreground, those that have completed too.
         edit(cluster, job, "restarts", |it| {
-            (it.attempt, it.started, it.returns) = (it.attempt + 1, now, returns + grace);
+            (it.attempt, it.returns) = (it.attempt + 1, returns + grace);
+            it.is_between_attempts = true;
         });
-        jobs.forget_completions(job);
+        cluster.completed.retain(|((of, _), _)| *of != job);
         checker.run_ended(job);
         cluster.uids(|pod| pod.gang.0 == job).into_iter().for_each(|uid| cluster.delete_pod(uid));
     } else {
@@ -160,7 +176,9 @@ pub(crate) fn perform(
                 (it.suspension, it.mark, it.was_requeued) = (None, None, true);
             });
         }
-        WorkloadAction::WaiveMaxWait => {}
+        WorkloadAction::WaiveMaxWait => {
+            edit(cluster, job, "has its max-wait waived", |it| it.was_requeued = true)
+        }
         WorkloadAction::Unmark => edit(cluster, job, "is unmarked", |it| it.mark = None),
     }
 }

@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 
 use super::holds;
 use crate::{
-    cluster::{Cluster, Gang, Phase, Pod},
+    cluster::{Cluster, Gang},
     fleet::{Hosts, each},
+    pod::{Phase, Pod},
     scenario::{LAG, Second},
 };
 

@@ -11,8 +11,9 @@ use super::{
     holds,
 };
 use crate::{
-    cluster::{Cluster, Gang, Pod},
+    cluster::{Cluster, Gang},
     fleet::Hosts,
+    pod::Pod,
     scenario::{LAG, Manager, Second},
 };
 
@@ -26,7 +27,7 @@ pub(super) struct Watch {
     stakes: BTreeMap<usize, Hosts>,
     /// By pod: the cause for which its eviction was last asked for.
     causes: BTreeMap<usize, Cause>,
-    /// By job: when its budget last shrank.
+    /// By budget: when it last shrank.
     shrunk: BTreeMap<usize, Second>,
     /// When each gang last had a pod's eviction asked for.
     evicted: BTreeMap<Gang, Second>,
@@ -62,8 +63,8 @@ impl Checker {
         }
     }
 
-    pub(crate) fn budget_shrank(&mut self, cluster: &Cluster, job: usize) {
-        self.evictions.shrunk.insert(job, cluster.now);
+    pub(crate) fn budget_shrank(&mut self, cluster: &Cluster, budget: usize) {
+        self.evictions.shrunk.insert(budget, cluster.now);
     }
 
     /// A preemption is refused only if the budget has shrunk, or more pods have come under it.
@@ -73,7 +74,7 @@ impl Checker {
         let pod = &cluster.pods[&uid];
         let is_news = |at: Second| hold.since <= at + PATIENCE;
         assert!(
-            watch.has_shrunk(pod.gang.0, hold.since - PATIENCE)
+            watch.has_shrunk(cluster, pod.gang.0, hold.since - PATIENCE)
                 || pod.bound.is_some_and(|(_, at)| is_news(at)),
             "gang {:?} is preempted past its budget",
             pod.gang
@@ -126,8 +127,8 @@ impl Watch {
         self.evicted.insert(gang, now);
     }
 
-    pub(super) fn has_shrunk(&self, job: usize, since: Second) -> bool {
-        self.shrunk.get(&job).is_some_and(|at| since <= *at)
+    pub(super) fn has_shrunk(&self, cluster: &Cluster, job: usize, since: Second) -> bool {
+        cluster.jobs[job].budget.and_then(|it| self.shrunk.get(&it)).is_some_and(|at| since <= *at)
     }
 
     /// A gang whose suspend is undone has no claim until its eviction is called off.
@@ -201,7 +202,7 @@ impl Watch {
             .filter(|((job, _), hosts)| {
                 let is_rival =
                     |pod: &Pod| pod.created + LAG >= cluster.now && outbids(cluster, pod, *job);
-                !cluster.active.contains_key(job)
+                !cluster.active.contains(job)
                     || is_outbid(*job, *hosts)
                     || cluster.pods.values().any(is_rival)
             })
@@ -225,7 +226,7 @@ impl Watch {
                 victim.pods.iter().find(|uid| cluster.pods.get(uid).is_some_and(Pod::is_live));
             let was_called_off = victim.is_shaken
                 || self.excused.contains(&victim.preemptor.0)
-                || !cluster.active.contains_key(&victim.preemptor.0);
+                || !cluster.active.contains(&victim.preemptor.0);
             assert!(survivor.is_none() || was_called_off, "gang {gang:?} was evicted only in part");
         }
     }

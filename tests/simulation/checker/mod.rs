@@ -185,7 +185,7 @@ impl Checker {
                 || (disjoint(sites).len() + for_sale >= job.slices_at_once()
                     && limit.is_none_or(|it| job.slices_at_once() * job.shape.hosts <= it))
         };
-        !cluster.active.keys().any(can_run) && cluster.occupied() == 0
+        !cluster.active.iter().any(can_run) && cluster.occupied() == 0
     }
 
     pub(crate) fn at_the_end(&self, cluster: &Cluster) {

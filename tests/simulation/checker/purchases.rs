@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use super::{Checker, PATIENCE, holds};
 use crate::{
-    cluster::{Cluster, Pod},
+    cluster::Cluster,
     fleet::{Hosts, disjoint},
+    pod::Pod,
     scenario::{LAG, Second},
 };
 
@@ -82,7 +83,7 @@ impl Checker {
         self.purchases.asked.extend(cluster.requests.values().map(|request| (request.job, now)));
         let jobs = cluster
             .active
-            .keys()
+            .iter()
             .filter(|&&job| cluster.settings.provisions && self.should_ask(cluster, job));
         let since = |&job: &usize| (job, self.purchases.unasked.get(&job).copied().unwrap_or(now));
         self.purchases.unasked = jobs.map(since).collect();

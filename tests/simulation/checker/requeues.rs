@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Checker, PATIENCE, causes::Cause};
 use crate::{
-    cluster::{Cluster, Gang, Phase, Pod},
+    cluster::{Cluster, Gang},
+    pod::{Phase, Pod},
     scenario::{LAG, Second},
     workloads::Suspension,
 };
@@ -79,12 +80,14 @@ impl Checker {
         };
         let covered = cluster.pods.values().filter(is_covered).count();
         assert!(
-            cluster.active[&job].is_none_or(|allowed| covered <= allowed)
-                || self.evictions.has_shrunk(job, since - LAG),
+            cluster.jobs[job].budget.is_none_or(|it| covered <= cluster.budgets[it].allowed)
+                || self.evictions.has_shrunk(cluster, job, since - LAG),
             "job{job} is suspended past its budget"
         );
         self.preempting(cluster, gang, hold);
     }
+
+    pub(crate) fn retry_spent(&mut self, _cluster: &mut Cluster, _uid: usize) {}
 
     pub(crate) fn suspend_undone(&mut self, job: usize) {
         self.requeues.undone.insert(job);

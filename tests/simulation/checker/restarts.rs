@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 
 use super::{Checker, PATIENCE};
 use crate::{
-    cluster::{Cluster, Gang, Phase, Pod},
+    cluster::{Cluster, Gang},
     fleet::{Hosts, each},
+    pod::{Phase, Pod},
     scenario::{LAG, Mode, Second},
     wire,
     workloads::Suspension,

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Checker, PATIENCE, holds, others_slices};
 use crate::{
-    cluster::{Cluster, Gang, Pod},
+    cluster::{Cluster, Gang},
     fleet::{Hosts, disjoint},
+    pod::Pod,
     scenario::{LAG, Manager, STARVATION, STORM, Second},
     themes::{THAW, Theme},
 };

@@ -6,8 +6,9 @@ use slicekeeper::{model::names::ours, planner::Overrun};
 
 use super::{Checker, PATIENCE, holds, others_slices};
 use crate::{
-    cluster::{Cluster, Gang, Pod},
+    cluster::{Cluster, Gang},
     fleet::{Hosts, disjoint},
+    pod::Pod,
     scenario::{LAG, LEAD, Second},
 };
 
@@ -133,7 +134,7 @@ impl Checker {
     pub(super) fn check_limits(&mut self, cluster: &Cluster) {
         let now = cluster.now;
         for (&job, &begun) in
-            self.starts.begun.iter().filter(|(job, _)| cluster.active.contains_key(job))
+            self.starts.begun.iter().filter(|(job, _)| cluster.active.contains(job))
         {
             let is_excused = self.starts.excused.contains(&job)
                 || self.last_fault.is_some_and(|at| at + PATIENCE >= begun);

@@ -43,7 +43,10 @@ fn unfit(cluster: &Cluster, (job, _): Gang) -> Hosts {
 /// Whether a workload's slice is held for another, while its budget holds the suspend back.
 fn is_spared_by_budget(cluster: &Cluster, (job, _): Gang, slice: Hosts) -> bool {
     cluster.workloads.contains_key(&job)
-        && cluster.active[&job] < cluster.jobs[job].budget
+        && cluster.jobs[job]
+            .budget
+            .map(|it| cluster.budgets[it])
+            .is_some_and(|it| it.allowed < it.full)
         && holds(cluster).iter().any(|((holder, _), hosts)| *holder != job && hosts & slice != 0)
 }
 
