@@ -46,7 +46,7 @@ bench-packing: ## Compare packing with first-fit and random; takes SEEDS, JOBS a
 bench-scale: ## Measure how the planner's memory and work grow with the fleet
 	cargo bench --locked --bench scale
 
-bench-sharing: ## Replay teams' jobs with and without queues; takes TRACE
+bench-sharing: ## Replay teams' jobs with and without queues; takes TRACE and FLOODS
 	cargo bench --locked --bench sharing
 
 soak: ## Churn jobs while the server is killed at random; SOAK_SECONDS=600 SOAK_MODE=extender

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::{Change, Time},
+    model::{self, Change, Time},
+    replay::Fleet,
     translate::{index::Indexed, wire},
 };
 
-use crate::support::{Workload, shape::TPU};
+use crate::support::{Node, Shape, Workload, shape::TPU};
 
 /// The time at which every simulated cluster begins.
 pub const EPOCH: Time = Time(1_800_000_000_000);
@@ -17,6 +18,18 @@ pub fn applied<T: Indexed>(object: &Value) -> Change {
 
 pub fn deleted<T: Indexed>(object: &Value) -> Change {
     T::deserialize(object).expect("a valid object").deleted()
+}
+
+/// The hosts of a replay.
+pub fn fleet(nodes: &[Node]) -> Fleet {
+    nodes.iter().map(|node| applied::<wire::Node>(&node.0)).collect()
+}
+
+/// One of the rig's shapes, as the product knows it.
+pub fn shape(shape: Shape) -> model::Shape {
+    let topology = shape.topology.parse().expect("a topology");
+    let chips = shape.chips_per_host.try_into().expect("a few chips");
+    model::Shape::new(shape.accelerator.into(), topology, chips).expect("a shape")
 }
 
 /// An Indexed Job as it is stored, and its pods as the Job controller and admission leave them.

@@ -32,12 +32,17 @@ pub struct Targets(Table);
 
 impl Targets {
     pub fn new() -> Self {
-        Self(Table::new(["Target", "Measured", "At most", ""]))
+        Self(Table::new(["Target", "Measured", "Limit", ""]))
     }
 
     pub fn at_most(&mut self, what: &str, measured: f64, limit: f64, unit: &str) {
-        let figures = [format!("{measured:.2}{unit}"), format!("{limit}{unit}")];
+        let figures = [format!("{measured:.2}{unit}"), format!("at most {limit}{unit}")];
         self.0.row([what, &figures[0], &figures[1], verdict(measured <= limit)]);
+    }
+
+    pub fn at_least(&mut self, what: &str, measured: f64, limit: f64, unit: &str) {
+        let figures = [format!("{measured:.3}{unit}"), format!("at least {limit}{unit}")];
+        self.0.row([what, &figures[0], &figures[1], verdict(measured >= limit)]);
     }
 
     pub fn ratio(&mut self, what: &str, ours: Duration, theirs: Duration, limit: f64) {

@@ -30,6 +30,12 @@ pub fn cpu_of_children() -> BTreeMap<String, Duration> {
     fs::read_dir("/proc").expect("Linux's /proc").flatten().filter_map(read).collect()
 }
 
+/// The CPU time of this process so far.
+pub fn cpu() -> Duration {
+    let (_, [user, system]) = stat(Path::new("/proc/self"), [14, 15]).expect("Linux's /proc");
+    CLOCK_TICK * (user + system)
+}
+
 /// The CPU time of all the children that this process has waited for.
 pub fn cpu_of_ended_children() -> Duration {
     let (_, [user, system]) = stat(Path::new("/proc/self"), [16, 17]).expect("Linux's /proc");

@@ -6,47 +6,36 @@ mod harness;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod rivals;
 mod trace;
-mod world;
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    thread,
-    time::Duration,
-};
+use std::{thread, time::Duration};
 
 use harness::{
+    objects,
     report::{Table, Targets},
     setting,
 };
-use slicekeeper::{model::Time, planner::Policy};
-use support::Shape;
-use trace::{Job, MIX};
-use world::{CUBES, HOSTS_PER_CUBE};
+use rivals::Choice;
+use slicekeeper::{
+    planner::Policy,
+    replay::{Fleet, Replay, Run},
+};
+use support::{Shape, nodes};
+use trace::MIX;
 
+/// One block, which is as many as a slice can span.
+const CUBES: usize = 144;
+const HOSTS_PER_CUBE: usize = 16;
 const HOSTS: usize = CUBES * HOSTS_PER_CUBE;
 /// The fleet starts empty, so the first fifth of the jobs is not counted.
 const WARM_UP: usize = 5;
 
-/// Ranks a place by one of its hosts. The lowest rank that fits is taken.
-type Rival = fn(&str, Time) -> usize;
-
-const CHOICES: [(&str, Option<Rival>); 3] =
-    [("Ours", None), ("First-fit", Some(first_fit)), ("Random", Some(random))];
-
-fn first_fit(host: &str, _: Time) -> usize {
-    world::position(host)
-}
-
-/// A new shuffle of the fleet at every instant.
-fn random(host: &str, now: Time) -> usize {
-    let mut hasher = DefaultHasher::new();
-    (host, now).hash(&mut hasher);
-    usize::try_from(hasher.finish() >> 32).expect("32 bits")
-}
+const CHOICES: [(&str, Choice); 3] =
+    [("Ours", Choice::Ours), ("First-fit", Choice::FirstFit), ("Random", Choice::Random)];
 
 /// What one choice made of one trace.
-struct Run {
+struct Figures {
     utilisation: f64,
     /// Each job's hosts, and its wait.
     waits: Vec<(usize, Duration)>,
@@ -55,10 +44,11 @@ struct Run {
 fn main() {
     let (seeds, jobs, load) = (setting("SEEDS", 3), setting("JOBS", 2000), setting("LOAD", 0.9));
     let traces: Vec<_> = (0..seeds).map(|seed| trace::generate(seed, jobs, HOSTS, load)).collect();
+    let fleet = objects::fleet(&nodes::cubes("block", CUBES));
     let runs = thread::scope(|scope| {
-        let traces = &traces;
-        let replay = |(_, rival)| {
-            scope.spawn(move || traces.iter().map(|trace| run(trace, rival)).collect::<Vec<_>>())
+        let (traces, fleet) = (&traces, &fleet);
+        let replay = |(_, choice)| {
+            scope.spawn(move || traces.iter().map(|it| run(it, fleet, choice)).collect::<Vec<_>>())
         };
         CHOICES.map(replay).map(|thread| thread.join().expect("a replay"))
     });
@@ -79,20 +69,18 @@ fn main() {
     targets.print();
 }
 
-fn run(trace: &[Job], rival_packing: Option<Rival>) -> Run {
+fn run(trace: &[Run], fleet: &Fleet, choice: Choice) -> Figures {
     // Reuse of an idle Slice outranks packing, and would make the rivals less than they claim.
-    let policy = Policy { rival_packing, slice_idle: Duration::ZERO, ..Policy::default() };
-    let jobs: Vec<_> = trace.iter().zip(world::replay(trace, policy)).collect();
-    let counted = &jobs[jobs.len() / WARM_UP..];
+    let policy = Policy { slice_idle: Duration::ZERO, ..Policy::default() };
+    let outcome = choice.play(Replay::new(trace, fleet, policy));
+    assert_eq!(outcome.attempts.len(), trace.len(), "every job runs once: {:?}", outcome.unserved);
 
-    let (from, to) = (counted[0].0.arrival, counted[counted.len() - 1].0.arrival);
-    let used = jobs.iter().map(|&(job, start)| {
-        (start + job.run).min(to).since(start.max(from)).mul_f64(job.shape.hosts() as f64)
-    });
-    let waits = counted.iter().map(|(job, start)| (job.shape.hosts(), start.since(job.arrival)));
-    Run {
-        utilisation: used.sum::<Duration>().div_duration_f64(to.since(from)) / HOSTS as f64,
-        waits: waits.collect(),
+    let first = trace.len() / WARM_UP;
+    let (from, to) = (trace[first].submitted, trace[trace.len() - 1].submitted);
+    let counted = outcome.attempts.iter().filter(|it| it.run >= first);
+    Figures {
+        utilisation: outcome.utilisation(trace, fleet, from, to).expect("several jobs"),
+        waits: counted.map(|it| (trace[it.run].shape.hosts(), it.delay())).collect(),
     }
 }
 
@@ -100,11 +88,11 @@ fn is_large(hosts: usize) -> bool {
     hosts >= HOSTS_PER_CUBE
 }
 
-fn utilisation(runs: &[Run]) -> f64 {
+fn utilisation(runs: &[Figures]) -> f64 {
     runs.iter().map(|run| run.utilisation).sum::<f64>() / runs.len() as f64
 }
 
-fn mean_wait(runs: &[Run], counts: impl Fn(usize) -> bool) -> Duration {
+fn mean_wait(runs: &[Figures], counts: impl Fn(usize) -> bool) -> Duration {
     let waits = || runs.iter().flat_map(|run| &run.waits).filter(|(hosts, _)| counts(*hosts));
     waits().map(|(_, wait)| *wait).sum::<Duration>().div_f64(waits().count().max(1) as f64)
 }
@@ -113,9 +101,9 @@ fn minutes(wait: Duration) -> String {
     format!("{:.1} min", wait.as_secs_f64() / 60.0)
 }
 
-fn print_summary(runs: &[Vec<Run>; 3]) {
+fn print_summary(runs: &[Vec<Figures>; 3]) {
     let mut table = Table::new([""].into_iter().chain(CHOICES.map(|(name, _)| name)));
-    let mut row = |name: &str, cell: &dyn Fn(&[Run]) -> String| {
+    let mut row = |name: &str, cell: &dyn Fn(&[Figures]) -> String| {
         table.row([name.to_owned()].into_iter().chain(runs.iter().map(|runs| cell(runs))));
     };
     row("Chip utilisation", &|runs| format!("{:.2}%", 100.0 * utilisation(runs)));
@@ -129,7 +117,7 @@ fn print_summary(runs: &[Vec<Run>; 3]) {
 }
 
 /// Shows how much of a difference is chance.
-fn print_seeds(runs: &[Vec<Run>; 3]) {
+fn print_seeds(runs: &[Vec<Figures>; 3]) {
     let headings = CHOICES.map(|(name, _)| name);
     let mut table = Table::new(["Mean wait, a cube or more"].into_iter().chain(headings));
     for seed in 0..runs[0].len() {

@@ -3,9 +3,12 @@
 use std::{f64::consts::TAU, time::Duration};
 
 use fastrand::Rng;
-use slicekeeper::model::Time;
+use slicekeeper::replay::Run;
 
-use crate::{harness::objects::EPOCH, support::Shape};
+use crate::{
+    harness::objects::{self, EPOCH},
+    support::Shape,
+};
 
 /// Each topology, and its share of the jobs in percent.
 pub(crate) const MIX: [(&str, usize); 9] = [
@@ -23,14 +26,8 @@ pub(crate) const MIX: [(&str, usize); 9] = [
 const MEDIAN_RUN: Duration = Duration::from_hours(1);
 const LONGEST_RUN: Duration = Duration::from_hours(24);
 
-pub(crate) struct Job {
-    pub(crate) shape: Shape,
-    pub(crate) arrival: Time,
-    pub(crate) run: Duration,
-}
-
 /// Poisson arrivals, at the rate at which these jobs ask for `load` of the hosts.
-pub(crate) fn generate(seed: u64, jobs: usize, hosts: usize, load: f64) -> Vec<Job> {
+pub(crate) fn generate(seed: u64, jobs: usize, hosts: usize, load: f64) -> Vec<Run> {
     let mut rng = Rng::with_seed(seed);
     let deck: Vec<_> = MIX.iter().flat_map(|&(topology, share)| [topology].repeat(share)).collect();
     let draw = |_| {
@@ -46,7 +43,7 @@ pub(crate) fn generate(seed: u64, jobs: usize, hosts: usize, load: f64) -> Vec<J
     let mut arrival = EPOCH;
     let job = |(shape, run, gap)| {
         arrival = arrival + mean_gap.mul_f64(gap);
-        Job { shape, arrival, run }
+        Run::new(arrival, "default".into(), objects::shape(shape), run)
     };
     draws.into_iter().map(job).collect()
 }

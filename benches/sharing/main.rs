@@ -1,126 +1,166 @@
 //! Replays a trace of teams' jobs on the real planner, with and without queues.
 
+mod case;
 #[path = "../harness/mod.rs"]
 mod harness;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod trace;
-mod world;
 
-use std::thread;
+use std::{
+    env,
+    process::{Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
 
+use case::{Case, Figures, Sharing, mean};
 use harness::{
-    report::{Table, Targets, verdict},
+    report::{Table, Targets},
     setting,
 };
-use serde_json::{Value, json};
-use slicekeeper::model::approximate;
-use trace::{POOL, Trace};
-use world::{Outcome, SetUp};
+use trace::{POOL_CHIPS, Trace};
 
-const LOAD: f64 = 0.9;
+/// Set for a child process, which measures that one case.
+const CASE: &str = "SHARING_CASE";
+const SET_UPS: [(&str, Sharing); 4] = [
+    ("No queues", Sharing::NoQueues),
+    ("Fixed shares", Sharing::FixedShares),
+    ("Weights, no guarantees", Sharing::WeightsOnly),
+    ("Queues", Sharing::Queues),
+];
+
+/// One set-up's figures, for each flooder in turn.
+type Floods<'a> = &'a [Figures];
 
 fn main() {
     let trace = Trace::read(&setting("TRACE", String::new()));
-    let pools = trace.pools_for(LOAD);
-    let trace = trace.flooded(3);
-    let chips = pools * (POOL.hosts() * POOL.chips_per_host) as u64;
-    let share = chips / trace.teams.len() as u64;
-    let queues = |limit: Option<u64>| -> Vec<Value> {
-        let quota = json!({ "accelerator": POOL.accelerator, "guaranteed": share, "limit": limit });
-        let spec = |team| json!({ "namespaces": [team], "quotas": [quota] });
-        trace.teams.iter().map(|team| support::queues::manifest(team, &spec(team))).collect()
-    };
-    let figures = |outcome: &Outcome| Figures::of(&trace, outcome, chips);
-    println!("{} jobs of {} teams on {chips} chips", trace.jobs.len(), trace.teams.len());
+    if let Ok(case) = env::var(CASE) {
+        let case: Case = serde_json::from_str(&case).expect("a case");
+        return println!("{}", serde_json::json!(case.measure(&trace)));
+    }
+    let flooders = flooders(&setting("FLOODS", "0,1,2".to_owned()), trace.teams.len());
+    let (jobs, teams, chips) = (trace.len(), trace.teams.len(), trace.pools() * POOL_CHIPS);
+    println!("{jobs} jobs of {teams} teams on {chips} chips; teams {flooders:?} flood in turn");
 
-    let set_ups = [Vec::new(), queues(Some(share)), queues(None)];
-    let outcomes = replay(&trace, set_ups.map(|queues| SetUp { pools, queues, has_limits: false }));
-    let compared = outcomes.each_ref().map(figures);
-    print_figures(&["No queues", "Fixed shares", "Queues"], &compared);
-    print_targets(&compared);
-
-    // These take much longer, since few jobs with a `max-run` are alike.
-    let set_ups = [Vec::new(), queues(None)];
-    let outcomes = replay(&trace, set_ups.map(|queues| SetUp { pools, queues, has_limits: true }));
-    let names = ["No queues, with max-run", "Queues, with max-run"];
-    print_figures(&names, &outcomes.each_ref().map(figures));
-    print_forecasts(&names, &outcomes);
-}
-
-/// Replays every set-up at once.
-fn replay<const N: usize>(trace: &Trace, set_ups: [SetUp; N]) -> [Outcome; N] {
-    thread::scope(|scope| {
-        let replays = set_ups.map(|set_up| scope.spawn(move || world::replay(trace, &set_up)));
-        replays.map(|replay| replay.join().expect("a replay"))
-    })
-}
-
-struct Figures {
-    /// The chip time of runs that completed, as a part of the fleet's, until the last arrival.
-    utilisation: f64,
-    /// Mean waits, in seconds, from a job's arrival to the start of the run that completes.
-    by_team: Vec<f64>,
-    others: f64,
-    large: f64,
-    preemptions: usize,
-    /// The chip time of preempted runs, as a part of all that was used.
-    lost: f64,
-}
-
-fn mean(values: impl Iterator<Item = u64>) -> f64 {
-    let (sum, count) = values.fold((0, 0), |(sum, count), value| (sum + value, count + 1));
-    approximate(sum) / approximate(count)
-}
-
-impl Figures {
-    fn of(trace: &Trace, Outcome { starts, preemptions, lost, .. }: &Outcome, chips: u64) -> Self {
-        let runs = || trace.jobs.iter().zip(starts);
-        let wait = |is_counted: &dyn Fn(&trace::Job) -> bool| {
-            mean(runs().filter(|(job, _)| is_counted(job)).map(|(job, start)| start - job.arrival))
-        };
-        let used_by = |end: u64| {
-            runs().map(|(job, &start)| job.chips() * job.run.min(end.saturating_sub(start))).sum()
-        };
-        Self {
-            utilisation: approximate(used_by(trace.end())) / approximate(chips * trace.end()),
-            by_team: (0..trace.teams.len()).map(|team| wait(&|job| job.team == team)).collect(),
-            others: wait(&|job| job.team > 0),
-            large: wait(&|job| job.team > 0 && job.shape.hosts() >= 16),
-            preemptions: *preemptions,
-            lost: approximate(*lost) / approximate(lost + used_by(u64::MAX)),
+    for has_limits in [false, true] {
+        let cases = SET_UPS.iter().flat_map(|&(_, sharing)| {
+            flooders.iter().map(move |&flooder| Case { sharing, flooder, has_limits })
+        });
+        let figures = measure_all(&cases.collect::<Vec<_>>());
+        let set_ups: Vec<Floods> = figures.chunks(flooders.len()).collect();
+        println!("\n{} max-run", if has_limits { "With" } else { "Without" });
+        print_figures(&set_ups, &flooders);
+        print_targets(&set_ups, &figures);
+        if has_limits {
+            print_forecasts(&set_ups);
         }
     }
 }
 
-fn print_figures(names: &[&str], figures: &[Figures]) {
-    let waits = ["Flooding team's wait", "Others' wait", "Their wait for 64 chips or more"];
-    let mut table =
-        Table::new(["", "Utilisation"].into_iter().chain(waits).chain(["Preempted", "Lost"]));
-    for (name, it) in names.iter().zip(figures) {
-        let [utilisation, lost] = [it.utilisation, it.lost].map(|it| format!("{:.1}%", it * 100.0));
-        let waits = [it.by_team[0], it.others, it.large].map(|wait| format!("{wait:.0} s"));
-        let losses = [it.preemptions.to_string(), lost];
-        table.row([name.to_string(), utilisation].into_iter().chain(waits).chain(losses));
+fn flooders(text: &str, teams: usize) -> Vec<usize> {
+    let team = |word: &str| word.parse().ok().filter(|&team| team < teams);
+    let words = text.split([',', ' ']).filter(|word| !word.is_empty());
+    let flooders: Option<Vec<_>> = words.map(team).collect();
+    flooders.filter(|it| !it.is_empty()).unwrap_or_else(|| {
+        panic!("FLOODS={text}: list teams by their numbers, from 0 to {}, as in 0,1,2", teams - 1)
+    })
+}
+
+/// Each case has a process of its own, so that its memory can be told, and a core of its own.
+fn measure_all(cases: &[Case]) -> Vec<Figures> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        turns.map_while(|nth| Some((nth, measure(*cases.get(nth)?)))).collect::<Vec<_>>()
+    };
+    let mut figures: Vec<_> = thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("a replay")).collect()
+    });
+    figures.sort_by_key(|(nth, _)| *nth);
+    figures.into_iter().map(|(_, figures)| figures).collect()
+}
+
+fn measure(case: Case) -> Figures {
+    let mut child = Command::new(env::current_exe().expect("this program"));
+    child.env(CASE, serde_json::json!(case).to_string()).stderr(Stdio::inherit());
+    let output = child.output().expect("a process");
+    let figures: Figures = serde_json::from_slice(&output.stdout).expect("a replay's figures");
+    eprintln!("{case:?}: {:.0} s of CPU", figures.cpu);
+    figures
+}
+
+fn average(floods: Floods, figure: impl Fn(&Figures) -> f64) -> f64 {
+    mean(floods.iter().map(figure))
+}
+
+fn worst(floods: Floods, figure: impl Fn(&Figures) -> f64) -> f64 {
+    floods.iter().map(figure).fold(0.0, f64::max)
+}
+
+fn minutes(seconds: f64) -> String {
+    format!("{:.1} min", seconds / 60.0)
+}
+
+fn print_figures(set_ups: &[Floods], flooders: &[usize]) {
+    let mut table = Table::new([
+        "",
+        "Utilisation",
+        "Flooder's wait",
+        "Others' wait",
+        "Theirs for 64 chips or more",
+        "Preempted",
+        "Most stops of a job",
+        "Lost",
+    ]);
+    for ((name, _), floods) in SET_UPS.iter().zip(set_ups) {
+        let own = floods.iter().zip(flooders).map(|(it, &flooder)| it.by_team[flooder]);
+        table.row([
+            (*name).to_owned(),
+            format!("{:.1}%", 100.0 * average(floods, |it| it.utilisation)),
+            minutes(mean(own)),
+            minutes(average(floods, |it| it.others)),
+            minutes(average(floods, |it| it.large)),
+            format!("{:.0}", average(floods, |it| it.preemptions)),
+            format!("{:.0}", worst(floods, |it| it.most_stops)),
+            format!("{:.2}%", 100.0 * average(floods, |it| it.lost)),
+        ]);
     }
     table.print();
 }
 
-fn print_targets([none, fixed, queues]: &[Figures; 3]) {
-    let ratios = queues.by_team.iter().zip(&fixed.by_team).map(|(ours, theirs)| ours / theirs);
+fn print_targets(set_ups: &[Floods], all: Floods) {
+    let &[none, fixed, weights, queues] = set_ups else { panic!("four set-ups") };
+    let each = |theirs: Floods, ratio: &dyn Fn(&Figures, &Figures) -> f64| {
+        mean(queues.iter().zip(theirs).map(|(ours, theirs)| ratio(ours, theirs)))
+    };
+    let against_none = |wait: fn(&Figures) -> f64| average(queues, wait) / average(none, wait);
+    // A team that waits in neither set-up gives NaN, which `max` passes over.
+    let worst_team = |ours: &Figures, theirs: &Figures| {
+        ours.by_team.iter().zip(&theirs.by_team).map(|(a, b)| a / b).fold(0.0, f64::max)
+    };
+    let utilisation = each(none, &|ours, theirs| ours.utilisation / theirs.utilisation);
+
     let mut targets = Targets::new();
-    targets.at_most("Other teams' wait, against no queues", queues.others / none.others, 0.25, "x");
-    targets.at_most("Any team's wait, against fixed shares", ratios.fold(0.0, f64::max), 1.0, "x");
-    targets.at_most("Chip time lost to preemption", queues.lost * 100.0, 3.0, "%");
+    targets.at_least("Utilisation, against no queues", utilisation, 0.96, "x");
+    for (what, measured, limit, unit) in [
+        ("Chip time lost to preemption", 100.0 * average(queues, |it| it.lost), 2.0, "%"),
+        ("The same, with no guarantees", 100.0 * average(weights, |it| it.lost), 0.0, "%"),
+        ("Others' wait, against no queues", against_none(|it| it.others), 0.3, "x"),
+        ("Theirs for 64 chips or more", against_none(|it| it.large), 1.4, "x"),
+        ("Any team's wait, against fixed shares", each(fixed, &worst_team), 1.0, "x"),
+        ("The slowest replay", worst(all, |it| it.wall), 120.0, " s"),
+        ("The most CPU time of a replay", worst(all, |it| it.cpu), 120.0, " s"),
+        ("The most memory of a replay", worst(all, |it| it.mebibytes), 200.0, " MiB"),
+    ] {
+        targets.at_most(what, measured, limit, unit);
+    }
     targets.print();
-    let ratio = queues.utilisation / none.utilisation;
-    println!(
-        "\nUtilisation, against no queues: {ratio:.3}x, at least 0.97x: {}",
-        verdict(ratio >= 0.97)
-    );
 }
 
-fn print_forecasts(names: &[&str], outcomes: &[Outcome]) {
+fn print_forecasts(set_ups: &[Floods]) {
     let mut table = Table::new([
         "",
         "Waiting jobs asked about",
@@ -130,21 +170,18 @@ fn print_forecasts(names: &[&str], outcomes: &[Outcome]) {
         "Earliest tenth",
         "Latest tenth",
     ]);
-    for (name, Outcome { asked, errors, .. }) in names.iter().zip(outcomes) {
-        let mut errors = errors.clone();
+    for ((name, _), floods) in SET_UPS.iter().zip(set_ups) {
+        let asked: usize = floods.iter().map(|it| it.asked).sum();
+        let mut errors: Vec<_> = floods.iter().flat_map(|it| &it.errors).collect();
         errors.sort_unstable();
         let percent = |part: usize, whole: usize| format!("{}%", part * 100 / whole.max(1));
         let at = |tenth: usize| {
             errors.get(errors.len() * tenth / 10).map_or(String::new(), |it| format!("{it:+} s"))
         };
-        let in_time = errors.iter().filter(|&&error| error <= world::STEP.cast_signed()).count();
-        let shares = [percent(errors.len(), *asked), percent(in_time, errors.len())];
-        table.row(
-            [name.to_string(), asked.to_string()]
-                .into_iter()
-                .chain(shares)
-                .chain([5, 1, 9].map(at)),
-        );
+        let in_time = errors.iter().filter(|&&&error| error <= 0).count();
+        let shares = [percent(errors.len(), asked), percent(in_time, errors.len())];
+        let cells = [(*name).to_owned(), asked.to_string()].into_iter().chain(shares);
+        table.row(cells.chain([5, 1, 9].map(at)));
     }
     table.print();
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::{
-    Creator, DynamicSlice, LabelSelector, Labels, Name, Route, Time, Worker, names::ours,
+    Creator, DynamicSlice, LabelSelector, Labels, Name, Route, Worker, names::ours,
 };
 
 /// What an administrator can choose. `docs/reference.md` describes each setting.
@@ -35,8 +35,6 @@ pub struct Policy {
     /// Repeat each search that a cache has answered, so that [`Planner::check`](super::Planner::check)
     /// can compare.
     pub audits_caches: bool,
-    /// Ranks hosts by name in place of the tightest fit. The packing benchmark's baselines use it.
-    pub rival_packing: Option<fn(&str, Time) -> usize>,
 }
 
 impl Policy {
@@ -89,7 +87,6 @@ impl Default for Policy {
             step_effort: 40_000,
             max_grace: Duration::from_hours(1),
             audits_caches: false,
-            rival_packing: None,
         }
     }
 }

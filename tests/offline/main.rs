@@ -22,6 +22,7 @@ mod mutate;
 mod planning;
 mod program;
 mod reference;
+mod replay;
 mod review;
 mod status_and_explain;
 mod translation;

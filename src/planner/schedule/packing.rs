@@ -26,11 +26,6 @@ impl Slack {
     pub(super) fn none(piece: &Piece) -> Self {
         Self { broken: piece.size, around: piece.size, cubes: 0 }
     }
-
-    /// A rank that a benchmark's baseline chose.
-    pub(super) fn arbitrary(rank: usize) -> Self {
-        Self { broken: rank, ..Self::default() }
-    }
 }
 
 /// Measures slack, counting each group's free hosts once.

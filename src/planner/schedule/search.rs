@@ -229,10 +229,7 @@ impl<'a> Search<'a> {
             if is_beaten(rank) {
                 continue;
             }
-            let slack = match state.policy.rival_packing.zip(piece.hosts().next()) {
-                Some((rank, first)) => Slack::arbitrary(rank(first, state.clock.now())),
-                None => packing.slack(&piece),
-            };
+            let slack = packing.slack(&piece);
             let rank = ties.weigh(&piece, Rank { cost: appraisals.cost(&victims), slack, ..rank });
             if is_beaten(rank) {
                 continue;

@@ -11,10 +11,11 @@ use self::modules::{Home, Modules, Path};
 use crate::support::tools;
 
 /// Each layer may use those before it, and these of the [`RESTRICTED`] libraries.
-const LAYERS: [(&str, &str); 7] = [
+const LAYERS: [(&str, &str); 8] = [
     ("model", ""),
     ("planner", ""),
     ("translate", "k8s_openapi kube::CustomResource"),
+    ("replay", ""),
     ("admission", "k8s_openapi"),
     ("cluster", "k8s_openapi kube tokio axum::http std"),
     ("server", "tokio tokio_rustls tokio_util axum hyper hyper_util rustls std"),

@@ -1,0 +1,229 @@
+//! The cluster that the planner sees in a replay. Every write succeeds, and takes effect at once.
+
+use std::collections::BTreeMap;
+
+use super::{
+    fleet::Fleet,
+    job::{self, Job, annotate},
+    run::Run,
+};
+use crate::{
+    model::{
+        Change, Creator, DynamicSlice, Host, Inventory, Name, Shape, SliceId, SliceState, Time,
+        Topology,
+        names::{JOB_TRACKING, ours},
+    },
+    planner::{Action, Planner, PodAction, Policy, WorkloadAction},
+    translate::{index::Indexed, wire},
+};
+
+/// What the planner's actions did to the job of this number.
+pub(super) enum Effect {
+    Started(usize),
+    /// It has lost its pods, and will wait for slices again.
+    Stopped(usize),
+    /// It may run until this time.
+    Limited(usize, Time),
+}
+
+pub(super) struct Cluster<'a> {
+    planner: Planner,
+    jobs: BTreeMap<usize, Job<'a>>,
+    /// The last reason to wait that each job was given.
+    reasons: BTreeMap<usize, String>,
+    /// Whether the planner has been told something that it has yet to decide about.
+    has_changed: bool,
+    effects: Vec<Effect>,
+}
+
+impl<'a> Cluster<'a> {
+    pub(super) fn new(fleet: &Fleet, policy: Policy) -> Self {
+        let mut planner = Planner::new(policy);
+        fleet.objects().for_each(|change| planner.apply(change));
+        let (jobs, reasons, effects) = Default::default();
+        Self { planner, jobs, reasons, has_changed: true, effects }
+    }
+
+    pub(super) fn inventory(&self) -> &Inventory {
+        self.planner.inventory()
+    }
+
+    /// Its hosts, Slices, jobs and pods as they are.
+    pub(super) fn objects(&self) -> impl Iterator<Item = Change> {
+        let inventory = self.inventory();
+        let host = |it: &Host| Change::Host(it.name.clone(), Some(it.clone().into()));
+        let slice = |it: &DynamicSlice| Change::Slice(it.name.clone(), Some(it.clone()));
+        (inventory.hosts().map(host))
+            .chain(inventory.dynamic().values().map(slice))
+            .chain(self.jobs.values().flat_map(Job::objects))
+    }
+
+    pub(super) fn submit(&mut self, number: usize, run: &'a Run, created: Time) {
+        let mut job = Job::new(number, run, created);
+        self.apply(job.submit());
+        self.jobs.insert(number, job);
+    }
+
+    pub(super) fn delete(&mut self, number: usize) {
+        self.reasons.remove(&number);
+        if let Some(job) = self.jobs.remove(&number) {
+            self.apply(job.delete());
+        }
+    }
+
+    /// The number of the job that runs on a host.
+    pub(super) fn job_on(&self, host: &str) -> Option<usize> {
+        job::number(&self.inventory().occupants(host).next()?.uid)
+    }
+
+    pub(super) fn reason(&self, number: usize) -> Option<&String> {
+        self.reasons.get(&number)
+    }
+
+    pub(super) fn edit_host(&mut self, name: &str, edit: impl FnOnce(&mut Host)) {
+        let Some(mut host) = self.inventory().host(name).cloned() else { return };
+        edit(&mut host);
+        self.apply([Change::Host(host.name.clone(), Some(host.into()))]);
+    }
+
+    /// Whether the planner has nothing left to decide.
+    pub(super) fn is_settled(&self) -> bool {
+        !self.has_changed && !self.planner.is_behind()
+    }
+
+    /// Lets the planner take one step, and carries out what it asks for.
+    pub(super) fn step(&mut self, now: Time, is_tick: bool) -> Vec<Effect> {
+        self.has_changed = false;
+        if is_tick {
+            self.planner.tick(now);
+        } else {
+            self.planner.settle(now);
+        }
+        let outbox = self.planner.take_outbox();
+        for notice in outbox.notices.into_iter().filter(|it| it.wait.is_some()) {
+            self.reasons.extend(job::number(&notice.pod.uid).zip(Some(notice.message)));
+        }
+        for action in outbox.actions {
+            self.carry_out(action, now);
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for change in changes {
+            self.planner.apply(change);
+            self.has_changed = true;
+        }
+    }
+
+    fn carry_out(&mut self, action: Action, now: Time) {
+        match action {
+            Action::Pod(pod, action) => _ = self.change_pod(&pod.uid, action, now),
+            Action::Workload { workload, action, .. } => {
+                self.change_job(&workload.uid, action, now);
+            }
+            Action::CreateSlice { name, shape, partitions, gang } => {
+                self.form(name, shape, partitions, gang, now);
+            }
+            Action::DeleteSlice { name, .. } => self.dissolve(name),
+            Action::RecordUse { host, record } => {
+                self.edit_host(&host, |host| host.recent_use = record);
+            }
+            Action::MarkHost { host, record } => {
+                self.edit_host(&host, |host| host.kept_for = record);
+            }
+            // The rest is for people, the autoscaler or a later decider, and a replay has none.
+            _ => {}
+        }
+    }
+
+    fn change_job(&mut self, uid: &str, action: WorkloadAction, now: Time) -> Option<()> {
+        let number = job::number(uid)?;
+        let job = self.jobs.get_mut(&number)?;
+        let was_running = job.is_whole();
+        let changes = job.obey(action, now);
+        self.effects.extend((was_running && !job.is_whole()).then_some(Effect::Stopped(number)));
+        self.apply(changes);
+        Some(())
+    }
+
+    fn change_pod(&mut self, uid: &str, action: PodAction, now: Time) -> Option<()> {
+        let number = job::number(uid)?;
+        let job = self.jobs.get_mut(&number)?;
+        let was_running = job.is_whole();
+        let pod = job.pod(uid)?;
+        match action {
+            PodAction::Pin { host, .. } => bind(pod, &host, now),
+            PodAction::Record(record) => annotate(pod, ours::HOLD, record.as_deref()),
+            PodAction::Limit { deadline, after } => {
+                annotate(pod, ours::DEADLINE, Some(&wire::format_time(deadline)));
+                pod.spec.active_deadline_seconds = Some(after.as_secs());
+                self.effects.push(Effect::Limited(number, deadline));
+            }
+            PodAction::Untrack { .. } => set_tracked(pod, false),
+            PodAction::Track => set_tracked(pod, true),
+            PodAction::Evict | PodAction::Delete { .. } => {
+                let changes = job.restart(now);
+                self.effects.extend(was_running.then_some(Effect::Stopped(number)));
+                self.apply(changes);
+                return Some(());
+            }
+            // The rest is for kube-scheduler, the autoscaler, or kinds of pod that no run has.
+            _ => return None,
+        }
+        let change = pod.clone().applied();
+        self.effects.extend((!was_running && job.is_whole()).then_some(Effect::Started(number)));
+        self.apply([change]);
+        Some(())
+    }
+
+    fn form(&mut self, name: Name, shape: Shape, partitions: Vec<Name>, gang: Name, now: Time) {
+        let Shape { accelerator, topology, .. } = shape;
+        self.wire(topology, &partitions, Some(&name));
+        let slice = DynamicSlice {
+            name: name.clone(),
+            uid: name.clone(),
+            accelerator,
+            topology,
+            partitions,
+            state: SliceState::Active,
+            creator: Creator::Us(gang),
+            created: now,
+        };
+        self.apply([Change::Slice(name, Some(slice))]);
+    }
+
+    fn dissolve(&mut self, name: Name) {
+        let Some(slice) = self.inventory().dynamic().get(&name).cloned() else { return };
+        self.wire(slice.topology, &slice.partitions, None);
+        self.apply([Change::Slice(name, None)]);
+    }
+
+    fn wire(&mut self, topology: Topology, partitions: &[Name], slice: Option<&Name>) {
+        for host in self.inventory().footprint(topology, partitions) {
+            self.edit_host(&host, |host| {
+                if let Some(wiring) = &mut host.wiring {
+                    wiring.slice = slice.map(|name| (topology, SliceId::Dynamic(name.clone())));
+                }
+            });
+        }
+    }
+}
+
+/// Does what our pin, kube-scheduler and the kubelet do between them.
+fn bind(pod: &mut wire::Pod, host: &str, now: Time) {
+    annotate(pod, ours::PIN, Some(host));
+    (pod.spec.scheduling_gates, pod.spec.node_name) = (None, Some(host.to_owned()));
+    "Running".clone_into(&mut pod.status.phase);
+    pod.status.conditions = vec![wire::Condition {
+        kind: "PodScheduled".to_owned(),
+        status: "True".to_owned(),
+        since: Some(now),
+        ..wire::Condition::default()
+    }];
+}
+
+fn set_tracked(pod: &mut wire::Pod, is_tracked: bool) {
+    annotate(pod, ours::UNTRACKED, (!is_tracked).then_some("true"));
+    pod.metadata.finalizers = Vec::from_iter(is_tracked.then(|| JOB_TRACKING.to_owned()));
+}

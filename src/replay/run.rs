@@ -1,0 +1,107 @@
+//! What goes into a replay, and what comes out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::model::{Name, Shape, Time};
+
+/// A workload to replay. One with several tasks is a sweep, whose tasks start and stop alone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub submitted: Time,
+    pub namespace: Name,
+    pub shape: Shape,
+    /// The slices that one task needs at once.
+    pub slices: u32,
+    /// How long one task takes if nothing stops it.
+    pub length: Duration,
+    pub priority: i32,
+    pub max_run: Option<Duration>,
+    /// How often a task saves its work. Without this, one that is stopped starts from zero.
+    pub checkpoint: Option<Duration>,
+    pub tasks: u32,
+    /// The most tasks that run or wait at once.
+    pub parallelism: u32,
+}
+
+impl Run {
+    /// One task on one slice, with no priority, limit or checkpoint.
+    pub fn new(submitted: Time, namespace: Name, shape: Shape, length: Duration) -> Self {
+        Self {
+            submitted,
+            namespace,
+            shape,
+            slices: 1,
+            length,
+            priority: 0,
+            max_run: None,
+            checkpoint: None,
+            tasks: 1,
+            parallelism: 1,
+        }
+    }
+
+    /// The chips of one task.
+    pub fn chips(&self) -> u64 {
+        u64::from(self.shape.topology.chips()) * u64::from(self.slices)
+    }
+
+    /// The work that survives if a task is stopped after this long.
+    pub(super) fn saved_after(&self, ran: Duration) -> Duration {
+        let Some(interval) = self.checkpoint else { return Duration::ZERO };
+        let unsaved = ran.as_millis().checked_rem(interval.as_millis()).unwrap_or(0);
+        ran.saturating_sub(Duration::from_millis(unsaved.try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// One stretch of time for which a task held its slices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attempt {
+    /// The position of its run among those that were replayed.
+    pub run: usize,
+    /// When it began to wait.
+    pub queued: Time,
+    pub start: Time,
+    pub end: Time,
+    /// The time from its start whose work was not lost.
+    pub useful: Duration,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Completed,
+    /// Its `max-run` ended it, and it is not tried again.
+    MaxRun,
+    Preempted,
+    HostFailed,
+}
+
+impl Attempt {
+    /// The time whose work has to be done again.
+    pub fn lost(&self) -> Duration {
+        self.end.since(self.start).saturating_sub(self.useful)
+    }
+
+    /// What it added to its task's wait: the time in the queue, and the time that was lost.
+    pub fn delay(&self) -> Duration {
+        self.start.since(self.queued) + self.lost()
+    }
+
+    /// The useful time that lies between two instants.
+    pub fn useful_within(&self, from: Time, to: Time) -> Duration {
+        (self.start + self.useful).min(to).since(self.start.max(from))
+    }
+
+    /// Whether its task has to run again.
+    pub fn was_interrupted(&self) -> bool {
+        matches!(self.ending, Ending::Preempted | Ending::HostFailed)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// In the order of their ends.
+    pub attempts: Vec<Attempt>,
+    /// The runs that could not finish, by position, and why.
+    pub unserved: BTreeMap<usize, String>,
+}
