@@ -212,7 +212,7 @@ fn in_cluster() -> anyhow::Result<Config> {
 }
 
 /// A namespace becomes part of a URL, so only a real name may pass.
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub(super) fn namespace(text: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if (1..=63).contains(&text.len()) && text.chars().all(allowed) {
         Ok(text.to_owned())

@@ -16,6 +16,7 @@ mod scheduler_config;
 mod selector;
 mod serve;
 mod settings;
+mod simulate;
 mod status;
 mod ungate;
 mod view;
@@ -58,6 +59,7 @@ enum Command {
     Check(check::Args),
     Doctor(doctor::Args),
     Fleet(fleet::Args),
+    Simulate(simulate::Args),
     Ungate(ungate::Args),
     Completions(completions::Args),
 }
@@ -72,6 +74,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Fleet(args) => fleet::run(args),
+            Self::Simulate(args) => simulate::run(&args),
             Self::Ungate(args) => ungate::run(&args),
             Self::Completions(args) => completions::run(args),
         }

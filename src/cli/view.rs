@@ -15,7 +15,7 @@ use crate::{
     },
     model::{Change, Time, names::kinds},
     planner::{
-        Reason, Wait,
+        Policy, Reason, Wait,
         report::{Forecast, GangReport, GangState},
     },
 };
@@ -23,7 +23,7 @@ use crate::{
 /// The most workloads whose events are read, since each costs a request.
 const MOST_EVENT_READS: usize = 32;
 
-/// The options that the two commands share.
+/// The options that these commands share.
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Args {
@@ -33,6 +33,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "FLAGS", env = "SLICEKEEPER_SERVER_FLAGS")]
     #[arg(value_parser = Settings::typed, allow_hyphen_values = true)]
     server_flags: Option<Settings>,
+}
+
+impl Args {
+    /// The rules that `--server-flags` gives, or else the defaults.
+    pub(super) fn typed_policy(&self) -> Policy {
+        self.server_flags.clone().unwrap_or_default().policy()
+    }
 }
 
 pub(super) struct ClusterView {
@@ -135,6 +142,16 @@ impl ClusterView {
         let events = self.events(&gang.lead.namespace, &gang.lead.uid).await?;
         let reason = Reason::WaitingForSlice.to_string();
         Ok(events.into_iter().rfind(|event| event.reason == reason))
+    }
+
+    /// Why its queues, reservations and settings may not be the server's.
+    pub(super) fn caveats_of_rules(&self) -> Vec<String> {
+        let is_unread = |kind: &&str| {
+            self.cache.cannot_list(kind) || self.cache.blind_spots().any(|(it, _)| it == *kind)
+        };
+        let unread = [kinds::QUEUES, kinds::RESERVATIONS].into_iter().filter(is_unread);
+        let caveats = unread.map(|kind| format!("Cannot read {kind}; give them with -f."));
+        caveats.chain(self.settings_caveat.clone()).collect()
     }
 
     /// Why the picture may be wrong.

@@ -24,6 +24,7 @@ mod program;
 mod reference;
 mod replay;
 mod review;
+mod simulate;
 mod status_and_explain;
 mod translation;
 mod unread;
