@@ -83,6 +83,18 @@ pub enum Fault {
     ReviewSize(usize),
     #[error("only slicekeeper may set or change this annotation; leave it as it was")]
     Protected,
+    #[error(
+        "the pod could run on {accelerator}, which a queue or a reservation governs, so slicekeeper \
+         must place it; {way}, or have an administrator exempt the namespace"
+    )]
+    Bypass { way: Bypass, accelerator: String },
+    #[error("{value:?} is above the maxRun of queue {queue}; write at most {most}")]
+    RunAboveQueue { value: String, queue: String, most: String },
+    #[error(
+        "the pod ends after {0}, and Kubernetes can't extend that; submit the job again with a \
+         longer max-run"
+    )]
+    RunRaised(String),
     #[error("{stated} is not a kind that slicekeeper knows; did you mean {name} of {api_version}?")]
     MisspeltKind { stated: String, name: &'static str, api_version: &'static str },
     #[error(
@@ -109,6 +121,23 @@ pub enum Fault {
          for TPUs as {TPU}"
     )]
     ResourceClaim,
+}
+
+/// A way for a pod to reach a host without our placing it. Each text is the fix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Bypass {
+    #[error("remove this label")]
+    OptOut,
+    #[error("remove nodeName")]
+    NodeName,
+    #[error("select a node pool and not one host")]
+    OneHost,
+    #[error("remove schedulerName")]
+    OtherScheduler,
+    #[error("leave slicekeeper's gate in place")]
+    Ungated,
+    #[error("leave this label in place")]
+    Unmarked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -139,6 +168,8 @@ impl Fault {
             Self::AffinitySize { .. } => ("affinity-size", Refusal),
             Self::ReviewSize(_) => ("review-size", Refusal),
             Self::Protected => ("protected-annotation", Refusal),
+            Self::Bypass { .. } => ("bypass", Refusal),
+            Self::RunAboveQueue { .. } | Self::RunRaised(_) => ("max-run", Refusal),
             // A LimitRange may still supply the limit.
             Self::NoLimit => ("missing-limit", Warning),
             Self::UndocumentedTopology { .. } => ("undocumented-topology", Warning),

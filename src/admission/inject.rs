@@ -38,6 +38,8 @@ pub enum Injection<'a> {
     Deadline(u64),
     SchedulerName(&'a str),
     Gate,
+    /// Marks a gated pod that could run on a governed accelerator.
+    Governed,
 }
 
 impl Rules {
@@ -70,7 +72,15 @@ impl Rules {
         let tighter = |&limit: &u64| spec.active_deadline_seconds.is_none_or(|own| limit < own);
         injections.extend(deadline.filter(tighter).map(Injection::Deadline));
         injections.extend(self.for_autoscaler(pod));
-        injections.extend(self.handover(spec));
+        let is_governed = self.governance.within_reach_of(spec).is_some();
+        let handover = self.handover(spec, is_governed);
+        // Only a gated pod's way to its host can be edited. The mark lets the API server refuse such
+        // edits while we are down, and leave every other pod alone.
+        let is_gated = matches!(handover, Some(Injection::Gate)) || spec.gates().next().is_some();
+        injections.extend(handover);
+        if is_governed && is_gated && !pod.metadata.labels.is_true(ours::GOVERNED) {
+            injections.push(Injection::Governed);
+        }
         injections
     }
 
@@ -109,20 +119,25 @@ impl Rules {
     }
 
     /// What brings the pod before placement. A pod that names a scheduler of its own is left to it.
-    fn handover(&self, spec: &PodSpec) -> Option<Injection<'_>> {
-        has_stock_scheduler(spec).then_some(())?;
+    fn handover(&self, spec: &PodSpec, is_governed: bool) -> Option<Injection<'_>> {
+        if !has_stock_scheduler(spec) {
+            let is_other = spec.scheduler_name.as_ref() != Some(&self.scheduler_name);
+            return gate(spec).filter(|_| is_other && is_governed && self.gates_other_schedulers);
+        }
         match self.mode {
             Mode::Extender => (self.scheduler_name != DEFAULT_SCHEDULER)
                 .then_some(Injection::SchedulerName(&self.scheduler_name)),
-            Mode::Gates => {
-                // The API server refuses a gate on a pod that has its node.
-                let bound = spec.node_name.as_ref().is_some_and(|name| !name.is_empty());
-                let gated = spec.gates().any(|gate| gate == ours::GATE);
-                (!bound && !gated).then_some(Injection::Gate)
-            }
+            Mode::Gates => gate(spec),
             Mode::Observe => None,
         }
     }
+}
+
+/// The API server refuses a gate on a pod that has its node.
+fn gate(spec: &PodSpec) -> Option<Injection<'static>> {
+    let bound = spec.node_name.as_ref().is_some_and(|name| !name.is_empty());
+    let gated = spec.gates().any(|gate| gate == ours::GATE);
+    (!bound && !gated).then_some(Injection::Gate)
 }
 
 fn has_stock_scheduler(spec: &PodSpec) -> bool {
@@ -151,6 +166,10 @@ pub fn patch(pod: &Pod, injections: &[Injection]) -> Patch {
         Injection::Annotation(key, value) => {
             set(&["metadata", "annotations"], json!({*key: value}))
         }
+        Injection::Governed if pod.metadata.labels.iter().next().is_some() => {
+            set(&["metadata", "labels", ours::GOVERNED], json!("true"))
+        }
+        Injection::Governed => set(&["metadata", "labels"], json!({ours::GOVERNED: "true"})),
         Injection::TpuToleration => {
             tolerate(json!({"key": TPU, "operator": "Exists", "effect": NO_SCHEDULE}))
         }
@@ -193,6 +212,7 @@ impl fmt::Display for Injection<'_> {
             }
             Self::Deadline(seconds) => write!(f, "set activeDeadlineSeconds to {seconds}"),
             Self::SchedulerName(name) => write!(f, "set schedulerName to {name}"),
+            Self::Governed => write!(f, "label {}=true", ours::GOVERNED),
             Self::Gate => write!(f, "add scheduling gate {}", ours::GATE),
         }
     }

@@ -1,24 +1,28 @@
 //! Which TPU pods are let in, and what is added to them.
 //!
-//! Nothing here reads the cluster, so the webhook and `slicekeeper check` give the same answers,
-//! and no pod is refused because its nodes don't exist yet. Only what is certainly wrong is
-//! refused; what is merely doubtful gets a warning.
+//! Of the cluster, the rules know only its queues and reservations. So no pod is refused because its
+//! nodes don't exist yet, and but for those two the webhook and `slicekeeper check` give the same
+//! answers. Only what is certainly wrong is refused; what is merely doubtful gets a warning.
 
 mod affinity;
+mod bypass;
 mod capacity;
 mod containers;
 mod fault;
+mod governance;
 mod inject;
 mod min_slices;
 mod review;
 mod rollout;
+mod run_limit;
 mod shape;
 mod templates;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    fault::{Fault, Finding, Severity},
+    fault::{Bypass, Fault, Finding, Severity},
+    governance::Governance,
     inject::{Injection, patch},
     review::{MalformedReview, Reply},
     templates::{Template, UnreadableField, holds_text, templates, unread},
@@ -45,7 +49,7 @@ pub enum Mode {
     Observe,
 }
 
-/// The settings that admission depends on.
+/// What admission depends on.
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub catalog: Catalog,
@@ -55,6 +59,10 @@ pub struct Rules {
     pub scheduler_name: String,
     /// Set if the server asks the autoscaler for slices.
     pub provision_class: Option<Name>,
+    /// Set where the operator's own scheduler calls us. Any of its profiles may, so a pod that names
+    /// an unknown one can't be refused. If it is governed, it is gated and pinned.
+    pub gates_other_schedulers: bool,
+    pub governance: Governance,
 }
 
 impl Default for Rules {
@@ -65,6 +73,8 @@ impl Default for Rules {
             mode: Mode::default(),
             scheduler_name: ours::NAME.to_owned(),
             provision_class: None,
+            gates_other_schedulers: false,
+            governance: Governance::default(),
         }
     }
 }
@@ -96,6 +106,14 @@ impl Rules {
             |fault: &Fault| only_warns || (skips && !matches!(fault, Fault::AffinitySize { .. }));
         findings.iter_mut().filter(|it| is_waived(&it.fault)).for_each(Finding::waive);
         findings
+    }
+
+    /// For a fault that harms others: `--audit` waives it, and the pod's own annotation doesn't.
+    fn audited(&self, mut finding: Finding) -> Finding {
+        if self.audit {
+            finding.waive();
+        }
+        finding
     }
 }
 

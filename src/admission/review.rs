@@ -41,6 +41,8 @@ struct Request<T> {
     kind: Kind,
     operation: Operation,
     #[serde(default, deserialize_with = "or_default")]
+    namespace: String,
+    #[serde(default, deserialize_with = "or_default")]
     user_info: User,
     object: Option<T>,
     old_object: Option<T>,
@@ -116,13 +118,13 @@ impl Rules {
             return Ok(Reply::new(request.uid, &[]));
         };
         let findings = if !request.is_for_pod() {
-            self.workload_findings(object, request.old_object)
+            self.workload_findings(object, request.old_object, &request.namespace)
         } else if request.operation == Operation::Create {
-            self.new_pod_findings(object)
+            self.new_pod_findings(object, &request)
         } else if own_user == Some(&request.user_info.username) {
             Ok(Vec::new())
         } else {
-            updated_pod_findings(object, request.old_object)
+            self.updated_pod_findings(object, request.old_object)
         };
         Ok(match findings {
             Ok(findings) => self.reply(request.uid, findings),
@@ -148,10 +150,32 @@ impl Rules {
         Reply::new(uid, &findings)
     }
 
-    fn new_pod_findings(&self, object: &RawValue) -> Result<Vec<Finding>, Unreadable> {
-        let pod: Pod = serde_json::from_str(object.get())?;
-        let mut findings = tampering(&pod, &Labels::default());
-        findings.extend(self.findings(&pod.into()));
+    fn new_pod_findings<T>(
+        &self,
+        object: &RawValue,
+        request: &Request<T>,
+    ) -> Result<Vec<Finding>, Unreadable> {
+        let template = Template::from(serde_json::from_str::<Pod>(object.get())?);
+        let mut findings = tampering(&template.pod, &Labels::default());
+        findings.extend(self.findings(&template));
+        // A kubelet runs its static pod whatever we say. Refusing the copy would only hide it from us.
+        if !request.user_info.username.starts_with("system:node:") {
+            findings.extend(self.new_pod_bypasses(&template.pod));
+            findings.extend(self.run_above_queue(&template, &request.namespace));
+        }
+        Ok(findings)
+    }
+
+    fn updated_pod_findings(
+        &self,
+        new: &RawValue,
+        old: Option<&RawValue>,
+    ) -> Result<Vec<Finding>, Unreadable> {
+        let old: Pod = serde_json::from_str(old.map_or("{}", RawValue::get))?;
+        let new: Pod = serde_json::from_str(new.get())?;
+        let mut findings = tampering(&new, &old.metadata.annotations);
+        findings.extend(self.update_bypasses(&old, &new));
+        findings.extend(self.raised_run(&old, &new));
         Ok(findings)
     }
 
@@ -159,6 +183,7 @@ impl Rules {
         &self,
         object: &RawValue,
         old: Option<&RawValue>,
+        namespace: &str,
     ) -> Result<Vec<Finding>, Unreadable> {
         let read = |raw: &RawValue| -> Result<_, Unreadable> {
             Ok(templates(&serde_json::from_str::<Value>(raw.get())?)?)
@@ -168,6 +193,8 @@ impl Rules {
         let mut all = Vec::new();
         for template in &read(object)? {
             let mut findings = self.findings(template);
+            findings.extend(self.template_bypasses(template));
+            findings.extend(self.run_above_queue(template, namespace));
             // What is already stored must stay open to scaling, suspending and deleting.
             if old.contains(&Demand::of(template)) {
                 findings.iter_mut().for_each(Finding::waive);
@@ -207,14 +234,6 @@ impl<'a> Demand<'a> {
             slice_topology: request::topology(pod),
         }
     }
-}
-
-fn updated_pod_findings(
-    new: &RawValue,
-    old: Option<&RawValue>,
-) -> Result<Vec<Finding>, Unreadable> {
-    let old: Pod = serde_json::from_str(old.map_or("{}", RawValue::get))?;
-    Ok(tampering(&serde_json::from_str(new.get())?, &old.metadata.annotations))
 }
 
 /// Changes to the annotations that placement trusts on a TPU pod. `--audit` waives none.

@@ -21,7 +21,7 @@ use crate::{
     cluster::{
         Sidecar,
         controller::Controller,
-        identity,
+        governance, identity,
         lease::{self, Election, LeaseName, Role},
     },
     server::{
@@ -118,7 +118,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn serve(args: Args) -> anyhow::Result<()> {
     let terminated = server::termination()?;
-    let rules = args.settings.rules(manifest::read_catalog(args.catalog.as_deref())?);
+    let mut rules = args.settings.rules(manifest::read_catalog(args.catalog.as_deref())?);
+    rules.gates_other_schedulers = args.client_ca.is_some();
     let tls = Tls::load(tls::Files {
         cert: args.tls_cert,
         key: args.tls_key,
@@ -143,6 +144,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         election.run(client.clone(), announce, async { resigned.await.unwrap_or(()) }),
     );
     tokio::spawn(introduce(client.clone(), app.clone(), serde_json::to_string(&args.settings)?));
+    tokio::spawn(follow_governance(client.clone(), app.clone()));
     let controller = tokio::spawn({
         let app = app.clone();
         async move { app.controller.run(client, announced, |it| app.metrics.count(it)).await }
@@ -161,13 +163,18 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     election.await.context("the election stopped")
 }
 
+async fn follow_governance(client: Client, app: Arc<App>) {
+    let apply = |change| app.rules.write().governance.apply(change);
+    governance::follow(client, apply, || app.knows_governance.store(true, Ordering::Relaxed)).await;
+}
+
 /// Learns who the server is to the API server, and keeps its pod saying how it runs.
 async fn introduce(client: Client, app: Arc<App>, settings: String) {
     let user = identity::review(&client).await;
     // The chart exempts our account in the webhook's own rules, so it can do without a name.
     app.own_user.set(user.username.clone()).unwrap_or(());
     // An observer may change no pod, not even its own. `status` reads its Deployment instead.
-    if app.rules.mode != Mode::Observe {
+    if app.rules.read().mode != Mode::Observe {
         identity::publish(&client, &user, &settings, app.controller.degradations()).await;
     }
 }

@@ -70,6 +70,7 @@ impl Settings {
             mode: self.mode,
             scheduler_name,
             provision_class: self.policy().provision_class,
+            ..Rules::default()
         }
     }
 }

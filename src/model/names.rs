@@ -90,6 +90,8 @@ pub mod ours {
 
     /// Pod or namespace label: `"true"` opts out of everything.
     pub const IGNORE: &str = "slicekeeper.io/ignore";
+    /// Pod label, written by us on a gated pod: `"true"` if a queue or a reservation governs it.
+    pub const GOVERNED: &str = "slicekeeper.io/governed";
     /// Pod label: names a gang by hand.
     pub const GANG: &str = "slicekeeper.io/gang";
     /// Pod annotation: `"true"` or `"false"` says whether a JobSet's replicas start together.

@@ -17,6 +17,8 @@ pub struct Queue {
     pub weight: u32,
     /// How long other queues spare each of its workloads.
     pub min_run: Duration,
+    /// The `max-run` of its Jobs, JobSets and bare pods that state none, and the most that they get.
+    pub max_run: Option<Duration>,
     /// What its status says.
     pub reported: Option<Standing>,
 }
@@ -33,6 +35,8 @@ pub struct Quota {
 pub struct Standing {
     /// By accelerator.
     pub shares: BTreeMap<Name, Share>,
+    /// By accelerator, as its spec has them.
+    pub guarantees: BTreeMap<Name, u64>,
     /// What is wrong with its spec, in sentences.
     pub problems: Vec<String>,
     /// Its workloads that could not be made to give borrowed chips back, and why.
@@ -60,9 +64,14 @@ impl Queue {
             quotas: BTreeMap::new(),
             weight: 1,
             min_run: Queue::DEFAULT_MIN_RUN,
+            max_run: None,
             reported: None,
         });
         &UNLISTED
+    }
+
+    pub fn guarantees(&self) -> BTreeMap<Name, u64> {
+        self.quotas.iter().map(|(name, quota)| (name.clone(), quota.guaranteed)).collect()
     }
 
     pub fn quota(&self, accelerator: &str) -> Quota {
@@ -103,7 +112,8 @@ impl Queues {
             == Queue { reported: self.named(&queue.name).reported.clone(), ..queue.clone() }
     }
 
-    pub(super) fn set(&mut self, name: Name, queue: Option<Queue>) {
+    /// Adds, replaces or removes the queue of a name.
+    pub fn set(&mut self, name: Name, queue: Option<Queue>) {
         let is_same = queue.as_ref().is_some_and(|queue| self.has_spec(queue));
         match queue {
             Some(queue) => self.by_name.insert(name, queue),

@@ -17,6 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -38,7 +39,9 @@ use crate::{
 
 /// What the routes share.
 pub struct App {
-    pub rules: Rules,
+    pub rules: RwLock<Rules>,
+    /// Whether the rules know the queues and reservations. Until then a pod could get around them.
+    pub knows_governance: AtomicBool,
     pub controller: Controller,
     pub metrics: Metrics,
     /// The one user who may change the annotations that placement trusts.
@@ -56,7 +59,8 @@ type Shared = State<Arc<App>>;
 impl App {
     pub fn new(rules: Rules, controller: Controller, tls: Tls) -> Self {
         Self {
-            rules,
+            rules: RwLock::new(rules),
+            knows_governance: AtomicBool::new(false),
             controller,
             metrics: Metrics::default(),
             own_user: OnceLock::new(),
@@ -129,7 +133,7 @@ fn count(route: &Route, start: Instant, answer: Answer) -> Response {
 
 async fn mutate(State(app): Shared, body: Body) -> Response {
     let answer = |review: &[u8]| {
-        let reply = app.rules.mutate(review)?;
+        let reply = app.rules.read().mutate(review)?;
         encode(reply.verdict(), &reply)
     };
     measure(&app.metrics.mutate, body, &app.reviews, answer).await
@@ -137,7 +141,8 @@ async fn mutate(State(app): Shared, body: Body) -> Response {
 
 async fn validate(State(app): Shared, body: Body) -> Response {
     let answer = |review: &[u8]| {
-        let reply = app.rules.validate(review, app.own_user.get().and_then(Option::as_deref))?;
+        let reply =
+            app.rules.read().validate(review, app.own_user.get().and_then(Option::as_deref))?;
         encode(reply.verdict(), &reply)
     };
     measure(&app.metrics.validate, body, &app.reviews, answer).await
@@ -247,7 +252,10 @@ async fn scheduler_healthz(State(app): Shared) -> Result<&'static str, Error> {
 async fn readyz(State(app): Shared) -> Result<&'static str, Error> {
     if app.draining.load(Ordering::Relaxed) {
         Err(Error::Unavailable("shutting down"))
-    } else if app.controller.has_synced() && app.own_user.get().is_some() {
+    } else if app.controller.has_synced()
+        && app.knows_governance.load(Ordering::Relaxed)
+        && app.own_user.get().is_some()
+    {
         Ok("ok\n")
     } else {
         Err(Error::Unavailable("the caches are not synced yet"))

@@ -23,12 +23,14 @@ use crate::model::{Name, Queue, Quota, Share, Standing, parse_duration};
     kind = "TpuQueue",
     doc = "A team's share of the TPU fleet.",
     status = "TpuQueueStatus",
-    printcolumn(name = "Used", type_ = "integer", json_path = ".status.used"),
-    printcolumn(name = "Borrowed", type_ = "integer", json_path = ".status.borrowed"),
-    printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"),
+    printcolumn(name = "Guaranteed", type_ = "string", json_path = ".status.summary.guaranteed"),
+    printcolumn(name = "Used", type_ = "string", json_path = ".status.summary.used"),
+    printcolumn(name = "Borrowed", type_ = "string", json_path = ".status.summary.borrowed"),
+    printcolumn(name = "Waiting", type_ = "string", json_path = ".status.summary.waiting"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Problem", type_ = "string", json_path = ".status.problems[0]"),
     printcolumn(name = "Weight", type_ = "integer", json_path = ".spec.weight", priority = 1),
+    printcolumn(name = "Max-Run", type_ = "string", json_path = ".spec.maxRun", priority = 1),
     printcolumn(
         name = "Namespaces",
         type_ = "string",
@@ -60,6 +62,10 @@ pub struct TpuQueueSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "duration")]
     pub min_run: Option<Amount>,
+    /// The max-run of its Jobs, JobSets and bare pods that state none, and the most that they may state, such as 24h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "positive_duration")]
+    pub max_run: Option<String>,
 }
 
 /// The chips of one accelerator that a queue may count on, and may have at most.
@@ -94,6 +100,22 @@ pub struct TpuQueueStatus {
     /// Its workloads that could not be made to give borrowed chips back, and why.
     #[serde(default)]
     pub unmovable: Vec<String>,
+    /// The figures as kubectl prints them.
+    // The API server fills a default in whenever it reads a queue. So the field is missing only under
+    // a CRD of an earlier release, which would drop it from every write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Summary", extend("default" = {}))]
+    pub summary: Option<Summary>,
+}
+
+/// Chips, such as 512, or with several accelerators v6e=512,tpu7x=64.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Summary {
+    pub guaranteed: String,
+    pub used: String,
+    pub borrowed: String,
+    pub waiting: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -120,20 +142,59 @@ fn one() -> NonZero<u32> {
     NonZero::<u32>::MIN
 }
 
+const DURATION: &str = "([0-9]{1,4}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?";
+
 /// YAML makes a number of an unquoted 0.
 fn duration(_: &mut SchemaGenerator) -> Schema {
-    let pattern = "^(0|([0-9]{1,4}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?)$";
     json_schema!({
         "x-kubernetes-int-or-string": true,
         "x-kubernetes-validations": [rule(
-            format!("type(self) == int ? self == 0 : self != '' && self.matches('{pattern}')"),
+            format!("type(self) == int ? self == 0 : self != '' && self.matches('^(0|{DURATION})$')"),
             "write 0, or whole numbers with d, h, m or s, such as 90s or 1h30m",
         )],
     })
 }
 
+fn positive_duration(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 32,
+        "x-kubernetes-validations": [rule(
+            format!("self.matches('[1-9]') && self.matches('^{DURATION}$')"),
+            "write whole numbers with d, h, m or s, such as 24h, or leave it out to have no limit",
+        )],
+    })
+}
+
+impl From<&Standing> for Summary {
+    /// Chips of different accelerators are not worth the same, so they are never added up.
+    fn from(Standing { shares, guarantees, .. }: &Standing) -> Self {
+        let column = |chips: &dyn Fn(&Name, &Share) -> u64| {
+            let figure = |(accelerator, share)| match shares.len() {
+                1 => chips(accelerator, share).to_string(),
+                _ => format!("{}={}", short_name(accelerator), chips(accelerator, share)),
+            };
+            let figures: Vec<_> = shares.iter().map(figure).collect();
+            if figures.is_empty() { "0".to_owned() } else { figures.join(",") }
+        };
+        Self {
+            guaranteed: column(&|accelerator, _| guarantees.get(accelerator).copied().unwrap_or(0)),
+            used: column(&|_, share| share.used),
+            borrowed: column(&|_, share| share.borrowed),
+            waiting: column(&|_, share| share.waiting),
+        }
+    }
+}
+
+/// `v6e` for `tpu-v6e-slice`.
+fn short_name(accelerator: &str) -> &str {
+    let name = accelerator.strip_prefix("tpu-").unwrap_or(accelerator);
+    name.strip_suffix("-slice").or(name.strip_suffix("-podslice")).unwrap_or(name)
+}
+
 impl From<&Standing> for TpuQueueStatus {
-    fn from(Standing { shares, problems, unmovable }: &Standing) -> Self {
+    fn from(standing: &Standing) -> Self {
+        let Standing { shares, problems, unmovable, .. } = standing;
         let sum = |of: fn(&Share) -> u64| shares.values().map(of).fold(0, u64::saturating_add);
         let status = |(name, &Share { used, borrowed, waiting }): (&Name, _)| AcceleratorStatus {
             accelerator: name.to_string(),
@@ -148,17 +209,22 @@ impl From<&Standing> for TpuQueueStatus {
             accelerators: shares.iter().map(status).collect(),
             problems: problems.clone(),
             unmovable: unmovable.clone(),
+            summary: Some(standing.into()),
         }
     }
 }
 
-impl From<TpuQueueStatus> for Standing {
-    fn from(TpuQueueStatus { accelerators, problems, unmovable, .. }: TpuQueueStatus) -> Self {
+impl TpuQueueStatus {
+    /// What the status says of a queue, unless its summary is out of date and so must be written.
+    fn of(self, queue: &Queue) -> Option<Standing> {
+        let Self { accelerators, problems, unmovable, summary, .. } = self;
         let share = |AcceleratorStatus { accelerator, chips }| {
             let Chips { used, borrowed, waiting } = chips;
             (Name::from(accelerator), Share { used, borrowed, waiting })
         };
-        Self { shares: accelerators.into_iter().map(share).collect(), problems, unmovable }
+        let shares = accelerators.into_iter().map(share).collect();
+        let standing = Standing { shares, guarantees: queue.guarantees(), problems, unmovable };
+        summary.is_none_or(|stored| stored == Summary::from(&standing)).then_some(standing)
     }
 }
 
@@ -177,15 +243,19 @@ pub(super) fn read(Watched { metadata, spec, status }: Watched) -> Option<Queue>
     };
     let read = || -> Result<_, Box<dyn Error>> {
         let spec: TpuQueueSpec = serde_json::from_str(spec.0.get())?;
-        Ok(Queue {
+        let max_run = spec.max_run.as_deref().map(parse_duration).transpose()?;
+        let queue = Queue {
             name: metadata.name.as_str().into(),
             created: metadata.creation_timestamp.unwrap_or_default(),
             namespaces: spec.namespaces.into_iter().map(Name::from).collect(),
             quotas: spec.quotas.into_iter().map(quota).collect(),
             weight: spec.weight.get(),
             min_run: spec.min_run.map_or(Ok(Queue::DEFAULT_MIN_RUN), |it| parse_duration(&it.0))?,
-            reported: serde_json::from_str::<TpuQueueStatus>(status.get()).ok().map(Into::into),
-        })
+            max_run: max_run.filter(|limit| !limit.is_zero()),
+            reported: None,
+        };
+        let status = serde_json::from_str::<TpuQueueStatus>(status.get()).ok();
+        Ok(Queue { reported: status.and_then(|status| status.of(&queue)), ..queue })
     };
     read().inspect_err(|fault| warn!(queue = metadata.name, %fault, "ignoring a queue")).ok()
 }

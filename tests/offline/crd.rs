@@ -92,7 +92,7 @@ fn junk_in_any_field_spoils_only_that_queue() {
     };
     assert!(read(&json!({ "minRun": 0 })) && !read(&json!({ "weight": 0 })));
     for junk in [json!(true), json!(-1.5), json!("soon"), json!([{ "a": 1 }])] {
-        for field in ["namespaces", "quotas", "weight", "minRun"] {
+        for field in ["namespaces", "quotas", "weight", "minRun", "maxRun"] {
             assert!(!read(&json!({ field: junk })), "{field}: {junk}");
         }
     }

@@ -5,6 +5,7 @@
 mod support;
 
 mod alerts;
+mod bypasses;
 mod catalog;
 mod chart;
 mod check;

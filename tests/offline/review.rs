@@ -44,6 +44,7 @@ pub(crate) fn request(object: &Value, old: Option<&Value>, user: &str) -> Vec<u8
         "uid": "the-uid",
         "kind": {"group": group, "version": version, "kind": object["kind"]},
         "operation": if old.is_some() { "UPDATE" } else { "CREATE" },
+        "namespace": object["metadata"]["namespace"],
         "userInfo": {"username": user},
         "object": object,
         "oldObject": old,

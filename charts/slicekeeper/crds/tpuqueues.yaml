@@ -12,15 +12,18 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.used
+    - jsonPath: .status.summary.guaranteed
+      name: Guaranteed
+      type: string
+    - jsonPath: .status.summary.used
       name: Used
-      type: integer
-    - jsonPath: .status.borrowed
+      type: string
+    - jsonPath: .status.summary.borrowed
       name: Borrowed
-      type: integer
-    - jsonPath: .status.waiting
+      type: string
+    - jsonPath: .status.summary.waiting
       name: Waiting
-      type: integer
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -31,6 +34,10 @@ spec:
       name: Weight
       priority: 1
       type: integer
+    - jsonPath: .spec.maxRun
+      name: Max-Run
+      priority: 1
+      type: string
     - jsonPath: .spec.namespaces
       name: Namespaces
       priority: 1
@@ -43,6 +50,19 @@ spec:
           spec:
             description: Gives some namespaces a share of the TPU fleet.
             properties:
+              maxRun:
+                description: >-
+                  The max-run of its Jobs, JobSets and bare pods that state none, and the most
+                  that they may state, such as 24h.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write whole numbers with d, h, m or s, such as 24h, or leave it out to have no
+                    limit
+                  rule: >-
+                    self.matches('[1-9]') &&
+                    self.matches('^([0-9]{1,4}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?$')
               minRun:
                 description: >-
                   How long other queues spare each of its workloads, such as 30m. The default is
@@ -153,6 +173,23 @@ spec:
                 items:
                   type: string
                 type: array
+              summary:
+                default: {}
+                description: The figures as kubectl prints them.
+                properties:
+                  borrowed:
+                    default: ""
+                    type: string
+                  guaranteed:
+                    default: ""
+                    type: string
+                  used:
+                    default: ""
+                    type: string
+                  waiting:
+                    default: ""
+                    type: string
+                type: object
               unmovable:
                 default: []
                 description: Its workloads that could not be made to give borrowed chips back, and why.

@@ -21,7 +21,13 @@ clientConfig:
   {{- with include "slicekeeper.caBundle" $root }}
   caBundle: {{ . }}
   {{- end }}
-{{- $selector := $root.Values.webhook.namespaceSelector | default dict }}
+{{ include "slicekeeper.namespaces" $root }}
+{{- end }}
+
+{{/* The namespaces that admission covers. It ends in a list, to which a caller may add. */}}
+{{- define "slicekeeper.namespaces" -}}
+{{- $root := . -}}
+{{- $selector := $root.Values.webhook.namespaceSelector | default dict -}}
 namespaceSelector:
   {{- with $selector.matchLabels }}
   matchLabels: {{ toJson . }}
@@ -57,7 +63,6 @@ The scope of a pod webhook. Takes the root, resources, operations, and CEL that 
 The API server evaluates every condition of a list, so there is one, with the cheap tests first.
 */}}
 {{- define "slicekeeper.tpuPods" -}}
-failurePolicy: {{ (first .).Values.webhook.failurePolicy }}
 rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [{{ index . 1 }}], operations: [{{ index . 2 }}]}
 matchConditions:
@@ -67,4 +72,29 @@ matchConditions:
       {{ . }} &&
       {{- end }}
       {{- include "slicekeeper.asksForTpu" "object.?spec" | nindent 6 }}
+{{- end }}
+
+{{/* CEL: whether the request gives a pod the label that opts out. */}}
+{{- define "slicekeeper.optsOut" -}}
+object.metadata.?labels[?'slicekeeper.io/ignore'] == optional.of('true') && (oldObject == null || oldObject.metadata.?labels[?'slicekeeper.io/ignore'] != optional.of('true'))
+{{- end }}
+
+{{/* CEL: whether a pod has a scheduling gate whose name starts so. Takes the pod and the start. */}}
+{{- define "slicekeeper.hasGate" -}}
+{{ first . }}.spec.?schedulingGates.orValue([]).exists(g, g.name.startsWith('{{ last . }}'))
+{{- end }}
+
+{{/*
+CEL: whether an update lifts our gate, or changes which hosts a gated pod selects. Kueue may name a
+host as it lifts a gate of its own. A tenant can copy Kueue's labels and gates, so it is known by a
+right that only its controller has.
+*/}}
+{{- define "slicekeeper.reroutes" -}}
+{{- $ours := "slicekeeper.io/placement" -}}
+{{- $kueue := "oldObject.spec.schedulingGates.exists(g, g.name.startsWith('kueue.x-k8s.io/') && !(g in object.spec.?schedulingGates.orValue([])))" -}}
+{{- $isKueue := "authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').check('update').allowed()" -}}
+has(oldObject.spec.schedulingGates) && (
+{{- include "slicekeeper.hasGate" (list "oldObject" $ours) }} && !{{ include "slicekeeper.hasGate" (list "object" $ours) }} ||
+{{- "" }} object.metadata.?labels[?'slicekeeper.io/governed'] != oldObject.metadata.?labels[?'slicekeeper.io/governed'] ||
+{{- "" }} (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity) && !({{ $kueue }} && {{ $isKueue }}))
 {{- end }}

@@ -8,6 +8,7 @@ webhooks:
     # A later webhook may add a TPU container or a selector.
     reinvocationPolicy: IfNeeded
     {{- include "slicekeeper.webhook" (list . "/mutate") | nindent 4 }}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE") | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -17,6 +18,7 @@ metadata:
 webhooks:
   - name: pods.slicekeeper.io
     {{- include "slicekeeper.webhook" (list . "/validate") | nindent 4 }}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE") | nindent 4 }}
   {{- $others := printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace (include "slicekeeper.name" .) }}
   {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline']" }}
@@ -27,6 +29,7 @@ webhooks:
   # annotations alone, such as removing a finalizer, must work while slicekeeper is down.
   - name: annotations.slicekeeper.io
     {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods, pods/status" "UPDATE" $others $changes) | nindent 4 }}
 
   # The same for the new pods that the first webhook skips. A selector costs the API server almost
@@ -35,11 +38,41 @@ webhooks:
     {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
     objectSelector:
       matchLabels: {slicekeeper.io/ignore: "true"}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE" $others $sets) | nindent 4 }}
   - name: opted-out-namespaces.slicekeeper.io
     {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
         - {key: slicekeeper.io/ignore, operator: In, values: ["true"]}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE" $others $sets) | nindent 4 }}
+
+  # The next two keep pods from getting around a queue or a reservation. They can't tell whether the
+  # cluster has any, and without one an outage must hold none of these writes up, so they fail open.
+  # While slicekeeper is down, the policies of opt-out-policies.yaml stand in for the first, and
+  # governed-pods for the second.
+  - name: opt-outs.slicekeeper.io
+    {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
+        - {key: slicekeeper.io/ignore, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchLabels: {slicekeeper.io/ignore: "true"}
+    failurePolicy: Ignore
+    {{- include "slicekeeper.tpuPods" (list . "pods, pods/status" "CREATE, UPDATE" (include "slicekeeper.optsOut" .)) | nindent 4 }}
+  {{- $reroutes := include "slicekeeper.reroutes" . }}
+  {{- $changesRun := "object.metadata.?annotations[?'slicekeeper.io/max-run'] != oldObject.metadata.?annotations[?'slicekeeper.io/max-run']" }}
+  - name: edits.slicekeeper.io
+    {{- include "slicekeeper.webhook" (list . "/validate") | nindent 4 }}
+    failurePolicy: Ignore
+    {{- include "slicekeeper.tpuPods" (list . "pods" "UPDATE" $others (printf "(%s || %s)" $changesRun $reroutes)) | nindent 4 }}
+
+  # Whoever may edit the queues can still lift gates in an outage, as `slicekeeper ungate` does.
+  {{- $isTenant := "!authorizer.group('slicekeeper.io').resource('tpuqueues').check('update').allowed()" }}
+  - name: governed-pods.slicekeeper.io
+    {{- include "slicekeeper.mandatoryWebhook" (list . "/validate") | nindent 4 }}
+        - {key: slicekeeper.io/ignore, operator: NotIn, values: ["true"]}
+    objectSelector:
+      matchLabels: {slicekeeper.io/governed: "true"}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    {{- include "slicekeeper.tpuPods" (list . "pods" "UPDATE" $others $reroutes $isTenant) | nindent 4 }}
 
   # This one only brings a pod's error forward to `kubectl apply`, so it fails open.
   - name: workloads.slicekeeper.io

@@ -12,8 +12,13 @@ use super::{
     rights::Right,
 };
 use crate::{
+    admission::Governance,
     model::{Host, LabelSelector, Time},
-    translate::{queue::TpuQueue, reservation::TpuReservation, wire::Metadata},
+    translate::{
+        queue::TpuQueue,
+        reservation::TpuReservation,
+        wire::{Metadata, Pod},
+    },
 };
 
 pub(super) struct Facts {
@@ -33,6 +38,7 @@ pub(super) struct Facts {
     pub(super) probe: Probe,
     pub(super) nodes: Seen<Vec<Node>>,
     pub(super) pods: Seen<Vec<TpuPod>>,
+    pub(super) governance: Seen<Governance>,
     pub(super) device_classes: Seen<Vec<Value>>,
     /// As `NAMESPACE/NAME`.
     pub(super) pod_groups: Seen<Vec<String>>,
@@ -111,4 +117,6 @@ pub(super) struct TpuPod {
     pub(super) scheduler: String,
     pub(super) has_our_gate: bool,
     pub(super) is_bound: bool,
+    /// Without the host that a scheduler, Kueue or we have given it since.
+    pub(super) as_created: Pod,
 }

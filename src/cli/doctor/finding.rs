@@ -20,6 +20,7 @@ pub(super) enum Check {
     Certificate,
     Webhook,
     Nodes,
+    Sharing,
     Neighbours,
 }
 

@@ -1,24 +1,27 @@
 //! Reads the facts from a cluster. Its only writes are a dry run and questions about rights.
 
 use futures_util::future::{OptionFuture, join_all};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    api::{Api, Seen, name, text},
-    discovery::{Apis, DEVICES, SCHEDULING},
+    api::{Api, Seen, items, name, text},
+    discovery::{Apis, DEVICES, OUR_GROUP, SCHEDULING},
     facts::{Definition, Facts, Node, Server, TpuPod, Webhooks, our_definitions},
     installation::Installation,
     probe::Probe,
     rights,
 };
 use crate::{
+    admission::Governance,
     cli::connection::Cluster,
     model::{
         Change, Time,
-        names::{gke, ours},
+        names::{HOSTNAME, gke, kinds, ours},
     },
     translate::{
-        index::{Indexed, wiring_fault},
+        index::{Indexed, TpuReservation, wiring_fault},
+        queue,
         wire::{self, Metadata, parse_time},
         workload::request,
     },
@@ -45,7 +48,7 @@ pub(super) async fn facts(cluster: &Cluster) -> anyhow::Result<Facts> {
         join_all(our_definitions().into_iter().map(|it| definition(api, it))),
         async { rights::denied(api, installation.map_err(Clone::clone)?, &apis).await },
         api.list("/api/v1/nodes", node),
-        api.list("/api/v1/pods", tpu_pod),
+        api.list("/api/v1/pods", |it| tpu_pod(&it)),
         list_if_served(api, &apis, DEVICES, "deviceclasses", Some),
         pod_groups(api, &apis),
         list_if_served(api, &apis, "kueue.x-k8s.io", "admissionchecks", Some),
@@ -57,7 +60,6 @@ pub(super) async fn facts(cluster: &Cluster) -> anyhow::Result<Facts> {
     Ok(Facts {
         now,
         version: text(&version["gitVersion"]).to_owned(),
-        apis,
         definitions,
         installations,
         server,
@@ -67,23 +69,39 @@ pub(super) async fn facts(cluster: &Cluster) -> anyhow::Result<Facts> {
         probe,
         nodes,
         pods,
+        governance: governance(api, &apis).await,
         device_classes,
         pod_groups,
         admission_checks,
+        apis,
     })
 }
 
-async fn list_if_served<T>(
+async fn list_if_served<T: DeserializeOwned, U>(
     api: Api<'_>,
     apis: &Apis,
     group: &str,
     plural: &str,
-    pick: impl Fn(Value) -> Option<T>,
-) -> Seen<Vec<T>> {
+    pick: impl Fn(T) -> Option<U>,
+) -> Seen<Vec<U>> {
     match apis.versions(group, plural).next() {
         Some(version) => api.list(&format!("/apis/{version}/{plural}"), pick).await,
         None => Ok(Vec::new()),
     }
+}
+
+async fn governance(api: Api<'_>, apis: &Apis) -> Seen<Governance> {
+    let (queues, reservations) = tokio::try_join!(
+        list_if_served(api, apis, OUR_GROUP, kinds::QUEUES, |it: queue::Watched| Some(
+            it.applied()
+        )),
+        list_if_served(api, apis, OUR_GROUP, kinds::RESERVATIONS, |it: TpuReservation| Some(
+            it.applied()
+        )),
+    )?;
+    let mut governance = Governance::default();
+    queues.into_iter().chain(reservations).for_each(|change| governance.apply(change));
+    Ok(governance)
 }
 
 async fn pod_groups(api: Api<'_>, apis: &Apis) -> Seen<Vec<String>> {
@@ -153,12 +171,36 @@ fn node(node: wire::Node) -> Option<Node> {
     (host.chips > 0 || host.labels.get(gke::ACCELERATOR).is_some()).then_some(Node { host, fault })
 }
 
-fn tpu_pod(wire::Pod { metadata, spec, status }: wire::Pod) -> Option<TpuPod> {
+fn tpu_pod(stored: &Value) -> Option<TpuPod> {
+    let pod = wire::Pod::deserialize(stored).ok()?;
+    let wire::Pod { metadata, spec, status } = &pod;
     let has_ended = matches!(status.phase.as_str(), "Succeeded" | "Failed");
-    (request::chips(&spec) > 0 && !has_ended).then(|| TpuPod {
+    (request::chips(spec) > 0 && !has_ended).then(|| TpuPod {
         name: format!("{}/{}", metadata.namespace, metadata.name),
         scheduler: spec.scheduler_name.clone().unwrap_or_default(),
         has_our_gate: spec.gates().any(|gate| gate == ours::GATE),
         is_bound: spec.node_name.as_ref().is_some_and(|name| !name.is_empty()),
+        as_created: as_created(pod.clone(), items(&stored["metadata"]["managedFields"])),
     })
+}
+
+/// A pod's managed fields tell what its creator wrote, since that alone could write its containers.
+fn as_created(mut pod: wire::Pod, managers: &[Value]) -> wire::Pod {
+    let wrote = |manager: &Value, field: &str| manager["fieldsV1"]["f:spec"][field].is_object();
+    if !managers.iter().any(|it| wrote(it, "f:nodeName")) {
+        pod.spec.node_name = None;
+    }
+    let is_assigned =
+        managers.iter().any(|it| wrote(it, "f:nodeSelector") && !wrote(it, "f:containers"));
+    if is_assigned {
+        let selector = pod.spec.node_selector.iter().filter(|(key, _)| *key != HOSTNAME);
+        pod.spec.node_selector = selector.collect();
+    }
+    if pod.metadata.annotations.get(ours::PIN).is_some() {
+        let affinity = pod.spec.affinity.node_affinity.iter_mut().flat_map(|it| &mut it.required);
+        for term in affinity.flat_map(|it| &mut it.node_selector_terms) {
+            term.match_fields.pop();
+        }
+    }
+    pod
 }

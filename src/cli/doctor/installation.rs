@@ -5,7 +5,10 @@ use serde_json::Value;
 
 use super::api::{items, name, text};
 use crate::{
-    admission::Mode, cli::settings::Settings, cluster::lease::LeaseName, model::catalog::Catalog,
+    admission::{Mode, Rules},
+    cli::settings::Settings,
+    cluster::lease::LeaseName,
+    model::catalog::Catalog,
     planner::Policy,
 };
 
@@ -17,6 +20,8 @@ pub(super) struct Installation {
     pub(super) mode: Mode,
     #[serde(skip)]
     pub(super) policy: Policy,
+    #[serde(skip)]
+    pub(super) rules: Rules,
     #[serde(skip)]
     pub(super) deployment: Value,
     #[serde(skip)]
@@ -31,10 +36,13 @@ impl Installation {
         let server = containers.iter().find(|container| container["args"][0] == "serve")?;
         let args: Vec<_> = items(&server["args"]).iter().map(|it| text(it).to_owned()).collect();
         let settings = Settings::picked(&args).unwrap_or_default();
+        let mut rules = settings.rules(Catalog::embedded());
+        rules.gates_other_schedulers = args.iter().any(|arg| arg.starts_with("--client-ca"));
         Some(Self {
             namespace: text(&deployment["metadata"]["namespace"]).to_owned(),
             name: name(&deployment).to_owned(),
-            mode: settings.rules(Catalog::embedded()).mode,
+            mode: rules.mode,
+            rules,
             policy: settings.policy(),
             image: text(&server["image"]).to_owned(),
             args,

@@ -48,6 +48,8 @@ fn to_install() -> Vec<Right> {
         ("rbac.authorization.k8s.io", "clusterrolebindings"),
         ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
         ("admissionregistration.k8s.io", "validatingwebhookconfigurations"),
+        ("admissionregistration.k8s.io", "validatingadmissionpolicies"),
+        ("admissionregistration.k8s.io", "validatingadmissionpolicybindings"),
         ("scheduling.k8s.io", "priorityclasses"),
         ("flowcontrol.apiserver.k8s.io", "flowschemas"),
     ];

@@ -75,7 +75,12 @@ pub(super) fn shares(snapshot: &Snapshot) -> BTreeMap<Account, Share> {
 pub(super) fn standings(state: &State) -> BTreeMap<Name, Standing> {
     let (snapshot, queues) = (Snapshot::of(state), &state.inventory.queues);
     let mut standings: BTreeMap<_, _> = (queues.iter().zip(problems(state)))
-        .map(|(queue, problems)| (queue.name.clone(), Standing { problems, ..Standing::default() }))
+        .map(|(queue, problems)| {
+            (
+                queue.name.clone(),
+                Standing { guarantees: queue.guarantees(), problems, ..Standing::default() },
+            )
+        })
         .collect();
     let shares = shares(&snapshot);
     for (queue, sentence) in unmovable(&snapshot, &shares) {
@@ -111,7 +116,10 @@ fn problems(state: &State) -> impl Iterator<Item = Vec<String>> {
             let owner = &inventory.queues.of(namespace).name;
             (*owner != queue.name).then(|| format!("namespace {namespace} is in the older queue {owner}"))
         });
-        of_quotas.chain(of_namespaces).take(MOST_LISTED).collect()
+        // Whoever may not list namespaces sees none, and can't tell which are missing.
+        let is_missing = |it: &&Name| !inventory.namespaces.is_empty() && !inventory.namespaces.contains_key(*it);
+        let missing = queue.namespaces.iter().filter(is_missing).map(|it| format!("namespace {it} does not exist"));
+        of_quotas.chain(of_namespaces).chain(missing).take(MOST_LISTED).collect()
     })
 }
 
@@ -145,7 +153,7 @@ fn unmovable<'a>(
 
 pub(super) fn reports(state: &State) -> Vec<QueueReport> {
     let mut reports = Vec::new();
-    for (name, Standing { shares, problems, unmovable }) in standings(state) {
+    for (name, Standing { shares, problems, unmovable, .. }) in standings(state) {
         let queue = state.inventory.queues.named(&name);
         let unmovable = unmovable.into_iter().map(|it| format!("cannot move {it}"));
         let mut notes: Vec<_> = problems.into_iter().chain(unmovable).collect();

@@ -172,7 +172,7 @@ fn own_terms(pod: &wire::Pod) -> Vec<NodeTerm> {
 }
 
 /// The one host that the pod's selectors leave it. On GKE a node's host name is its name.
-fn pinned_host(spec: &wire::PodSpec) -> Option<&str> {
+pub fn pinned_host(spec: &wire::PodSpec) -> Option<&str> {
     request::selected(spec, HOSTNAME).or_else(|| {
         request::agreed(spec.node_terms(), |term| {
             term.match_fields.iter().find_map(Requirement::only_value)

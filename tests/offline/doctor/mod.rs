@@ -16,7 +16,7 @@ use self::{
     stub::Stub,
 };
 use crate::support::{
-    Shape, Workload, nodes,
+    Shape, Workload, nodes, queues,
     shape::{ACCELERATOR, TOPOLOGY},
 };
 
@@ -334,6 +334,54 @@ fn neighbours_that_conflict() {
         ("Kueue's slice controller", "warning neighbours", |it| {
             let spec = json!({ "spec": { "controllerName": "accelerator.gke.io/slice" } });
             it.add(object("kueue.x-k8s.io/v1beta2", "AdmissionCheck", "slices", &spec));
+        }),
+    ];
+    insta::assert_snapshot!(findings(&sound(), cases));
+}
+
+fn add_queue(stub: &mut Stub, namespaces: &[&str]) {
+    let spec = json!({ "namespaces": namespaces, "quotas": [{ "accelerator": "tpu-v6e-slice" }] });
+    stub.objects.push(queues::manifest("team", &spec));
+}
+
+/// Adds pods that we, a scheduler, Kueue and their own authors have each tied to a host.
+fn add_placed_pods(stub: &mut Stub) {
+    let wrote = |fields: &[&str]| json!({ "fieldsV1": { "f:spec": fields.iter().map(|it| (*it, json!({}))).collect::<Value>() } });
+    let mut add = |pod: Workload, managers: Value| {
+        let pod = pod.template(&json!({ "metadata": { "managedFields": managers } }));
+        stub.objects.push(pod.pod_spec(&json!({ "nodeName": "pool-0-0" })).pod(0));
+    };
+    let pod = |name| Workload::bare_pods(name, Shape::v6e("2x2"));
+    let on_host = |name| {
+        pod(name)
+            .selector("kubernetes.io/hostname", "pool-0-0")
+            .label("kueue.x-k8s.io/podset", "main")
+    };
+    let own = || json!([wrote(&["f:containers", "f:nodeSelector"])]);
+    let term = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["pool-0-0"] }] });
+    let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [term] } });
+    let pin = json!({ "affinity": { "nodeAffinity": required } });
+    add(pod("scheduled"), own());
+    add(pod("pinned").annotation("slicekeeper.io/pin", "pool-0-0").pod_spec(&pin), own());
+    add(on_host("assigned"), json!([wrote(&["f:containers"]), wrote(&["f:nodeSelector"])]));
+    add(pod("exempt").namespace("kube-system").label("slicekeeper.io/ignore", "true"), own());
+    add(pod("opted-out").label("slicekeeper.io/ignore", "true"), own());
+    add(pod("self-bound"), json!([wrote(&["f:containers", "f:nodeName"])]));
+    add(on_host("forged"), own());
+}
+
+#[test]
+fn faults_of_sharing() {
+    let cases: &[Case] = &[
+        ("a sound queue", "", |it| add_queue(it, &["research"])),
+        ("a misspelt namespace", "warning sharing", |it| add_queue(it, &["research", "reserch"])),
+        ("pods that choose their hosts, and no queue", "", add_placed_pods),
+        ("the same beside a queue", "warning sharing, warning sharing, warning sharing", |it| {
+            add_queue(it, &["research"]);
+            add_placed_pods(it);
+        }),
+        ("queues that can't be read", "skipped sharing", |it| {
+            it.refused = vec![("/tpuqueues", StatusCode::FORBIDDEN)];
         }),
     ];
     insta::assert_snapshot!(findings(&sound(), cases));

@@ -6,6 +6,7 @@ mod crds;
 mod neighbours;
 mod nodes;
 mod server;
+mod sharing;
 mod versions;
 mod webhook;
 
@@ -28,6 +29,7 @@ pub(super) fn all(facts: &Facts) -> Vec<Entry> {
         (Check::Certificate, certificate::check(facts)),
         (Check::Webhook, webhook::check(facts)),
         (Check::Nodes, nodes::check(facts)),
+        (Check::Sharing, sharing::check(facts)),
         (Check::Neighbours, Ok(neighbours::check(facts))),
     ];
     let entries = |(check, verdict): (Check, Verdict)| {
