@@ -31,6 +31,8 @@ placement:
   restartGrace: 2m
   # Or "off".
   moveAfter: 2m
+  # The longest that a borrower's disruption budget or grace period holds up a guarantee or a reservation.
+  maxGrace: 1h
   # Ask the cluster autoscaler for each slice that a gang lacks.
   provision: false
   # Empty means best-effort atomic scale-up.

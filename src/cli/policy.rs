@@ -130,6 +130,9 @@ pub(super) struct PolicyArgs {
     /// Move a gang that has lacked a host this long to a free slice; off never does
     #[arg(long, value_name = "DURATION", default_value_t = DurationOrOff(Policy::default().move_after))]
     move_after: DurationOrOff,
+    /// Let a borrower's disruption budget or grace period hold up a guaranteed or reserved gang at most this long
+    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = DurationArg(Policy::default().max_grace))]
+    max_grace: DurationArg,
     /// Ask the cluster autoscaler for each slice that a gang lacks
     #[arg(long)]
     provision: bool,
@@ -167,6 +170,7 @@ impl From<&PolicyArgs> for Policy {
             reservation_lead: args.reservation_lead.0,
             restart_grace: args.restart_grace.0,
             move_after: args.move_after.0,
+            max_grace: args.max_grace.0,
             provision_class: args.provision.then(|| args.provision_class.as_str().into()),
             ..Policy::default()
         }

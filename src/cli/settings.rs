@@ -81,12 +81,13 @@ mod tests {
 
     #[test]
     fn other_flags_of_a_server_are_passed_over_with_their_values() {
-        let line = "serve --listen :1 --mode gates --later=1 --no-preemption --scheduler-name=tpu";
+        let line = "serve --listen :1 --mode gates --later=1 --no-preemption --scheduler-name=tpu --max-grace=20m";
         let settings = Settings::picked(&line.split(' ').map(String::from).collect::<Vec<_>>());
         let settings = settings.unwrap();
         let policy = settings.policy();
         assert_eq!((settings.mode, policy.preemption), (Mode::Gates, false));
         assert_eq!(&*policy.scheduler_name, "tpu");
+        assert_eq!(policy.max_grace.as_secs(), 1200);
     }
 
     #[test]

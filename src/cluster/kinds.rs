@@ -121,6 +121,14 @@ impl Kind {
         }
     }
 
+    /// What follows for users if it may not be read, unless nothing could be placed at all.
+    pub fn loss(&self) -> Option<&'static str> {
+        match self.need {
+            Need::Essential => None,
+            Need::Optional { blind: loss } | Need::AddOn { forbidden: loss, .. } => Some(loss),
+        }
+    }
+
     pub(super) fn is_add_on(&self) -> bool {
         matches!(self.need, Need::AddOn { .. })
     }

@@ -304,7 +304,8 @@ fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {
         PodAction::Scout => (json!({ours::PIN: ""}), ungated()),
         PodAction::Ungate => (json!({}), ungated()),
         PodAction::Unmark => {
-            (ours::PROTECTED.into_iter().map(|key| (key, Value::Null)).collect(), json!({}))
+            // An untracked pod keeps that mark, or it would never get its finalizer back.
+            (json!({ours::HOLD: null, ours::PIN: null, ours::DEADLINE: null}), json!({}))
         }
         PodAction::Limit { deadline, after } => (
             json!({ours::DEADLINE: format_time(*deadline)}),

@@ -111,11 +111,11 @@ pub mod ours {
     pub const PIN: &str = "slicekeeper.io/pin";
     /// Pod annotation, written by us: when the gang's run limit ends.
     pub const DEADLINE: &str = "slicekeeper.io/deadline";
-    /// Annotations that placement trusts, so that only slicekeeper may set or change them.
-    pub const PROTECTED: [&str; 3] = [HOLD, PIN, DEADLINE];
     /// Pod annotation, written by us: `"true"` while we have taken [`JOB_TRACKING`](super::JOB_TRACKING)
     /// off it.
     pub const UNTRACKED: &str = "slicekeeper.io/untracked";
+    /// Annotations that placement trusts, so that only slicekeeper may set or change them.
+    pub const PROTECTED: [&str; 4] = [HOLD, PIN, DEADLINE, UNTRACKED];
     /// Pod annotation, written by us: any change makes kube-scheduler retry the pod.
     pub const WAKE: &str = "slicekeeper.io/wake";
 

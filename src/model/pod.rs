@@ -114,6 +114,8 @@ pub struct Worker {
     pub nominated: Option<Name>,
     pub rejection: Option<Rejection>,
     pub max_wait: Option<Duration>,
+    /// Its own annotation. The limit that holds, with its queue's, is in its demand.
+    pub stated_max_run: Option<Duration>,
     pub active_deadline: Option<Duration>,
     /// How long it may take to terminate.
     pub grace: Duration,

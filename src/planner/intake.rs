@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Outbox, PodAction, Reason, schedule::Snapshot, state::State};
+use super::{Outbox, PodAction, Reason, max_run, schedule::Snapshot, state::State};
 use crate::model::{
     AnyPod, Change, Labels, Name, Rejection, Route, Suspension, Worker, Workload, format_duration,
     names::ours,
@@ -74,8 +74,14 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             }
         }
         Change::Queue(_, Some(ref queue)) if state.inventory.queues.has_spec(queue) => {}
+        Change::Queue(..) => {
+            state.inventory.apply(change);
+            for pod in max_run::outdated(state) {
+                set_pod(state, outbox, &pod.uid.clone(), Some(AnyPod::Worker(pod)));
+            }
+            return state.agenda.add_queue();
+        }
         Change::Reservation(..)
-        | Change::Queue(..)
         | Change::SliceApi(_)
         | Change::Request(..)
         | Change::RequestApi(_) => state.agenda.add_queue(),
@@ -149,6 +155,9 @@ pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
 pub(super) fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
     state.scope.screen(uid, &mut pod);
     let old = state.inventory.worker(uid).cloned();
+    if let Some(AnyPod::Worker(new)) = &mut pod {
+        max_run::apply(state, old.as_deref(), new);
+    }
     if let (Some(old), Some(AnyPod::Worker(new))) = (&old, &mut pod) {
         // Labels stay editable, and editing them must not move a pod's slice to another gang.
         if old.host().is_some()

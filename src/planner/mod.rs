@@ -28,6 +28,7 @@ mod gang_id;
 mod grouping;
 mod intake;
 mod lifecycle;
+mod max_run;
 mod outbox;
 mod policy;
 pub mod report;

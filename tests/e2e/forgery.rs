@@ -8,8 +8,12 @@ use crate::support::{
 };
 
 const IGNORE: &str = "slicekeeper.io/ignore";
-const PROTECTED: [&str; 3] =
-    ["slicekeeper.io/hold", "slicekeeper.io/pin", "slicekeeper.io/deadline"];
+const PROTECTED: [&str; 4] = [
+    "slicekeeper.io/hold",
+    "slicekeeper.io/pin",
+    "slicekeeper.io/deadline",
+    "slicekeeper.io/untracked",
+];
 
 fn pod(name: &str) -> Workload {
     Workload::bare_pods(name, Shape::v6e("2x2"))

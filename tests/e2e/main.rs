@@ -31,6 +31,7 @@ mod partitions;
 mod pins;
 mod preemption;
 mod provisioning;
+mod queue_definition;
 mod queues;
 mod release;
 mod reservation_schema;

@@ -75,8 +75,8 @@ fn a_team_borrows_up_to_its_limit_and_is_requeued_when_the_owner_comes(mode: Mod
     cluster.wait_share("red", [16, 8, 8]);
     let table = cluster.kubectl(&["get", "tpuqueues"]).success();
     let table = table.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_says(&table, "NAME USED BORROWED WAITING");
-    assert_says(&table, "red 16 8 8");
+    assert_says(&table, "NAME GUARANTEED USED BORROWED WAITING");
+    assert_says(&table, "red 8 16 8 8");
 
     cluster.place(&job("blue", "first"));
     let (second, folder) = (job("blue", "second"), Folder::new());

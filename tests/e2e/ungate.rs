@@ -1,9 +1,12 @@
 //! `slicekeeper ungate`.
 
 use serde_json::{Value, json};
-use slicekeeper::model::names::ours::GATE;
+use slicekeeper::model::names::{
+    JOB_TRACKING,
+    ours::{GATE, REQUEUED, UNTRACKED},
+};
 
-use crate::support::{Cluster, Kind, Workload};
+use crate::support::{Cluster, Kind, Shape, Workload};
 
 fn gated(name: &str, gates: &[&str]) -> Workload {
     let gates: Vec<_> = gates.iter().map(|name| json!({ "name": name })).collect();
@@ -49,6 +52,44 @@ fn lifts_only_our_gate_on_every_page_and_lists_what_it_cannot_free() {
     for pod in ["default/both-0", "default/theirs-0"] {
         assert_eq!(gates(&cluster, pod), json!([{ "name": "example.com/quota" }]));
     }
+}
+
+#[test]
+fn undoes_a_stop_that_the_server_left_unfinished() {
+    let cluster = Cluster::bare();
+    let trainer = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob");
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    cluster.create_crd(&json!({
+        "apiVersion": Kind::CRD.0,
+        "kind": Kind::CRD.1,
+        "metadata": { "name": "trainjobs.trainer.kubeflow.org" },
+        "spec": {
+            "group": "trainer.kubeflow.org",
+            "scope": "Namespaced",
+            "names": { "kind": trainer.1, "plural": "trainjobs" },
+            "versions": [{ "name": "v1alpha1", "served": true, "storage": true, "schema": schema }],
+        },
+    }));
+    for (name, annotations) in [("ours", json!({ REQUEUED: "preempted" })), ("theirs", json!({}))] {
+        let metadata = json!({ "name": name, "namespace": "default", "annotations": annotations });
+        cluster.create(&json!({ "apiVersion": trainer.0, "kind": trainer.1, "metadata": metadata, "spec": { "suspend": true } }));
+    }
+    let kept = json!({ "metadata": { "finalizers": ["example.com/kept"] } });
+    let job = Workload::job("job", Shape::v6e("2x4")).annotation(UNTRACKED, "true").template(&kept);
+    cluster.submit_pods(&job, 0..2);
+    cluster.delete(&job.pod(1));
+    cluster.submit(&Workload::cpu_pod("bare", "1").annotation(UNTRACKED, "true"));
+
+    let report = cluster.slicekeeper(&["ungate"]).success();
+    assert_eq!(
+        report,
+        "default/job-0: has its finalizer back\ntrainjob/ours in default: resumed\n"
+    );
+    let pod = cluster.get(Kind::POD, "default/job-0").unwrap();
+    assert!(pod.items("/metadata/finalizers").contains(&json!(JOB_TRACKING)));
+    assert_eq!((pod.items("/metadata/finalizers").len(), pod.annotation(UNTRACKED)), (2, None));
+    let is_suspended = |name| cluster.get(trainer, name).unwrap().is_suspended();
+    assert_eq!(["default/ours", "default/theirs"].map(is_suspended), [false, true]);
 }
 
 #[test]

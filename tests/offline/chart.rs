@@ -221,7 +221,7 @@ fn values_become_flags_and_a_new_catalogue_replaces_the_pods() {
         "mode": "gates",
         "audit": true,
         "catalog": catalog,
-        "placement": { "preemption": false, "sliceManagement": false, "evictIncomplete": true, "sliceIdle": 0 },
+        "placement": { "preemption": false, "sliceManagement": false, "evictIncomplete": true, "sliceIdle": 0, "maxGrace": "20m" },
     }));
     for flag in [
         "--mode=gates",
@@ -231,11 +231,13 @@ fn values_become_flags_and_a_new_catalogue_replaces_the_pods() {
         "--no-slice-management",
         "--evict-incomplete",
         "--slice-idle=0",
+        "--max-grace=20m",
     ] {
         assert!(chart.args().contains(&flag), "{flag}");
     }
     assert_eq!(chart.file("catalog.yaml"), catalog);
-    assert!(!chart.get("ClusterRole", "slicekeeper").to_string().contains("delete"));
+    let rules = items(&chart.get("ClusterRole", "slicekeeper")["rules"]).iter();
+    assert!(!rules.map(Value::to_string).any(|it| it.contains("slices") && it.contains("delete")));
     assert_ne!(
         chart.pod()["metadata"],
         Rendered::new(&json!({ "mode": "gates" })).pod()["metadata"]

@@ -5,10 +5,10 @@ use std::{env, fs};
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::{Change, Reservation},
+    model::{Change, Reservation, Share, Standing},
     translate::{
         index::{self, Indexed},
-        queue::{self, TpuQueue},
+        queue::{self, TpuQueue, TpuQueueStatus},
         reservation::TpuReservation,
     },
 };
@@ -96,4 +96,41 @@ fn junk_in_any_field_spoils_only_that_queue() {
             assert!(!read(&json!({ field: junk })), "{field}: {junk}");
         }
     }
+}
+
+/// What the server makes of a queue with these guarantees, and the status that it then writes.
+fn summarised(guarantees: &[(&str, u64)], stored: &Value) -> (Option<Standing>, Standing) {
+    let quotas =
+        guarantees.iter().map(|(name, chips)| json!({ "accelerator": name, "guaranteed": chips }));
+    let mut manifest = queues::manifest("team", &json!({ "quotas": quotas.collect::<Value>() }));
+    manifest["status"] = stored.clone();
+    let watched = serde_json::from_str::<queue::Watched>(&manifest.to_string()).unwrap();
+    let Change::Queue(_, Some(queue)) = watched.applied() else { panic!("{manifest}") };
+    let shares = queue.quotas.keys().map(|it| (it.clone(), Share { used: 4, ..Share::default() }));
+    let standing = Standing {
+        shares: shares.collect(),
+        guarantees: queue.guarantees(),
+        ..Standing::default()
+    };
+    (queue.reported, standing)
+}
+
+#[test]
+fn a_queues_summary_keeps_accelerators_apart_and_is_written_only_where_the_crd_keeps_it() {
+    let both = [("tpu-v6e-slice", 512), ("tpu7x", 64)];
+    let (_, standing) = summarised(&both, &Value::Null);
+    let written = json!(TpuQueueStatus::from(&standing));
+    assert_eq!(written["summary"]["guaranteed"], "v6e=512,tpu7x=64");
+    assert_eq!(written["summary"]["used"], "v6e=4,tpu7x=4");
+
+    let is_current = |guarantees: &[_], stored: &Value| {
+        let (reported, standing) = summarised(guarantees, stored);
+        reported == Some(standing)
+    };
+    assert!(is_current(&both, &written));
+    assert!(!is_current(&[both[0], ("tpu7x", 128)], &written));
+    let (mut pruned, mut defaulted) = (written.clone(), written);
+    pruned.as_object_mut().unwrap().remove("summary");
+    defaulted["summary"] = json!({});
+    assert!(is_current(&both, &pruned) && !is_current(&both, &defaulted));
 }

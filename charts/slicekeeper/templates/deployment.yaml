@@ -86,13 +86,16 @@ spec:
             - --slice-idle={{ .sliceIdle }}
             - --slice-timeout={{ .sliceTimeout }}
             - --reservation-lead={{ .reservationLead }}
-            {{- /* Values reused from release 0.1 lack these two. */}}
+            {{- /* The values that Helm stored for an earlier release lack these. */}}
             {{- if hasKey . "restartGrace" }}
             - --restart-grace={{ .restartGrace }}
             {{- end }}
             {{- if hasKey . "moveAfter" }}
             {{- /* YAML reads a bare off as false. */}}
             - --move-after={{ toString .moveAfter | replace "false" "off" }}
+            {{- end }}
+            {{- if hasKey . "maxGrace" }}
+            - --max-grace={{ .maxGrace }}
             {{- end }}
             {{- if and .provision (ne $.Values.mode "observe") }}
             - --provision

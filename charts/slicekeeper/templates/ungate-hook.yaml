@@ -35,7 +35,9 @@ rules:
   - {apiGroups: [""], resources: [podtemplates], verbs: [delete]}
   {{- end }}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, patch]}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

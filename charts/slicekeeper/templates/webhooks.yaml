@@ -21,7 +21,7 @@ webhooks:
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE") | nindent 4 }}
   {{- $others := printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace (include "slicekeeper.name" .) }}
-  {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline']" }}
+  {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked']" }}
   {{- $sets := printf "%s.exists(key, object.metadata.?annotations[?key].hasValue())" $protected }}
   {{- $changes := printf "%s.exists(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])" $protected }}
 

@@ -11,7 +11,11 @@ use super::{
     discovery::{Apis, OUR_GROUP, group_of},
     installation::Installation,
 };
-use crate::{admission::Mode, cluster::KINDS, model::names::kinds};
+use crate::{
+    admission::Mode,
+    cluster::{KINDS, Kind},
+    model::{WorkloadKind, names::kinds},
+};
 
 const REVIEWS: &str = "authorization.k8s.io/v1";
 const CONCURRENT_REVIEWS: usize = 8;
@@ -25,6 +29,9 @@ pub(super) struct Right {
     subresource: &'static str,
     namespace: String,
     name: String,
+    /// What follows for users without it, where placement goes on all the same.
+    #[serde(skip)]
+    pub(super) loss: Option<&'static str>,
 }
 
 /// The resource may have a subresource after a slash.
@@ -71,11 +78,16 @@ fn to_serve(installation: &Installation, apis: &Apis) -> Vec<Right> {
             "jobs" | "nodes" | "pods" | kinds::JOB_SETS => &["patch"],
             _ => &[],
         };
-        let verbs = ["list", "watch"].iter().chain(verbs.iter().filter(|_| writes));
-        rights.extend(verbs.map(|verb| right(verb, group, plural)));
+        rights.extend(
+            ["list", "watch"].map(|verb| Right { loss: kind.loss(), ..right(verb, group, plural) }),
+        );
+        rights.extend(verbs.iter().filter(|_| writes).map(|verb| right(verb, group, plural)));
         if writes && (group == OUR_GROUP || plural == "pods") {
             rights.push(Right { subresource: "status", ..right("patch", group, plural) });
         }
+    }
+    if writes {
+        rights.extend(to_stop(apis));
     }
     let creates = [
         ("events", writes),
@@ -93,6 +105,26 @@ fn to_serve(installation: &Installation, apis: &Apis) -> Vec<Right> {
         }));
     }
     rights
+}
+
+/// The rights that only some ways of taking a slice back need.
+fn to_stop(apis: &Apis) -> Vec<Right> {
+    let mut rights = vec![
+        (
+            right("delete", "", "pods"),
+            "--max-grace has no effect, and a borrower can hold up a guarantee for ever",
+        ),
+        (
+            right("patch", "batch", "jobs/status"),
+            "a requeued Job may never finish on Kubernetes 1.32.0-9, 1.33.0-5 or 1.34.0-1",
+        ),
+    ];
+    let trainer = Kind::of(WorkloadKind::TrainJob);
+    if apis.serves(trainer) {
+        let patch = right("patch", group_of(trainer.api_version), trainer.plural);
+        rights.push((patch, "a TrainJob is stopped by evicting its pods"));
+    }
+    rights.into_iter().map(|(right, loss)| Right { loss: Some(loss), ..right }).collect()
 }
 
 /// The rights that the server lacks or, with none installed, that the caller lacks to install one.

@@ -3,6 +3,7 @@
 mod installed;
 mod release;
 mod resume;
+mod track;
 
 use std::{fmt::Debug, process::ExitCode};
 
@@ -39,7 +40,8 @@ Examples:
 ///
 /// Freed pods are scheduled one by one, with no regard for slices. Other controllers' gates stay.
 /// Pending pods that name slicekeeper's scheduler can't be changed, so they are listed for you to
-/// recreate. It also withdraws slicekeeper's requests for slices, and lets the autoscaler remove the
+/// recreate. It also restores the finalizer of each Job's pod that slicekeeper had begun to stop,
+/// withdraws slicekeeper's requests for slices, and lets the autoscaler remove the
 /// nodes that slicekeeper protected. It covers all namespaces unless given -n, and exits with 1 if
 /// any of that fails.
 #[derive(clap::Args)]
@@ -71,6 +73,8 @@ struct Report {
     failed: Vec<Failure>,
     to_recreate: Vec<PodName>,
     #[serde(flatten)]
+    finalizers: track::Report,
+    #[serde(flatten)]
     workloads: resume::Report,
     #[serde(flatten)]
     capacity: release::Report,
@@ -93,6 +97,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let report = block_on(ungate(args))?;
     args.output.print(&report, render)?;
     let is_done = report.failed.is_empty()
+        && report.finalizers.still_untracked.is_empty()
         && report.workloads.still_suspended.is_empty()
         && report.capacity.still_held.is_empty();
     Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -106,8 +111,12 @@ async fn ungate(args: &Args) -> anyhow::Result<Report> {
         let still_installed = Some(name.clone());
         return Ok(Report { dry_run: args.dry_run, still_installed, ..Report::default() });
     }
+    let pods: Api<Pod> = match &args.connection.namespace {
+        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
+        None => Api::all(cluster.client.clone()),
+    };
     // List everything first: a page token expires, and patching can be slow.
-    let (gated, to_recreate) = find(&cluster, args).await.map_err(|e| cluster.explain(&e))?;
+    let (gated, to_recreate) = find(&pods, args).await.map_err(|e| cluster.explain(&e))?;
     let mut report = Report { dry_run: args.dry_run, to_recreate, ..Report::default() };
     if args.dry_run {
         report.ungated = gated;
@@ -115,9 +124,10 @@ async fn ungate(args: &Args) -> anyhow::Result<Report> {
         lift_gates(&cluster, gated, &mut report).await;
     }
     let (namespace, explain) = (args.connection.namespace.as_deref(), |it| cluster.explain(&it));
+    let finalizers = track::all(&cluster, &pods, args.dry_run).await.map_err(explain)?;
     let workloads = resume::all(&cluster, namespace, args.dry_run).await.map_err(explain)?;
     let capacity = release::all(&cluster, namespace, args.dry_run).await.map_err(explain)?;
-    Ok(Report { workloads, capacity, ..report })
+    Ok(Report { finalizers, workloads, capacity, ..report })
 }
 
 fn api(cluster: &Cluster, kind: &Kind, name: &str, namespace: Option<&str>) -> Api<DynamicObject> {
@@ -163,11 +173,7 @@ async fn lift_gates(cluster: &Cluster, gated: Vec<PodName>, report: &mut Report)
 }
 
 /// The unbound pods that have our gate, and those that name our scheduler.
-async fn find(cluster: &Cluster, args: &Args) -> kube::Result<(Vec<PodName>, Vec<PodName>)> {
-    let pods: Api<Pod> = match &args.connection.namespace {
-        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
-        None => Api::all(cluster.client.clone()),
-    };
+async fn find(pods: &Api<Pod>, args: &Args) -> kube::Result<(Vec<PodName>, Vec<PodName>)> {
     let mut params =
         ListParams::default().fields("spec.nodeName=,status.phase=Pending").limit(PAGE);
     let (mut gated, mut stranded) = (Vec::new(), Vec::new());
@@ -213,6 +219,10 @@ fn render(report: &Report) -> String {
     let ungated = if report.dry_run { "would be ungated" } else { "ungated" };
     let recreate = "names slicekeeper's scheduler; once that is gone, delete and recreate it";
     let failed = |failure: &Failure| line(&failure.pod, &format!("still gated: {}", failure.error));
+    let tracked =
+        if report.dry_run { "would get its finalizer back" } else { "has its finalizer back" };
+    let untracked =
+        |it: &Failure| line(&it.pod, &format!("still lacks its finalizer: {}", it.error));
     let workload = |name: &resume::WorkloadName, text: &str| {
         escape(&format!("{} in {}: {text}", name.workload, name.namespace)).into_owned() + "\n"
     };
@@ -225,6 +235,8 @@ fn render(report: &Report) -> String {
     let text: String = (report.ungated.iter().map(|pod| line(pod, ungated)))
         .chain(report.failed.iter().map(failed))
         .chain(report.to_recreate.iter().map(|pod| line(pod, recreate)))
+        .chain(report.finalizers.tracked.iter().map(|pod| line(pod, tracked)))
+        .chain(report.finalizers.still_untracked.iter().map(untracked))
         .chain(report.workloads.resumed.iter().map(|name| workload(name, resumed)))
         .chain(report.workloads.still_suspended.iter().map(suspended))
         .chain(report.capacity.released.iter().map(|name| object(name, released)))

@@ -1,4 +1,4 @@
-//! Resumes the Jobs and JobSets that the server suspended and is no longer there to resume.
+//! Resumes the workloads that the server suspended and is no longer there to resume.
 
 use kube::{
     Api, ResourceExt,
@@ -51,7 +51,7 @@ pub(super) async fn all(
     let mut report = Report::default();
     let is_marked =
         |it: &ObjectMeta| it.annotations.iter().any(|it| it.contains_key(ours::REQUEUED));
-    for kind in [WorkloadKind::Job, WorkloadKind::JobSet] {
+    for kind in [WorkloadKind::Job, WorkloadKind::JobSet, WorkloadKind::TrainJob] {
         let marked = match metadata_where(&api(cluster, kind, namespace), is_marked).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
                 report.unchecked.extend((status.code == 403).then_some(Kind::of(kind).plural));

@@ -87,6 +87,10 @@ fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
 pub(crate) fn watch_deadline(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let gang = state.gangs.get(id);
     let Some(lead) = gang.pods().first().filter(|pod| pod.demand.max_run.is_some()) else { return };
+    // A pod that is replaced in a run from before its queue had a `maxRun` brings no limit with it.
+    if lead.stated_max_run.is_none() && gang.placed().any(|pod| pod.demand.max_run.is_none()) {
+        return;
+    }
     let job =
         lead.origin.owner.clone().filter(|_| lead.origin.recreation == Recreation::WithRetries);
     let has_ended = job.is_none() || (gang.is_finishing() && !runs_once(state, lead));

@@ -83,6 +83,7 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
             reason => reason.starts_with("OutOf").then_some(Rejection::NoRoom),
         },
         max_wait: annotation(ours::MAX_WAIT).and_then(|text| parse_duration(text).ok()),
+        stated_max_run: demand.max_run,
         grace: Duration::from_secs(
             spec.termination_grace_period_seconds
                 .map_or(DEFAULT_GRACE, |it| it.max(0).unsigned_abs()),

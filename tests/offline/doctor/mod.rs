@@ -147,7 +147,7 @@ fn faults_of_versions_crds_and_rights() {
             let schema = &mut crd.unwrap()["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
             schema["properties"]["spec"]["properties"]["count"].take();
         }),
-        ("edited roles", "problem rights", |it| it.denied = vec!["jobs", "leases"]),
+        ("edited roles", "problem rights, warning rights", |it| it.denied = vec!["jobs", "leases"]),
         ("no right to kinds that aren't there", "", |it| it.denied = vec!["jobsets", "slices"]),
         ("a kind that fails", "warning server", |it| {
             let degraded =
@@ -334,6 +334,21 @@ fn neighbours_that_conflict() {
         ("Kueue's slice controller", "warning neighbours", |it| {
             let spec = json!({ "spec": { "controllerName": "accelerator.gke.io/slice" } });
             it.add(object("kueue.x-k8s.io/v1beta2", "AdmissionCheck", "slices", &spec));
+        }),
+    ];
+    insta::assert_snapshot!(findings(&sound(), cases));
+}
+
+#[test]
+fn each_right_that_a_gentle_stop_needs_is_named_with_what_is_lost() {
+    let cases: &[Case] = &[
+        ("no deleting", "warning rights", |it| it.denied = vec!["delete pods"]),
+        ("no Job status", "warning rights", |it| it.denied = vec!["jobs/status"]),
+        ("no Deployments", "warning rights", |it| it.denied = vec!["deployments"]),
+        ("no TrainJobs, in a cluster without them", "", |it| it.denied = vec!["trainjobs"]),
+        ("no TrainJobs", "warning rights", |it| {
+            it.kinds.push(("trainer.kubeflow.org/v1alpha1".into(), "trainjobs".into()));
+            it.denied = vec!["trainjobs"];
         }),
     ];
     insta::assert_snapshot!(findings(&sound(), cases));

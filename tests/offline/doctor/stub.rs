@@ -29,7 +29,7 @@ pub(super) struct Stub {
     pub(super) kinds: Vec<(String, String)>,
     /// What admission merges into the spec of a pod, or its refusal.
     pub(super) admission: Result<Value, &'static str>,
-    /// The resources on which a review finds no right.
+    /// The resources on which a review finds no right, such as `pods`, `delete pods` or `pods/status`.
     pub(super) denied: Vec<&'static str>,
     /// The requests whose paths end in these are answered with that code.
     pub(super) refused: Vec<(&'static str, StatusCode)>,
@@ -108,7 +108,15 @@ impl Stub {
             "GET" => self.read(path, query),
             "POST" if path.ends_with("accessreviews") => {
                 let resource = sent["spec"]["resourceAttributes"]["resource"].as_str().unwrap();
-                Some(json!({ "status": { "allowed": !self.denied.contains(&resource) } }))
+                let verb = sent["spec"]["resourceAttributes"]["verb"].as_str().unwrap();
+                let part = sent["spec"]["resourceAttributes"]["subresource"].as_str().unwrap();
+                let names = [
+                    resource.to_owned(),
+                    format!("{verb} {resource}"),
+                    format!("{resource}/{part}"),
+                ];
+                let is_denied = names.iter().any(|it| self.denied.contains(&it.as_str()));
+                Some(json!({ "status": { "allowed": !is_denied } }))
             }
             "POST" if query == "dryRun=All" => match &self.admission {
                 Ok(spec) => {

@@ -17,7 +17,7 @@ const LAYERS: [(&str, &str); 8] = [
     ("translate", "k8s_openapi kube::CustomResource"),
     ("replay", ""),
     ("admission", "k8s_openapi"),
-    ("cluster", "k8s_openapi kube tokio axum::http std"),
+    ("cluster", "k8s_openapi kube tokio axum::http axum::body std"),
     ("server", "tokio tokio_rustls tokio_util axum hyper hyper_util rustls std"),
     ("cli", RESTRICTED),
 ];

@@ -15,6 +15,7 @@ mod matching;
 mod nominations;
 mod properties;
 mod provisioning;
+mod queue_limits;
 mod races;
 mod records;
 mod reserving;

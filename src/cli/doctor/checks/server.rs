@@ -1,6 +1,9 @@
 //! Whether the server has its rights, runs, and has a replica that decides.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -25,19 +28,31 @@ const CLOCK_SKEW: Duration = Duration::from_secs(15);
 const MOST_RIGHTS: usize = 8;
 
 pub(super) fn rights(facts: &Facts) -> Verdict {
-    let denied = listing(facts.denied.as_ref()?.iter().map(ToString::to_string), MOST_RIGHTS);
-    Ok(vec![match (facts.installation(), denied.is_empty()) {
-        (None, true) => Finding::ok("You may create the chart's cluster-wide objects."),
-        (None, false) => Finding::problem(
-            format!("You can't install the chart, since you lack these rights: {denied}."),
-            "Have a cluster admin install it.",
-        ),
-        (Some(_), true) => Finding::ok("The server has the rights that its settings need."),
-        (Some(it), false) => Finding::problem(
-            format!("The ServiceAccount {} lacks these rights: {denied}.", it.account()),
-            "Upgrade the chart, which restores its roles and their bindings.",
-        ),
-    }])
+    let mut by_loss = BTreeMap::<_, Vec<_>>::new();
+    for right in facts.denied.as_ref()? {
+        by_loss.entry(right.loss).or_default().push(right.to_string());
+    }
+    let installation = facts.installation();
+    let finding = |(loss, rights): (Option<&str>, Vec<String>)| {
+        let denied = listing(rights.into_iter(), MOST_RIGHTS);
+        let Some(account) = installation.map(Installation::account) else {
+            return Finding::problem(
+                format!("You can't install the chart, since you lack these rights: {denied}."),
+                "Have a cluster admin install it.",
+            );
+        };
+        let lacks = format!("The ServiceAccount {account} lacks these rights: {denied}.");
+        let fix = "Upgrade the chart, which restores its roles and their bindings.";
+        match loss {
+            Some(loss) => Finding::warning(format!("{lacks} So {loss}."), fix),
+            None => Finding::problem(lacks, fix),
+        }
+    };
+    let news = match installation {
+        None => "You may create the chart's cluster-wide objects.",
+        Some(_) => "The server has the rights that its settings need.",
+    };
+    Ok(or_ok(by_loss.into_iter().map(finding).collect(), news))
 }
 
 pub(super) fn replicas(facts: &Facts) -> Verdict {
