@@ -1,4 +1,4 @@
-//! What slicekeeper relies on in JobSet, LeaderWorkerSet and Kueue, with kube-scheduler alone.
+//! What slicekeeper relies on in Job, JobSet, LeaderWorkerSet and Kueue, without slicekeeper.
 //!
 //! These hold the stand-ins to the real controllers: they must pass with either.
 
@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 
 use crate::{
     support::{
-        Cluster, Controller, Kind, Object, Owner, Workload, nodes, shape::TPU, stays, wait_for,
-        wait_until,
+        Cluster, Controller, Kind, Object, Owner, Workload, nodes,
+        object::now,
+        shape::{NODE_POOL, TPU},
+        stays, wait_for, wait_until,
     },
     workloads::{SHAPE, failure_policy, job, queued},
 };
@@ -291,4 +293,66 @@ fn kueue_admits_a_job_through_a_workload_and_undoes_a_suspend() {
         cluster.list(Kind::KUEUE_WORKLOAD).pop().filter(|it| it.is("Finished"))
     });
     assert!(finished.is("Admitted"));
+}
+
+#[test]
+fn a_follower_is_made_once_its_leader_is_bound_and_goes_if_the_leader_moves() {
+    let mut cluster = Cluster::with_controllers(&[Controller::JobSet]);
+    cluster.start_default_scheduler();
+    let set = Owner::job_set("train").replicated(&job("workers").tolerating(TPU), 1).exclusive();
+    let gang = &set.gangs[0];
+    cluster.apply(&set);
+    wait_until("the leader", || cluster.pods().len() == 1);
+    stays("no follower comes", 1, || cluster.pods().len() == 1);
+    cluster.add_nodes(nodes::pools("pool", 2, SHAPE));
+    let pool = cluster.wait_whole(gang);
+
+    let [leader, follower] = <[_; 2]>::try_from(cluster.pods_of(gang)).unwrap();
+    assert_eq!(follower["spec"]["nodeSelector"][NODE_POOL], pool);
+    assert!(follower["spec"]["affinity"].is_null());
+    for (kind, expressions) in [("podAffinity", 1), ("podAntiAffinity", 3)] {
+        let term =
+            format!("/spec/affinity/{kind}/requiredDuringSchedulingIgnoredDuringExecution/0");
+        assert_eq!(leader.text(&format!("{term}/topologyKey")), NODE_POOL);
+        let selector = leader.items(&format!("{term}/labelSelector/matchExpressions"));
+        assert_eq!(selector.len(), expressions);
+    }
+
+    // Paused, the Job controller can't delete the leader when the follower fails its Job.
+    cluster.controller_manager.signal("STOP");
+    let host = cluster.node(leader.host().unwrap());
+    cluster.patch(&host, &json!({ "metadata": { "labels": { NODE_POOL: "other" } } }));
+    wait_until("the follower to be deleted", || {
+        cluster.patch(&leader, &json!({ "metadata": { "annotations": { "touched": now() } } }));
+        cluster.pods_of(gang).len() == 1
+    });
+}
+
+/// The count lives only on the index's last pod, and the Job controller reads only tracked pods.
+#[test]
+fn evicting_an_untracked_pod_spends_no_retry_and_resets_its_indexs_count() {
+    let cluster = start(Controller::JobSet);
+    let limits = json!({ "backoffLimit": 6, "backoffLimitPerIndex": 1 });
+    let job = Owner::job(job("job").size(1)).spec(&limits);
+    let replacement = |old: &Object| {
+        wait_for("a replacement", || {
+            let mut pods = cluster.pods_of(&job.gangs[0]).into_iter();
+            pods.find(|pod| pod.uid() != old.uid() && pod.phase() == "Running")
+        })
+    };
+    let failures = "batch.kubernetes.io/job-index-failure-count";
+    cluster.apply(&job);
+    let first = wait_running(&cluster, &job.gangs).remove(0);
+    // Long ago, so that the back-off is over.
+    let ended =
+        json!({ "type": "Ready", "status": "False", "lastTransitionTime": "2020-01-01T00:00:00Z" });
+    cluster.patch_status(&first, &json!({ "phase": "Failed", "conditions": [ended] }));
+    let second = replacement(&first);
+    assert_eq!(second.annotation(failures), Some("1"));
+    wait_until("the failure to count", || cluster.stored(&job).number("/status/failed") == 1);
+
+    cluster.patch(&second, &json!({ "metadata": { "finalizers": null } }));
+    cluster.evict(&second);
+    assert_eq!(replacement(&second).annotation(failures), Some("0"));
+    assert_eq!(cluster.stored(&job).number("/status/failed"), 1);
 }

@@ -4,10 +4,10 @@
 //! only name them, and make the pods that come after the upgrade. `chart.tgz` is that release's
 //! chart, from `git archive`.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{
     Cluster, Kind, Mode, Object, Release, Shape, SliceController, Workload, chart, gangs::slice_of,
@@ -175,35 +175,23 @@ fn add_fleet(cluster: &Cluster) {
     cluster.add_nodes(nodes::cubes("b", 1));
 }
 
-/// Creates the stored objects in their order, each in the state that it had.
+/// Creates the stored objects, each in the state that it had.
 fn load(cluster: &Cluster, gke: &SliceController, mode: Mode) {
-    let path = tools::checkout().join(format!("tests/first-release/{mode}.yaml"));
-    let mut objects: Vec<Value> =
-        serde_saphyr::from_str(&fs::read_to_string(path).unwrap()).unwrap();
-    for index in 0..objects.len() {
-        let stored = Object::from(objects[index].clone());
-        // A pod is refused until admission has heard of its PriorityClass.
-        wait_until(&format!("{} to be accepted", stored.name()), || {
-            cluster.dry_run(&stored).is_ok()
-        });
-        if Kind::of(&stored) == Kind::SLICE && !stored.is("Ready") {
+    cluster.load(&format!("first-release/{mode}.yaml"), |stored| {
+        if Kind::of(stored) == Kind::SLICE && !stored.is("Ready") {
             gke.set_delays(Delays { activation: Duration::MAX, ..Delays::default() });
         }
-        let created = cluster.create(&stored);
-        match Kind::of(&stored).1 {
-            // The API server gives it a new UID, by which its pods must know it.
-            "Job" => {
-                let text = json!(objects).to_string().replace(stored.uid(), created.uid());
-                objects = serde_json::from_str(&text).unwrap();
-            }
+        let created = cluster.create(stored);
+        match Kind::of(stored).1 {
             "Slice" if stored.is("Ready") => wait_until("the Slice to form again", || {
                 gke.slice(stored.name()).is_some_and(|slice| slice.is("NodeLabeled"))
             }),
             "Slice" => drop(gke.wait_for_reason(stored.name(), "ACTIVATING")),
             "TpuReservation" => drop(cluster.patch_status(&created, &stored["status"])),
-            // It also gives new ages, and the rival must stay the oldest.
+            // The API server gives new ages, and the rival must stay the oldest.
             "Pod" if stored.name() == "rival-1" => let_pods_age(),
             _ => {}
         }
-    }
+        created
+    });
 }

@@ -51,12 +51,6 @@ fn wait_requeued(cluster: &Cluster, job: &Workload) {
     assert_eq!(stored(cluster, job).number("/status/failed"), 0);
 }
 
-/// What a command prints, with one space between words.
-fn words(cluster: &Cluster, line: &str) -> String {
-    let output = cluster.slicekeeper(&line.split(' ').collect::<Vec<_>>());
-    output.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
 #[track_caller]
 fn assert_says(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in: {text}");
@@ -81,12 +75,12 @@ fn a_team_borrows_up_to_its_limit_and_is_requeued_when_the_owner_comes(mode: Mod
     cluster.place(&job("blue", "first"));
     let (second, folder) = (job("blue", "second"), Folder::new());
     let file = folder.write("second.json", second.manifest().unwrap().to_string());
-    assert_says(&words(&cluster, &format!("explain -f {file}")), "Preempts job/borrower in red");
+    assert_says(&cluster.words(&format!("explain -f {file}")), "Preempts job/borrower in red");
     cluster.place(&second);
     wait_requeued(&cluster, &borrower);
     cluster.assert_undisturbed(&[&own]);
     cluster.wait_share("red", [8, 0, 16]);
-    assert_says(&words(&cluster, "status -A"), "blue tpu-v6e-slice 16/16 0 0");
+    assert_says(&cluster.words("status -A"), "blue tpu-v6e-slice 16/16 0 0");
     for event in cluster.events().iter().filter(|event| event.namespace() == "red") {
         assert!(!event.text("/message").contains("second"), "{}", event.text("/message"));
     }
@@ -139,7 +133,7 @@ fn a_reservation_lends_its_slice_until_its_own_gang_comes(mode: Mode) {
     let borrower = job("other", "borrower").priority(1000);
     cluster.place(&borrower);
     cluster.wait_usage("booking", "Active", 0, 0);
-    assert_says(&words(&cluster, "status"), "no end; lends, 1 lent");
+    assert_says(&cluster.words("status"), "no end; lends, 1 lent");
 
     cluster.place(&job("team", "member"));
     wait_requeued(&cluster, &borrower);
@@ -167,13 +161,13 @@ fn a_short_job_backfills_and_explain_tells_the_large_one_when_and_what_to_move(m
     let long = small("long", "a", "150m");
     cluster.submit(&long);
     assert_says(&cluster.wait_waiting(&long), "kept for a gang that is ahead");
-    let answer = words(&cluster, "explain job/large --server-flags=--starvation-after=0");
+    let answer = cluster.words("explain job/large --server-flags=--starvation-after=0");
     assert_says(&answer, "Start it starts within 2h");
     assert_says(&answer, "Moving job/roamer would make room");
     cluster.place(&small("short", "a", "90m"));
 
     let status: Value =
-        serde_json::from_str(&words(&cluster, "status -ojson --server-flags=--starvation-after=0"))
+        serde_json::from_str(&cluster.words("status -ojson --server-flags=--starvation-after=0"))
             .unwrap();
     let gang = status["gangs"].as_array().unwrap().iter().find(|it| it["workload"] == "job/large");
     let start = gang.unwrap()["expectedStart"].as_str().unwrap().to_owned();

@@ -66,3 +66,20 @@ fn a_reused_control_plane_is_empty() {
         cluster.wait_whole(&job);
     }
 }
+
+#[test]
+fn a_pod_crashes_when_its_peer_goes_and_a_deleted_one_can_use_its_grace() {
+    let cluster = without_slicekeeper();
+    cluster.add_nodes(nodes::pool("a", SHAPE));
+    let gang = Workload::bare_pods("gang", SHAPE).tolerating("google.com/tpu");
+    let gang = gang.needing_peers().using_grace(5);
+    cluster.place(&gang);
+    let pods = cluster.pods_of(&gang);
+    cluster.end_pod(&pods[0], "Succeeded");
+    stays("a success harms nobody", 2, || cluster.pods_of(&gang).len() == 3);
+
+    cluster.delete(&pods[1]);
+    let phases = || cluster.pods().iter().map(|it| it.phase().to_owned()).collect::<Vec<_>>();
+    wait_until("the peers to crash", || phases() == ["Succeeded", "Running", "Failed", "Failed"]);
+    wait_until("the grace period to end", || phases() == ["Succeeded", "Failed", "Failed"]);
+}

@@ -64,6 +64,32 @@ impl Cluster {
         self.wait_for_webhooks();
     }
 
+    /// Takes the right to patch these resources from the server, except in the namespace `default`.
+    pub fn confine_patches(&mut self, resources: &[&str]) {
+        self.never_reuse();
+        let kind = Kind("rbac.authorization.k8s.io/v1", "ClusterRole");
+        let role = self.get(kind, "rig-slicekeeper").expect("the chart's role");
+        let mut copy = json!({ "apiVersion": kind.0, "kind": kind.1, "rules": role["rules"] });
+        copy["metadata"]["name"] = "unconfined".into();
+        self.create(&copy);
+        let binding = ["create", "rolebinding", "unconfined", "--clusterrole=unconfined"];
+        self.kubectl(&[&binding[..], &["--user", ACCOUNT]].concat()).success();
+
+        let mut rules = role.items("/rules").to_vec();
+        for rule in &mut rules {
+            if resources.iter().any(|it| rule["resources"][0] == *it) {
+                rule["verbs"].as_array_mut().expect("verbs").retain(|verb| verb != "patch");
+            }
+        }
+        rules.retain(|rule| rule["verbs"] != json!([]));
+        self.patch(&role, &json!({ "rules": rules }));
+        for resource in resources {
+            let question =
+                ["auth", "can-i", "patch", resource, "--all-namespaces", "--as", ACCOUNT];
+            wait_until("the right to go", || self.kubectl(&question).stdout.starts_with("no"));
+        }
+    }
+
     /// Waits until the API server calls both pod webhooks.
     #[track_caller]
     pub fn wait_for_webhooks(&self) {

@@ -23,7 +23,7 @@ use super::{
 
 const CONTROLLERS: &str = "job-controller,statefulset-controller,deployment-controller,\
     replicaset-controller,disruption-controller,garbage-collector-controller,\
-    pod-garbage-collector-controller";
+    pod-garbage-collector-controller,resourcequota-controller";
 
 /// A cluster with no nodes, for one test. It dereferences to an administrator's [`Api`].
 ///
@@ -35,7 +35,7 @@ pub struct Cluster {
     default_scheduler: Option<Process>,
     /// Runs the Job, StatefulSet and other built-in controllers.
     pub controller_manager: Process,
-    _installed: Vec<Running>,
+    installed: Vec<Running>,
     pods: Arc<Mirror>,
     events: Mirror,
     api: Api,
@@ -92,7 +92,7 @@ impl Cluster {
             kubelet: Kubelet::start(plane.admin(), pods.clone()),
             default_scheduler: None,
             controller_manager: Process::start("kube-controller-manager", controllers),
-            _installed: installed,
+            installed,
             events: Mirror::start(&api, Kind::EVENT),
             pods,
             api,
@@ -153,6 +153,12 @@ impl Cluster {
         self.events.stop();
     }
 
+    /// Begins or ends an outage of the installed controllers. The webhooks of a real one go down
+    /// with it. Those of a stand-in still answer, as a standby replica's would.
+    pub fn set_controllers_down(&self, down: bool) {
+        self.installed.iter().for_each(|it| it.set_down(down));
+    }
+
     pub fn stop_api_server(&self) {
         self.plane.api_server.kill();
     }
@@ -172,6 +178,12 @@ impl Cluster {
         tools::run(
             tools::command(tools::slicekeeper()).env("KUBECONFIG", self.kubeconfig()).args(args),
         )
+    }
+
+    /// What such a command prints, with one space between words.
+    pub fn words(&self, line: &str) -> String {
+        let output = self.slicekeeper(&line.split(' ').collect::<Vec<_>>());
+        output.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
     pub fn kubectl(&self, args: &[&str]) -> Output {

@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -18,6 +19,14 @@ use super::{
     object::now,
     process::Ticker,
 };
+
+/// Marks a pod whose program ignores SIGTERM, and so runs until its grace period ends.
+pub(super) const USES_GRACE: &str = "example.com/uses-grace";
+/// Marks a pod whose program fails when a peer goes.
+pub(super) const NEEDS_PEERS: &str = "example.com/needs-peers";
+/// How long it takes to notice. On a suspend, the Job controller deletes each pod as soon as its
+/// own finalizer is off, so a crash that took no time would count now and then.
+const CRASH_DELAY: Duration = Duration::from_secs(1);
 
 /// Marks bound pods Running and Ready, and removes those that are being deleted.
 pub struct Kubelet {
@@ -37,9 +46,14 @@ impl Kubelet {
         let holds = Arc::<Holds>::default();
         let shared = holds.clone();
         let mut handled = HashMap::<String, u64>::new();
+        let mut peers = Peers::default();
         let ticker = Ticker::start(move || {
             let mut bound = pods.objects();
             bound.retain(|pod| pod.host().is_some());
+            for pod in peers.crashing(&bound) {
+                // A refused report is repeated, since the pod then still runs.
+                report(&api, pod, "Failed").ok();
+            }
             if handled.len() > 2 * bound.len() + 1000 {
                 handled.clear();
             }
@@ -70,28 +84,68 @@ impl Kubelet {
 
 impl Holds {
     fn keeps_terminating(&self, pod: &Object) -> bool {
+        let is_in_grace = || pod.text("/metadata/deletionTimestamp") > now().as_str();
         self.terminating.load(Ordering::Relaxed)
+            || pod.annotation(USES_GRACE).is_some() && pod.phase() == "Running" && is_in_grace()
             || self.slow_to_stop.lock().iter().any(|it| it.uid() == pod.uid())
     }
 }
 
+/// Follows the pods that need their peers, which are the pods of one owner in one node pool.
+#[derive(Default)]
+struct Peers {
+    /// Those that ran at the last look.
+    running: Vec<Object>,
+    /// By UID: when each that ran beside a peer lost it.
+    bereft: HashMap<String, Instant>,
+}
+
+impl Peers {
+    /// The pods that fail now. A peer that succeeded harms nobody.
+    fn crashing<'a>(&mut self, bound: &'a [Object]) -> Vec<&'a Object> {
+        let is_running = |pod: &&Object| {
+            pod.annotation(NEEDS_PEERS).is_some() && pod.is_live() && pod.phase() == "Running"
+        };
+        let running: Vec<_> = bound.iter().filter(is_running).collect();
+        let is_lost = |old: &&Object| {
+            let current = bound.iter().find(|pod| pod.uid() == old.uid());
+            current.is_none_or(|pod| !pod.is_live() && pod.phase() != "Succeeded")
+        };
+        for lost in self.running.iter().filter(is_lost) {
+            for peer in self.running.iter().filter(|pod| gang_of(pod) == gang_of(lost)) {
+                self.bereft.entry(peer.uid().to_owned()).or_insert_with(Instant::now);
+            }
+        }
+        self.running = running.iter().copied().cloned().collect();
+        let has_noticed =
+            |pod: &&Object| self.bereft.get(pod.uid()).is_some_and(|it| it.elapsed() > CRASH_DELAY);
+        running.into_iter().filter(has_noticed).collect()
+    }
+}
+
+/// A host's name is its pool's and a number.
+fn gang_of(pod: &Object) -> (&str, Option<&str>) {
+    (pod.controller_uid(), pod.host().and_then(|host| host.rsplit_once('-')).map(|it| it.0))
+}
+
+/// The version keeps a stale view from undoing what a test has done since.
+fn report(api: &Api, pod: &Object, phase: &str) -> Result<String, Refusal> {
+    let version = pod.version().to_string();
+    let patch = json!({ "metadata": { "resourceVersion": version }, "status": status(phase) });
+    api.send("PATCH", &format!("{}/status", path_of(pod)), &patch)
+}
+
 /// Moves a pod on by one state. Returns whether this version of it needs nothing more.
 fn step(api: &Api, holds: &Holds, pod: &Object) -> bool {
-    // The version keeps a stale view from undoing what a test has done since.
-    let report = |phase| {
-        let version = pod.version().to_string();
-        let patch = json!({ "metadata": { "resourceVersion": version }, "status": status(phase) });
-        api.send("PATCH", &format!("{}/status", path_of(pod)), &patch)
-    };
     let outcome = match (pod.is_terminating(), pod.phase()) {
         (true, _) if holds.keeps_terminating(pod) => return false,
-        (true, "Pending" | "Running") => report("Failed"),
+        (true, "Pending" | "Running") => report(api, pod, "Failed"),
         (true, _) => {
             let options = json!({ "gracePeriodSeconds": 0, "preconditions": { "uid": pod.uid() } });
             api.send("DELETE", &path_of(pod), &options)
         }
         (false, "Pending") if holds.starting.load(Ordering::Relaxed) => return false,
-        (false, "Pending") => report("Running"),
+        (false, "Pending") => report(api, pod, "Running"),
         (false, _) => return true,
     };
     matches!(outcome, Ok(_) | Err(Refusal { code: 404 | 409, .. }))

@@ -75,6 +75,11 @@ impl Object {
         self.items("/metadata/ownerReferences").iter().any(|it| it["uid"] == owner.uid())
     }
 
+    /// The UID of its first owner, or "" if it has none.
+    pub fn controller_uid(&self) -> &str {
+        self.text("/metadata/ownerReferences/0/uid")
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Value> {
         self.items("/status/conditions").iter().find(|condition| condition["type"] == kind)
     }
@@ -112,6 +117,11 @@ impl Object {
     /// Whether a pod is neither finished nor being deleted.
     pub fn is_live(&self) -> bool {
         !self.is_terminating() && !matches!(self.phase(), "Succeeded" | "Failed")
+    }
+
+    /// Whether the Job controller would count a pod's failure.
+    pub fn is_tracked(&self) -> bool {
+        self.items("/metadata/finalizers").iter().any(|it| it == "batch.kubernetes.io/job-tracking")
     }
 
     /// Whether a pod has a scheduling gate.

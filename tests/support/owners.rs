@@ -6,9 +6,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Kind, Object, Workload, object::merge};
+use super::{
+    Cluster, Kind, Object, Workload, controllers::EXCLUSIVE_TOPOLOGY, object::merge,
+    shape::NODE_POOL,
+};
 
-/// An object in the namespace `default` that outlives its pods.
+/// An object that outlives its pods. A Job or a JobSet is in its workload's namespace.
 #[derive(Clone, Debug)]
 pub struct Owner {
     pub name: String,
@@ -46,6 +49,7 @@ impl Owner {
     /// Adds a replicated job that has this Job's name and spec.
     pub fn replicated(mut self, job: &Workload, replicas: usize) -> Self {
         let template = json!({ "spec": job.manifest().expect("a Job")["spec"] });
+        self.manifest["metadata"]["namespace"] = job.namespace.as_str().into();
         self.replicated_jobs()
             .push(json!({ "name": job.name, "replicas": replicas, "template": template }));
         self.gangs.extend((0..replicas).map(|index| {
@@ -59,6 +63,12 @@ impl Owner {
     pub fn depending_on(mut self, name: &str, status: &str) -> Self {
         let last = self.replicated_jobs().last_mut().expect("a replicated job");
         last["dependsOn"] = json!([{ "name": name, "status": status }]);
+        self
+    }
+
+    /// Gives each Job of a JobSet a node pool to itself.
+    pub fn exclusive(mut self) -> Self {
+        self.manifest["metadata"]["annotations"] = json!({ EXCLUSIVE_TOPOLOGY: NODE_POOL });
         self
     }
 
@@ -130,13 +140,15 @@ impl Cluster {
     /// The owner as the API server has it now.
     #[track_caller]
     pub fn stored(&self, owner: &Owner) -> Object {
-        let stored = self.get(Kind::of(&owner.manifest), &format!("default/{}", owner.name));
+        let namespace = owner.manifest["metadata"]["namespace"].as_str().expect("a namespace");
+        let stored = self.get(Kind::of(&owner.manifest), &format!("{namespace}/{}", owner.name));
         stored.unwrap_or_else(|| panic!("{} is gone", owner.name))
     }
 
     /// The Jobs that a Job or a JobSet has now.
     pub fn jobs_of(&self, owner: &Owner) -> Vec<Object> {
-        let get = |gang: &Workload| self.get(Kind::JOB, &format!("default/{}", gang.name));
+        let get =
+            |gang: &Workload| self.get(Kind::JOB, &format!("{}/{}", gang.namespace, gang.name));
         owner.gangs.iter().filter_map(get).collect()
     }
 

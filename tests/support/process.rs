@@ -7,7 +7,7 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
-    sync::{LazyLock, mpsc},
+    sync::{Arc, LazyLock, mpsc},
     thread,
     time::Duration,
 };
@@ -206,24 +206,37 @@ impl Drop for Process {
 }
 
 /// A thread that repeats a step until drop.
-pub struct Ticker(Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>);
+pub struct Ticker {
+    thread: Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>,
+    is_paused: Arc<Mutex<bool>>,
+}
 
 impl Ticker {
     pub fn start(mut work: impl FnMut() + Send + 'static) -> Self {
         let (stop, stopped) = mpsc::channel();
+        let is_paused = Arc::new(Mutex::new(false));
+        let shared = is_paused.clone();
         let thread = thread::spawn(move || {
             let pause = Duration::from_millis(40);
             while stopped.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
-                work();
+                let is_paused = shared.lock();
+                if !*is_paused {
+                    work();
+                }
             }
         });
-        Self(Some((stop, thread)))
+        Self { thread: Some((stop, thread)), is_paused }
+    }
+
+    /// Returns once no step is under way.
+    pub fn set_paused(&self, paused: bool) {
+        *self.is_paused.lock() = paused;
     }
 }
 
 impl Drop for Ticker {
     fn drop(&mut self) {
-        let Some((stop, thread)) = self.0.take() else { return };
+        let Some((stop, thread)) = self.thread.take() else { return };
         drop(stop);
         assert!(thread.join().is_ok() || thread::panicking(), "a stand-in panicked");
     }

@@ -1,9 +1,12 @@
 //! Situations that many tests of contention and failure start from.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Kind, Object, Shape, Workload, object::now, shape::NODE_POOL, stays, wait_until,
+    Cluster, Kind, Object, Shape, Workload, api::path_of, object::now, shape::NODE_POOL, stays,
+    tools, wait_until,
 };
 
 /// Flags under which a claim that should have been dropped is not hidden by its timing out.
@@ -68,6 +71,72 @@ impl Cluster {
         assert!(self.wait_event(&gang, "GangIncomplete").starts_with("evicted"));
         scale(gang.size);
         gang
+    }
+
+    /// Has `create` create, in order, the objects that an earlier release left, from a file in
+    /// `tests`. The API server gives each a new UID, which replaces the old one in those that follow.
+    pub fn load(&self, file: &str, create: impl Fn(&Object) -> Object) {
+        let text =
+            fs::read_to_string(tools::checkout().join("tests").join(file)).expect("a record");
+        let mut objects: Vec<Value> = serde_saphyr::from_str(&text).expect("valid YAML");
+        for index in 0..objects.len() {
+            let stored = Object::from(objects[index].clone());
+            // Admission takes a moment to hear of a PriorityClass, or of a change to its webhooks.
+            wait_until(&format!("{} to be accepted", stored.name()), || {
+                Kind::of(&stored) == Kind::NODE || self.dry_run(&stored).is_ok()
+            });
+            let created = create(&stored);
+            if !stored.uid().is_empty() {
+                let text = json!(objects).to_string().replace(stored.uid(), created.uid());
+                objects = serde_json::from_str(&text).expect("JSON");
+            }
+        }
+    }
+
+    /// Sets the ResourceQuota `few-pods`, and waits until it is in force.
+    #[track_caller]
+    pub fn allow_pods(&self, namespace: &str, pods: usize) {
+        let hard = json!({ "pods": pods.to_string() });
+        let quota = json!({
+            "apiVersion": "v1",
+            "kind": "ResourceQuota",
+            "metadata": { "name": "few-pods", "namespace": namespace },
+            "spec": { "hard": hard },
+        });
+        self.create_if_absent(&super::cluster::namespace(namespace, &json!({})));
+        self.create_if_absent(&quota);
+        self.patch(&quota, &quota);
+        wait_until("the quota to take effect", || {
+            let stored = self.get(Kind::of(&quota), &format!("{namespace}/few-pods"));
+            stored.is_some_and(|it| it["status"]["hard"] == hard)
+        });
+    }
+
+    /// Puts a running workload under a disruption budget that allows nothing.
+    #[track_caller]
+    pub fn protect(&self, workload: &Workload) -> Object {
+        let Workload { name, namespace, size, .. } = workload;
+        let selector = json!({ "matchLabels": workload.pod_template()["metadata"]["labels"] });
+        let budget = self.create(&json!({
+            "apiVersion": "policy/v1",
+            "kind": "PodDisruptionBudget",
+            "metadata": { "name": name, "namespace": namespace },
+            "spec": { "minAvailable": size, "selector": selector },
+        }));
+        wait_until("the budget to take effect", || {
+            let stored = self.get(Kind::of(&budget), &format!("{namespace}/{name}"));
+            stored.is_some_and(|it| it["status"]["currentHealthy"] == *size)
+        });
+        budget
+    }
+
+    /// Evicts a pod, as `kubectl drain` does.
+    #[track_caller]
+    pub fn evict(&self, pod: &Object) {
+        let metadata = json!({ "name": pod.name(), "namespace": pod.namespace() });
+        let eviction =
+            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata });
+        self.must("POST", &format!("{}/eviction", path_of(pod)), &eviction);
     }
 
     /// Fails or mends a host, with the taint that the node controller would add.

@@ -69,24 +69,37 @@ impl Cluster {
         namespace: &str,
         judge: impl Fn() -> Verdict + Send + Sync + 'static,
     ) -> Webhook {
+        self.guard_updates(namespace, "pods", move |_| judge())
+    }
+
+    /// The same for any resource, with each review's `request`.
+    pub fn guard_updates(
+        &self,
+        namespace: &str,
+        resource: &str,
+        judge: impl Fn(&Value) -> Verdict + Send + Sync + 'static,
+    ) -> Webhook {
+        let rule = |resource, operation| {
+            json!({
+                "apiGroups": ["*"], "apiVersions": ["*"], "resources": [resource], "operations": [operation],
+            })
+        };
         let scope = json!({
             "name": "tenant.example.com",
             "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": namespace } },
-            "rules": [{
-                "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE", "UPDATE"],
-            }],
+            "rules": [rule("pods", "CREATE"), rule(resource, "UPDATE")],
         });
         let webhook =
             Webhook::serve(&self.plane, Kind::VALIDATING_WEBHOOKS, &scope, move |request| {
                 match request["operation"].as_str() {
-                    _ if request["dryRun"] == true => Verdict::Deny("in effect".to_owned()),
+                    _ if request["name"] == "guarded-0" => Verdict::Deny("in effect".to_owned()),
                     Some("UPDATE") if request["userInfo"]["username"] == super::chart::ACCOUNT => {
-                        judge()
+                        judge(request)
                     }
                     _ => Verdict::Allow,
                 }
             });
-        let probe = Workload::cpu_pod("probe", "1").namespace(namespace);
+        let probe = Workload::cpu_pod("guarded", "1").namespace(namespace);
         self.prepare_for(&probe);
         wait_until("the tenant's webhook to take effect", || {
             self.objections(&probe.pod(0)).iter().any(|it| it.contains("in effect"))

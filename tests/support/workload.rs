@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Object, Shape,
+    kubelet::{NEEDS_PEERS, USES_GRACE},
     object::merge,
     shape::{ACCELERATOR, SLICE_TOPOLOGY, TOPOLOGY, TPU},
 };
@@ -86,8 +87,16 @@ impl Workload {
 
     /// One pod that asks for CPUs and no TPU, and may run on any node.
     pub fn cpu_pod(name: &str, cpus: &str) -> Self {
-        Self::bare_pods(name, Shape::v6e("2x2"))
-            .pod_spec(&json!({ "nodeSelector": null }))
+        Self::bare_pods(name, Shape::v6e("2x2")).on_cpus(cpus)
+    }
+
+    /// A Job of one such pod.
+    pub fn cpu_job(name: &str) -> Self {
+        Self::job(name, Shape::v6e("2x2")).on_cpus("1")
+    }
+
+    fn on_cpus(self, cpus: &str) -> Self {
+        self.pod_spec(&json!({ "nodeSelector": null }))
             .limit(TPU, Value::Null)
             .limit("cpu", cpus)
             .tolerating(TPU)
@@ -193,6 +202,17 @@ impl Workload {
     /// [`Cluster::submit`](super::Cluster::submit) creates the PriorityClass.
     pub fn priority(self, value: i32) -> Self {
         self.pod_spec(&json!({ "priorityClassName": format!("priority-{value}") }))
+    }
+
+    /// Its pods have this grace period, and use all of it.
+    pub fn using_grace(self, seconds: u64) -> Self {
+        self.annotation(USES_GRACE, "true")
+            .pod_spec(&json!({ "terminationGracePeriodSeconds": seconds }))
+    }
+
+    /// A pod fails a second after another of its node pool is deleted or fails, as in training.
+    pub fn needing_peers(self) -> Self {
+        self.annotation(NEEDS_PEERS, "true")
     }
 
     pub fn tolerating(mut self, key: &str) -> Self {

@@ -1,7 +1,7 @@
 //! A stand-in for the JobSet controller, with the feature gates `RestartJob` and `InPlaceRestart`.
 //!
-//! It makes no Service, and knows no success policy, group or exclusive topology. Under
-//! `InPlaceRestart` the Job controller replaces failed pods, and no agent counts the attempts.
+//! It makes no Service, and knows no success policy or group. Under `InPlaceRestart`
+//! the Job controller replaces failed pods, and no agent counts the attempts.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -14,7 +14,7 @@ use super::{
         process::Ticker,
         workload::hash,
     },
-    child, define, delete_in_foreground, parse, reconcile, update,
+    child, define, delete_in_foreground, exclusive_topology, parse, reconcile, update,
 };
 
 const PREFIX: &str = "jobset.sigs.k8s.io/";
@@ -310,6 +310,15 @@ impl<'a> Pass<'a> {
             if job.is_finished() || job.is_suspended() == suspend {
                 return Ok(());
             }
+            if !suspend && !job["status"]["startTime"].is_null() {
+                // That changes the Job, so another pass follows and resumes it.
+                return update(
+                    self.api,
+                    job,
+                    "/status",
+                    json!({ "status": { "startTime": null } }),
+                );
+            }
             update(self.api, job, "", json!({ "spec": { "suspend": suspend } }))
         })
     }
@@ -358,7 +367,10 @@ impl<'a> Pass<'a> {
             .chain(numbers.map(|(key, number)| (key, number.to_string())))
             .map(|(key, value)| (format!("{PREFIX}{key}"), value.into()))
             .collect();
-        let metadata = json!({ "labels": marks, "annotations": marks });
+        let mut metadata = json!({ "labels": marks, "annotations": marks });
+        if let Some(key) = set.annotation(exclusive_topology::ANNOTATION) {
+            metadata["annotations"][exclusive_topology::ANNOTATION] = key.into();
+        }
         let template = json!({ "metadata": metadata, "spec": { "subdomain": set.name() } });
         let spec = json!({ "suspend": self.spec.suspend, "template": template });
 

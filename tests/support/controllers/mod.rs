@@ -4,23 +4,25 @@
 //! the two differ, the stand-in is wrong. Stand-ins share no code with the product.
 
 pub mod autoscaler;
+mod exclusive_topology;
 mod job_set;
 mod kueue;
 mod leader_worker_set;
 mod real;
 
-use std::any::Any;
-
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::{kueue::QUEUE, real::VARIABLE};
+pub use self::{
+    exclusive_topology::ANNOTATION as EXCLUSIVE_TOPOLOGY, kueue::QUEUE, real::VARIABLE,
+};
 use super::{
     Api, Kind, Object,
     api::{Refusal, path_of},
     mirror::Mirror,
     plane::Loan,
     process::Ticker,
+    webhook::Webhook,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +34,19 @@ pub enum Controller {
 }
 
 /// A controller that runs until drop.
-pub(super) type Running = Box<dyn Any + Send + Sync>;
+pub(super) enum Running {
+    Real(Box<real::Manager>),
+    StandIn { loops: Vec<Ticker>, _webhook: Option<Webhook> },
+}
+
+impl Running {
+    pub(super) fn set_down(&self, down: bool) {
+        match self {
+            Self::Real(manager) => manager.set_down(down),
+            Self::StandIn { loops, .. } => loops.iter().for_each(|it| it.set_paused(down)),
+        }
+    }
+}
 
 impl Controller {
     /// Installs its resources and webhooks, and starts it.
@@ -40,13 +54,20 @@ impl Controller {
         if let Some(folder) = real::folder(real::folder_name(self)) {
             // They leave Services, which are not wiped.
             plane.reusable = false;
-            return Box::new(real::Manager::start(self, &folder, plane));
+            return Running::Real(Box::new(real::Manager::start(self, &folder, plane)));
         }
-        match self {
-            Self::JobSet => Box::new(job_set::start(plane.admin())),
-            Self::LeaderWorkerSet => Box::new(leader_worker_set::start(plane)),
-            Self::Kueue => Box::new(kueue::start(plane.admin())),
-        }
+        let (loops, webhook) = match self {
+            Self::JobSet => {
+                let (pods, webhook) = exclusive_topology::start(plane);
+                (vec![job_set::start(plane.admin()), pods], Some(webhook))
+            }
+            Self::LeaderWorkerSet => {
+                let (sets, webhook) = leader_worker_set::start(plane);
+                (vec![sets], Some(webhook))
+            }
+            Self::Kueue => (vec![kueue::start(plane.admin())], None),
+        };
+        Running::StandIn { loops, _webhook: webhook }
     }
 }
 

@@ -26,8 +26,11 @@ const SUBFOLDERS: [&str; 4] = ["autoscaler", "jobset", "kueue", "lws"];
 /// Kueue reads a certificate from here even with its metrics off. The others are told to.
 const CERTIFICATES: &str = "etc/kueue/metrics/certs";
 
-pub(super) struct Manager {
-    _process: Process,
+pub(in super::super) struct Manager {
+    process: Process,
+    /// A client of its webhooks, and their paths.
+    client: Api,
+    routes: Vec<String>,
     _port: Port,
     _folder: Folder,
 }
@@ -68,13 +71,26 @@ impl Manager {
         let process = Process::start(name, command);
 
         let client = Api::new(&format!("https://{port}"), &plane.authority.pem(), None);
-        process.wait_until_ready(|| {
-            routes.iter().all(|route| client.send("POST", route, &Value::Null).is_ok())
-        });
+        let manager = Self { process, client, routes, _port: port, _folder: folder };
+        manager.wait_until_ready();
         if controller == Controller::Kueue {
             create_queue(&api);
         }
-        Self { _process: process, _port: port, _folder: folder }
+        manager
+    }
+
+    pub(super) fn set_down(&self, down: bool) {
+        if down {
+            return self.process.kill();
+        }
+        self.process.restart();
+        self.wait_until_ready();
+    }
+
+    fn wait_until_ready(&self) {
+        self.process.wait_until_ready(|| {
+            self.routes.iter().all(|route| self.client.send("POST", route, &Value::Null).is_ok())
+        });
     }
 }
 
