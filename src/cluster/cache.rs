@@ -159,6 +159,7 @@ impl Cache {
             Change::Slice(key, object) => (Some(key), object.is_some()),
             Change::Request(key, object) => (Some(key), object.is_some()),
             Change::Budget(key, object) => (Some(key), object.is_some()),
+            Change::ResourceQuota(key, object) => (Some(key), object.is_some()),
             Change::Reservation(key, object) => (Some(key), object.is_some()),
             Change::Queue(key, object) => (Some(key), object.is_some()),
             Change::Namespace(key, object) => (Some(key), object.is_some()),

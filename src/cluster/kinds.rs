@@ -30,6 +30,7 @@ pub static KINDS: &[Kind] = &[
     DEPLOYMENTS,
     kind::<wire::Workload>("apps/v1", "replicasets"),
     kind::<wire::Budget>("policy/v1", kinds::BUDGETS).optional("nobody is evicted or requeued"),
+    kind::<wire::ResourceQuota>("v1", kinds::QUOTAS).add_on(QUOTAS_UNSEEN, QUOTAS_UNSEEN),
     SLICES,
     RESERVATIONS,
     QUEUES,
@@ -43,8 +44,10 @@ pub static KINDS: &[Kind] = &[
 
 const JOBS: Kind = kind::<wire::Workload>("batch/v1", "jobs");
 const STATEFUL_SETS: Kind = kind::<wire::Workload>("apps/v1", "statefulsets");
-const DEPLOYMENTS: Kind = kind::<wire::Workload>("apps/v1", "deployments")
-    .optional("new Deployments keep no slices during a rollout");
+const DEPLOYMENTS: Kind =
+    kind::<wire::Workload>("apps/v1", "deployments").add_on(NO_KEPT_ROLLOUTS, NO_KEPT_ROLLOUTS);
+const NO_KEPT_ROLLOUTS: &str = "new Deployments keep no slices during a rollout";
+const QUOTAS_UNSEEN: &str = "a gang may take a slice that its ResourceQuota won't let it fill";
 const TRAIN_JOBS: Kind = kind::<wire::TrainJob>("trainer.kubeflow.org/v1alpha1", kinds::TRAIN_JOBS)
     .add_on(NO_SUSPENDED_TRAIN_JOBS, NO_SUSPENDED_TRAIN_JOBS);
 const NO_SUSPENDED_TRAIN_JOBS: &str = "a TrainJob is stopped by evicting its pods";
@@ -87,8 +90,8 @@ pub(super) enum Need {
     Essential,
     /// The planner is told while it can't be read, and holds back what depends on it.
     Optional { blind: &'static str },
-    /// The same, for another project's. Most clusters lack it and a 403 doesn't tell, so a 403
-    /// holds nothing back.
+    /// The same, for a kind that most clusters lack or that only refines a decision. A 403 doesn't
+    /// tell whether the cluster has it, so a 403 holds nothing back.
     AddOn { blind: &'static str, forbidden: &'static str },
 }
 

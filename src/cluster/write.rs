@@ -7,10 +7,7 @@ mod stops;
 
 use std::time::Duration;
 
-use axum::{
-    body::Bytes,
-    http::{Method, Request, header},
-};
+use axum::http::{Method, Request, header};
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -181,7 +178,7 @@ async fn send(client: &Client, write: Write) -> Result<(), Failure> {
 async fn exchange(
     client: &Client,
     Write { method, path, media, body }: Write,
-) -> Result<Bytes, Failure> {
+) -> Result<Vec<u8>, Failure> {
     let request = Request::builder()
         .method(method)
         .uri(format!("{path}?fieldManager={}&fieldValidation=Ignore", ours::NAME))
@@ -193,8 +190,8 @@ async fn exchange(
 }
 
 /// The reply is read to its end, so that the connection can be used again.
-async fn reply_to(client: &Client, request: Request<Vec<u8>>) -> Result<Bytes, Failure> {
-    let reply = async { Ok(request::send(client, request).await?.collect_bytes().await?) };
+async fn reply_to(client: &Client, request: Request<Vec<u8>>) -> Result<Vec<u8>, Failure> {
+    let reply = async { Ok(request::send(client, request).await?.collect_bytes().await?.into()) };
     timeout(TIMEOUT, reply).await.map_err(|_| Failure::timed_out())?
 }
 

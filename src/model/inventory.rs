@@ -12,11 +12,12 @@ use std::{
 use ahash::HashMap;
 
 use super::{
-    Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Outage, Owner, Pod,
-    Protection, Queue, Queues, Recreation, Request, Reservation, Shape, SliceId, Slices,
-    Suspension, Topology, Unit, Worker, Workload,
+    Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Origin, Outage, Owner,
+    Pod, Protection, Queue, Queues, Recreation, Request, Reservation, ResourceQuota, Shape,
+    SliceId, Slices, Topology, Tracking, Unit, Worker, Workload, WorkloadKind,
     census::Census,
-    names::{kinds, ours},
+    names::{JOB_SET_NAME, kinds, ours},
+    owner::Owners,
 };
 
 /// One object's new state under its key, or `None` if it is gone or of no interest.
@@ -41,6 +42,8 @@ pub enum Change {
     Blind(&'static str, bool),
     /// By `namespace/name`.
     Budget(Name, Option<Budget>),
+    /// By `namespace/name`.
+    ResourceQuota(Name, Option<ResourceQuota>),
     Reservation(Name, Option<Reservation>),
     Queue(Name, Option<Box<Queue>>),
     Namespace(Name, Option<Labels>),
@@ -70,6 +73,12 @@ impl AnyPod {
             Self::Worker(worker) => Some(worker),
         }
     }
+
+    fn companion_key(&self) -> Option<(Name, Name)> {
+        let Self::Plain(pod) = self else { return None };
+        let set = pod.labels.get(JOB_SET_NAME)?;
+        Some((format!("{}/{set}", pod.namespace).into(), pod.uid.clone()))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -91,11 +100,12 @@ pub struct Inventory {
     requests: BTreeMap<Name, Request>,
     pub request_api: bool,
     blind_spots: BTreeSet<&'static str>,
-    owners: HashMap<Name, Owner>,
-    /// By a workload's key: its UID.
-    workloads: HashMap<Name, Name>,
-    /// The UIDs of those that carry our mark.
-    requeued: BTreeSet<Name>,
+    owners: Owners,
+    /// The UIDs of the pods that we have untracked.
+    untracked: BTreeSet<Name>,
+    /// The JobSets' pods that have no chips, as `namespace/name` of the JobSet and the pod's UID.
+    companions: BTreeSet<(Name, Name)>,
+    resource_quotas: BTreeMap<Name, ResourceQuota>,
     admissions: HashMap<Name, Vec<Name>>,
     /// How many admitted Workloads name each owner.
     admitted: HashMap<Name, usize>,
@@ -128,7 +138,8 @@ impl Inventory {
             Change::SliceApi(served) => self.slice_api = served,
             Change::Request(key, request) => set(&mut self.requests, key, request),
             Change::RequestApi(served) => self.request_api = served,
-            Change::Owner(uid, owner) => self.set_owner(uid, owner),
+            Change::Owner(uid, owner) => self.owners.set(&uid, owner),
+            Change::ResourceQuota(key, quota) => set(&mut self.resource_quotas, key, quota),
             Change::Admission(uid, owners) => self.set_admission(uid, owners),
             Change::Budget(key, budget) => set(&mut self.budgets, key, budget),
             Change::Reservation(name, booked) => {
@@ -221,6 +232,7 @@ impl Inventory {
 
     fn set_pod(&mut self, uid: Name, pod: Option<AnyPod>) {
         self.repellers.remove(&uid);
+        self.untracked.remove(&uid);
         if let Some(priority) = self.worker(&uid).map(|old| old.priority) {
             self.priorities.entry(priority).and_modify(|workers| *workers -= 1);
             self.priorities.retain(|_, workers| *workers > 0);
@@ -229,6 +241,9 @@ impl Inventory {
             *self.priorities.entry(new.priority).or_default() += 1;
         }
         if let Some(old) = self.pods.remove(&uid) {
+            if let Some(key) = old.companion_key() {
+                self.companions.remove(&key);
+            }
             self.edit_residents(old.pod(), |residents| residents.retain(|it| it.uid != uid));
         }
         let Some(any) = pod else { return };
@@ -237,22 +252,9 @@ impl Inventory {
         if !pod.repels.is_empty() && !pod.is_finished() {
             self.repellers.insert(uid.clone(), pod.clone());
         }
+        self.untracked.extend((pod.tracking == Tracking::Untracked).then(|| uid.clone()));
+        self.companions.extend(any.companion_key());
         self.pods.insert(uid, any);
-    }
-
-    fn set_owner(&mut self, uid: Name, owner: Option<Owner>) {
-        if let Some(old) = self.owners.remove(&uid).and_then(|old| old.workload)
-            && self.workloads.get(&old.key) == Some(&uid)
-        {
-            self.workloads.remove(&old.key);
-        }
-        self.requeued.remove(&uid);
-        let Some(owner) = owner else { return };
-        let is_marked =
-            |it: &Workload| matches!(it.suspension, Suspension::Ours(_) | Suspension::Undone);
-        self.requeued.extend(owner.workload.as_deref().is_some_and(is_marked).then(|| uid.clone()));
-        self.workloads.extend(owner.workload.as_ref().map(|new| (new.key.clone(), uid.clone())));
-        self.owners.insert(uid, owner);
     }
 
     fn set_admission(&mut self, uid: Name, owners: Option<Vec<Name>>) {
@@ -358,13 +360,49 @@ impl Inventory {
 
     /// A unit's workload, unless that has ended or been scaled down.
     pub fn workload(&self, unit: &Unit) -> Option<&Workload> {
-        let workload = self.owners.get(self.workloads.get(&unit.workload)?)?.workload.as_deref();
-        workload.filter(|workload| unit.index < workload.units)
+        self.owners.workload(&unit.workload).filter(|workload| unit.index < workload.units)
     }
 
     /// Those that carry our mark of a requeue.
     pub fn marked_workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.requeued.iter().filter_map(|uid| self.owners.get(uid)?.workload.as_deref())
+        self.owners.marked()
+    }
+
+    /// A pod's origin as its owners tell it, where its labels tell another.
+    pub fn corrected_origin(&self, pod: &Worker) -> Option<Origin> {
+        self.owners.correct(pod)
+    }
+
+    /// The unfinished Jobs or ReplicaSets that a workload has made.
+    pub fn children(&self, workload: &Workload) -> impl Iterator<Item = &Owner> + use<'_> {
+        self.owners.children(&workload.id.uid)
+    }
+
+    /// A JobSet's pods that have a node and no chips, such as its head.
+    pub fn companions(&self, workload: &Workload) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        let id = &workload.id;
+        let is_set = id.kind == WorkloadKind::JobSet && !self.companions.is_empty();
+        let key = is_set.then(|| Name::from(format!("{}/{}", id.namespace, id.name)));
+        key.into_iter().flat_map(|key| {
+            let onwards = self.companions.range((key.clone(), Name::default())..);
+            onwards.take_while(move |(set, _)| *set == key).filter_map(|(_, uid)| self.pod(uid))
+        })
+    }
+
+    /// The pods that we have untracked, in order.
+    pub fn untracked(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.untracked.iter().filter_map(|uid| self.pod(uid))
+    }
+
+    /// A ResourceQuota that has no room for `count` more pods like this one.
+    pub fn exhausted_quota(&self, pod: &Worker, count: usize) -> Option<&ResourceQuota> {
+        if count == 0 || self.resource_quotas.is_empty() {
+            return None;
+        }
+        let prefix = Name::from(format!("{}/", pod.namespace));
+        let onwards = self.resource_quotas.range(prefix.clone()..);
+        let own = onwards.take_while(|(key, _)| key.starts_with(&*prefix));
+        own.map(|(_, quota)| quota).find(|quota| !quota.has_room(pod, count))
     }
 
     pub fn has_admissions(&self) -> bool {
@@ -375,7 +413,9 @@ impl Inventory {
     pub fn is_admitted(&self, pod: &Worker) -> bool {
         self.has_admissions() && {
             let workload = pod.origin.unit.as_ref().and_then(|unit| self.workload(unit));
-            let above = workload.into_iter().flat_map(|it| it.parent.iter().chain([&it.id.uid]));
+            let own = workload.map(|it| &it.id.uid);
+            let parent = own.and_then(|uid| self.owners.get(uid)?.parent.as_ref());
+            let above = own.into_iter().chain(parent);
             let mut uids = above.chain(&pod.origin.owner).chain([&pod.uid]);
             uids.any(|uid| self.admitted.contains_key(&*format!("{}/{uid}", pod.namespace)))
         }

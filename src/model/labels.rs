@@ -164,6 +164,12 @@ impl LabelSelector {
         self.match_labels.iter().count() + values_in(&self.match_expressions)
     }
 
+    /// The labels that it tests.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let exact = self.match_labels.iter().map(|(key, _)| key);
+        exact.chain(self.match_expressions.iter().map(|rule| rule.key.as_str()))
+    }
+
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))

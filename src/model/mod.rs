@@ -7,10 +7,12 @@ mod host;
 mod inventory;
 mod labels;
 pub mod names;
+mod owner;
 mod pod;
 mod quantity;
 mod queue;
 mod request;
+mod resource_quota;
 mod rules;
 mod slice;
 mod taint;
@@ -19,8 +21,8 @@ mod topology;
 mod workload;
 
 pub use self::{
-    directory::*, host::*, inventory::*, labels::*, pod::*, quantity::*, queue::*, request::*,
-    rules::*, slice::*, taint::*, time::*, topology::*, workload::*,
+    directory::*, host::*, inventory::*, labels::*, owner::*, pod::*, quantity::*, queue::*,
+    request::*, resource_quota::*, rules::*, slice::*, taint::*, time::*, topology::*, workload::*,
 };
 
 /// A name or UID that is cheap to copy.

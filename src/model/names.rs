@@ -8,6 +8,8 @@ pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
 /// The pod label by which JobSet's `exclusive-topology` keeps one Job's pods together.
 pub const JOB_KEY: &str = "jobset.sigs.k8s.io/job-key";
+/// The pod label that names its JobSet.
+pub const JOB_SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
 /// The scheduler of a pod that names none.
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The node label that kubelet sets to the node's host name.

@@ -23,6 +23,17 @@ pub struct Pod {
     pub gone_by: Option<Time>,
     /// Required pod anti-affinity.
     pub repels: Vec<PodTerm>,
+    pub tracking: Tracking,
+}
+
+/// Whether the Job controller will count a pod's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tracking {
+    /// It has no finalizer of the Job controller's.
+    None,
+    Tracked,
+    /// We have taken that finalizer off.
+    Untracked,
 }
 
 /// Where a pod is.
@@ -100,6 +111,7 @@ pub struct Worker {
     pub attracts: Vec<PodTerm>,
     /// Its volume claims, as `namespace/name`.
     pub volumes: Vec<Name>,
+    pub priority_class: Option<Name>,
     pub origin: Origin,
     pub route: Route,
     /// Whether it opted out, by label.
@@ -249,6 +261,12 @@ pub struct Origin {
     pub size: Option<usize>,
     /// Set where the group is a whole replicated job, whose replicas may have to start together.
     pub replica: Option<Replica>,
+    /// Its completion index, in an Indexed Job.
+    pub task: Option<u32>,
+    /// Whether its owners tell its workload. A gang that is named by hand, for one, has none.
+    pub follows_owner: bool,
+    /// Whether its JobSet admits it only beside its Job's first pod, by `exclusive-topology`.
+    pub is_exclusive: bool,
     pub unit: Option<Unit>,
     /// Its replicated job, in a JobSet.
     pub part: Option<Name>,
@@ -256,7 +274,7 @@ pub struct Origin {
     pub attempt: u32,
 }
 
-/// The pods that restart and are requeued together: a Job, a JobSet or a LeaderWorkerSet's group.
+/// Names a pod's workload: a Job, a JobSet, a Deployment, a StatefulSet or a LeaderWorkerSet's group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Unit {
     /// `namespace/UID`, or `namespace/lws/name` since a LeaderWorkerSet's pods don't carry its UID.

@@ -1,30 +1,8 @@
-//! The objects that constrain placement: owners, disruption budgets and reservations.
+//! The objects that constrain placement: disruption budgets and reservations.
 
 use serde::{Deserialize, Serialize};
 
-use super::{LabelSelector, Name, Pod, Shape, StatedShape, Time, Worker, Workload};
-
-/// An unfinished Job, StatefulSet, ReplicaSet, JobSet or LeaderWorkerSet whose pods ask for chips.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Owner {
-    /// The pods that it runs at once.
-    pub size: usize,
-    /// The pods that it runs in all, retries aside.
-    pub completions: usize,
-    pub first_index: u32,
-    /// The evictions that a Job survives.
-    pub retries: usize,
-    /// The failures that one index of a Job survives, if they are counted.
-    pub retries_per_index: Option<u32>,
-    /// Whether some pod of a Job has completed.
-    pub finishing: bool,
-    /// When a Job last started or was resumed.
-    pub started: Option<Time>,
-    /// Whether a Job's status still says that it is suspended. Its new pods can show before that ends.
-    pub is_stopped: bool,
-    /// Set unless it is only a part of one, as a JobSet's Jobs are.
-    pub workload: Option<Box<Workload>>,
-}
+use super::{LabelSelector, Name, Pod, Shape, StatedShape, Time, Worker};
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq)]

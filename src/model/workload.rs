@@ -36,12 +36,26 @@ pub struct Workload {
     pub was_requeued: bool,
     /// False where there is no `spec.suspend`, or its controller is known to undo ours.
     pub can_suspend: bool,
-    /// The UID of its controller.
-    pub parent: Option<Name>,
-    /// A LeaderWorkerSet's groups. Other kinds have one.
+    /// The TrainJob whose version and suspension these are, if it is a TrainJob's JobSet.
+    pub suspended_through: Option<WorkloadRef>,
+    /// A LeaderWorkerSet's groups. Other kinds have one, or none at zero replicas.
     pub units: u32,
     /// The replicated jobs of a JobSet that start together, if there are several.
     pub parts: Vec<Part>,
+    /// Each replicated job of a JobSet that asks for chips.
+    pub replicas: Vec<Replicas>,
+    /// Whether a JobSet recovers from the loss of one replica without restarting the others.
+    pub restarts_replicas_alone: bool,
+}
+
+/// The Jobs of one replicated job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replicas {
+    pub name: Name,
+    pub count: u32,
+    /// How many it can't work without. Those of a higher index are elastic.
+    pub required: u32,
+    pub succeeded: u32,
 }
 
 /// What `spec.suspend` and our mark say between them.

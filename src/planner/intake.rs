@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Outbox, PodAction, Reason, max_run, schedule::Snapshot, state::State};
 use crate::model::{
-    AnyPod, Change, Labels, Name, Rejection, Route, Suspension, Worker, Workload, format_duration,
-    names::ours,
+    AnyPod, Change, Labels, Name, Owner, Rejection, Route, Suspension, Tracking, Worker, Workload,
+    format_duration, names::ours,
 };
 
 /// Records a change that a watch reported.
@@ -89,23 +89,31 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             state.agenda.add_queue();
             state.agenda.add_slices();
         }
-        Change::Owner(ref uid, ref owner) => {
-            let known = state.inventory.owner_by_uid(uid).into_iter().chain(owner);
-            let matters = |it: &Workload| {
-                it.suspension != Suspension::None
-                    || state.set_aside.kept_slices().iter().next().is_some()
-            };
-            if known.filter_map(|owner| owner.workload.as_deref()).any(matters) {
-                state.agenda.add_workloads();
-            }
-        }
+        Change::Owner(uid, owner) => return set_owner(state, outbox, &uid, owner),
         // These change often and free no host, so the next tick is soon enough.
         Change::Admission(..)
         | Change::Budget(..)
+        | Change::ResourceQuota(..)
         | Change::VolumeClaim(..)
         | Change::Volume(..) => {}
     }
     state.inventory.apply(change);
+}
+
+fn set_owner(state: &mut State, outbox: &mut Outbox, uid: &Name, owner: Option<Owner>) {
+    let known = state.inventory.owner_by_uid(uid).into_iter().chain(&owner);
+    let matters = |it: &Workload| {
+        it.suspension != Suspension::None || state.set_aside.kept_slices().iter().next().is_some()
+    };
+    if known.filter_map(|owner| owner.workload.as_deref()).any(matters) {
+        state.agenda.add_workloads();
+    }
+    let early = if owner.is_some() { state.routing.awaiting(uid) } else { Vec::new() };
+    state.inventory.apply(Change::Owner(uid.clone(), owner));
+    for uid in early {
+        let pod = state.inventory.worker(&uid).cloned();
+        take_in_pod(state, outbox, &uid, pod.map(AnyPod::Worker));
+    }
 }
 
 /// Takes a scheduler's word for a pod, which can arrive ahead of the watch's.
@@ -154,20 +162,39 @@ pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
 
 pub(super) fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
     state.scope.screen(uid, &mut pod);
+    take_in_pod(state, outbox, uid, pod);
+}
+
+/// Settles which gang and workload a new copy of a pod is in.
+fn attribute(state: &mut State, old: Option<&Worker>, new: &mut Arc<Worker>) {
+    // Labels stay editable. Editing them must neither move a pod's slice to another gang, nor take
+    // it out of our sight.
+    if let Some(old) = old.filter(|old| old.host().is_some())
+        && (old.origin != new.origin
+            || old.demand.shape != new.demand.shape
+            || (new.ignored && !old.ignored))
+    {
+        let new = Arc::make_mut(new);
+        new.origin = old.origin.clone();
+        new.demand.shape = old.demand.shape.clone();
+        new.ignored &= old.ignored;
+    }
+    if let Some(origin) = state.inventory.corrected_origin(new) {
+        Arc::make_mut(new).origin = origin;
+    }
+    let is_early = new.origin.follows_owner && state.inventory.owner(new).is_none();
+    state.routing.set_ownerless(new, is_early);
+}
+
+fn take_in_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
     let old = state.inventory.worker(uid).cloned();
+    if let Some(old) = &old {
+        state.routing.set_ownerless(old, false);
+    }
     if let Some(AnyPod::Worker(new)) = &mut pod {
         max_run::apply(state, old.as_deref(), new);
-    }
-    if let (Some(old), Some(AnyPod::Worker(new))) = (&old, &mut pod) {
-        // Labels stay editable, and editing them must not move a pod's slice to another gang.
-        if old.host().is_some()
-            && (old.origin != new.origin || old.demand.shape != new.demand.shape)
-        {
-            let new = Arc::make_mut(new);
-            new.origin = old.origin.clone();
-            new.demand.shape = old.demand.shape.clone();
-        }
-        if old == new {
+        attribute(state, old.as_deref(), new);
+        if old.as_ref() == Some(new) {
             return;
         }
     }
@@ -179,7 +206,10 @@ pub(super) fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut po
         }
         left.into_iter().chain(entered).for_each(|host| touch_host(state, host));
     }
-    if old.iter().any(|old| state.returns.get(old.origin.unit.as_ref()).is_requeuing()) {
+    if state.disruptions.stops(uid)
+        || pod.iter().any(|new| new.pod().tracking == Tracking::Untracked)
+        || old.iter().any(|old| state.phase_of(old).is_requeuing())
+    {
         state.agenda.add_workloads();
     }
     if let Some(new) = new.as_ref().filter(|_| old.as_ref().is_none_or(|it| it.rejection.is_none()))

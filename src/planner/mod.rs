@@ -31,6 +31,7 @@ mod lifecycle;
 mod max_run;
 mod outbox;
 mod policy;
+mod recovery;
 pub mod report;
 mod schedule;
 mod serving;
@@ -77,7 +78,7 @@ pub struct Planner {
 impl Planner {
     /// A planner that knows nothing. Apply the whole cluster to it before the first decision.
     pub fn new(policy: Policy) -> Self {
-        Self { state: State { policy, ..State::default() }, ..Self::default() }
+        Self { state: State::new(policy), ..Self::default() }
     }
 
     /// Records a change that a watch reported. It decides nothing until [`Self::settle`].
@@ -92,32 +93,35 @@ impl Planner {
 
     fn step(&mut self, now: Time, is_tick: bool) {
         self.state.clock.set(now);
-        if !self.has_recovered || self.state.scope.has_crossings() {
+        let is_first = !mem::replace(&mut self.has_recovered, true);
+        let mut recovered = BTreeSet::new();
+        if is_first {
+            recovered = recovery::recover(&mut self.state, &mut self.outbox);
+        } else if self.state.scope.has_crossings() {
             adoption::review(&mut self.state, &mut self.outbox);
         }
-        if !self.has_recovered {
-            lifecycle::recall_reservations(&mut self.state);
-            lifecycle::recall_use(&mut self.state);
-            intake::recall_callers(&mut self.state, &mut self.outbox);
-        }
         let had_slices = self.state.agenda.has_slices();
+        if is_first {
+            self.state.agenda.visit_from(None);
+        }
         self.visit_groups();
-        // A tick that takes several steps has enough to do in its first. A new decider can't
-        // put off the pass, which books the reservations.
-        let is_full = is_tick && self.has_recovered && self.state.agenda.unvisited().is_some();
+        // A tick that takes several steps has enough to do in its first.
+        let is_full = is_tick && self.state.agenda.unvisited().is_some();
         let mut effort = if is_full { 0 } else { self.state.policy.step_effort };
-        let mut touched = BTreeSet::new();
+        let (mut touched, mut has_stops) = (BTreeSet::new(), false);
         for round in 1..=MOST_ROUNDS {
             if !(self.state.agenda.has_changes() || (effort > 0 && self.state.agenda.has_queue())) {
                 break;
             }
             self.has_gone_in_circles |= round == MOST_ROUNDS;
-            let groups = self.follow_pods();
+            let mut groups = self.follow_pods();
+            groups.append(&mut recovered);
             if self.state.agenda.take_slices() {
                 lifecycle::inspect_slices(&mut self.state, &mut self.outbox);
             }
             if self.state.agenda.take_workloads() {
-                lifecycle::follow_requeues(&mut self.state, &mut self.outbox);
+                has_stops = true;
+                lifecycle::follow_disruptions(&mut self.state, &mut self.outbox);
                 lifecycle::review_kept_slices(&mut self.state);
             }
             self.review(&groups);
@@ -131,6 +135,9 @@ impl Planner {
         self.is_behind = agenda.unvisited().is_some() || (effort == 0 && agenda.has_queue());
         for group in &touched {
             lifecycle::reconcile(&mut self.state, &mut self.outbox, group);
+        }
+        if has_stops || self.state.agenda.has_workloads() {
+            lifecycle::act_on_disruptions(&mut self.state, &mut self.outbox);
         }
         if had_slices || self.state.agenda.has_slices() {
             lifecycle::sweep_slices(&mut self.state, &mut self.outbox);
@@ -148,7 +155,7 @@ impl Planner {
         state.clock.set(now);
         adoption::review(state, outbox);
         intake::expire(state, outbox);
-        lifecycle::call_off_refused(state, outbox);
+
         state.agenda.visit_from(Some(state.agenda.unvisited().cloned().unwrap_or_default()));
         queue.tick(state);
         state.agenda.add_slices();
@@ -264,26 +271,9 @@ impl Planner {
 
     /// Brings the gangs and claims of the groups on the agenda into line with their pods.
     fn follow_pods(&mut self) -> BTreeSet<Name> {
-        let groups = self.state.agenda.take_groups();
-        for key in &groups {
-            let Some(group) = self.state.gangs.group(key) else { continue };
-            let (size, gangs) = grouping::divide(&self.state, key, group);
-            for id in self.state.gangs.ids(key).iter().filter(|id| !gangs.contains_key(id)) {
-                lifecycle::note_end(&mut self.state, &mut self.outbox, id);
-            }
-            for id in self.state.regroup(key, size, gangs) {
-                self.queue.enqueue(&mut self.state, &id);
-            }
-        }
-        let is_recovering = !mem::replace(&mut self.has_recovered, true);
-        if is_recovering {
-            lifecycle::restore_repairs(&mut self.state);
-        }
-        lifecycle::follow_pods(&mut self.state, &groups);
-        if is_recovering {
-            lifecycle::restore_holds(&mut self.state);
-            lifecycle::restore_kept_slices(&mut self.state);
-        }
+        let Self { state, outbox, queue, .. } = self;
+        let groups = lifecycle::regroup(state, outbox, |state, id| queue.enqueue(state, id));
+        lifecycle::follow_pods(state, &groups);
         groups
     }
 
@@ -300,10 +290,7 @@ impl Planner {
         let mut planner = Self::new(policy);
         cluster.into_iter().for_each(|change| planner.apply(change));
         planner.state.clock.set(now);
-        adoption::review(&mut planner.state, &mut planner.outbox);
-        intake::recall_callers(&mut planner.state, &mut planner.outbox);
-        lifecycle::recall_use(&mut planner.state);
-        let groups = planner.follow_pods();
+        let groups = recovery::recover(&mut planner.state, &mut planner.outbox);
         lifecycle::restore_formed_slices(&mut planner.state);
         lifecycle::note_stuck(&mut planner.state);
         planner.review(&groups);

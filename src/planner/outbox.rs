@@ -216,6 +216,7 @@ pub enum Reason {
     SlicesKept,
     Requeued,
     Moving,
+    StopRefused,
     ProvisioningFailed,
     HostPassedOver,
     UnreadableTime,
@@ -305,7 +306,7 @@ impl Outbox {
     /// Every pod of a workload may ask for the same change.
     pub(super) fn change(&mut self, workload: &Workload, action: WorkloadAction) {
         let action = Action::Workload {
-            workload: workload.id.clone(),
+            workload: workload.suspended_through.as_ref().unwrap_or(&workload.id).clone(),
             version: workload.version.clone(),
             action,
         };

@@ -48,7 +48,6 @@ impl QueueServer {
 
     /// Goes on with the present pass, or begins one. Returns the effort that it has spent.
     pub(super) fn serve(&mut self, state: &mut State, outbox: &mut Outbox, effort: usize) -> usize {
-        lifecycle::end_evictions(state);
         let (plan, findings) = if state.agenda.unserved().is_empty() {
             self.crowded_out.clear();
             begin(state, effort)

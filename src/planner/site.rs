@@ -83,6 +83,11 @@ impl Site {
             && slice.map_or(!inventory.slice_api, |slice| slice.state.is_ready())
     }
 
+    /// Whether one of its hosts has the mark that we write once a gang has been whole there.
+    pub(super) fn shows_a_run(&self, inventory: &Inventory) -> bool {
+        self.as_piece().present(inventory).any(|host| host.kept_for.is_some())
+    }
+
     /// The pods that take its chips.
     pub(super) fn occupants<'a>(
         &'a self,

@@ -75,6 +75,10 @@ pub enum Wait {
     },
     /// Its queue may take the slices of others, once they have had their `minRun`.
     MinRun,
+    /// This ResourceQuota has no room for the rest of its pods.
+    Quota(Name),
+    /// This pod is stuck terminating, and is not replaced until it has gone.
+    Terminating(Name),
 }
 
 /// What rules a slice out, whoever holds it. A later variant is a nearer miss.
@@ -185,6 +189,12 @@ impl fmt::Display for Wait {
                 return write!(f, "queue {queue} is at its limit of {chips} chips");
             }
             Self::MinRun => "the workloads that it would preempt have yet to have their minRun",
+            Self::Quota(name) => {
+                return write!(f, "ResourceQuota {name} has no room for the rest of its pods");
+            }
+            Self::Terminating(pod) => {
+                return write!(f, "pod {pod} is stuck terminating, so it is not replaced");
+            }
         })
     }
 }

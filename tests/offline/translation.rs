@@ -117,7 +117,7 @@ fn what_has_ended_or_is_run_by_others_is_no_workload() {
     }
     assert!(workload_of::<wire::JobSet>(&set).unwrap().can_suspend);
     let trained = workload_of::<wire::JobSet>(&patched(set, &controlled_by("TrainJob"))).unwrap();
-    assert_eq!((trained.can_suspend, trained.parent.as_deref()), (false, Some("parent")));
+    assert!(!trained.can_suspend);
 }
 
 #[test]

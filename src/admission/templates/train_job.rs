@@ -22,7 +22,7 @@ pub(super) fn read(root: &Field) -> Result<Vec<Template>> {
         name: NODE.to_owned(),
         env: variables,
         resources: resources.read()?.0,
-        restart_policy: None,
+        ..Container::default()
     });
     let sources = vec![
         ("spec.containers[0].resources".to_owned(), resources.path),

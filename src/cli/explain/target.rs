@@ -71,10 +71,17 @@ impl Target {
         match kind.as_str() {
             "pod" => *pod.name == **name,
             "job" if label("batch.kubernetes.io/job-name") == Some(name) => true,
-            "deployment" => label("pod-template-hash").is_some_and(|hash| {
+            "deployment" if let Some(hash) = label("pod-template-hash") => {
                 pod.name.starts_with(&format!("{name}-{hash}-"))
                     || *pod.origin.workload == format!("replicaset/{name}-{hash}")
-            }),
+                    || *pod.origin.workload == self.to_string()
+            }
+            // Its pods go by the name of its Deployment.
+            "replicaset" if let Some(hash) = label("pod-template-hash") => {
+                let deployment = pod.origin.workload.strip_prefix("deployment/");
+                deployment.is_some_and(|it| *name == format!("{it}-{hash}"))
+                    || *pod.origin.workload == self.to_string()
+            }
             // Each makes a JobSet of its own name.
             "trainjob" | "pathwaysjob" => *pod.origin.workload == format!("jobset/{name}"),
             _ => pod.origin.workload.split_once('/') == Some((kind, name)),

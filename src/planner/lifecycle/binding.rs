@@ -96,8 +96,9 @@ fn pin(state: &mut State, outbox: &mut Outbox, id: &GangId, waiting: &[Arc<Worke
     let assignment = assignment(state, gang, &vacancies);
     let mut vacancies = VecDeque::from(vacancies);
     let mut pins = Vec::new();
-    for (pod, member) in
-        gated.map(|pod| (pod, state.members.get(&pod.uid))).filter(|(_, it)| it.order().is_none())
+    for (pod, member) in gated
+        .map(|pod| (pod, state.members.get(&pod.uid)))
+        .filter(|(_, it)| it.order().is_none() && !it.is_leaving())
     {
         let suits = |host: &Host| host.outage.is_none() && suits(state, pod, &piece, host).is_ok();
         let host = match member.pin() {

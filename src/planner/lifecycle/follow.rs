@@ -7,11 +7,11 @@ use super::{
     transition::{Event, advance},
 };
 use crate::{
-    model::{Name, Suspension, Worker},
+    model::{Name, Worker},
     planner::{
         Site,
         gang_id::GangId,
-        state::{Gang, Offer, State, Victims},
+        state::{ClaimEnd, Gang, Offer, State, Victims},
     },
 };
 
@@ -33,21 +33,19 @@ pub(crate) fn follow_pods(state: &mut State, groups: &BTreeSet<Name>) {
     }
 }
 
-/// Ends the claim of a gang that a suspend has stopped. Its queue's chips may go to another at once,
+/// Ends the claim of a gang whose workload has been stopped. Its queue's chips may go to another at once,
 /// so it must queue again even if it is resumed before its pods have gone.
 fn let_go(state: &mut State, id: &GangId) {
     let gang = state.gangs.get(id);
-    let workload = gang.placed().next().and_then(|pod| state.workload_of(pod));
-    let is_suspended = workload
-        .is_some_and(|it| matches!(it.suspension, Suspension::Ours(_) | Suspension::Others));
-    if is_suspended && gang.running().next().is_none() && state.is_going(id) {
+    let is_stopped = gang.placed().next().is_some_and(|pod| state.phase_of(pod).gives_up_slices());
+    if is_stopped && gang.running().next().is_none() {
         disown_leavers(state, id);
         if state.claims.has_started(id) && state.is_landing(state.gangs.get(id)) {
             // It lasts only until it is known where the member on its way ends up.
             advance(state, id, Event::NoMember);
             advance(state, id, Event::Unsound);
         } else if state.claims.has_started(id) {
-            state.release(id);
+            state.end_claim(id, ClaimEnd::Suspended);
         }
     }
 }
@@ -62,7 +60,8 @@ fn is_worth_keeping(state: &State, gang: &Gang, site: &Site) -> bool {
     let slice = site.slice_name().and_then(|name| state.inventory.dynamic().get(name));
     anchors(state, gang).any(|pod| pod.is_live() && site.has(pod))
         || state.is_landing(gang)
-        || ((site.shape.hosts() > 1 || gang.placed().any(|pod| state.is_restarting(pod)))
+        || ((site.shape.hosts() > 1
+            || gang.placed().any(|pod| state.phase_of(pod).is_coming_back()))
             && site.as_piece().health(&state.inventory).is_ok()
             && slice.is_none_or(|it| {
                 it.state.is_ready() && state.slices.get(&it.name).doomed_at().is_none()

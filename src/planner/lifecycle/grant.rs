@@ -4,7 +4,7 @@ use super::{limits, purchase};
 use crate::planner::{
     Milestone, Outbox, Overrun, Reason,
     schedule::Decision,
-    state::{Order, State},
+    state::{ClaimEnd, Order, State},
 };
 
 pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decision) {
@@ -27,7 +27,7 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
         Decision::Backfill(id) => {
             state.histories.entry(&id, state.clock.uptime()).set_backfilled(true);
         }
-        Decision::Revoke(id) => drop(state.release(&id)),
+        Decision::Revoke(id) => drop(state.end_claim(&id, ClaimEnd::Revoked)),
         Decision::Refuse { gang, wait, is_lasting } => {
             state.gangs.update(&gang, |status| status.turn_away(wait, is_lasting, now));
         }

@@ -11,13 +11,13 @@
 //!
 //! Times are in milliseconds. `until` is absent while the gang runs. `leaves` is added under a `max-run`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{record::StoredSite, restart};
 use crate::{
-    model::{Host, Name, Suspension, Time, Unit},
+    model::{Host, Name, Time, Unit},
     planner::{
         Action, Outbox,
         gang_id::GangId,
@@ -123,15 +123,10 @@ fn marks(state: &State) -> Vec<Mark> {
     state.inventory.marked_hosts().filter_map(read).filter(|mark| mark.version == VERSION).collect()
 }
 
-/// Slices are kept for a workload that we have suspended only if that was for its own good.
-pub(crate) fn restore_repairs(state: &mut State) {
-    for mark in marks(state).into_iter().filter(|mark| mark.until.is_some()) {
-        let unit = Unit { workload: mark.workload, index: mark.unit };
-        let workload = state.inventory.workload(&unit);
-        if workload.is_some_and(|it| matches!(it.suspension, Suspension::Ours(_))) {
-            state.returns.entry(&unit).set_repair(true);
-        }
-    }
+/// The workloads that an earlier decider was holding empty slices for.
+pub(crate) fn workloads_with_holds(state: &State) -> BTreeSet<Unit> {
+    let holds = marks(state).into_iter().filter(|mark| mark.until.is_some());
+    holds.map(|mark| Unit { workload: mark.workload, index: mark.unit }).collect()
 }
 
 /// Keeps the slices that an earlier decider marked, unless they have found another use.

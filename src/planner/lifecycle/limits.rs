@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    model::{Phase, Recreation, Split, Time, Worker},
+    model::{Phase, Recreation, Split, Time, Tracking, Worker},
     planner::{
         Outbox, Overrun, PodAction,
         gang_id::GangId,
@@ -56,6 +56,12 @@ fn hosts_end(state: &State, id: &GangId) -> Option<Time> {
 fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
     let hosts_end = hosts_end(state, id);
     let deadline_of = |pod: &Arc<Worker>| {
+        // A gang that we evicted starts a new run, as one that we suspended does.
+        let is_of_earlier_run = pod.tracking == Tracking::Untracked
+            || state.histories.get(id).evicted_at().is_some_and(|at| pod.created <= at);
+        if is_of_earlier_run && !pod.is_live() {
+            return None;
+        }
         let start = started_at(state, pod).filter(|_| pod.is_bound());
         // The annotation holds whole seconds.
         let from_start = || Some(Time((start? + pod.demand.max_run?).0.div_euclid(1000) * 1000));

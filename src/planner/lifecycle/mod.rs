@@ -12,8 +12,9 @@ mod protection;
 mod purchase;
 mod record;
 mod refusal;
+mod regroup;
 mod repair;
-mod requeue;
+
 mod reservation_copy;
 mod restart;
 mod review;
@@ -26,19 +27,19 @@ use std::time::Duration;
 use self::prepare::prepare;
 pub(super) use self::{
     binding::open_hosts,
-    disruption::{call_off_refused, end_evictions},
+    disruption::{act_on_disruptions, follow_disruptions, inherit_disruptions},
     follow::follow_pods,
     grant::carry_out,
-    host_marks::{mark_hosts, restore_kept_slices, restore_repairs},
+    host_marks::{mark_hosts, restore_kept_slices, workloads_with_holds},
     limits::watch_deadline,
     nomination::{choose_host, is_nominating},
     protection::protect_hosts,
     purchase::sweep_requests,
     record::{restore_formed_slices, restore_holds},
     refusal::note_refusal,
-    requeue::follow_requeues,
+    regroup::regroup,
     reservation_copy::{copy_reservations, recall_reservations},
-    restart::{note_end, review_kept_slices},
+    restart::review_kept_slices,
     review::review,
     slices::{inspect_slices, note_stuck, sweep_slices},
     use_record::{accrue_use, recall_use, record_use},
@@ -63,20 +64,13 @@ pub(super) fn reconcile(state: &mut State, outbox: &mut Outbox, key: &Name) {
         tell_wait(state, outbox, &id);
         limits::enforce_run_limit(state, outbox, &id);
         repair::repair(state, outbox, &id);
+        repair::unlink_stuck_pods(state, outbox, &id);
         if has_several {
             set_deletion_cost(state, outbox, &id);
         }
     }
-    let ordered = state
-        .gangs
-        .group(key)
-        .into_iter()
-        .flat_map(Group::live)
-        .filter(|pod| state.members.get(&pod.uid).order().is_some());
-    for pod in &ordered.cloned().collect::<Vec<_>>() {
+    for pod in state.gangs.group(key).into_iter().flat_map(Group::live) {
         match state.members.get(&pod.uid).order() {
-            Some(Order::Evict) => disruption::request(state, outbox, pod),
-            Some(Order::Requeue) => _ = requeue::request(state, outbox, pod),
             Some(Order::Fail(limit)) if !pod.is_bound() => outbox.act(pod, PodAction::Fail(limit)),
             Some(Order::Scout) if pod.route == Route::Gated => outbox.act(pod, PodAction::Scout),
             _ => {}
@@ -105,6 +99,7 @@ pub(super) fn is_at_rest(state: &State, key: &Name, group: &Group) -> bool {
         pod.is_bound()
             && pod.is_live()
             && !(pod.marks.lacks_cost && has_several_gangs)
+            && !state.members.get(&pod.uid).is_leaving()
             && state.members.get(&pod.uid).order().is_none()
     };
     (runs_whole

@@ -1,19 +1,17 @@
 //! Gets slices ready for their gangs: records the claims, preempts, and has Slices formed.
 
-use std::{collections::HashSet, sync::Arc};
-
 use super::{
-    disruption::{Cause, disrupt, outranks},
+    disruption::{self, Cause, Refusal, victims_in_the_way},
     record, review, slices,
     transition::{Effect, Event, Readiness, advance},
 };
 use crate::{
-    model::{Name, Worker},
+    model::Name,
     planner::{
-        Milestone, Outbox, Reason, Site, blindness,
+        Outbox, Reason, Site,
         gang_id::GangId,
         schedule::{Access, Entry, Fit, Snapshot, rights},
-        state::{Account, Claim, Gang, Obstacle, State, Step},
+        state::{Claim, Gang, Obstacle, State, Step, Target},
     },
 };
 
@@ -27,7 +25,11 @@ pub(super) fn prepare(
     let ids = state.gangs.ids(key);
     let prepare = |id: GangId| {
         take_step(state, outbox, &id);
-        let obstacle = is_stranded_scout(state, &id).then_some(Obstacle::Scout);
+        let obstacle = if is_being_replaced(state, &id) {
+            Some(Obstacle::Stopping)
+        } else {
+            is_stranded_scout(state, &id).then_some(Obstacle::Scout)
+        };
         (id, obstacle)
     };
     let mut gangs: Vec<_> = ids.into_iter().map(prepare).collect();
@@ -58,7 +60,7 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let readiness = Readiness {
         lacks_record: !claim.is_recorded() && record::needs_record(state, id, claim),
         has_victims_left: !claim.victims().is_empty()
-            && (live_victims(state, claim).next().is_some()
+            && (victims_in_the_way(state, claim).next().is_some()
                 || review::intruders(state, id, site).next().is_some()),
         is_covered: claim.is_unformed() && slices::is_covered(state, site),
         is_wired: site.hosts.iter().all(|host| site.is_wired(&state.inventory, host)),
@@ -73,19 +75,12 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     }
 }
 
-fn live_victims<'a>(state: &'a State, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Worker>> {
-    let on_site = claim.site().occupants(&state.inventory).filter(|pod| pod.is_live());
-    let on_site = on_site.filter_map(|pod| state.inventory.worker(&pod.uid));
-    let suspended: HashSet<_> = on_site.filter_map(|pod| state.requeuable(pod)).collect();
-    // A workload's other slices go only with its suspend, which may have failed or be needless by now.
-    let is_bystander = move |pod: &Worker| {
-        pod.origin.unit.as_ref().is_some_and(|unit| {
-            state.inventory.workload(unit).is_some() && !suspended.contains(unit)
-        }) && Site::under(&state.inventory, pod)
-            .is_some_and(|own| !own.hosts.iter().any(|host| claim.site().contains(host)))
-    };
-    let victims = claim.victims().iter().filter_map(|uid| state.inventory.worker(uid));
-    victims.filter(move |pod| pod.is_live() && !is_bystander(pod))
+/// Whether a gang's waiting pods would join pods that we are stopping, or that are still saving.
+fn is_being_replaced(state: &State, id: &GangId) -> bool {
+    let Some(pod) = state.gangs.get(id).waiting().next() else { return false };
+    state.phase_of(pod).is_requeuing()
+        || state.disruptions.get(&Target::Gang(id.clone())).is_some()
+        || state.replaces_saving_pods(id)
 }
 
 fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
@@ -93,32 +88,27 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     else {
         return;
     };
-    let victims: Vec<_> = live_victims(state, claim).cloned().collect();
-    if victims.iter().any(|pod| blindness::protects(&state.inventory, pod)) {
-        return;
+    let victims: Vec<_> = victims_in_the_way(state, claim).cloned().collect();
+    let slice = claim.site().id.clone();
+    let has_begun = state.gangs.get(id).status().reported() == Some(Reason::Preempting);
+    match disruption::begin(state, outbox, &victims, Cause::Preempted { by: &lead }) {
+        Ok(()) if has_begun || victims.is_empty() => {}
+        Ok(()) => {
+            let is_outranked = victims.iter().all(|pod| state.outranks(&lead, pod));
+            let whose = if is_outranked { "of lower priority" } else { "of borrowers" };
+            let message = format!("evicting {} pods {whose} from {slice}", victims.len());
+            outbox.tell(&lead, Reason::Preempting, message);
+            state.gangs.update(id, |status| status.set_reported(Some(Reason::Preempting)));
+        }
+        // These soon pass. So may a budget's refusal that our own earlier victims have caused.
+        Err(Refusal::Unsynced | Refusal::InFlight) => {}
+        Err(Refusal::Budget(_)) if has_begun => {}
+        // The next search knows of these too, so it finds other victims if there are any.
+        Err(Refusal::Budget(_) | Refusal::Kueue | Refusal::TooRough | Refusal::NoReplacements) => {
+            advance(state, id, Event::Unsound);
+            state.agenda.add_group(&id.group);
+        }
     }
-    let is_news = !victims.is_empty() && state.gangs.get(id).status().reported().is_none();
-    if is_news {
-        let is_outranked = |pod: &Arc<Worker>| outranks(state, &lead, pod);
-        let whose =
-            if victims.iter().all(is_outranked) { "of lower priority" } else { "of borrowers" };
-        let message = format!("evicting {} pods {whose} from {}", victims.len(), claim.site().id);
-        outbox.tell(&lead, Reason::Preempting, message);
-        let gangs: HashSet<_> = victims.iter().map(|pod| state.gangs.of_pod(&pod.uid)).collect();
-        outbox.milestones.extend(gangs.iter().map(|_| Milestone::Preempted));
-        outbox.milestones.extend(victims.iter().filter_map(|pod| loss(state, pod)));
-        state.gangs.update(id, |status| status.set_reported(Some(Reason::Preempting)));
-    }
-    disrupt(state, outbox, &victims, Cause::Preemption { by: &lead, is_news });
-}
-
-/// The work that a victim's queue loses with it, if there are queues.
-fn loss(state: &State, pod: &Worker) -> Option<Milestone> {
-    let host = state.inventory.host(pod.node()?).filter(|_| !state.inventory.queues.is_empty())?;
-    let Account { queue, accelerator } =
-        state.account(&pod.namespace, &host.wiring.as_ref()?.accelerator);
-    let chip_seconds = f64::from(pod.chips) * state.clock.now().since(pod.bound_at?).as_secs_f64();
-    Some(Milestone::Lost { queue, accelerator, chip_seconds })
 }
 
 fn awaits_followers(gang: &Gang) -> bool {

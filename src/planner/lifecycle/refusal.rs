@@ -1,7 +1,7 @@
 //! What becomes of a gang when the cluster refuses a write that it needs in order to start.
 
 use super::{
-    disruption::{Cause, disrupt, report, staying},
+    disruption::{self, Cause, note_refused_stop, report, staying},
     purchase,
     review::give_way,
     transition::{Event, advance},
@@ -17,6 +17,7 @@ pub(crate) fn note_refusal(state: &mut State, outbox: &mut Outbox, action: &Acti
     if let Action::CreateRequest { name, spec } = action {
         return purchase::note_refused(state, outbox, name, spec, answer);
     }
+    note_refused_stop(state, outbox, action, answer);
     let Some((id, write)) = dependant(state, action) else { return };
     let Some(claim) = state.claims.get(&id) else { return };
     let (reason, why) = (Reason::PlacementFailed, &format!("{write} was refused: {answer}"));
@@ -34,7 +35,7 @@ pub(crate) fn note_refusal(state: &mut State, outbox: &mut Outbox, action: &Acti
                 && state.clock.has_reached(since + state.policy.bind_timeout) =>
         {
             let pods = staying(state, &id);
-            disrupt(state, outbox, &pods, Cause::Misplaced { gang: &id, reason, why });
+            _ = disruption::begin(state, outbox, &pods, Cause::Misplaced { why });
         }
         ClaimState::Releasing { .. } | ClaimState::Running => return,
         _ => return report(state, outbox, &id, reason, why),

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    disruption::{Cause, disrupt, report, staying},
+    disruption::{self, Cause, Refusal, report, staying},
     transition::{Effect, Event, Headcount, advance},
 };
 use crate::{
-    model::{Host, Maintenance, Outage, Place, Worker, format_duration},
+    model::{Host, Maintenance, Outage, Place, Time, Worker, format_duration, names::JOB_KEY},
     planner::{
-        Flaw, Milestone, Outbox, Reason, Site, blindness,
+        Flaw, Milestone, Outbox, PodAction, Reason, Site,
         gang_id::GangId,
-        schedule::{Snapshot, broken_budget, find_free},
+        schedule::{Snapshot, find_free},
         state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, Purpose, State},
     },
 };
@@ -28,9 +28,12 @@ pub(super) fn repair(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         return;
     }
     for find in [strays, stranded_scout, stuck_pins] {
-        if let Some((pods, why)) = find(state, id) {
-            let reason = Reason::PlacementFailed;
-            disrupt(state, outbox, &pods, Cause::Misplaced { gang: id, reason, why: &why });
+        let Some((mut pods, why)) = find(state, id) else { continue };
+        let cause = Cause::Misplaced { why: &why };
+        // A budget counts only running pods, and may be waiting for the very ones that can't bind.
+        if let Err(Refusal::Budget(_)) = disruption::begin(state, outbox, &pods, cause) {
+            pods.retain(|pod| is_pin_stuck(state, pod));
+            _ = disruption::begin(state, outbox, &pods, cause);
         }
     }
     count_members(state, outbox, id);
@@ -85,16 +88,20 @@ fn stranded_scout(state: &mut State, id: &GangId) -> Misplaced {
         .then(|| (scouts, "the slice that it landed on can't be claimed whole".to_owned()))
 }
 
-/// A pin can't be undone, so a pod that can't bind to its host has to be replaced.
-fn stuck_pins(state: &mut State, id: &GangId) -> Misplaced {
-    let gang = state.gangs.get(id);
-    let is_stuck = |pod: &Arc<Worker>| match &pod.place {
+fn is_pin_stuck(state: &State, pod: &Worker) -> bool {
+    match &pod.place {
         Place::Pinned(host) => {
             is_overdue(state, pod)
                 || state.inventory.host(host).is_none_or(|it| it.outage.is_some())
         }
         Place::Open | Place::Bound(_) => false,
-    };
+    }
+}
+
+/// A pin can't be undone, so a pod that can't bind to its host has to be replaced.
+fn stuck_pins(state: &mut State, id: &GangId) -> Misplaced {
+    let gang = state.gangs.get(id);
+    let is_stuck = |pod: &Arc<Worker>| is_pin_stuck(state, pod);
     let mut stuck = gang.running().any(is_stuck).then(|| staying(state, id))?;
     stuck.retain(is_stuck);
     let first = stuck.first()?;
@@ -129,45 +136,71 @@ fn count_members(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     } else {
         Headcount::Short
     };
-    if advance(state, id, Event::Counted(count)) == Some(Effect::StayedShort) {
-        let (reason, after) =
-            (Reason::GangIncomplete, format_duration(state.policy.incomplete_after));
+    let has_stayed_short = advance(state, id, Event::Counted(count)) == Some(Effect::StayedShort);
+    state.claims.set_never_whole(id, has_stayed_short && must_give_way(state, id));
+    if has_stayed_short {
+        let after = format_duration(state.policy.incomplete_after);
         let why = &format!(
             "its gang has been incomplete for {after}: {present} of {hosts} pods are on their hosts"
         );
-        // A member on its way would land on this slice while its gang starts again on another.
-        if state.policy.evict_incomplete && !state.is_landing(state.gangs.get(id)) {
-            disrupt(state, outbox, &staying(state, id), Cause::Misplaced { gang: id, reason, why });
-        } else {
-            report(state, outbox, id, reason, why);
+        // Where the missing pods can't be created, a fresh start would end in the same place.
+        let evicts = state.policy.evict_incomplete && state.stuck_member(id).is_none();
+        let cause = Cause::Incomplete { why };
+        if !evicts || disruption::begin(state, outbox, &staying(state, id), cause).is_err() {
+            report(state, outbox, id, Reason::GangIncomplete, why);
         }
     }
+}
+
+/// Whether a gang that has stayed short has no work to lose, and would queue again if it were stopped.
+fn must_give_way(state: &State, id: &GangId) -> bool {
+    let Some(claim) = state.claims.get(id) else { return false };
+    let pods = staying(state, id);
+    matches!(claim.state(), ClaimState::Starting { .. })
+        && !claim.site().shows_a_run(&state.inventory)
+        && (pods.iter().any(|pod| state.can_suspend(pod)) || state.survives_eviction(&pods))
 }
 
 /// A gang that has lacked a host for long enough starts again on a free slice, if there is one.
 fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Option<()> {
     let claim = state.claims.get(id).filter(|claim| claim.state().has_started())?;
-    let (after, pods) = (state.policy.move_after?, staying(state, id));
-    state.clock.has_reached(claim.state().idle_since()? + after).then_some(())?;
+    let is_due = state.clock.has_reached(claim.state().idle_since()? + state.policy.move_after?);
+    // Only the others would come back, and they would hold the good slice to no purpose.
+    if !is_due || state.stuck_member(id).is_some() {
+        return None;
+    }
+    let pods = staying(state, id);
     let first = pods.first()?;
     let flaw = loss(state, claim.site(), first)?;
-    let snapshot = Snapshot::of(state);
-    let will_return = state.requeuable(first).is_some() || state.inventory.would_recreate(&pods);
-    (will_return
-        && !blindness::protects(&state.inventory, first)
-        && broken_budget(state, [id], &snapshot.promised_evictions()).is_none())
-    .then_some(())?;
-    let site = find_free(&snapshot, id)?.site;
+    let site = find_free(&Snapshot::of(state), id)?.site;
 
     let why = &format!("{} {flaw}, so its gang moves to {}", claim.site().id, site.id);
     let span = state.policy.restart_grace.max(state.policy.bind_timeout);
-    if let Some(kept) = state.kept_slice(id, first, site, Purpose::Restart, span) {
-        outbox.tell_workload(state.inventory.workload(&kept.unit)?, Reason::Moving, why.clone());
-        state.set_aside.keep_slice(kept);
-    }
+    let destination = state.kept_slice(id, first, site, Purpose::Move, span);
+    disruption::begin(state, outbox, &pods, Cause::Moved { why }).ok()?;
     outbox.milestones.push(Milestone::Moved);
-    disrupt(state, outbox, &pods, Cause::Misplaced { gang: id, reason: Reason::Moving, why });
+    let destination = destination?;
+    outbox.tell_workload(state.inventory.workload(&destination.unit)?, Reason::Moving, why.clone());
+    state.set_aside.keep_slice(destination);
     Some(())
+}
+
+/// Frees an `exclusive-topology` Job from its pods that are stuck on a dead host. kube-scheduler
+/// still counts them, and would let the Job's new first pod go only to their broken pool.
+pub(super) fn unlink_stuck_pods(state: &State, outbox: &mut Outbox, id: &GangId) {
+    let is_leader = |pod: &&Arc<Worker>| {
+        pod.origin.is_exclusive && pod.origin.task == Some(0) && pod.is_live() && !pod.is_bound()
+    };
+    let Some(leader) = state.gangs.get(id).pods().iter().find(is_leader) else { return };
+    let Some((unit, key)) = leader.origin.unit.as_ref().zip(leader.labels.get(JOB_KEY)) else {
+        return;
+    };
+    let leaving = state.gangs.leaving_after(unit, Time(i64::MIN));
+    for pod in leaving.filter_map(|uid| state.inventory.pod(uid)) {
+        if pod.labels.get(JOB_KEY) == Some(key) && pod.gone_by <= Some(state.clock.now()) {
+            outbox.act(pod, PodAction::Unlink);
+        }
+    }
 }
 
 /// How a slice has lost a host for the gang of this pod, if it has.

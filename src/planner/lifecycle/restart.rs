@@ -11,16 +11,15 @@ use crate::{
         Milestone, Outbox, Reason, Site,
         gang_id::GangId,
         schedule::Snapshot,
-        state::{Group, KeptSlice, Purpose, State},
+        state::{ClaimState, Group, KeptSlice, Purpose, State, WorkloadPhase},
     },
 };
 
 /// Looks at a gang whose last members have just gone, before it is forgotten.
-pub(crate) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Option<()> {
+pub(super) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Option<()> {
     let gang = state.gangs.get(id);
     // The last to go can be a replacement that had no host yet. The mark shows that the gang ran.
-    let has_run =
-        |site: &Site| site.as_piece().present(&state.inventory).any(|host| host.kept_for.is_some());
+    let has_run = |site: &Site| site.shows_a_run(&state.inventory);
     let unplaced = || state.claims.site(id).filter(|site| has_run(site)).and(gang.waiting().next());
     let last = gang.placed().next().or_else(unplaced)?.clone();
     let unit = last.origin.unit.as_ref()?;
@@ -44,7 +43,7 @@ pub(crate) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
     (!grace.is_zero() && may_keep(state, id, &last, &kept)).then_some(())?;
     state.set_aside.keep_slice(kept);
     state.agenda.add_workloads();
-    if is_first && !state.returns.get(Some(unit)).is_requeuing() {
+    if is_first && !state.phase(Some(unit)).is_requeuing() {
         let message =
             format!("it is restarting, and its slices are kept for {}", format_duration(grace));
         outbox.tell_workload(state.inventory.workload(unit)?, Reason::SlicesKept, message);
@@ -82,7 +81,9 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, kept: &KeptSlice) -> bool
         let headroom = snapshot.headroom(&last.namespace, &site.shape.accelerator);
         !state.claims.contains(id) && headroom < site.shape.topology.chips().into()
     };
+    let held = state.set_aside.kept_slices().of_unit(&kept.unit).map(|it| it.site.hosts.len());
     is_expected(state, kept)
+        && !is_scaled_down(state, kept, held.sum(), Some(id))
         && !was_rejected
         && !was_sent_away
         && !site.hosts.iter().any(is_wanted)
@@ -94,15 +95,13 @@ pub(super) fn is_expected(state: &State, kept: &KeptSlice) -> bool {
     let KeptSlice { unit, site, .. } = kept;
     let may_be_unseen = state.inventory.is_blind(kinds::JOB_SETS)
         || state.inventory.is_blind(kinds::LEADER_WORKER_SETS);
-    let is_coming = state.inventory.workload(unit).map_or(may_be_unseen, |workload| {
-        let entry = state.returns.get(Some(unit));
-        workload.id.uid == kept.uid
-            && match workload.suspension {
-                Suspension::Others => false,
-                Suspension::Ours(_) => entry.is_repair(),
-                Suspension::None | Suspension::Undone => entry.is_repair() || !entry.is_requeuing(),
-            }
-    });
+    let is_same = state.inventory.workload(unit).is_some_and(|it| it.id.uid == kept.uid);
+    let is_coming = match state.phase(Some(unit)) {
+        WorkloadPhase::Active | WorkloadPhase::Restarting => is_same,
+        WorkloadPhase::Requeuing { is_repair, .. } => is_same && is_repair,
+        WorkloadPhase::SuspendedByOthers => false,
+        WorkloadPhase::Gone => may_be_unseen,
+    };
     let slice = site.slice_name().filter(|_| state.inventory.slice_api);
     let is_ready = |name: &Name| {
         state.inventory.dynamic().get(name).is_some_and(|slice| slice.state.is_ready())
@@ -120,7 +119,7 @@ pub(crate) fn review_kept_slices(state: &mut State) {
         so_far = Some((&kept.unit, hosts + kept.site.hosts.len()));
         if state.clock.has_reached(kept.until)
             || !is_expected(state, kept)
-            || is_scaled_down(state, kept, hosts)
+            || is_scaled_down(state, kept, hosts, None)
         {
             unwanted.extend(kept.site.hosts.iter().cloned());
         }
@@ -130,23 +129,72 @@ pub(crate) fn review_kept_slices(state: &mut State) {
         state.agenda.add_hosts([&host]);
         state.agenda.add_slices();
     }
-    let State { returns, inventory, .. } = state;
-    returns.retain(|unit| {
-        inventory.workload(unit).is_some_and(|it| it.suspension != Suspension::Others)
-    });
+    review_returns(state);
 }
 
-/// Whether a Job has as many hosts as it has pods without this slice, counting those kept already.
-fn is_scaled_down(state: &State, kept: &KeptSlice, hosts_kept: usize) -> bool {
-    let is_job = |workload: &&Workload| workload.id.kind == WorkloadKind::Job;
-    let job = state
-        .inventory
-        .workload(&kept.unit)
-        .filter(is_job)
-        .and_then(|it| state.inventory.owner_by_uid(&it.id.uid));
-    let claimed = state.gangs.in_unit(&kept.unit).filter_map(|(id, _)| state.claims.site(id));
-    job.is_some_and(|job| {
-        !state.returns.get(Some(&kept.unit)).is_requeuing()
-            && hosts_kept + claimed.map(|site| site.hosts.len()).sum::<usize>() >= job.size
-    })
+/// Brings up to date what is remembered about each workload that has lost pods.
+fn review_returns(state: &mut State) {
+    for kept in state.set_aside.kept_slices().iter() {
+        state.returns.entry(&kept.unit).note_hold(kept.purpose, kept.until);
+    }
+    for unit in state.returns.iter().map(|(unit, _)| unit.clone()).collect::<Vec<_>>() {
+        let Some(workload) = state.inventory.workload(&unit) else { continue };
+        let is_whole =
+            state.returns.get(Some(&unit)).has_had_holds() && is_whole(state, &unit, workload);
+        // A service never ends a run, and would otherwise scale up ahead of all later jobs for ever.
+        let is_rolled_out =
+            matches!(workload.id.kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet)
+                && state.set_aside.kept_slices().of_unit(&unit).next().is_none()
+                && state
+                    .gangs
+                    .in_unit(&unit)
+                    .all(|(_, gang)| gang.running().count() == gang.pods().len());
+        if is_whole {
+            state.returns.entry(&unit).renew_holds();
+        }
+        if is_rolled_out {
+            state.returns.entry(&unit).end_run();
+        }
+    }
+    let State { returns, inventory, clock, .. } = state;
+    let is_followed = |unit: &Unit| {
+        inventory.workload(unit).is_some_and(|it| it.suspension != Suspension::Others)
+    };
+    returns.expire(is_followed, clock.uptime());
+}
+
+/// Whether a workload does work: it has a whole gang, and one of each part that starts with others.
+fn is_whole(state: &State, unit: &Unit, workload: &Workload) -> bool {
+    let whole = || {
+        let gangs = state.gangs.in_unit(unit);
+        let whole = gangs.filter(|(id, _)| {
+            state.claims.get(id).is_some_and(|claim| claim.state() == ClaimState::Running)
+                && !state.gangs.startup(&id.group).is_under_way()
+        });
+        whole.filter_map(|(_, gang)| gang.running().next())
+    };
+    let runs = |name: &Name| whole().any(|pod| pod.origin.part.as_ref() == Some(name));
+    whole().next().is_some() && workload.parts.iter().all(|part| runs(&part.name))
+}
+
+/// Whether a workload has as many hosts as it runs pods without this slice, counting `hosts_kept`
+/// and the claims of all its gangs but the one that has just `ended`.
+fn is_scaled_down(
+    state: &State,
+    kept: &KeptSlice,
+    hosts_kept: usize,
+    ended: Option<&GangId>,
+) -> bool {
+    let has_own_pods = |workload: &&Workload| match workload.id.kind {
+        WorkloadKind::Job | WorkloadKind::Deployment | WorkloadKind::StatefulSet => true,
+        WorkloadKind::JobSet | WorkloadKind::LeaderWorkerSet | WorkloadKind::TrainJob => false,
+    };
+    let workload = state.inventory.workload(&kept.unit).filter(has_own_pods);
+    let Some(owner) = workload.and_then(|it| state.inventory.owner_by_uid(&it.id.uid)) else {
+        return false;
+    };
+    let others = state.gangs.in_unit(&kept.unit).filter(|(id, _)| Some(*id) != ended);
+    let claimed = others.filter_map(|(id, _)| state.claims.site(id)).map(|site| site.hosts.len());
+    !state.phase(Some(&kept.unit)).is_requeuing()
+        && hosts_kept + claimed.sum::<usize>() >= owner.size
 }

@@ -35,8 +35,11 @@ pub(crate) fn review(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 fn is_sound(state: &State, id: &GangId, claim: &Claim) -> bool {
     let (inventory, site) = (&state.inventory, claim.site());
     let is_gone = |name: &Name| inventory.slice_api && !inventory.dynamic().contains_key(name);
+    let phase = state.phase(state.gangs.unit(&id.group));
+    let is_preempted = phase.is_requeuing() && phase.gives_up_slices();
     (claim.is_unformed() || !site.slice_name().is_some_and(is_gone))
         && !state.gangs.get(id).waiting().any(|pod| pod.gated_by_others)
+        && !is_preempted
         && Fit::of(&Snapshot::of(state), id).judge(state, &site.as_piece()).is_ok()
 }
 
@@ -77,14 +80,23 @@ fn latecomers(state: &State, id: &GangId, claim: &Claim) -> Option<BTreeSet<Name
 
 /// Our idea of fit was wrong, or nothing acts on the claim. Let others have a turn.
 fn lapse(state: &mut State, outbox: &mut Outbox, id: &GangId) {
-    let Some(site) = state.claims.site(id) else { return };
+    let Some(claim) = state.claims.get(id) else { return };
+    let site = claim.site();
+    // That is no fault of the gang's, so it keeps its turn and its right to preempt elsewhere.
+    let has_stuck_victim = intruders(state, id, site).any(|pod| state.has_outstayed(pod))
+        && !claim.victims().is_empty();
     if let Some(first) = state.gangs.get(id).waiting().next() {
         let timeout = format_duration(state.policy.bind_timeout);
-        let message =
-            format!("no pod reached {} within {timeout}; other slices come first now", site.id);
+        let message = if has_stuck_victim {
+            format!("a pod on {} has outstayed its grace period, so it looks elsewhere", site.id)
+        } else {
+            format!("no pod reached {} within {timeout}; other slices come first now", site.id)
+        };
         outbox.tell(first, Reason::PlacementFailed, message);
     }
-    give_way(state, id);
+    if !has_stuck_victim {
+        give_way(state, id);
+    }
 }
 
 /// Lets others come first for the slice that a gang is giving up, and for those of its siblings.

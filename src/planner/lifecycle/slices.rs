@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::{
-    disruption::{Cause, disown_leavers, disrupt, staying},
+    disruption::{self, Cause, disown_leavers, staying},
     transition::{Event, advance},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         Action, Milestone, Outbox, Reason, Site,
         gang_id::GangId,
         intake,
-        state::{Claim, LANDING_WINDOW, State},
+        state::{Claim, ClaimEnd, LANDING_WINDOW, State},
     },
 };
 
@@ -158,8 +158,10 @@ fn note_deletion(state: &mut State, outbox: &mut Outbox, name: &Name) -> Option<
     if state.claims.has_started(&id) {
         lose(state, outbox, &id, &format!("Slice {name} was deleted"));
     }
-    // A pod may yet land there and start the claim, so the next inspection must find it gone again.
-    if holds(state, &id, name) && state.is_landing(state.gangs.get(&id)) {
+    // A pod may yet land there, or its stop may have been put off, so the next inspection must find it gone again.
+    if holds(state, &id, name)
+        && (state.claims.has_started(&id) || state.is_landing(state.gangs.get(&id)))
+    {
         state.slices.entry(name);
     }
     Some(())
@@ -198,7 +200,13 @@ fn lose(state: &mut State, outbox: &mut Outbox, id: &GangId, why: &str) {
         advance(state, id, Event::NoMember);
     }
     if state.claims.has_started(id) {
-        disrupt(state, outbox, &staying(state, id), Cause::SliceLost { gang: id, why });
+        let pods = staying(state, id);
+        if pods.is_empty() {
+            state.end_claim(id, ClaimEnd::Repaired);
+        } else {
+            // If it can't begin now, the next inspection finds the Slice lost again.
+            _ = disruption::begin(state, outbox, &pods, Cause::SliceFailed { why });
+        }
     } else if state.claims.get(id).is_some_and(|claim| claim.state().is_pending()) {
         if let Some(first) = state.gangs.get(id).pods().first() {
             outbox.tell(

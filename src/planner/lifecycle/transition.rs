@@ -4,7 +4,7 @@ use crate::planner::{
     Policy,
     clock::Uptime,
     gang_id::GangId,
-    state::{Claim, ClaimState, Obstacle, State, Step},
+    state::{Claim, ClaimEnd, ClaimState, Obstacle, State, Step},
 };
 
 /// What has been observed about a claim.
@@ -23,13 +23,6 @@ pub(super) enum Event {
     NobodyLanding,
     Checked(Readiness),
     Counted(Headcount),
-    /// Every member is to be evicted, and the gang is to start again elsewhere.
-    Evicted,
-    /// No member that is being evicted still runs there.
-    Vacated,
-    /// The suspend that was to take its members is off, and they can't be evicted.
-    RequeueFailed,
-    Tick,
 }
 
 /// What may keep a gang from starting, through no fault of the slice.
@@ -70,35 +63,36 @@ pub(super) enum Effect {
     Lapse,
     /// It has been short of members for too long.
     StayedShort,
-    /// The eviction is taking too long, so the gang stays.
-    CallOff,
 }
 
+/// Every state is listed, so that a new one fails to compile until it is given its events.
 pub(super) fn next(
     claim: &Claim,
     event: Event,
     policy: &Policy,
     now: Uptime,
 ) -> (ClaimState, Option<Effect>) {
-    use ClaimState::{Evicting, Incomplete, New, Open, Preparing, Releasing, Running, Starting};
+    use ClaimState::{Incomplete, New, Open, Preparing, Releasing, Running, Starting};
     let state = claim.state();
     match (state, event) {
         (_, Event::MemberPresent { is_worth_keeping: false })
-        | (Releasing { .. }, Event::NobodyLanding)
-        | (Evicting { .. }, Event::Vacated) => (state, Some(Effect::Release)),
+        | (Releasing { .. }, Event::NobodyLanding) => (state, Some(Effect::Release)),
 
-        (_, Event::MemberPresent { .. }) if !state.has_started() => {
-            (Starting { short_since: None }, None)
+        (
+            New { .. } | Preparing { .. } | Open { .. } | Releasing { .. },
+            Event::MemberPresent { .. },
+        ) => (Starting { short_since: None }, None),
+        (New { .. } | Preparing { .. } | Open { .. }, Event::Unsound) => {
+            (Releasing { since: now }, None)
         }
-        (_, Event::NoMember) if state.has_started() => (New { since: now }, None),
-
-        (_, Event::Unsound) if state.is_pending() => (Releasing { since: now }, None),
-        (_, Event::Sound(delays))
-            if deadline(claim, delays, policy).is_some_and(|due| due <= now) =>
-        {
-            (Releasing { since: now }, Some(Effect::Lapse))
+        (New { .. } | Preparing { .. } | Open { .. }, Event::Sound(delays)) => {
+            if deadline(claim, delays, policy).is_some_and(|due| due <= now) {
+                (Releasing { since: now }, Some(Effect::Lapse))
+            } else {
+                (state, None)
+            }
         }
-        (_, Event::Checked(readiness)) if state.is_pending() => {
+        (New { .. } | Preparing { .. } | Open { .. }, Event::Checked(readiness)) => {
             match (next_step(claim, readiness), state) {
                 (Some(due), Preparing { step, .. }) if step == due => {
                     (state, Some(Effect::Prepare(step)))
@@ -109,8 +103,11 @@ pub(super) fn next(
             }
         }
 
-        (Starting { .. } | Incomplete { .. }, Event::Counted(Headcount::Whole))
-        | (Incomplete { .. }, Event::Counted(Headcount::Finishing)) => (Running, None),
+        (Starting { .. } | Running | Incomplete { .. }, Event::NoMember) => {
+            (New { since: now }, None)
+        }
+        (Starting { .. } | Running | Incomplete { .. }, Event::Counted(Headcount::Whole))
+        | (Running | Incomplete { .. }, Event::Counted(Headcount::Finishing)) => (Running, None),
         (Starting { .. }, Event::Counted(Headcount::Finishing)) => {
             (Starting { short_since: None }, None)
         }
@@ -121,17 +118,29 @@ pub(super) fn next(
         (
             Starting { short_since: Some(since) } | Incomplete { since },
             Event::Counted(Headcount::Short),
-        ) if since + policy.incomplete_after <= now => (state, Some(Effect::StayedShort)),
+        ) => (state, (since + policy.incomplete_after <= now).then_some(Effect::StayedShort)),
 
-        (Starting { .. } | Running | Incomplete { .. }, Event::Evicted) => {
-            (Evicting { since: now }, None)
-        }
-        (Evicting { since }, Event::Tick) if since + policy.bind_timeout <= now => {
-            (state, Some(Effect::CallOff))
-        }
-        (Evicting { .. }, Event::RequeueFailed) => (state, Some(Effect::CallOff)),
-
-        _ => (state, None),
+        // The events that mean nothing in these states.
+        (
+            New { .. } | Preparing { .. } | Open { .. },
+            Event::NoMember | Event::NobodyLanding | Event::Counted(_),
+        )
+        | (
+            Releasing { .. },
+            Event::NoMember
+            | Event::Sound(_)
+            | Event::Unsound
+            | Event::Checked(_)
+            | Event::Counted(_),
+        )
+        | (
+            Starting { .. } | Running | Incomplete { .. },
+            Event::MemberPresent { .. }
+            | Event::Sound(_)
+            | Event::Unsound
+            | Event::NobodyLanding
+            | Event::Checked(_),
+        ) => (state, None),
     }
 }
 
@@ -146,18 +155,12 @@ fn next_step(claim: &Claim, readiness: Readiness) -> Option<Step> {
 
 /// When a claim that makes no more progress is given up.
 fn deadline(claim: &Claim, delays: Delays, policy: &Policy) -> Option<Uptime> {
-    use ClaimState::{Evicting, Incomplete, New, Open, Preparing, Releasing, Running, Starting};
+    use ClaimState::{Incomplete, New, Open, Preparing, Releasing, Running, Starting};
     let due = match (claim.state(), claim.obstacle()) {
-        (Open { .. }, Some(Obstacle::Siblings))
-        | (
-            New { .. }
-            | Releasing { .. }
-            | Starting { .. }
-            | Running
-            | Incomplete { .. }
-            | Evicting { .. },
-            _,
-        ) => return None,
+        (Open { .. }, Some(Obstacle::Siblings | Obstacle::Stopping))
+        | (New { .. } | Releasing { .. } | Starting { .. } | Running | Incomplete { .. }, _) => {
+            return None;
+        }
         (Preparing { step: Step::ClearSlices | Step::FormSlice, since }, _) => {
             since + policy.slice_timeout + policy.bind_timeout
         }
@@ -178,10 +181,7 @@ pub(super) fn advance(state: &mut State, id: &GangId, event: Event) -> Option<Ef
     let (after, effect) = next(state.claims.get(id)?, event, &state.policy, state.clock.uptime());
     state.claims.update(id, |claim| claim.enter(after));
     if effect == Some(Effect::Release) {
-        state.release(id);
-    } else if matches!(after, ClaimState::Evicting { .. }) {
-        let claim = state.release(id)?;
-        state.claims.begin_eviction(id, claim);
+        state.end_claim(id, ClaimEnd::Released);
     }
     effect
 }

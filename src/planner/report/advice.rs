@@ -77,6 +77,12 @@ impl Wait {
                 "Wait for another gang of the queue to end, or have the queue's limit raised."
             }
             Self::MinRun => "Nothing: it preempts them when that has passed, if it still may.",
+            Self::Quota(_) => {
+                "Wait for other pods of the namespace to end, or have the ResourceQuota raised."
+            }
+            Self::Terminating(_) => {
+                "Bring the pod's node back. If the node is gone for good, force-delete the pod."
+            }
         }
     }
 }

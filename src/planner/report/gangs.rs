@@ -221,6 +221,9 @@ fn report(
     };
     let (wait, is_prospect) =
         (wait.filter(|_| state == GangState::Waiting), state == GangState::Startable);
+    let stuck = cluster.stuck_member(id).filter(|_| state == GangState::Incomplete);
+    let stuck = stuck.map(|pod| Wait::Terminating(pod.name.clone()));
+    let wait = wait.or(stuck.as_ref());
     let site = if is_prospect { planned.site(id) } else { held };
     let bookings = if is_prospect { planned.bookings() } else { cluster.set_aside.bookings() };
     let stated = &lead.demand.shape;
@@ -282,7 +285,7 @@ fn progress(state: &State, gang: &Gang, held: Option<&Site>) -> GangState {
 pub(super) fn overrun(state: &State, pod: &Worker) -> Option<Overrun> {
     match state.members.get(&pod.uid).order()? {
         Order::Fail(limit) => Some(limit),
-        Order::Evict | Order::Requeue | Order::Scout => None,
+        Order::Scout => None,
     }
 }
 

@@ -111,7 +111,7 @@ impl Forecast {
         queue.retain(|entry| gangs::overrun(&state, &entry.lead).is_none());
         let (plan, _) = Pass::begin(&Snapshot::of(&state), &queue).serve(&queue, usize::MAX);
         let mut seen = HashSet::new();
-        queue.retain(|entry| seen.insert(entry.head.clone()));
+        queue.retain(|entry| !entry.is_preempting && seen.insert(entry.head.clone()));
         Self { state, queue, plan }
     }
 

@@ -19,7 +19,7 @@ use crate::{
         schedule::{
             self, Decision, Entry, Pass, Scope, Snapshot, rights, search_for, spared_until,
         },
-        state::State,
+        state::{ClaimEnd, State},
     },
 };
 
@@ -102,10 +102,9 @@ impl Projection {
         for pod in victims {
             let state = &self.planner.state;
             let returns = pod.is_live()
-                && (state.requeuable(&pod).is_some()
-                    || state.inventory.would_recreate(std::slice::from_ref(&pod)));
+                && (state.can_suspend(&pod) || state.survives_eviction(std::slice::from_ref(&pod)));
             if let Some(victim) = state.gangs.of_pod(&pod.uid).cloned() {
-                self.planner.state.release(&victim);
+                self.planner.state.end_claim(&victim, ClaimEnd::Preempted);
                 self.set_deadline(&victim, None);
             }
             self.planner.apply(Change::Pod(pod.uid.clone(), returns.then(|| replacement(&pod))));
@@ -148,7 +147,7 @@ impl Projection {
         lifecycle::accrue_use(state);
         for id in leavers {
             let state = &mut self.planner.state;
-            state.release(&id);
+            state.end_claim(&id, ClaimEnd::NoPods);
             state.gangs.update_startup(&id.group, |startup| startup.mark_started(id.replica));
             for pod in state.gangs.get(&id).pods().to_vec() {
                 self.planner.apply(Change::Pod(pod.uid.clone(), None));
@@ -171,7 +170,8 @@ impl Projection {
                 .flat_map(|it| &it.site.hosts)
                 .find_map(|host| Title::on_host(&snapshot, host))
         };
-        let entries = schedule::entries(state);
+        let mut entries = schedule::entries(state);
+        entries.retain(|entry| !entry.is_preempting);
         let waiting =
             entries.iter().filter(|entry| entry.gangs.iter().any(|id| wanted.contains(id)));
         for entry in waiting.take_while(|_| snapshot.effort() < MOST_EFFORT) {

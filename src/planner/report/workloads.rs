@@ -42,7 +42,7 @@ pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
         }
         let left = state.clock.time_at(kept.until).since(state.clock.now());
         let (phase, word) = match kept.purpose {
-            Purpose::Restart => (WorkloadState::Restarting, "restarting"),
+            Purpose::Restart | Purpose::Move => (WorkloadState::Restarting, "restarting"),
             Purpose::Start => (WorkloadState::Starting, "starting"),
         };
         let (message, slices) =

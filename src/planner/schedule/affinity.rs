@@ -10,7 +10,7 @@ use std::{
 
 use super::snapshot::Snapshot;
 use crate::{
-    model::{Host, LabelSelector, Labels, Pod, PodTerm, Worker},
+    model::{Host, LabelSelector, Labels, Pod, PodTerm, Recreation, Worker},
     planner::{Flaw, gang_id::GangId, site::Piece, state::Gang},
 };
 
@@ -161,9 +161,30 @@ impl<'a> Neighbours<'a> {
             let others = self.gang.pods().iter().filter(|it| it.is_live() && it.uid != pod.uid);
             others.filter(|member| self.matches(term, member))
         };
+        if let Some(pods) = self.self_repelling_pods(pod, term) {
+            return Some((&term.topology_key, pods));
+        }
         repelled().next()?;
         let mutual = repelled().filter(|it| it.repels.contains(term) && self.matches(term, pod));
         Some((&term.topology_key, 1 + mutual.count().max(1)))
+    }
+
+    /// How many pods a template will make that all repel each other, if it is such a one. The first
+    /// of them would otherwise bind alone, on a slice that the rest can't join.
+    fn self_repelling_pods(&self, pod: &Worker, term: &PodTerm) -> Option<usize> {
+        let is_per_pod = |key: &str| key.ends_with("index") || key.ends_with("pod-name");
+        if !self.matches(term, pod) || term.selector.keys().any(is_per_pod) {
+            return None;
+        }
+        // A LeaderWorkerSet's leader, whose StatefulSet has no lineage, differs from its workers.
+        match self.snapshot.state.inventory.owner(pod) {
+            Some(owner) => owner.lineage.as_ref().map(|_| owner.size),
+            None => pod
+                .demand
+                .shape
+                .hosts()
+                .filter(|_| pod.origin.recreation == Recreation::WithRetries),
+        }
     }
 
     /// The pods of other gangs that meet all these terms.

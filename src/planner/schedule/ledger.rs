@@ -79,7 +79,7 @@ impl Ledger {
         // An eviction can be called off, and the gang then has its whole slice again.
         let victims = victims.iter().filter_map(|uid| state.gangs.of_pod(uid));
         let leavers: HashSet<_> =
-            victims.chain(&ledger.going).chain(state.claims.evicting().keys()).collect();
+            victims.chain(&ledger.going).chain(state.disruptions.vacating().keys()).collect();
         for pod in leavers.into_iter().filter_map(|id| state.gangs.get(id).running().next()) {
             if let Some(Site { shape, .. }) = Site::under(&state.inventory, pod) {
                 let account = state.account(&pod.namespace, &shape.accelerator);

@@ -1,6 +1,7 @@
 //! Decides who is next, where it goes and at whose cost. It reads a [`Snapshot`] and changes nothing.
 
 mod affinity;
+mod budgets;
 mod fit;
 mod keeping;
 mod ledger;
@@ -20,13 +21,15 @@ mod shortfall;
 mod shortlist;
 mod snapshot;
 mod turns;
+mod victim_order;
 mod volumes;
 
 pub(crate) use self::{
+    budgets::{broken_budget, budget_against},
     fit::{Fit, accommodates, may_be_withheld, suits},
     pass::{Findings, Pass},
     placement::Placement,
-    preemption::{broken_budget, is_protected, may_displace},
+    preemption::{is_protected, may_displace},
     queue::{Entry, entries, entry_of},
     reservations::rebook,
     rights::{limit_too_low, rights},

@@ -10,7 +10,7 @@ use super::{
     queue::{self, Class, Entry, Need},
     reservations,
     rights::{self, rights},
-    room::{DeadEnds, Finder, Room},
+    room::{DeadEnds, Finder, Room, find_free},
     search::HostSet,
     sharing::Terms,
     shortfall::{self, OpenBuyers},
@@ -114,6 +114,9 @@ impl<'a> Pass<'a> {
         if !self.is_due(entry) {
             return;
         }
+        if entry.is_preempting {
+            return self.offer_free_slice(entry);
+        }
         if let Some(hold_up) = entry.hold_up(self.snapshot.state) {
             if matches!(hold_up.wait, Wait::Blind(_)) {
                 self.defer(entry);
@@ -123,6 +126,21 @@ impl<'a> Pass<'a> {
         if let Err(wait) = self.place(entry) {
             let wait = self.seek_hosts(entry, &wait).unwrap_or(wait);
             self.refuse(entry, &wait, true);
+        }
+    }
+
+    /// Lets a preemptor take a slice that has come free, in place of waiting for its victims. They
+    /// may have a day's grace, and a later job would otherwise start first.
+    fn offer_free_slice(&mut self, entry: &Entry) {
+        let snapshot = &self.snapshot;
+        let Some(site) = snapshot.site(&entry.head) else { return };
+        // At its queue's limit, it needs its victims' chips and not only their hosts.
+        let is_past_limit =
+            || snapshot.headroom(&entry.lead.namespace, &site.shape.accelerator) < 0;
+        let free = find_free(snapshot, &entry.head).filter(|it| it.site.hosts != site.hosts);
+        if let Some(free) = free.filter(|_| !is_past_limit()) {
+            let rights = rights(snapshot, entry);
+            self.grant(entry, Room { own: vec![free], others: Vec::new() }, &rights);
         }
     }
 

@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{fit::Drawbacks, packing::Slack, preemption, sharing::Reluctance, snapshot::Snapshot};
+use super::{
+    fit::Drawbacks, packing::Slack, preemption, sharing::Reluctance, snapshot::Snapshot,
+    victim_order::Cost,
+};
 use crate::{
     model::{
         Creator, DynamicSlice, Host, Name, Shape, SliceId, Time, Unit,
@@ -12,7 +15,7 @@ use crate::{
         Site,
         gang_id::GangId,
         site::Piece,
-        state::{Cost, History, State, Victims},
+        state::{History, State, Victims},
     },
 };
 

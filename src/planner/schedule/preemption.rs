@@ -1,25 +1,18 @@
-//! Who may be preempted, what that costs, and whether disruption budgets allow it.
+//! Who may be preempted, and who goes down with them.
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use ahash::HashMap;
 
-use super::snapshot::Snapshot;
+use super::{snapshot::Snapshot, victim_order::Cost};
 use crate::{
-    model::{Budget, Name, Phase, Pod, Time, Unit, Worker},
-    planner::{
-        blindness,
-        gang_id::GangId,
-        state::{Cost, State},
-    },
+    model::{Time, Unit, Worker},
+    planner::{StopCause, blindness, gang_id::GangId, state::State},
 };
 
 /// The unit that would lose all its work with this gang.
 pub(super) fn goes_down_with<'a>(state: &'a State, id: &GangId) -> Option<&'a Unit> {
-    state.gangs.get(id).running().next().and_then(|_| state.fate_shared_with(id))
+    state.gangs.get(id).running().next().and_then(|_| state.stops_with(id, StopCause::Preempted))
 }
 
 /// These gangs, and all others that would go down with them.
@@ -79,12 +72,16 @@ pub(super) fn is_below(state: &State, victim: &GangId, priority: i32) -> bool {
 pub(super) fn can_yield(snapshot: &Snapshot, victim: &GangId) -> bool {
     let state = snapshot.state;
     casualties(state, [victim]).into_iter().all(|id| {
-        // Replicas that are starting together would be left with only some of their slices.
-        let is_starting =
-            state.gangs.startup(&id.group).is_under_way() && state.has_begun(&id.group);
+        // Replicas that are starting together would be left with only some of their slices. A set
+        // whose other pods never come must not keep its slices by that.
+        let is_starting = state.gangs.startup(&id.group).is_under_way()
+            && state.has_begun(&id.group)
+            && state.clock.now() < state.held_since(id) + state.policy.bind_timeout;
         snapshot.bookings().of_gang(id).is_none()
             && !is_starting
             && !state.is_landing(state.gangs.get(id))
+            && !state.is_unstoppable(id)
+            && !state.has_outlived_its_leader(id)
     })
 }
 
@@ -97,9 +94,9 @@ pub(super) fn cost<'a>(
     let (all, lost) = (casualties(state, victims), OnceCell::new());
     let is_fresh = |id: &&GangId| {
         !lost.get_or_init(|| casualties(state, paid_for)).contains(id)
-            && !state.returns.get(state.gangs.unit(&id.group)).is_requeuing()
+            && !state.phase(state.gangs.unit(&id.group)).is_requeuing()
     };
-    let cost: Cost = all.into_iter().filter(is_fresh).map(|id| state.gangs.get(id).cost()).sum();
+    let cost: Cost = all.into_iter().filter(is_fresh).map(|id| Cost::of(state, id)).sum();
     if state.inventory.queues.is_empty() { cost } else { cost.without_priority() }
 }
 
@@ -140,38 +137,4 @@ impl<'a> Appraisals<'a> {
             _ => cost(),
         }
     }
-}
-
-/// A budget that would stop some of these evictions, on top of those already promised.
-pub(crate) fn broken_budget<'a>(
-    state: &'a State,
-    victims: impl IntoIterator<Item = &'a GangId>,
-    promised: &BTreeSet<&Name>,
-) -> Option<&'a Budget> {
-    // The Eviction API consults budgets for running pods only, but a pod beside running ones
-    // may be running itself by then.
-    let casualties: Vec<_> = casualties(state, victims)
-        .into_iter()
-        .flat_map(|id| state.gangs.get(id).running())
-        .map(|pod| &*pod.pod)
-        .collect();
-    let any_runs = casualties.iter().any(|pod| pod.phase == Phase::Running);
-    let counts = |pod: &&Pod| pod.is_live() && (any_runs || pod.phase == Phase::Running);
-    let budgets = &state.inventory.budgets;
-    let mut needed: BTreeMap<&Name, (&Budget, usize)> = BTreeMap::new();
-    let fresh = casualties.into_iter().filter(|pod| !promised.contains(&pod.uid));
-    for pod in fresh.filter(counts) {
-        let mut covering = budgets.iter().filter(|(_, budget)| budget.covers(pod));
-        let Some((key, budget)) = covering.next() else { continue };
-        // It refuses outright a pod that two budgets select.
-        if covering.next().is_some() {
-            return Some(budget);
-        }
-        needed.entry(key).or_insert((budget, 0)).1 += 1;
-    }
-    let earlier = || promised.iter().filter_map(|uid| state.inventory.pod(uid)).map(|p| &**p);
-    needed.into_values().find_map(|(budget, count)| {
-        let spent = earlier().filter(counts).filter(|pod| budget.covers(pod)).count();
-        (count + spent > budget.allowed).then_some(budget)
-    })
 }

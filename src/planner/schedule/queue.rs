@@ -49,6 +49,8 @@ pub(crate) struct Entry {
     /// The same, unless it has restarted, been requeued or had a write refused.
     age: Time,
     pub(crate) round: Round,
+    /// It has a claim and waits for its victims, so it is after a free slice only.
+    pub(crate) is_preempting: bool,
 }
 
 /// All that a search's outcome depends on, pod affinity aside. Entries of one class fail alike.
@@ -82,6 +84,9 @@ struct Bid<'a> {
     slices: usize,
     /// Set where slices are kept for it, or it starts with other parts.
     unit: Option<&'a Unit>,
+    /// Set where it has siblings on slices, which it may not preempt and another entry may.
+    siblings: Option<(&'a Name, Option<&'a Unit>)>,
+    is_full: bool,
     /// Set where slices may be earmarked for it.
     buyer: Option<Buyer>,
     priority: i32,
@@ -107,7 +112,7 @@ pub(crate) fn entries(state: &State) -> Vec<Entry> {
 
 /// The entry that a gang is in now, if it still waits.
 pub(crate) fn entry_of(state: &State, id: &GangId) -> Option<Entry> {
-    if state.gangs.startup(&id.group).awaits(id) {
+    if state.gangs.startup(&id.group).awaits(id) && !state.claims.contains(id) {
         replicas(state, &id.group)
     } else {
         single(state, id, state.gangs.get(id))
@@ -129,10 +134,12 @@ fn replicas(state: &State, key: &Name) -> Option<Entry> {
 }
 
 fn single(state: &State, id: &GangId, gang: &Gang) -> Option<Entry> {
-    let waits_alone = !gang.samples().is_empty()
-        && !state.claims.contains(id)
-        && !state.gangs.startup(&id.group).awaits(id);
-    waits_alone.then(|| Entry::new(state, vec![id.clone()]))?
+    let entry = || Entry::new(state, vec![id.clone()]);
+    match state.claims.get(id) {
+        Some(claim) if claim.is_preempting() => Some(Entry { is_preempting: true, ..entry()? }),
+        None if !gang.samples().is_empty() && !state.gangs.startup(&id.group).awaits(id) => entry(),
+        _ => None,
+    }
 }
 
 /// The member that is or will be released for the autoscaler.
@@ -171,6 +178,7 @@ impl Entry {
             since,
             age,
             round: Round::Open,
+            is_preempting: false,
         })
     }
 
@@ -254,6 +262,10 @@ impl Entry {
             buyer: state
                 .asked_at(&self.head, &self.lead)
                 .and_then(|_| state.buyer(&self.head, &self.lead)),
+            siblings: self
+                .has_siblings(snapshot)
+                .then_some((&self.group, self.lead.origin.unit.as_ref())),
+            is_full: self.gangs.iter().all(|id| state.gangs.get(id).is_full()),
             priority: self.priority,
             slices: self.gangs.len(),
             taken: snapshot.shape_taken(&self.group).cloned(),
@@ -262,10 +274,21 @@ impl Entry {
         }
     }
 
+    fn has_siblings(&self, snapshot: &Snapshot) -> bool {
+        let gangs = &snapshot.state.gangs;
+        let is_lower = |(_, gang): (&GangId, &Gang)| gang.priority() < Some(self.priority);
+        let unit = self.lead.origin.unit.iter().flat_map(|unit| gangs.in_unit(unit).take(64));
+        gangs.in_group(&self.group).take(64).chain(unit).any(is_lower)
+    }
+
     /// A pod can't run without its volumes, and a mistyped claim never comes.
     pub(super) fn lacks_volumes(&self, state: &State) -> bool {
         let mut volumes = self.waiting(state).flat_map(|pod| &pod.volumes);
         volumes.any(|key| !state.inventory.volume_claims.contains_key(key))
+    }
+
+    fn missing_pods(&self, state: &State) -> usize {
+        self.gangs.iter().map(|id| state.missing_pods(id, &self.lead)).sum()
     }
 
     pub(crate) fn may_preempt(&self, state: &State) -> bool {
@@ -275,8 +298,10 @@ impl Entry {
             && self.pods().all(|pod| pod.demand.may_preempt)
             // A single host's replacement is a new gang, which comes before the old one has gone.
             && !(self.lead.demand.shape.hosts() == Some(1)
-                && (state.is_restarting(&self.lead) || state.is_surplus(&self.lead)))
+                && (state.phase_of(&self.lead).is_coming_back() || state.is_surplus(&self.lead)))
             && !self.lacks_volumes(state)
+            // The rest may never come, as under a ResourceQuota, and the victims would go in vain.
+            && !(state.creates_pods_at_once(&self.lead) && self.missing_pods(state) > 0)
             // The pods of a suspended workload wait until its controller has deleted them.
             && !state.is_going(&self.head)
             // With the first of the slices that it has bought, it would evict in place of the rest.
@@ -289,6 +314,10 @@ impl Entry {
         if let Some(wait) = blindness::holds_up(state, &self.gangs, &self.lead) {
             return Some(HoldUp { wait, is_lasting: false });
         }
+        let missing = self.missing_pods(state);
+        if let Some(quota) = state.inventory.exhausted_quota(&self.lead, missing) {
+            return Some(HoldUp { wait: Wait::Quota(quota.name.clone()), is_lasting: false });
+        }
         let startup = state.gangs.startup(&self.group);
         self.gangs.iter().find_map(|id| {
             let gang = state.gangs.get(id);
@@ -296,10 +325,13 @@ impl Entry {
                 (Wait::Gated, false)
             } else if gang.running().next().is_some() {
                 (Wait::Displaced, false)
-            } else if state.returns.get(self.lead.origin.unit.as_ref()).is_requeuing()
+            } else if state.phase_of(&self.lead).is_requeuing()
+                || state.replaces_saving_pods(id)
                 || self.has_predecessors(state)
             {
                 (Wait::Restarting, false)
+            } else if let Some(pod) = state.stuck_member(id).filter(|_| missing > 0) {
+                (Wait::Terminating(pod.name.clone()), false)
             } else if self.lead.origin.replica.is_some_and(|it| id.replica >= it.count)
                 && startup.is_under_way()
                 && !startup.has_begun()
@@ -348,7 +380,8 @@ impl Entry {
             Recreation::Never | Recreation::WithRetries => limit,
         };
         let was_requeued = |unit| {
-            state.returns.get(Some(unit)).is_requeuing()
+            state.phase(Some(unit)).is_requeuing()
+                || state.returns.get(Some(unit)).is_owed_waiver()
                 || state.inventory.workload(unit).is_some_and(|it| it.was_requeued)
         };
         // Creation times are cut to whole seconds, so a wait may be up to one shorter than it seems.

@@ -29,6 +29,8 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
         buyer: state.buyer(&entry.head, lead),
         leaves_at: state.run_end(&entry.head, lead).map(|end| end + margin),
         stake: stake(snapshot, entry),
+        relieves_idlers: !state.claims.never_whole().is_empty()
+            && entry.gangs.iter().all(|id| state.gangs.get(id).is_full()),
         ..Rights::default()
     };
     reservations::add_rights(snapshot, entry, &mut rights);

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
 };
 
 use super::{
@@ -19,7 +20,7 @@ use super::{
     snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
-    model::{Name, Shape},
+    model::{Name, Shape, Worker},
     planner::{
         Wait, blindness,
         gang_id::GangId,
@@ -70,12 +71,19 @@ pub(crate) fn find_room(snapshot: &Snapshot, entry: &Entry, excluded: HostSet) -
     Finder::new(entry, &rights, &DeadEnds::default()).find_room(snapshot, excluded).ok()
 }
 
-/// A slice that is free for a running gang to move to.
+/// A slice that is free for a gang to take in place of the one that it has.
 pub(crate) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Placement> {
-    let entry = Entry::new(snapshot.state, vec![id.clone()])?;
-    // What is kept for its workload is for another gang's move.
+    let state = snapshot.state;
+    let entry = Entry::new(state, vec![id.clone()])?;
+    // What is kept for its workload is for another gang.
     let rights = Rights { unit: None, ..rights(snapshot, &entry) };
-    search_for(snapshot, &entry, id, &rights).run(Scope::Vacant, 1).placements.pop()
+    let mut search = search_for(snapshot, &entry, id, &rights);
+    // JobSet narrows each follower's selector to its leader's pool, which is the one being left.
+    let is_leader = |pod: &&Arc<Worker>| pod.origin.is_exclusive && pod.host().is_some();
+    if let Some(leader) = state.gangs.get(id).pods().first().filter(is_leader) {
+        search.fit = Fit::like(state, id, leader);
+    }
+    search.run(Scope::Vacant, 1).placements.pop()
 }
 
 /// Whether a gang has the right to have all of these leave a site, disruption budgets aside.
@@ -193,6 +201,7 @@ impl<'a> Finder<'a> {
             let has_prey = state.inventory.has_worker_below(priority)
                 || snapshot.kept_slices().iter().any(|it| it.priority < priority)
                 || self.rights.recall.is_some()
+                || self.rights.relieves_idlers
                 || rights::terms(snapshot, self.entry, self.rights)
                     .iter()
                     .any(Terms::may_reach_out);

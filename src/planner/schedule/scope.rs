@@ -168,6 +168,11 @@ impl<'a> Reach<'a> {
 
     /// Adds a host's tenants to the victims, if all may go.
     fn clear(&self, host: &str, price: &mut Price, appraisals: &mut Appraisals<'a>) -> Option<()> {
+        // No stop can free a host from a pod that has been told to go, and doesn't.
+        let state = self.snapshot.state;
+        if state.inventory.occupants(host).any(|pod| state.has_outstayed(pod)) {
+            return None;
+        }
         for tenant in self.snapshot.tenants(host) {
             let tenant = tenant?;
             if price.victims.contains(tenant) {
@@ -180,7 +185,6 @@ impl<'a> Reach<'a> {
                 continue;
             };
             price.reluctance = price.reluctance.max(terms.reluctance(tenant));
-            let state = self.snapshot.state;
             if !terms.is_own(tenant) && !state.is_going(tenant) && !self.recalls(tenant) {
                 let spared = Some(self.spared_until(tenant));
                 price.ready_at = price.ready_at.max(spared.filter(|&it| state.clock.now() < it));
@@ -198,6 +202,7 @@ impl<'a> Reach<'a> {
         let has_right = || match &self.terms {
             _ if self.exceeds_priority() && state.is_going(tenant) => true,
             _ if self.recalls(tenant) => true,
+            _ if self.rights.relieves_idlers && self.is_idler(tenant) => true,
             Some(terms) if !terms.is_own(tenant) => {
                 self.reaches_out
                     && (matches!(self.scope, Scope::Impatient(_))
@@ -211,6 +216,17 @@ impl<'a> Reach<'a> {
             && preemption::can_yield(snapshot, tenant)
             && (matches!(self.scope, Scope::Unprotected(_))
                 || !preemption::is_protected(state, tenant))
+    }
+
+    /// Whether a gang has never been whole, and no other work would be lost with it.
+    fn is_idler(&self, id: &GangId) -> bool {
+        let state = self.snapshot.state;
+        let is_idle = |id: &GangId| {
+            state.claims.never_whole().contains(id)
+                || state.gangs.get(id).running().next().is_none()
+        };
+        state.claims.never_whole().contains(id)
+            && preemption::casualties(state, [id]).into_iter().all(is_idle)
     }
 
     /// Whether the queues' rules let all of these go together.

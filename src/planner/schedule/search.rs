@@ -11,10 +11,11 @@ use std::{
 };
 
 use super::{
+    budgets::broken_budget,
     fit::Fit,
     packing::{Packing, Slack},
     placement::{Candidate, Placement, Rank, Ties, join},
-    preemption::{self, Appraisals},
+    preemption::Appraisals,
     scope::{Price, Reach, Scope},
     shortlist::{Contest, Shortlist},
     snapshot::{Access, Rights, Snapshot},
@@ -301,7 +302,7 @@ impl<'a> Search<'a> {
                 parts.iter().flat_map(|part| &part.victims).chain(self.paid_for).collect()
             };
             let promised = || promised.get_or_init(|| self.snapshot.promised_evictions());
-            (!has_budgets || preemption::broken_budget(state, victims(), promised()).is_none())
+            (!has_budgets || broken_budget(state, victims(), promised()).is_none())
                 && (places == 1
                     || !reach.counts_victims()
                     || reach.permits_part(victims(), parts.len() == places))

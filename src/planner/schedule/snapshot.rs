@@ -14,7 +14,7 @@ use super::ledger::{Ledger, Stake};
 use crate::{
     model::{Name, Pod, Shape, Time, Unit},
     planner::{
-        Site,
+        Site, StopCause,
         gang_id::GangId,
         state::{Bookings, Buyer, Claim, KeptSlice, KeptSlices, SetAside, State, Victims},
     },
@@ -53,6 +53,8 @@ pub(crate) struct Rights {
     pub(super) leaves_at: Option<Time>,
     /// Set where there are queues.
     pub(super) stake: Option<Stake>,
+    /// Whether it has all its pods, while some gang that has never been whole holds a slice.
+    pub(super) relieves_idlers: bool,
 }
 
 /// The right to take back slices that a reservation has lent.
@@ -73,6 +75,7 @@ impl Rights {
         recall: None,
         leaves_at: None,
         stake: None,
+        relieves_idlers: false,
     };
 }
 
@@ -198,7 +201,7 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn holder(&self, host: &str) -> Option<&GangId> {
         let changed = self.overlay.claims.by_host.get(host);
         let claimant = changed.map_or_else(|| self.state.claims.claimant(host), Option::as_ref);
-        claimant.or_else(|| self.state.claims.evictee(host))
+        claimant.or_else(|| self.state.disruptions.leaver(host))
     }
 
     /// Whoever holds a host; `None` is a pod that we don't place.
@@ -217,13 +220,14 @@ impl<'a> Snapshot<'a> {
 
     /// Whether all that holds a host is pods that are leaving it for good, and are not overdue.
     pub(super) fn is_being_vacated(&self, host: &str) -> bool {
-        let State { inventory, gangs, clock, policy, .. } = self.state;
-        let is_leaving =
-            |pod: &Pod| pod.gone_by.is_some_and(|it| clock.now() < it + policy.bind_timeout);
+        let State { inventory, gangs, .. } = self.state;
+        let is_leaving = |pod: &Pod| pod.gone_by.is_some() && !self.state.has_outstayed(pod);
         let is_ending = |id: &GangId| {
             let pods = gangs.get(id).pods();
             !pods.is_empty()
-                && pods.iter().all(|pod| is_leaving(pod) && !self.state.is_restarting(pod))
+                && pods
+                    .iter()
+                    .all(|pod| is_leaving(pod) && !self.state.phase_of(pod).is_coming_back())
         };
         self.holder(host).is_none_or(is_ending)
             && inventory.occupants(host).all(|pod| is_leaving(pod))
@@ -277,9 +281,11 @@ impl<'a> Snapshot<'a> {
         for id in tenants {
             // The rest of a workload goes with any live pod of it.
             if self.state.gangs.get(&id).running().any(|pod| site.has(pod))
-                && let Some(unit) =
-                    self.state.gangs.representative(&id).and_then(|pod| self.state.requeuable(pod))
+                && let Some(unit) = self.state.stops_with(&id, StopCause::Preempted)
             {
+                let workload = self.state.inventory.workload(unit).into_iter();
+                let companions = workload.flat_map(|it| self.state.inventory.companions(it));
+                victims.pods.extend(companions.map(|pod| pod.uid.clone()));
                 let pods = self.state.gangs.in_unit(unit).flat_map(|(_, gang)| gang.placed());
                 victims.pods.extend(pods.map(|pod| pod.uid.clone()));
             }
@@ -293,6 +299,7 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &Victims) {
+        let is_first = self.site(id).is_none();
         victims.gangs.iter().chain([id]).for_each(|gang| self.revoke(gang));
         let unit = self.state.gangs.unit(&id.group);
         let is_plain = victims.pods.is_empty()
@@ -302,7 +309,7 @@ impl<'a> Snapshot<'a> {
             Some(ledger) if is_plain => Rc::make_mut(ledger).add(self.state, id, site),
             _ => self.ledger = OnceCell::new(),
         }
-        self.overlay.set_aside.take(site, unit);
+        self.overlay.set_aside.take(site, unit, is_first);
         let claim = (site.clone(), victims.pods.clone());
         let changes = Arc::make_mut(&mut self.overlay.claims);
         changes.by_host.extend(site.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));

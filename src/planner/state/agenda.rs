@@ -84,9 +84,13 @@ impl Agenda {
         mem::take(&mut self.are_slices_due)
     }
 
-    /// For a change to a workload that has slices kept or is being requeued.
+    /// For a change to a workload that has slices kept, or to anything that is being stopped.
     pub(crate) fn add_workloads(&mut self) {
         self.are_workloads_due = true;
+    }
+
+    pub(crate) fn has_workloads(&self) -> bool {
+        self.are_workloads_due
     }
 
     pub(crate) fn take_workloads(&mut self) -> bool {

@@ -37,10 +37,37 @@ pub(crate) enum ClaimState {
     Incomplete {
         since: Uptime,
     },
-    /// Held only until the gang's eviction takes effect, which a disruption budget may refuse.
-    Evicting {
-        since: Uptime,
-    },
+}
+
+/// Why a claim ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClaimEnd {
+    /// Its own life has run out, as `lifecycle::transition` says.
+    Released,
+    /// Another gang takes its hosts.
+    Preempted,
+    /// Its gang takes another slice.
+    Replaced,
+    /// The replicas that it starts with have no slices.
+    Revoked,
+    /// Its workload has been stopped.
+    Suspended,
+    /// Its gang is being stopped, to start again elsewhere.
+    Repaired,
+    NoPods,
+}
+
+impl ClaimEnd {
+    /// A member that is on its way lands on a slice that nobody holds for it. Only a repair accepts
+    /// that, since a pod that can never bind would otherwise hold the claim for ever.
+    pub(super) fn may_abandon_members(self) -> bool {
+        match self {
+            Self::Repaired | Self::NoPods => true,
+            Self::Released | Self::Preempted | Self::Replaced | Self::Revoked | Self::Suspended => {
+                false
+            }
+        }
+    }
 }
 
 /// What makes a slice ready, in order.
@@ -59,6 +86,8 @@ pub(crate) enum Obstacle {
     Siblings,
     /// A scout chose the slice, and the rest of the gang can't follow.
     Scout,
+    /// Its earlier pods are being stopped.
+    Stopping,
     NotOffered,
     Damaged(Flaw),
     Predecessor,
@@ -110,10 +139,7 @@ impl ClaimState {
             | Self::Preparing { .. }
             | Self::Open { .. }
             | Self::Releasing { .. } => false,
-            Self::Starting { .. }
-            | Self::Running
-            | Self::Incomplete { .. }
-            | Self::Evicting { .. } => true,
+            Self::Starting { .. } | Self::Running | Self::Incomplete { .. } => true,
         }
     }
 
@@ -129,8 +155,7 @@ impl ClaimState {
             | Self::Preparing { since, .. }
             | Self::Open { since }
             | Self::Releasing { since }
-            | Self::Incomplete { since }
-            | Self::Evicting { since } => Some(since),
+            | Self::Incomplete { since } => Some(since),
             Self::Starting { short_since } => short_since,
             Self::Running => None,
         }
@@ -144,7 +169,7 @@ impl ClaimState {
             Self::Preparing { step: Step::ClearSlices, .. } => Err(Wait::Clearing),
             Self::Preparing { step: Step::FormSlice, .. } => Err(Wait::Forming),
             Self::Releasing { .. } => Err(Wait::Moving),
-            Self::Evicting { .. } => Err(Wait::Displaced),
+
             Self::New { .. }
             | Self::Open { .. }
             | Self::Starting { .. }
@@ -159,6 +184,7 @@ impl From<Obstacle> for Wait {
         match obstacle {
             Obstacle::Siblings => Self::Siblings,
             Obstacle::Scout => Self::Scouting,
+            Obstacle::Stopping => Self::Restarting,
             Obstacle::NotOffered => Self::NotOffered,
             Obstacle::Damaged(flaw) => Self::Damaged(flaw),
             Obstacle::Predecessor => Self::Predecessor,
@@ -253,6 +279,15 @@ impl Claim {
 
     pub(crate) fn victims(&self) -> &BTreeSet<Name> {
         &self.victims
+    }
+
+    /// Whether it waits for victims to leave, or to have that put on record.
+    pub(crate) fn is_preempting(&self) -> bool {
+        !self.victims.is_empty()
+            && matches!(
+                self.state,
+                ClaimState::Preparing { step: Step::Record | Step::Preempt, .. }
+            )
     }
 
     pub(crate) fn add_victims(&mut self, pods: BTreeSet<Name>) {

@@ -1,6 +1,6 @@
 //! Which gang holds which hosts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ahash::HashMap;
 
@@ -11,24 +11,21 @@ use crate::{
 };
 
 /// A gang has at most one claim, and a host is in at most one.
-///
-/// Claims that their gangs are being evicted from are apart. They give a gang no right to the hosts,
-/// and yield to any other claim, but keep the hosts from being free.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Claims {
-    active: HashMap<GangId, Claim>,
-    active_by_host: HashMap<Name, GangId>,
-    evicting: BTreeMap<GangId, Claim>,
-    evicting_by_host: HashMap<Name, BTreeSet<GangId>>,
+    by_gang: HashMap<GangId, Claim>,
+    by_host: HashMap<Name, GangId>,
+    /// The gangs that have been short of pods for `--incomplete-after`, and have never been whole.
+    never_whole: BTreeSet<GangId>,
 }
 
 impl Claims {
     pub(crate) fn get(&self, id: &GangId) -> Option<&Claim> {
-        self.active.get(id)
+        self.by_gang.get(id)
     }
 
     pub(crate) fn contains(&self, id: &GangId) -> bool {
-        self.active.contains_key(id)
+        self.by_gang.contains_key(id)
     }
 
     pub(crate) fn site(&self, id: &GangId) -> Option<&Site> {
@@ -41,33 +38,28 @@ impl Claims {
 
     /// In no order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&GangId, &Claim)> {
-        self.active.iter()
+        self.by_gang.iter()
     }
 
     /// The gang whose claim a host is in.
     pub(crate) fn claimant(&self, host: &str) -> Option<&GangId> {
-        self.active_by_host.get(host)
-    }
-
-    /// The gang that is being evicted from a slice that a host is in.
-    pub(crate) fn evictee(&self, host: &str) -> Option<&GangId> {
-        self.evicting_by_host.get(host)?.first()
+        self.by_host.get(host)
     }
 
     pub(crate) fn update(&mut self, id: &GangId, change: impl FnOnce(&mut Claim)) {
-        self.active.get_mut(id).map(change);
+        self.by_gang.get_mut(id).map(change);
     }
 
     pub(super) fn insert(&mut self, id: &GangId, claim: Claim) {
-        self.active_by_host
-            .extend(claim.site().hosts.iter().map(|host| (host.clone(), id.clone())));
-        self.active.insert(id.clone(), claim);
+        self.by_host.extend(claim.site().hosts.iter().map(|host| (host.clone(), id.clone())));
+        self.by_gang.insert(id.clone(), claim);
     }
 
     pub(super) fn remove(&mut self, id: &GangId) -> Option<Claim> {
-        let claim = self.active.remove(id)?;
+        let claim = self.by_gang.remove(id)?;
+        self.never_whole.remove(id);
         for host in &claim.site().hosts {
-            self.active_by_host.remove(host);
+            self.by_host.remove(host);
         }
         Some(claim)
     }
@@ -80,35 +72,21 @@ impl Claims {
         self.insert(id, claim);
     }
 
-    pub(crate) fn evicting(&self) -> &BTreeMap<GangId, Claim> {
-        &self.evicting
+    pub(crate) fn never_whole(&self) -> &BTreeSet<GangId> {
+        &self.never_whole
     }
 
-    pub(crate) fn begin_eviction(&mut self, id: &GangId, claim: Claim) {
-        self.end_eviction(id);
-        for host in &claim.site().hosts {
-            self.evicting_by_host.entry(host.clone()).or_default().insert(id.clone());
+    pub(crate) fn set_never_whole(&mut self, id: &GangId, is_so: bool) {
+        if is_so && self.contains(id) {
+            self.never_whole.insert(id.clone());
+        } else {
+            self.never_whole.remove(id);
         }
-        self.evicting.insert(id.clone(), claim);
-    }
-
-    pub(crate) fn end_eviction(&mut self, id: &GangId) -> Option<Claim> {
-        let claim = self.evicting.remove(id)?;
-        for host in &claim.site().hosts {
-            if self
-                .evicting_by_host
-                .get_mut(host)
-                .is_some_and(|ids| ids.remove(id) && ids.is_empty())
-            {
-                self.evicting_by_host.remove(host);
-            }
-        }
-        Some(claim)
     }
 
     pub(super) fn check(&self) {
         let mut hosts = 0;
-        for (id, claim) in &self.active {
+        for (id, claim) in &self.by_gang {
             for host in &claim.site().hosts {
                 assert_eq!(self.claimant(host), Some(id), "{host} is in two claims");
                 hosts += 1;
@@ -118,8 +96,6 @@ impl Claims {
                 "{id:?} started on its victims"
             );
         }
-        assert_eq!(hosts, self.active_by_host.len(), "a host outlived its claim");
-        let evicting = self.evicting.values().map(|claim| claim.site().hosts.len());
-        assert_eq!(evicting.sum::<usize>(), self.evicting_by_host.values().flatten().count());
+        assert_eq!(hosts, self.by_host.len(), "a host outlived its claim");
     }
 }

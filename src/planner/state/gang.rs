@@ -1,6 +1,6 @@
 //! The pods that must share one slice, and what they have been told.
 
-use std::{cmp::Reverse, iter::Sum, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     model::{Name, Route, Time, Worker},
@@ -12,7 +12,7 @@ pub(crate) struct Gang {
     /// The members that are live or still on a host, first index first.
     pods: Vec<Arc<Worker>>,
     samples: Vec<Arc<Worker>>,
-    cost: Cost,
+    at_stake: AtStake,
     is_finishing: bool,
     /// Whether it has a scout on a host, and another member has had a host beside it.
     is_scout_followed: bool,
@@ -30,18 +30,24 @@ impl Gang {
         }
         let is_same =
             samples.iter().map(|it| &it.demand).eq(self.samples.iter().map(|it| &it.demand));
+        let was_full = self.is_full();
         (self.pods, self.samples, self.is_finishing) = (pods, samples, is_finishing);
         let is_scout = |pod: &Arc<Worker>| pod.route == Route::Scout;
         self.is_scout_followed = self.placed().any(is_scout)
             && (self.is_scout_followed || !self.running().all(is_scout));
-        let loss = |pod: &Arc<Worker>| Cost {
-            priority: Some(pod.priority),
-            chips: pod.chips.into(),
-            age: Some(Reverse(pod.created)),
-            gangs: 0,
+        self.at_stake = AtStake {
+            priority: self.running().map(|pod| pod.priority).max(),
+            chips: self.running().map(|pod| u64::from(pod.chips)).sum(),
+            grace: self.running().map(|pod| pod.grace).max().unwrap_or_default(),
         };
-        self.cost = self.running().map(loss).chain([Cost { gangs: 1, ..Cost::default() }]).sum();
-        !(self.samples.is_empty() || is_same && self.status.is_answered)
+        let has_filled = self.is_full() && !was_full;
+        !(self.samples.is_empty() || is_same && self.status.is_answered && !has_filled)
+    }
+
+    /// Whether it has a live pod for each host of the slice that it states.
+    pub(crate) fn is_full(&self) -> bool {
+        let hosts = self.pods.first().and_then(|pod| pod.demand.shape.hosts());
+        hosts.is_some_and(|hosts| hosts <= self.pods.iter().filter(|pod| pod.is_live()).count())
     }
 
     pub(crate) fn pods(&self) -> &[Arc<Worker>] {
@@ -89,8 +95,8 @@ impl Gang {
         self.is_finishing
     }
 
-    pub(crate) fn cost(&self) -> Cost {
-        self.cost
+    pub(crate) fn at_stake(&self) -> AtStake {
+        self.at_stake
     }
 
     pub(crate) fn status(&self) -> &Status {
@@ -98,34 +104,12 @@ impl Gang {
     }
 }
 
-/// The harm of preempting some gangs. Less is better, and no gang is least.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Cost {
-    /// The highest priority among their running pods.
-    priority: Option<i32>,
-    chips: u64,
-    /// The age of the oldest, so that the youngest work is lost.
-    age: Option<Reverse<Time>>,
-    /// A gang that had not started, or was leaving, loses a slice if no work.
-    gangs: usize,
-}
-
-impl Cost {
-    #[must_use]
-    pub(crate) fn without_priority(self) -> Self {
-        Self { priority: None, ..self }
-    }
-}
-
-impl Sum for Cost {
-    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
-        costs.fold(Self::default(), |sum, cost| Self {
-            priority: sum.priority.max(cost.priority),
-            chips: sum.chips + cost.chips,
-            age: sum.age.max(cost.age),
-            gangs: sum.gangs + cost.gangs,
-        })
-    }
+/// What a gang's running pods come to. A search for victims asks this of thousands of gangs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct AtStake {
+    pub(crate) priority: Option<i32>,
+    pub(crate) chips: u64,
+    pub(crate) grace: Duration,
 }
 
 /// What a gang's pods, and kube-scheduler, have been told. It keeps us from repeating ourselves.

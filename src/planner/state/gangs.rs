@@ -13,7 +13,7 @@ use super::{
     startup::Startup,
 };
 use crate::{
-    model::{Name, Origin, Route, Time, Unit, Worker},
+    model::{Name, Origin, Route, Time, Tracking, Unit, Worker},
     planner::gang_id::GangId,
 };
 
@@ -36,7 +36,7 @@ impl Group {
         self.pods().filter(|pod| pod.is_live())
     }
 
-    /// The unit of its first pod.
+    /// The unit of its first pod that has one.
     pub(crate) fn unit(&self) -> Option<&Unit> {
         self.unit.as_ref()
     }
@@ -66,6 +66,8 @@ pub(crate) struct Gangs {
     by_unit: HashMap<Unit, BTreeSet<Name>>,
     /// The pods that are terminating on a host: their unit, the end of their grace, and their UID.
     leaving: BTreeSet<(Unit, Time, Name)>,
+    /// Those of them that we have untracked: their Job, their index, the end of their grace, and their UID.
+    saving: BTreeSet<(Name, Option<u32>, Time, Name)>,
     /// The number of each controller's live pods, by its UID.
     by_owner: HashMap<Name, usize>,
 }
@@ -73,6 +75,12 @@ pub(crate) struct Gangs {
 fn departure(pod: &Worker) -> Option<(Unit, Time, Name)> {
     let gone_by = pod.gone_by.filter(|_| pod.host().is_some())?;
     Some((pod.origin.unit.clone()?, gone_by, pod.uid.clone()))
+}
+
+fn saver(pod: &Worker) -> Option<(Name, Option<u32>, Time, Name)> {
+    let gone_by =
+        pod.gone_by.filter(|_| pod.host().is_some() && pod.tracking == Tracking::Untracked)?;
+    Some((pod.origin.owner.clone()?, pod.origin.task, gone_by, pod.uid.clone()))
 }
 
 impl Gangs {
@@ -153,10 +161,23 @@ impl Gangs {
         self.by_owner.get(uid).copied().unwrap_or(0)
     }
 
-    /// Whether a unit has a pod terminating on a host, with a grace period that outlasts `time`.
-    pub(crate) fn is_leaving_after(&self, unit: &Unit, time: Time) -> bool {
-        let mut onwards = self.leaving.range((unit.clone(), time, Name::default())..);
-        onwards.next().is_some_and(|(of, ..)| of == unit)
+    /// The UIDs of a unit's pods that are terminating on a host, with a grace period that outlasts `time`.
+    pub(crate) fn leaving_after<'a>(
+        &'a self,
+        unit: &'a Unit,
+        time: Time,
+    ) -> impl Iterator<Item = &'a Name> {
+        let onwards = self.leaving.range((unit.clone(), time, Name::default())..);
+        onwards.take_while(move |(of, ..)| of == unit).map(|(.., uid)| uid)
+    }
+
+    /// How many untracked pods of this one's Job and index are still within their grace period.
+    pub(crate) fn saving_in_place_of(&self, pod: &Worker, now: Time) -> usize {
+        let Some(job) = pod.origin.owner.as_ref().filter(|_| !self.saving.is_empty()) else {
+            return 0;
+        };
+        let at = |time| (job.clone(), pod.origin.task, time, Name::default());
+        self.saving.range(at(now)..at(Time::NEVER)).count()
     }
 
     pub(crate) fn startup(&self, key: &Name) -> &Startup {
@@ -178,20 +199,24 @@ impl Gangs {
         if let Some(owner) = owner.clone().filter(|_| pod.is_live()) {
             *self.by_owner.entry(owner).or_default() += 1;
         }
-        let group = self.groups.entry(key.clone()).or_insert_with(|| {
-            if let Some(unit) = unit {
-                self.by_unit.entry(unit.clone()).or_default().insert(key.clone());
-            }
-            Group { unit: unit.clone(), ..Group::default() }
-        });
+        let group = self.groups.entry(key.clone()).or_default();
+        // A pod can come before the owner that tells its workload.
+        if let Some(unit) = unit.as_ref().filter(|_| group.unit.is_none()) {
+            self.by_unit.entry(unit.clone()).or_default().insert(key.clone());
+            group.unit = Some(unit.clone());
+        }
         group.pods.insert(pod.uid.clone(), pod.clone());
         self.leaving.extend(departure(pod));
+        self.saving.extend(saver(pod));
     }
 
     /// True if it was in its group.
     pub(crate) fn remove_pod(&mut self, pod: &Worker) -> bool {
         if let Some(departure) = departure(pod) {
             self.leaving.remove(&departure);
+        }
+        if let Some(saver) = saver(pod) {
+            self.saving.remove(&saver);
         }
         let old = self.groups.get_mut(&pod.origin.group).and_then(|it| it.pods.remove(&pod.uid));
         let Some(old) = old else { return false };
@@ -219,7 +244,9 @@ impl Gangs {
             0
         });
         for pod in group.pods.values() {
+            let was_evicted = pod.tracking == Tracking::Untracked && !pod.is_live();
             if pod.route != Route::Scout
+                && !was_evicted
                 && pod.replica() < replica.count
                 && (pod.is_bound() || pod.host().is_some())
             {

@@ -23,6 +23,8 @@ const REFUSAL_COUNTS_FOR: Duration = Duration::from_mins(10);
 pub(crate) struct History {
     /// The end of its run limit, and the Job that would retry past it.
     deadline: Option<(Time, Option<Name>)>,
+    /// When we last evicted it. The run that follows has a limit of its own.
+    evicted_at: Option<Time>,
     /// Hosts that it could not start on. Others are tried first.
     avoided: BTreeSet<Name>,
     stalled_at: Option<Uptime>,
@@ -43,6 +45,14 @@ impl History {
 
     pub(crate) fn set_deadline(&mut self, deadline: Option<Time>, job: Option<Name>) {
         self.deadline = deadline.map(|deadline| (deadline, job));
+    }
+
+    pub(crate) fn evicted_at(&self) -> Option<Time> {
+        self.evicted_at
+    }
+
+    pub(crate) fn note_eviction(&mut self, now: Time) {
+        (self.evicted_at, self.deadline) = (Some(now), None);
     }
 
     pub(crate) fn is_backfilled(&self) -> bool {

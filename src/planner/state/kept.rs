@@ -25,11 +25,15 @@ pub(crate) struct KeptSlice {
     pub(crate) until: Uptime,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Purpose {
-    /// Its gang is coming back, or is moving there.
+    /// Its gang is coming back.
     Restart,
+    /// Its gang has lost a host elsewhere, and is being stopped there.
+    Move,
     /// A part that starts with others has no pods yet.
     Start,
 }

@@ -27,9 +27,6 @@ pub(crate) struct Landing {
 /// A decision about one pod that stands until the cluster shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
-    Evict,
-    /// It goes with its workload's suspend, and is not evicted if that fails.
-    Requeue,
     Fail(Overrun),
     Scout,
 }
@@ -49,6 +46,8 @@ pub(crate) struct Member {
     placed_at: Option<Uptime>,
     /// Whether we have let it go or displaced it, and not yet seen it on a slice that its gang holds.
     is_in_transit: bool,
+    /// Whether it is to leave its slice for good, so that it gives its gang no right to that.
+    is_leaving: bool,
     order: Option<Order>,
     /// The last reason that it got an event for.
     told: Option<Wait>,
@@ -143,7 +142,11 @@ impl Member {
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
-        matches!(self.order, Some(Order::Evict | Order::Requeue))
+        self.is_leaving
+    }
+
+    pub(crate) fn set_leaving(&mut self, is_leaving: bool) {
+        self.is_leaving = is_leaving;
     }
 
     pub(crate) fn set_order(&mut self, order: Option<Order>) {

@@ -5,11 +5,15 @@
 mod agenda;
 mod claim;
 mod claims;
+mod disruptions;
 mod gang;
 mod gangs;
+mod headcount;
 mod history;
 mod kept;
 mod members;
+mod parts;
+mod phase;
 mod purchases;
 mod recent_use;
 mod rejections;
@@ -22,16 +26,20 @@ mod startup;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use tracing::debug;
+
 pub use self::scope::Guarded;
 pub(crate) use self::{
     agenda::*,
     claim::*,
     claims::*,
+    disruptions::*,
     gang::*,
     gangs::*,
     history::*,
     kept::*,
     members::*,
+    phase::*,
     purchases::*,
     recent_use::*,
     rejections::*,
@@ -40,11 +48,12 @@ pub(crate) use self::{
     scope::{SELECTION_LAG, Scope},
     set_aside::*,
     slices::*,
+    startup::Startup,
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
 use crate::model::{
-    DynamicSlice, Inventory, Name, Phase, Queue, Route, Suspension, Time, Unit, Worker, Workload,
-    WorkloadKind, names::is_stock_scheduler,
+    DynamicSlice, Inventory, Name, Phase, Queue, Route, Time, Worker, Workload,
+    names::is_stock_scheduler,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -59,15 +68,21 @@ pub(crate) struct State {
     pub(crate) claims: Claims,
     pub(crate) set_aside: SetAside,
     pub(crate) histories: Histories,
+    pub(crate) disruptions: Disruptions,
     pub(crate) returns: Returns,
     pub(crate) slices: Slices,
     pub(crate) purchases: Purchases,
     pub(crate) rejections: Rejections,
     pub(crate) recent_use: RecentUse,
     pub(crate) agenda: Agenda,
+    /// A claim that was ended while a member could still land on it, which [`Self::check`] reports.
+    abandoned: Option<(GangId, ClaimEnd)>,
 }
 
 impl State {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self { policy, ..Self::default() }
+    }
     /// Whether we choose the pod's host.
     pub(crate) fn places(&self, pod: &Worker) -> bool {
         let is_routed =
@@ -152,35 +167,14 @@ impl State {
         Some(self.histories.get(id).deadline().unwrap_or(self.clock.now() + limit))
     }
 
-    /// When a gang will have left its slice at the latest, if anything says so.
-    pub(crate) fn leaves_at(&self, id: &GangId) -> Option<Time> {
-        let pod = self.gangs.representative(id)?;
-        if self.is_going(id) {
-            let gone = |pod: &Arc<Worker>| pod.gone_by.unwrap_or(self.clock.now() + pod.grace);
-            return self.gangs.get(id).pods().iter().map(gone).max();
-        }
-        Some(self.run_end(id, pod)? + pod.grace)
-    }
-
-    /// Whether a gang is leaving its slice, and nothing will be kept for it.
-    pub(crate) fn is_going(&self, id: &GangId) -> bool {
-        let pods = self.gangs.get(id).pods();
-        let Some(first) = pods.first() else { return false };
-        match self.workload_of(first).map(|workload| &workload.suspension) {
-            Some(Suspension::Others) => true,
-            Some(Suspension::Ours(_)) => !self.returns.get(first.origin.unit.as_ref()).is_repair(),
-            _ => !pods.iter().any(|pod| pod.is_live()) && !self.is_restarting(first),
-        }
-    }
-
-    /// Since when a gang has had its slice, across restarts.
-    pub(crate) fn held_since(&self, id: &GangId) -> Time {
-        let bound = || self.gangs.get(id).placed().filter_map(|pod| pod.bound_at).min();
-        self.claims.get(id).map(Claim::held_since).or_else(bound).unwrap_or(self.clock.now())
-    }
-
     pub(crate) fn queue_of(&self, id: &GangId) -> &Queue {
         self.inventory.queues.of(self.gangs.representative(id).map_or("", |pod| &pod.namespace))
+    }
+
+    /// Whether priority explains a preemption. Otherwise a guarantee or a reservation does.
+    pub(crate) fn outranks(&self, by: &Worker, victim: &Worker) -> bool {
+        let [own, theirs] = [by, victim].map(|pod| &self.inventory.queues.of(&pod.namespace).name);
+        own == theirs && by.priority > victim.priority
     }
 
     pub(crate) fn account(&self, namespace: &str, accelerator: &Name) -> Account {
@@ -192,44 +186,7 @@ impl State {
         self.policy.manages(slice) && !self.slices.get(&slice.name).is_stuck()
     }
 
-    /// A pod's unit, if its slices are to be taken by suspending its workload.
-    pub(crate) fn requeuable<'a>(&self, pod: &'a Worker) -> Option<&'a Unit> {
-        let unit = pod.origin.unit.as_ref()?;
-        let workload = self.inventory.workload(unit)?;
-        // Where a Job's tasks are independent and an eviction is free, a suspend would only hurt more.
-        let is_task_fleet = workload.id.kind == WorkloadKind::Job
-            && (self.inventory.owner(pod).zip(pod.demand.shape.hosts()))
-                .is_some_and(|(job, hosts)| job.retries == usize::MAX && job.size > hosts);
-        let is_suited = workload.can_suspend
-            && matches!(workload.suspension, Suspension::None | Suspension::Ours(_))
-            && !self.returns.get(Some(unit)).is_refused(self.clock.uptime());
-        (is_suited && !is_task_fleet && !self.inventory.is_admitted(pod)).then_some(unit)
-    }
-
-    /// The unit that goes down with a gang: that of a JobSet or a LeaderWorkerSet restarts whole.
-    pub(crate) fn fate_shared_with(&self, id: &GangId) -> Option<&Unit> {
-        let pod = self.gangs.representative(id)?;
-        let unit = pod.origin.unit.as_ref()?;
-        let is_job = self.inventory.workload(unit)?.id.kind == WorkloadKind::Job;
-        if is_job { self.requeuable(pod) } else { Some(unit) }
-    }
-
-    /// Whether a pod's workload is leaving a host that will be kept for it.
-    pub(crate) fn is_restarting(&self, pod: &Worker) -> bool {
-        let lately = self.clock.now() - self.policy.bind_timeout;
-        pod.origin.unit.as_ref().is_some_and(|unit| self.gangs.is_leaving_after(unit, lately))
-            && !self.policy.restart_grace.is_zero()
-            && self.workload_of(pod).is_some()
-    }
-
-    /// Whether a pod's controller seems to have more pods than it runs, as when the end of one is yet
-    /// to be seen.
-    pub(crate) fn is_surplus(&self, pod: &Worker) -> bool {
-        let live = pod.origin.owner.as_ref().map(|uid| self.gangs.owned_by(uid));
-        self.inventory.owner(pod).is_some_and(|owner| live > Some(owner.size))
-    }
-
-    /// A site, as it would be kept from now on for the workload of a gang and its pod.
+    /// A site, as it would be kept from now on for the workload of a gang and its pod, if it may be.
     pub(crate) fn kept_slice(
         &self,
         id: &GangId,
@@ -244,7 +201,18 @@ impl State {
         // What can't be preempted while it runs can't be while it restarts.
         let priority =
             if is_reserved || self.inventory.is_admitted(pod) { i32::MAX } else { pod.priority };
-        let (held_since, until) = (self.held_since(id), self.clock.uptime() + span);
+        let (held_since, mut until) = (self.held_since(id), self.clock.uptime() + span);
+        // A workload that restarts and restarts without becoming whole would hold its slices empty
+        // for ever. One that has since had to wait its turn begins afresh.
+        let has_queued = (self.gangs.get(id).waiting_since())
+            .is_some_and(|since| since + self.policy.starvation_after <= self.clock.now());
+        if purpose != Purpose::Move && !(purpose == Purpose::Start && has_queued) {
+            until =
+                self.returns.get(Some(&unit)).holds_end(purpose).map_or(until, |it| it.min(until));
+        }
+        if self.clock.has_reached(until) {
+            return None;
+        }
         let leaves_at = self.run_end(id, pod).map(|end| end + pod.grace);
         Some(KeptSlice { unit, uid, site, purpose, priority, held_since, leaves_at, until })
     }
@@ -256,10 +224,11 @@ impl State {
             self.members.update(uid, Member::displace);
         }
         self.claims.update(id, Claim::forget_keeping);
+        let is_first = !self.claims.contains(id);
         for gang in gangs.iter().chain([id]) {
-            self.release(gang);
+            self.end_claim(gang, if gang == id { ClaimEnd::Replaced } else { ClaimEnd::Preempted });
         }
-        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group));
+        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group), is_first);
         let is_unformed = site.slice_name().is_some_and(|name| {
             self.inventory.slice_api
                 && self.policy.may_form(name)
@@ -272,9 +241,13 @@ impl State {
         self.agenda.add_group(&id.group);
     }
 
-    /// Drops a gang's claim, if it has one.
-    pub(crate) fn release(&mut self, id: &GangId) -> Option<Claim> {
+    /// Ends a gang's claim, if it has one. Nothing else does.
+    pub(crate) fn end_claim(&mut self, id: &GangId, cause: ClaimEnd) -> Option<Claim> {
         let claim = self.claims.remove(id)?;
+        debug!(gang = ?id, slice = %claim.site().id, ?cause, "a claim ends");
+        if !cause.may_abandon_members() && self.is_landing(self.gangs.get(id)) {
+            self.abandoned = Some((id.clone(), cause));
+        }
         self.set_aside.release(id);
         if let Some(kept) = claim.kept() {
             self.set_aside.keep_slice(kept.clone());
@@ -303,6 +276,9 @@ impl State {
         mut gangs: BTreeMap<GangId, Vec<Arc<Worker>>>,
     ) -> Vec<GangId> {
         self.gangs.note_progress(key, size);
+        let member = self.gangs.group(key).and_then(|group| group.pods().next());
+        let completed = member.and_then(|pod| self.completed_replicas(pod)).unwrap_or_default();
+        self.gangs.update_startup(key, |startup| startup.set_completed(completed));
         self.agenda.enqueue(key);
         let Some(group) = self.gangs.group(key) else { return Vec::new() };
         let completed = group.pods().filter(|pod| pod.phase == Phase::Succeeded);
@@ -312,7 +288,7 @@ impl State {
             if is_wanted && self.claims.contains(&id) && self.gangs.startup(key).awaits(&id) {
                 gangs.entry(id).or_default();
             } else if !gangs.contains_key(&id) {
-                self.release(&id);
+                self.end_claim(&id, ClaimEnd::NoPods);
                 self.gangs.remove(&id);
             }
         }
@@ -341,13 +317,14 @@ impl State {
 
     /// Asserts the invariants, which hold whenever the planner has settled.
     pub(crate) fn check(&self) {
+        assert!(self.abandoned.is_none(), "a member was on its way to {:?}", self.abandoned);
         self.claims.check();
+        self.disruptions.check();
         self.gangs.check();
         for (id, _) in self.claims.iter() {
             assert!(self.gangs.contains(id), "{id:?} has a claim, and is no gang");
         }
-        for kept in self.set_aside.kept_slices().iter().filter(|it| it.purpose == Purpose::Restart)
-        {
+        for kept in self.set_aside.kept_slices().iter().filter(|it| it.purpose != Purpose::Start) {
             assert!(
                 kept.site.hosts.iter().all(|it| self.claims.claimant(it).is_none()),
                 "{kept:?} is claimed"

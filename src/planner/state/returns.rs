@@ -1,38 +1,37 @@
-//! Workloads that have lost their pods and will be back: their age, and our requeues of them.
+//! What is remembered about a workload from one set of its pods to the next.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use super::kept::Purpose;
 use crate::{
-    model::{Name, Time, Unit},
+    model::{Time, Unit},
     planner::clock::Uptime,
 };
 
-/// Where a requeue stands.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Requeue {
-    /// The cluster doesn't show our suspend yet. It is dropped unless it is `renewed` at each tick.
-    Asked {
-        mark: Name,
-        since: Uptime,
-        renewed: Uptime,
-    },
-    Suspended {
-        since: Uptime,
-    },
-    Resuming,
-    /// Our suspend was refused, undone or ignored, so the workload is evicted: for good, or until then.
-    Refused {
-        until: Option<Uptime>,
-    },
+/// How long a way of stopping a workload is left alone after it has failed.
+const RETRY_AFTER: Duration = Duration::from_mins(10);
+
+/// A write that a stop can need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StopWrite {
+    Suspend,
+    Untrack,
+    Evict,
+    Resume,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Return {
     /// The age that it keeps in the queue.
     since: Option<Time>,
-    requeue: Option<Requeue>,
-    /// Whether the requeue is for its own good, so that it keeps its other slices.
-    is_repair: bool,
+    /// The writes that were refused or had no effect, and when each may be tried again.
+    refused: BTreeMap<StopWrite, Uptime>,
+    /// Whoever undid our suspend, such as a GitOps controller, would do so again.
+    undoes_suspends: bool,
+    /// Whether we have evicted a part of it, and the workload has yet to show that.
+    is_owed_waiver: bool,
+    /// When the holds ended, or will, that it has had since it was last whole.
+    holds_end: BTreeMap<Purpose, Uptime>,
 }
 
 impl Return {
@@ -49,29 +48,48 @@ impl Return {
         self.since = None;
     }
 
-    pub(crate) fn requeue(&self) -> Option<&Requeue> {
-        self.requeue.as_ref()
+    pub(crate) fn is_refused(&self, write: StopWrite) -> bool {
+        self.refused.contains_key(&write)
     }
 
-    /// Whether its pods are going by our suspend.
-    pub(crate) fn is_requeuing(&self) -> bool {
-        self.requeue.as_ref().is_some_and(|requeue| !matches!(requeue, Requeue::Refused { .. }))
+    /// True if that is news.
+    pub(crate) fn note_refusal(&mut self, write: StopWrite, now: Uptime) -> bool {
+        let is_news = !self.is_refused(write);
+        self.refused.entry(write).or_insert(now + RETRY_AFTER);
+        is_news
     }
 
-    pub(crate) fn set_requeue(&mut self, requeue: Option<Requeue>) {
-        self.requeue = requeue;
+    pub(crate) fn undoes_suspends(&self) -> bool {
+        self.undoes_suspends
     }
 
-    pub(crate) fn is_refused(&self, now: Uptime) -> bool {
-        matches!(self.requeue, Some(Requeue::Refused { until }) if until.is_none_or(|until| now < until))
+    pub(crate) fn note_undone_suspend(&mut self) {
+        self.undoes_suspends = true;
     }
 
-    pub(crate) fn is_repair(&self) -> bool {
-        self.is_repair
+    pub(crate) fn is_owed_waiver(&self) -> bool {
+        self.is_owed_waiver
     }
 
-    pub(crate) fn set_repair(&mut self, is_repair: bool) {
-        self.is_repair = is_repair;
+    pub(crate) fn set_owed_waiver(&mut self, is_owed: bool) {
+        self.is_owed_waiver = is_owed;
+    }
+
+    pub(crate) fn holds_end(&self, purpose: Purpose) -> Option<Uptime> {
+        self.holds_end.get(&purpose).copied()
+    }
+
+    pub(crate) fn note_hold(&mut self, purpose: Purpose, until: Uptime) {
+        self.holds_end.insert(purpose, until);
+    }
+
+    pub(crate) fn has_had_holds(&self) -> bool {
+        !self.holds_end.is_empty()
+    }
+
+    /// Lets its next holds last their full time.
+    pub(crate) fn renew_holds(&mut self) {
+        self.holds_end.clear();
     }
 }
 
@@ -80,19 +98,32 @@ pub(crate) struct Returns(BTreeMap<Unit, Return>);
 
 impl Returns {
     pub(crate) fn get(&self, unit: Option<&Unit>) -> &Return {
-        const NONE: &Return = &Return { since: None, requeue: None, is_repair: false };
-        unit.and_then(|unit| self.0.get(unit)).unwrap_or(NONE)
+        static NONE: Return = Return {
+            since: None,
+            refused: BTreeMap::new(),
+            undoes_suspends: false,
+            is_owed_waiver: false,
+            holds_end: BTreeMap::new(),
+        };
+        unit.and_then(|unit| self.0.get(unit)).unwrap_or(&NONE)
     }
 
     pub(crate) fn entry(&mut self, unit: &Unit) -> &mut Return {
         self.0.entry(unit.clone()).or_default()
     }
 
-    pub(crate) fn requeuing(&self) -> impl Iterator<Item = &Unit> {
-        self.0.iter().filter(|(_, it)| it.is_requeuing()).map(|(unit, _)| unit)
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Unit, &Return)> {
+        self.0.iter()
     }
 
-    pub(crate) fn retain(&mut self, keeps: impl Fn(&Unit) -> bool) {
-        self.0.retain(|unit, it| (it.since.is_some() || it.requeue.is_some()) && keeps(unit));
+    /// Forgets old refusals, and all else about the workloads that are not `kept`.
+    pub(crate) fn expire(&mut self, keeps: impl Fn(&Unit) -> bool, now: Uptime) {
+        self.0.retain(|unit, it| {
+            it.refused.retain(|_, until| now < *until);
+            if !keeps(unit) {
+                *it = Return { refused: std::mem::take(&mut it.refused), ..Return::default() };
+            }
+            *it != Return::default()
+        });
     }
 }

@@ -25,6 +25,8 @@ pub(crate) struct Routing {
     deleted: BTreeMap<Name, Uptime>,
     /// Pods behind our gate that we don't place.
     to_ungate: BTreeSet<Name>,
+    /// The pods that have come before their owners, as the owner's UID and the pod's.
+    ownerless: BTreeSet<(Name, Name)>,
 }
 
 impl Routing {
@@ -73,6 +75,23 @@ impl Routing {
         } else {
             self.to_ungate.remove(uid)
         };
+    }
+
+    pub(crate) fn set_ownerless(&mut self, pod: &Worker, is_so: bool) {
+        let Some(key) = pod.origin.owner.clone().map(|owner| (owner, pod.uid.clone())) else {
+            return;
+        };
+        if is_so {
+            self.ownerless.insert(key)
+        } else {
+            self.ownerless.remove(&key)
+        };
+    }
+
+    /// The UIDs of the pods that have come before this owner.
+    pub(crate) fn awaiting(&self, owner: &Name) -> Vec<Name> {
+        let onwards = self.ownerless.range((owner.clone(), Name::default())..);
+        onwards.take_while(|(of, _)| of == owner).map(|(_, uid)| uid.clone()).collect()
     }
 
     /// Forgets what is old, and returns the pods that the watch never showed.

@@ -151,17 +151,24 @@ impl SetAside {
         }
     }
 
-    /// Notes a claim on a site. It ends the keeping of its hosts, or else of a like slice of its unit's.
+    /// Notes a claim on a site. It ends the keeping of its hosts. A gang's first claim elsewhere ends that
+    /// of a like slice that was kept for it.
     /// Returns how the very site was kept for the unit, if it was.
-    pub(crate) fn take(&mut self, site: &Site, unit: Option<&Unit>) -> Option<KeptSlice> {
+    pub(crate) fn take(
+        &mut self,
+        site: &Site,
+        unit: Option<&Unit>,
+        is_first: bool,
+    ) -> Option<KeptSlice> {
         let kept = site.hosts.first().and_then(|host| self.slices.of_host(host));
         let kept = kept.filter(|kept| Some(&kept.unit) == unit && kept.site == *site).cloned();
         let is_home =
             site.hosts.iter().any(|host| self.slices.of_host(host).map(|it| &it.unit) == unit);
         let is_like =
             |kept: &&KeptSlice| kept.site.shape == site.shape && kept.purpose == Purpose::Start;
-        let replaced =
-            unit.filter(|_| !is_home).and_then(|unit| self.slices.of_unit(unit).find(is_like));
+        let replaced = unit
+            .filter(|_| is_first && !is_home)
+            .and_then(|unit| self.slices.of_unit(unit).find(is_like));
         let replaced = replaced.and_then(|kept| kept.site.hosts.first()).cloned();
         site.hosts.iter().chain(&replaced).for_each(|host| self.free_slice(host));
         kept

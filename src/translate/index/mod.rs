@@ -1,7 +1,9 @@
 //! Turns watched objects into changes to the inventory.
 
+mod job_set;
 mod node;
 mod owner;
+mod resource_quota;
 
 use std::{collections::HashSet, error::Error};
 
@@ -107,13 +109,14 @@ pub type TpuReservation = wire::Object<Box<RawValue>, Box<RawValue>>;
 indexed!(wire::Node, name, Change::Host, |node| Some(Box::new(node::read(node))));
 indexed!(wire::Pod, workload::key, pod, Some);
 indexed!(wire::Workload, workload::key, Change::Owner, |it| owner::built_in(&it));
-indexed!(wire::JobSet, workload::key, Change::Owner, |set| owner::job_set(&set));
+indexed!(wire::JobSet, workload::key, Change::Owner, |set| job_set::read(&set));
 indexed!(wire::LeaderWorkerSet, workload::key, Change::Owner, |set| owner::leader_worker_set(&set));
 indexed!(wire::TrainJob, workload::key, Change::Owner, |job| owner::train_job(&job));
 indexed!(wire::KueueWorkload, workload::key, Change::Admission, |it| owner::admission(&it));
 indexed!(wire::Slice, name, Change::Slice, slice);
 indexed!(wire::ProvisioningRequest, path, Change::Request, provisioning::read);
 indexed!(wire::Budget, path, Change::Budget, budget);
+indexed!(wire::ResourceQuota, path, Change::ResourceQuota, resource_quota::read);
 indexed!(TpuReservation, name, Change::Reservation, reservation);
 indexed!(queue::Watched, name, Change::Queue, |it| queue::read(it).map(Box::new));
 indexed!(wire::Namespace, name, Change::Namespace, |namespace| Some(namespace.metadata.labels));

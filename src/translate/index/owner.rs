@@ -1,22 +1,21 @@
 //! Reads the objects that own pods, and the workloads among them.
 
-use std::collections::HashSet;
-
 use crate::{
     model::{
-        Name, Owner, Part, Suspension, Unit, Worker, Workload, WorkloadKind, WorkloadRef,
+        Lineage, Name, Owner, StopRules, Suspension, Workload, WorkloadKind, WorkloadRef,
         names::ours,
     },
     translate::{
         wire::{self, Metadata},
-        workload::{self, Start, request},
+        workload::{self, request},
     },
 };
 
 const JOB_CONTROLLER: &str = "kubernetes.io/job-controller";
-const JOB_SET_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
+/// A pod that is shut down ends by SIGTERM, or by SIGKILL after it.
+const SHUTDOWN_CODES: [i32; 2] = [143, 137];
 
-/// Reads a Job, StatefulSet or ReplicaSet.
+/// Reads a Job, StatefulSet, Deployment or ReplicaSet.
 pub(super) fn built_in(
     wire::Workload { metadata, spec, status }: &wire::Workload,
 ) -> Option<Owner> {
@@ -26,8 +25,7 @@ pub(super) fn built_in(
     if has_ended || metadata.deletion_timestamp.is_some() || !asks_for_chips(&spec.template) {
         return None;
     }
-    // A pod that never started has no exit code. Others end by SIGTERM, or by SIGKILL after it.
-    let actions = [None, Some(143), Some(137)].map(|exit_code| action_on_eviction(spec, exit_code));
+    let actions = actions_on_eviction(spec);
     let (retries, retries_per_index) = if actions.iter().any(|action| action.starts_with("Fail")) {
         (0, None)
     } else if actions.contains(&"Count") {
@@ -38,10 +36,6 @@ pub(super) fn built_in(
     } else {
         (usize::MAX, None)
     };
-    // The API server gives `replicas` to the other two kinds.
-    let is_workload = spec.replicas.is_none()
-        && !is_controlled_by(metadata, "JobSet")
-        && spec.managed_by.as_deref().is_none_or(|manager| manager == JOB_CONTROLLER);
     let size = pods_at_once(spec);
     Some(Owner {
         size,
@@ -52,68 +46,106 @@ pub(super) fn built_in(
         finishing: status.succeeded > 0,
         started: status.start_time,
         is_stopped: wire::holds(&status.conditions, "Suspended"),
-        workload: is_workload.then(|| whole(WorkloadKind::Job, metadata, spec.suspend).into()),
+        stop_rules: stop_rules(spec),
+        parent: parent(metadata),
+        lineage: lineage(metadata, spec),
+        replica: replica(metadata),
+        workload: as_workload(metadata, spec).map(Box::new),
     })
 }
 
-/// What a Job does about an evicted pod. The first rule that matches decides.
-fn action_on_eviction(job: &wire::WorkloadSpec, exit_code: Option<i32>) -> &str {
+/// The items of a list don't say their kind, but the API server gives each kind its own defaults.
+/// A ReplicaSet is no kind of workload.
+fn kind(spec: &wire::WorkloadSpec) -> Option<WorkloadKind> {
+    if spec.strategy.is_some() {
+        Some(WorkloadKind::Deployment)
+    } else if spec.update_strategy.is_some() {
+        Some(WorkloadKind::StatefulSet)
+    } else {
+        spec.replicas.is_none().then_some(WorkloadKind::Job)
+    }
+}
+
+/// A LeaderWorkerSet owns the StatefulSet of its leaders, and each leader that of its workers.
+fn is_leader_worker_sets(metadata: &Metadata, spec: &wire::WorkloadSpec) -> bool {
+    spec.replicas.is_some()
+        && ["LeaderWorkerSet", "Pod"].iter().any(|kind| is_controlled_by(metadata, kind))
+}
+
+fn as_workload(metadata: &Metadata, spec: &wire::WorkloadSpec) -> Option<Workload> {
+    let kind = kind(spec)?;
+    if is_controlled_by(metadata, "JobSet")
+        || is_leader_worker_sets(metadata, spec)
+        || spec.managed_by.as_deref().is_some_and(|manager| manager != JOB_CONTROLLER)
+    {
+        return None;
+    }
+    Some(Workload {
+        can_suspend: kind == WorkloadKind::Job,
+        units: u32::from(spec.replicas != Some(0)),
+        ..whole(kind, metadata, spec.suspend)
+    })
+}
+
+fn lineage(metadata: &Metadata, spec: &wire::WorkloadSpec) -> Option<Lineage> {
+    if is_leader_worker_sets(metadata, spec) {
+        return None;
+    }
+    let above = metadata.controller().filter(|it| ["JobSet", "Deployment"].contains(&&*it.kind));
+    let own_kind = kind(spec).map_or_else(|| "ReplicaSet".to_owned(), |it| it.to_string());
+    let own_uid = workload::key(metadata);
+    let (kind, name, uid) = above
+        .map_or((&own_kind, &metadata.name, &*own_uid), |it| (&it.kind, &it.name, it.uid.as_str()));
+    Some(Lineage {
+        key: workload::scoped_key(&metadata.namespace, uid),
+        title: format!("{}/{name}", kind.to_lowercase()).into(),
+    })
+}
+
+fn replica(job: &Metadata) -> Option<(Name, u32)> {
+    let label = |name: &str| job.labels.get(&format!("jobset.sigs.k8s.io/{name}"));
+    let name = label("replicatedjob-name").filter(|_| is_controlled_by(job, "JobSet"))?;
+    Some((name.into(), label("job-index")?.parse().ok()?))
+}
+
+fn stop_rules(spec: &wire::WorkloadSpec) -> StopRules {
+    let (kind, template) = (kind(spec), &spec.template);
+    if kind != Some(WorkloadKind::Job) {
+        let awaits_termination = kind == Some(WorkloadKind::StatefulSet);
+        return StopRules { awaits_termination, ..StopRules::default() };
+    }
+    let on_eviction = actions_on_eviction(spec);
+    // Pods that have a subdomain find each other by name, so they may well work together.
+    let is_linked = template.spec.subdomain.is_some()
+        || template.metadata.annotations.is_true(ours::ALL_OR_NOTHING);
+    StopRules {
+        has_independent_gangs: !is_linked || action(spec, None, true) == "Ignore",
+        fails_on_eviction: on_eviction.contains(&"FailJob"),
+        fails_on_shutdown: SHUTDOWN_CODES
+            .iter()
+            .any(|&it| action(spec, Some(it), false) == "FailJob"),
+        is_work_queue: spec.completions.is_none(),
+        awaits_termination: spec.pod_failure_policy.is_some()
+            || spec.pod_replacement_policy.as_deref() == Some("Failed"),
+    }
+}
+
+/// What a Job may do about an evicted pod. One that never started has no exit code.
+fn actions_on_eviction(job: &wire::WorkloadSpec) -> [&str; 3] {
+    let [terminated, killed] = SHUTDOWN_CODES.map(Some);
+    [None, terminated, killed].map(|exit_code| action(job, exit_code, true))
+}
+
+/// What a Job does about a pod that has failed. The first rule that matches decides.
+fn action(job: &wire::WorkloadSpec, exit_code: Option<i32>, is_evicted: bool) -> &str {
     let mut rules = job.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
     let rule = rules.find(|rule| match &rule.on_exit_codes {
         Some(codes) => {
             exit_code.is_some_and(|code| codes.values.contains(&code) == (codes.operator == "In"))
         }
-        None => wire::holds(&rule.on_pod_conditions, "DisruptionTarget"),
+        None => is_evicted && wire::holds(&rule.on_pod_conditions, "DisruptionTarget"),
     });
     rule.map_or("Count", |rule| &rule.action)
-}
-
-pub(super) fn job_set(wire::JobSet { metadata, spec, status }: &wire::JobSet) -> Option<Owner> {
-    let has_ended = !status.terminal_state.is_empty()
-        || ["Completed", "Failed"].iter().any(|end| wire::holds(&status.conditions, end));
-    if has_ended
-        || metadata.deletion_timestamp.is_some()
-        || spec.managed_by.as_deref().is_some_and(|manager| manager != JOB_SET_CONTROLLER)
-        || !spec.replicated_jobs.iter().any(|job| asks_for_chips(&job.template.spec.template))
-    {
-        return None;
-    }
-    let mut set = whole(WorkloadKind::JobSet, metadata, spec.suspend);
-    set.can_suspend = !is_controlled_by(metadata, "TrainJob");
-    set.parts = parts(&set, &spec.replicated_jobs);
-    Some(Owner { workload: Some(set.into()), ..Owner::default() })
-}
-
-fn parts(set: &Workload, jobs: &[wire::ReplicatedJob]) -> Vec<Part> {
-    // A job may depend only on those before it, so one pass finds all that start late.
-    let mut late = HashSet::new();
-    for job in jobs {
-        if job.depends_on.iter().any(|on| on.status == "Complete" || late.contains(&on.name)) {
-            late.insert(&job.name);
-        }
-    }
-    let early = jobs.iter().filter(|job| !late.contains(&job.name));
-    let parts: Vec<_> = early.filter_map(|job| part(set, job)).collect();
-    if parts.len() > 1 { parts } else { Vec::new() }
-}
-
-fn part(set: &Workload, job: &wire::ReplicatedJob) -> Option<Part> {
-    let mut template = job.template.spec.template.clone();
-    template.metadata.namespace = set.id.namespace.to_string();
-    template.metadata.name = format!("{}-{}", set.id.name, job.name);
-    // Pods that opt out, or name their gang by hand, would never come for the part's slices.
-    let is_ours = |pod: &Worker| !pod.ignored && pod.labels.get(ours::GANG).is_none();
-    let mut pod = workload::worker(&template).filter(is_ours)?;
-    let start = Start::of(&template.metadata, &pod.demand, job.replicas.unwrap_or(1));
-    let hosts = pod.demand.shape.hosts().filter(|_| start.together == Some(true))?;
-    let slices =
-        pods_at_once(&job.template.spec).div_ceil(hosts).saturating_mul(start.count as usize);
-
-    let name = Name::from(job.name.as_str());
-    pod.origin.workload = format!("jobset/{}", set.id.name).into();
-    pod.origin.unit = Some(Unit { workload: set.key.clone(), index: 0 });
-    pod.origin.part = Some(name.clone());
-    (slices > 0).then(|| Part { name, slices, pod: pod.into() })
 }
 
 pub(super) fn leader_worker_set(set: &wire::LeaderWorkerSet) -> Option<Owner> {
@@ -130,7 +162,7 @@ pub(super) fn leader_worker_set(set: &wire::LeaderWorkerSet) -> Option<Owner> {
         units: spec.replicas.unwrap_or(1),
         ..whole(WorkloadKind::LeaderWorkerSet, metadata, false)
     };
-    Some(Owner { workload: Some(set.into()), ..Owner::default() })
+    Some(top_level(metadata, set))
 }
 
 /// Its runtime says whether it asks for chips, so every unfinished one is kept.
@@ -142,7 +174,7 @@ pub(super) fn train_job(
         return None;
     }
     let job = whole(WorkloadKind::TrainJob, metadata, spec.suspend);
-    Some(Owner { workload: Some(job.into()), ..Owner::default() })
+    Some(top_level(metadata, job))
 }
 
 /// The owners of a Workload that Kueue has admitted.
@@ -156,8 +188,17 @@ pub(super) fn admission(admitted: &wire::KueueWorkload) -> Option<Vec<Name>> {
     (has_chips && holds("Admitted") && !holds("Finished")).then(|| keys.collect())
 }
 
-/// A workload of one unit and no parts.
-fn whole(kind: WorkloadKind, metadata: &Metadata, is_suspended: bool) -> Workload {
+/// The owner that a workload is, where it has no pods of its own.
+pub(super) fn top_level(metadata: &Metadata, workload: Workload) -> Owner {
+    Owner { parent: parent(metadata), workload: Some(workload.into()), ..Owner::default() }
+}
+
+fn parent(metadata: &Metadata) -> Option<Name> {
+    metadata.controller().map(|owner| owner.uid.as_str().into())
+}
+
+/// What all kinds of workload have in common.
+pub(super) fn whole(kind: WorkloadKind, metadata: &Metadata, is_suspended: bool) -> Workload {
     let uid = workload::key(metadata);
     Workload {
         key: workload::scoped_key(&metadata.namespace, &uid),
@@ -176,21 +217,23 @@ fn whole(kind: WorkloadKind, metadata: &Metadata, is_suspended: bool) -> Workloa
         },
         was_requeued: metadata.annotations.is_true(ours::WAS_REQUEUED),
         can_suspend: true,
-        parent: metadata.controller().map(|owner| owner.uid.as_str().into()),
+        suspended_through: None,
         units: 1,
         parts: Vec::new(),
+        replicas: Vec::new(),
+        restarts_replicas_alone: false,
     }
 }
 
-fn pods_at_once(spec: &wire::WorkloadSpec) -> usize {
+pub(super) fn pods_at_once(spec: &wire::WorkloadSpec) -> usize {
     let size = spec.replicas.or(spec.parallelism).unwrap_or(1);
     size.min(spec.completions.unwrap_or(size))
 }
 
-fn asks_for_chips(template: &wire::Pod) -> bool {
+pub(super) fn asks_for_chips(template: &wire::Pod) -> bool {
     request::chips(&template.spec) > 0
 }
 
-fn is_controlled_by(metadata: &Metadata, kind: &str) -> bool {
+pub(super) fn is_controlled_by(metadata: &Metadata, kind: &str) -> bool {
     metadata.controller().is_some_and(|owner| owner.kind == kind)
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Condition, Metadata, NodeSelector, Pod, ResourceList, optional_time, or_default};
-use crate::model::{LabelSelector, Taint, Time};
+use crate::model::{LabelSelector, Labels, Taint, Time};
 
 /// An object of the usual form.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -21,9 +21,10 @@ pub type Unread = serde::de::IgnoredAny;
 
 pub type Node = Object<NodeSpec, NodeStatus>;
 pub type Namespace = Object<Unread>;
-/// A Job, StatefulSet or ReplicaSet.
+/// A Job, StatefulSet, Deployment or ReplicaSet.
 pub type Workload = Object<WorkloadSpec, WorkloadStatus>;
 pub type Budget = Object<BudgetSpec, BudgetStatus>;
+pub type ResourceQuota = Object<QuotaSpec, QuotaStatus>;
 pub type PersistentVolumeClaim = Object<VolumeClaimSpec>;
 pub type PersistentVolume = Object<VolumeSpec>;
 pub type Slice = Object<SliceSpec, Conditions>;
@@ -74,6 +75,11 @@ pub struct WorkloadSpec {
     #[serde(deserialize_with = "or_default")]
     pub suspend: bool,
     pub managed_by: Option<String>,
+    pub pod_replacement_policy: Option<String>,
+    /// The API server gives every Deployment one.
+    pub strategy: Option<Unread>,
+    /// The same, for a StatefulSet.
+    pub update_strategy: Option<Unread>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -115,6 +121,39 @@ pub struct WorkloadStatus {
     pub succeeded: usize,
     #[serde(deserialize_with = "or_default")]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QuotaSpec {
+    #[serde(deserialize_with = "or_default")]
+    pub scopes: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub scope_selector: ScopeSelector,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScopeSelector {
+    #[serde(deserialize_with = "or_default")]
+    pub match_expressions: Vec<ScopeRule>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScopeRule {
+    pub scope_name: String,
+    pub operator: String,
+    #[serde(deserialize_with = "or_default")]
+    pub values: Vec<String>,
+}
+
+/// Quantities, by the name of the resource.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct QuotaStatus {
+    pub hard: Labels,
+    pub used: Labels,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -28,6 +28,7 @@ pub struct PodSpec {
     #[serde(deserialize_with = "or_default")]
     pub overhead: ResourceList,
     pub node_name: Option<String>,
+    pub subdomain: Option<serde::de::IgnoredAny>,
     pub node_selector: Labels,
     #[serde(deserialize_with = "or_default")]
     pub affinity: Affinity,
@@ -61,6 +62,8 @@ impl PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    /// Of any type, since a manifest may leave numbers unquoted.
+    pub args: serde_json::Value,
     pub env: Option<Vec<EnvVar>>,
     #[serde(deserialize_with = "or_default")]
     pub resources: Requirements,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::{Condition, Conditions, Metadata, Pod, Unread, Workload, or_default};
+use super::{Condition, Conditions, FailureRule, Metadata, Pod, Unread, Workload, or_default};
 
 /// A custom resource whose schema lets in what its controller would refuse, such as a negative
 /// count. A part that can't be read is empty, since a watch that failed would stop all placement.
@@ -38,6 +38,16 @@ pub struct JobSetSpec {
     #[serde(deserialize_with = "or_default")]
     pub suspend: bool,
     pub managed_by: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub failure_policy: JobSetFailurePolicy,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobSetFailurePolicy {
+    pub restart_strategy: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub rules: Vec<FailureRule>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -65,6 +75,15 @@ pub struct JobSetStatus {
     pub terminal_state: String,
     #[serde(deserialize_with = "or_default")]
     pub conditions: Vec<Condition>,
+    #[serde(deserialize_with = "or_default")]
+    pub replicated_jobs_status: Vec<ReplicatedJobStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ReplicatedJobStatus {
+    pub name: String,
+    pub succeeded: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

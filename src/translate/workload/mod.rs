@@ -9,8 +9,8 @@ pub(super) use self::origin::{Start, leader_worker_set_key, scoped_key};
 use crate::{
     model::{
         AnyPod, Demand, Marks, Name, NodeTerm, Phase, Place, Pod, PodTerm, Rejection, Requirement,
-        Resources, Route, StatedShape, Time, Worker,
-        names::{DEFAULT_SCHEDULER, DELETION_COST, HOSTNAME, gke, ours},
+        Resources, Route, StatedShape, Time, Tracking, Worker,
+        names::{DEFAULT_SCHEDULER, DELETION_COST, HOSTNAME, JOB_TRACKING, gke, ours},
         parse_duration,
     },
     translate::wire,
@@ -33,11 +33,12 @@ pub fn read(pod: &wire::Pod) -> Option<AnyPod> {
             let matters = !worker.is_finished()
                 || !origin::stands_alone(&worker)
                 || worker.rejection.is_some()
+                || worker.tracking == Tracking::Untracked
                 || (worker.phase == Phase::Failed && worker.origin.unit.is_some());
             matters.then(|| AnyPod::Worker(worker.into()))
         }
         None => Some(common(pod, 0, None))
-            .filter(|pod| pod.host().is_some())
+            .filter(|pod| pod.host().is_some() || pod.tracking == Tracking::Untracked)
             .map(|pod| AnyPod::Plain(pod.into())),
     }
 }
@@ -67,6 +68,7 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
         bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.since),
         attracts: terms(pod, spec.affinity.pod_affinity.as_ref()),
         volumes: spec.volumes.iter().filter_map(|volume| volume_claim(metadata, volume)).collect(),
+        priority_class: spec.priority_class_name.as_deref().map(Into::into),
         origin: origin::read(pod, &common.uid, &demand),
         ignored: metadata.labels.is_true(ours::IGNORE),
         pinned_by_others: pin.is_some() && route != Route::Pinned,
@@ -130,6 +132,13 @@ fn common(pod: &wire::Pod, chips: u32, pin: Option<&str>) -> Pod {
         },
         gone_by: metadata.deletion_timestamp,
         repels: terms(pod, spec.affinity.pod_anti_affinity.as_ref()),
+        tracking: if metadata.finalizers.iter().any(|it| it == JOB_TRACKING) {
+            Tracking::Tracked
+        } else if metadata.annotations.is_true(ours::UNTRACKED) {
+            Tracking::Untracked
+        } else {
+            Tracking::None
+        },
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
 
 const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
+const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
 const ALONE: &str = "pod:";
 
 /// What one kind of controller says about a pod.
@@ -21,6 +22,7 @@ struct Group {
     unit: Option<Unit>,
     part: Option<Name>,
     attempt: u32,
+    follows_owner: bool,
 }
 
 /// How the replicas of a JobSet's replicated job start.
@@ -32,13 +34,17 @@ pub(in crate::translate) struct Start {
 
 impl Start {
     pub(in crate::translate) fn of(pod: &Metadata, demand: &Demand, replicas: u32) -> Self {
-        let fewest: Option<NonZeroU32> =
-            pod.annotations.get(ours::MIN_SLICES).and_then(|text| text.parse().ok());
+        let fewest = Self::fewest(pod);
         Self {
-            count: fewest.map_or(replicas, |fewest| replicas.min(fewest.get())),
+            count: fewest.map_or(replicas, |fewest| replicas.min(fewest)),
             // To ask for a least number is to ask that they start together, even on single hosts.
             together: all_or_nothing(pod).or(fewest.map(|_| true)).or(is_multi_host(demand)),
         }
+    }
+
+    /// What `min-slices` says.
+    pub(in crate::translate) fn fewest(pod: &Metadata) -> Option<u32> {
+        pod.annotations.get(ours::MIN_SLICES)?.parse().ok().map(NonZeroU32::get)
     }
 }
 
@@ -110,6 +116,9 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
         split: group.split,
         size: group.size,
         replica: group.replica,
+        task: number(pod, JOB_INDEX),
+        follows_owner: group.follows_owner,
+        is_exclusive: pod.annotations.get(EXCLUSIVE_TOPOLOGY).is_some(),
         unit: group.unit,
         part: group.part,
         attempt: group.attempt,
@@ -129,7 +138,17 @@ impl Group {
             (None, Some(index)) => Split::ByIndex { index, first: None },
             (None, None) => Split::ByFilling,
         };
-        Self { key, workload, split, size: None, replica: None, unit: None, part: None, attempt: 0 }
+        Self {
+            key,
+            workload,
+            split,
+            size: None,
+            replica: None,
+            unit: None,
+            part: None,
+            attempt: 0,
+            follows_owner: false,
+        }
     }
 }
 
@@ -179,6 +198,7 @@ fn leader_worker_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
         unit: unit(),
         part: None,
         attempt: 0,
+        follows_owner: true,
     })
 }
 
@@ -218,6 +238,7 @@ fn job_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
 
     group.unit = field("jobset-uid").map(|uid| only_unit(pod, uid));
     group.part = field("replicatedjob-name").map(Into::into);
+    group.follows_owner = true;
     group.attempt = attempt.parse().unwrap_or(0);
 
     let replicas = field("replicatedjob-replicas").and_then(|text| text.parse().ok()).unwrap_or(1);
@@ -241,7 +262,11 @@ fn by_owner(pod: &Metadata) -> Option<Group> {
     if let Some(owner) = pod.controller() {
         let workload = format!("{}/{}", owner.kind.to_lowercase(), owner.name);
         let unit = (owner.kind == "Job").then(|| only_unit(pod, &owner.uid));
-        return Some(Group { unit, ..Group::new(format!("owner:{}", owner.uid), workload, pod) });
+        return Some(Group {
+            unit,
+            follows_owner: true,
+            ..Group::new(format!("owner:{}", owner.uid), workload, pod)
+        });
     }
     // An orphaned pod keeps its Job's labels.
     let uid = pod.labels.get("batch.kubernetes.io/controller-uid")?;

@@ -211,6 +211,8 @@ fn a_victim_that_could_not_be_evicted_gets_its_slice_back_once_that_is_free() {
     for pod in &scene.running(&job)[2..] {
         scene.patch_pod(pod.uid(), &json!({ "status": { "phase": "Failed" } }));
     }
+    // It outranks the preemptor, which would otherwise take the free half.
+    let other = other.pod_spec(&json!({ "priority": 2000 }));
     scene.run(&other);
     scene.end(&high);
     scene.submit_pods(&job, 2..4);
@@ -250,6 +252,8 @@ fn a_hold_on_the_slice_of_a_job_sets_last_replica_survives_a_restart() {
     let (victim, spared): (Vec<_>, Vec<_>) =
         replicas.iter().partition(|it| scene.told(it, Reason::Preempted).is_some());
     let cleared = scene.pools(victim[0]);
+    // The preemptor would take the other slice if it came free.
+    scene.patch_node(&scene.hosts(spared[0])[0], &json!({ "spec": { "unschedulable": true } }));
     scene.end(spared[0]);
 
     scene.restart();

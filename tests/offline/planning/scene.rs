@@ -41,6 +41,10 @@ pub(super) struct Scene {
     pub(super) formed: Vec<Formed>,
     /// As a disruption budget may.
     pub(super) refuses_evictions: bool,
+    /// Whether a pod that is evicted or suspended stays, terminating, until the test ends it.
+    pub(super) pods_linger: bool,
+    /// Everything that the planner has asked for, oldest first.
+    pub(super) asked: Vec<Action>,
     /// Whether its Jobs are workloads. Otherwise they name another controller, and are evicted.
     pub(super) has_job_controller: bool,
     /// As the API server does where we lack the right.
@@ -85,6 +89,8 @@ impl Scene {
             outcome: "ACTIVE",
             formed: Vec::new(),
             refuses_evictions: false,
+            pods_linger: false,
+            asked: Vec::new(),
             has_job_controller: false,
             refuses_suspends: false,
             denial: None,
@@ -245,6 +251,9 @@ impl Scene {
                 Some(job) => workload.pod_of_job(job, index),
                 None => workload.pod(index),
             };
+            if self.has_job_controller && job.as_ref().is_some_and(|job| job["kind"] == "Job") {
+                pod["metadata"]["finalizers"] = json!([JOB_TRACKING]);
+            }
             let name = format!("{}-{index}-{}", workload.name, self.submissions);
             pod["metadata"]["name"] = name.into();
             let pod = self.stored(pod);
@@ -379,6 +388,7 @@ impl Scene {
         self.milestones.extend(outbox.milestones);
         self.workload_notices.extend(outbox.workload_notices);
         self.host_notices.extend(outbox.host_notices);
+        self.asked.extend(outbox.actions.iter().cloned());
         outbox.actions.into_iter().for_each(|action| self.carry_out(action));
     }
 
@@ -469,12 +479,32 @@ impl Scene {
         };
         let metadata = json!({ "annotations": { "slicekeeper.io/requeued": mark } });
         self.patch_job(name, &json!({ "metadata": metadata, "spec": spec }));
-        for pod in self
-            .pods
-            .extract_if(.., |pod| mark.is_some() && pod["metadata"]["labels"]["app"] == name)
-        {
+        self.stop_pods(|pod| mark.is_some() && pod["metadata"]["labels"]["app"] == name);
+    }
+
+    fn stop_pods(&mut self, is_chosen: impl Fn(&Value) -> bool) {
+        let chosen: Vec<_> = self.pods.iter().filter(|pod| is_chosen(pod)).cloned().collect();
+        for pod in chosen.into_iter().map(Object::from) {
+            let grace = pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
+            if !(self.pods_linger && pod.phase() == "Running") {
+                self.remove_pod(pod.uid());
+            } else if pod["metadata"]["deletionTimestamp"].is_null() {
+                let due = wire::format_time(self.now + Duration::from_secs(grace));
+                self.patch_pod(pod.uid(), &json!({ "metadata": { "deletionTimestamp": due } }));
+            }
+        }
+    }
+
+    pub(super) fn remove_pod(&mut self, uid: &str) {
+        for pod in self.pods.extract_if(.., |pod| pod["metadata"]["uid"] == uid) {
             self.planner.apply(read::<wire::Pod>(&pod).deleted());
         }
+    }
+
+    /// The running pods that are not terminating.
+    pub(super) fn staying(&self, workload: &Workload) -> usize {
+        let pods = self.running(workload);
+        pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).count()
     }
 
     pub(super) fn job(&self, workload: &Workload) -> Option<Object> {
@@ -536,12 +566,7 @@ impl Scene {
                 json!({ "metadata": { "annotations": marks } })
             }
             PodAction::Evict if self.refuses_evictions => return,
-            PodAction::Evict => {
-                for pod in self.pods.extract_if(.., |pod| pod["metadata"]["uid"] == uid) {
-                    self.planner.apply(read::<wire::Pod>(&pod).deleted());
-                }
-                return;
-            }
+            PodAction::Evict => return self.stop_pods(|pod| pod["metadata"]["uid"] == uid),
             PodAction::Wake(opening) => {
                 json!({ "metadata": annotated("slicekeeper.io/wake", opening.0.to_string().into()) })
             }

@@ -198,15 +198,16 @@ fn a_gang_that_lost_a_host_moves_unless_that_is_turned_off() {
 }
 
 #[test]
-fn a_move_that_cannot_suspend_its_job_frees_the_new_slice() {
+fn a_move_that_cannot_stop_its_job_frees_the_new_slice() {
     let mut hosts = nodes::pools("p", 2, SHAPE);
     let (mut scene, rival) = (Scene::new(&hosts), outsider("rival", SHAPE));
     (scene.has_job_controller, scene.refuses_suspends) = (true, true);
     scene.run(&job());
     scene.patch_node("p0-1", &hosts[1].ready(false).0);
+    scene.refuses_evictions = true;
     scene.pass(125);
     scene.refuse(&rival);
-    scene.pass(20);
+    scene.pass(60);
     assert!(scene.runs(&rival));
 }
 

@@ -1,0 +1,73 @@
+//! The reasons for which we stop pods, and what each means for the checks that a stop must pass.
+
+use crate::{
+    model::Worker,
+    planner::{Reason, StopCause},
+};
+
+/// Each `why` is a sentence for the pods' events.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::planner::lifecycle) enum Cause<'a> {
+    /// The gang of this pod has a better right to their hosts.
+    Preempted { by: &'a Worker },
+    /// Their Slice is lost, so they can do no more work.
+    SliceFailed { why: &'a str },
+    /// Their slice has lost a host, and another slice is free.
+    Moved { why: &'a str },
+    /// Their gang has been short of pods for too long.
+    Incomplete { why: &'a str },
+    /// They are on a wrong slice, or they or their peers can't bind to their hosts.
+    Misplaced { why: &'a str },
+}
+
+impl<'a> Cause<'a> {
+    pub(super) fn kind(self) -> StopCause {
+        match self {
+            Self::Preempted { .. } => StopCause::Preempted,
+            Self::SliceFailed { .. } => StopCause::SliceFailed,
+            Self::Moved { .. } => StopCause::Moved,
+            Self::Incomplete { .. } | Self::Misplaced { .. } => StopCause::Misplaced,
+        }
+    }
+
+    /// A repair is for the gang's own good. Gives the reason and the words of its event.
+    pub(super) fn as_repair(self) -> Option<(Reason, &'a str)> {
+        match self {
+            Self::Preempted { .. } => None,
+            Self::SliceFailed { why } => Some((Reason::SliceFailed, why)),
+            Self::Moved { why } => Some((Reason::Moving, why)),
+            Self::Incomplete { why } => Some((Reason::GangIncomplete, why)),
+            Self::Misplaced { why } => Some((Reason::PlacementFailed, why)),
+        }
+    }
+
+    /// Whether the stop is pointless unless the pods are replaced.
+    pub(super) fn needs_replacements(self) -> bool {
+        match self {
+            Self::Moved { .. } | Self::Incomplete { .. } | Self::Misplaced { .. } => true,
+            Self::Preempted { .. } | Self::SliceFailed { .. } => false,
+        }
+    }
+
+    /// Whether it waits while a pod of the part is on its way to a host. That pod may make the gang
+    /// whole after all, or else would be left behind on the old slice. A pod that is bound for a
+    /// lost Slice or can't bind will do neither.
+    pub(super) fn waits_for_pods_in_flight(self) -> bool {
+        match self {
+            Self::Preempted { .. } | Self::Moved { .. } | Self::Incomplete { .. } => true,
+            Self::SliceFailed { .. } | Self::Misplaced { .. } => false,
+        }
+    }
+
+    /// What the stop is for, in words that name nothing of another namespace.
+    pub(super) fn purpose(self, namespace: &str) -> &'a str {
+        match self {
+            Self::Preempted { by } if *by.namespace == *namespace => &by.origin.workload,
+            Self::Preempted { .. } => "a workload in another namespace",
+            Self::SliceFailed { .. } => "the loss of its Slice",
+            Self::Moved { .. } | Self::Incomplete { .. } | Self::Misplaced { .. } => {
+                "a slice that it can be whole on"
+            }
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Decides whether pods may be stopped, which others must stop with them, and by which means.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use tracing::debug;
+
+use super::{cause::Cause, notices};
+use crate::{
+    model::{Name, Pod, Route, Worker},
+    planner::{
+        Outbox, StopCause, blindness,
+        gang_id::GangId,
+        schedule::{Snapshot, budget_against},
+        state::{ClaimEnd, Disruption, State, StopStep, Target},
+    },
+};
+
+/// Why a stop is not begun.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::planner::lifecycle) enum Refusal {
+    /// A kind that could protect the pods can't be read.
+    Unsynced,
+    /// A pod of the part is on its way to a host.
+    InFlight,
+    /// Kueue admitted the workload, and only Kueue may preempt it.
+    Kueue,
+    /// The disruption budget of this name doesn't allow it.
+    Budget(Name),
+    /// Nothing would start the pods again.
+    NoReplacements,
+    /// The cluster has refused the gentle ways, and a plain eviction would fail the workload.
+    TooRough,
+}
+
+/// One part's stop, before it has passed the checks.
+struct Stop {
+    target: Target,
+    step: StopStep,
+    /// The part's live pods that have chips and a host.
+    workers: Vec<Arc<Worker>>,
+    /// Its other pods, such as a JobSet's head.
+    companions: Vec<Arc<Pod>>,
+}
+
+/// Begins to stop these pods, and those that can't go on without them. It begins all of the stops
+/// that this takes or none, since a preemptor has no use for some of its victims' hosts.
+pub(in crate::planner::lifecycle) fn begin(
+    state: &mut State,
+    outbox: &mut Outbox,
+    pods: &[Arc<Worker>],
+    cause: Cause,
+) -> Result<(), Refusal> {
+    let mut by_gang = BTreeMap::<GangId, Vec<_>>::new();
+    for pod in pods {
+        if let Some(id) = state.gangs.of_pod(&pod.uid) {
+            by_gang.entry(id.clone()).or_default().push(pod.clone());
+        }
+    }
+    let stops = plan(state, &by_gang, cause).inspect_err(|refusal| {
+        debug!(gangs = ?by_gang.keys(), cause = ?cause.kind(), ?refusal, "a stop is not begun");
+    });
+    if stops.as_ref().is_err_and(|it| *it == Refusal::NoReplacements) {
+        by_gang.keys().for_each(|id| notices::no_replacements(state, outbox, id, cause));
+    }
+    for stop in stops? {
+        open(state, outbox, &stop, cause);
+    }
+    for (id, pods) in by_gang.iter().filter(|_| cause.as_repair().is_some()) {
+        notices::repaired(state, outbox, pods, cause);
+        send_away(state, id, pods, cause);
+    }
+    Ok(())
+}
+
+/// The stops that are not open yet.
+fn plan(
+    state: &State,
+    by_gang: &BTreeMap<GangId, Vec<Arc<Worker>>>,
+    cause: Cause,
+) -> Result<Vec<Stop>, Refusal> {
+    let mut stops = BTreeMap::new();
+    for (id, pods) in by_gang {
+        let target = part_of(state, id, pods, cause);
+        let is_open = match target {
+            Target::Pods(_) => pods.iter().all(|pod| state.disruptions.stops(&pod.uid)),
+            Target::Workload(_) | Target::Gang(_) => state.disruptions.get(&target).is_some(),
+        };
+        if !is_open {
+            stops.entry(target.clone()).or_insert_with(|| Stop::of(state, target, pods));
+        }
+    }
+    let stops: Vec<_> = stops.into_values().collect();
+    match (check(state, &stops, cause), cause.kind()) {
+        // Pods that can do no work where they are need not wait until a budget allows the rest of
+        // their workload to go. The Eviction API judges them one by one.
+        (Err(Refusal::Budget(_)), StopCause::SliceFailed | StopCause::Misplaced) => {
+            let alone =
+                |(id, pods): (&GangId, &Vec<_>)| Stop::of(state, Target::Pods(id.clone()), pods);
+            let stops: Vec<_> = by_gang.iter().map(alone).collect();
+            match check(state, &stops, cause) {
+                Err(Refusal::Budget(_)) if cause.kind() == StopCause::SliceFailed => Ok(stops),
+                verdict => verdict.map(|()| stops),
+            }
+        }
+        (verdict, _) => verdict.map(|()| stops),
+    }
+}
+
+/// The smallest part that can stop alone, and has these pods of one gang in it.
+fn part_of(state: &State, id: &GangId, pods: &[Arc<Worker>], cause: Cause) -> Target {
+    let are_only_some = match cause {
+        // A gang that has moved on to another slice loses only the pods that it left behind.
+        Cause::Preempted { .. } => {
+            state.claims.site(id).is_some_and(|own| !pods.iter().any(|pod| own.has(pod)))
+        }
+        Cause::Misplaced { .. } => {
+            pods.iter().all(|pod| pod.route == Route::Scout)
+                || pods.len() < staying(state, id).len()
+                || !state.claims.has_started(id)
+        }
+        Cause::SliceFailed { .. } | Cause::Moved { .. } | Cause::Incomplete { .. } => false,
+    };
+    match state.stops_with(id, cause.kind()) {
+        // One pod that will be replaced anyway is not worth the rest of its workload.
+        Some(unit) if !(are_only_some && state.survives_eviction(pods)) => {
+            Target::Workload(unit.clone())
+        }
+        _ if are_only_some => Target::Pods(id.clone()),
+        _ => Target::Gang(id.clone()),
+    }
+}
+
+impl Stop {
+    fn of(state: &State, target: Target, pods: &[Arc<Worker>]) -> Self {
+        let (workers, companions) = members(state, &target);
+        let workers = if matches!(target, Target::Pods(_)) { pods.to_vec() } else { workers };
+        let suspends =
+            matches!(target, Target::Workload(_)) && pods.iter().all(|pod| state.can_suspend(pod));
+        let step = if suspends { StopStep::Suspending } else { StopStep::Evicting };
+        Self { target, step, workers, companions }
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.workers.iter().map(|worker| &worker.pod).chain(&self.companions)
+    }
+}
+
+/// The gangs of a part.
+pub(super) fn gangs_of<'a>(state: &'a State, target: &'a Target) -> Vec<&'a GangId> {
+    match target {
+        Target::Workload(unit) => state.gangs.in_unit(unit).map(|(id, _)| id).collect(),
+        Target::Gang(id) | Target::Pods(id) => vec![id],
+    }
+}
+
+/// The live pods that a whole gang or workload has on hosts: those with chips, and those without.
+pub(super) fn members(state: &State, target: &Target) -> (Vec<Arc<Worker>>, Vec<Arc<Pod>>) {
+    let workload = match target {
+        Target::Workload(unit) => state.inventory.workload(unit),
+        Target::Gang(_) => None,
+        Target::Pods(_) => return Default::default(),
+    };
+    let workers = gangs_of(state, target).into_iter().flat_map(|id| state.gangs.get(id).running());
+    let companions = workload.into_iter().flat_map(|it| state.inventory.companions(it));
+    (workers.cloned().collect(), companions.filter(|pod| pod.is_live()).cloned().collect())
+}
+
+fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
+    let inventory = &state.inventory;
+    let is_preemption = cause.kind() == StopCause::Preempted;
+    for Stop { target, step, workers, .. } in stops {
+        let (gangs, evicts) = (gangs_of(state, target), *step == StopStep::Evicting);
+        if workers.iter().any(|pod| blindness::protects(inventory, pod)) {
+            return Err(Refusal::Unsynced);
+        }
+        if is_preemption && workers.iter().any(|pod| inventory.is_admitted(pod)) {
+            return Err(Refusal::Kueue);
+        }
+        if cause.waits_for_pods_in_flight()
+            && gangs.iter().any(|id| state.is_landing(state.gangs.get(id)))
+        {
+            return Err(Refusal::InFlight);
+        }
+        if evicts && state.is_eviction_too_rough(workers) {
+            return Err(Refusal::TooRough);
+        }
+        let is_stranded = gangs.iter().any(|id| state.has_outlived_its_leader(id));
+        if cause.needs_replacements()
+            && (is_stranded || evicts && !state.survives_eviction(workers))
+        {
+            return Err(Refusal::NoReplacements);
+        }
+    }
+    // A suspend bypasses budgets, so we must not. A repair also leaves their share to the
+    // preemptors that have chosen victims, and have yet to come here.
+    let snapshot = Snapshot::of(state);
+    let promised = if is_preemption { BTreeSet::new() } else { snapshot.promised_evictions() };
+    let pods = stops.iter().flat_map(Stop::pods).map(|pod| &**pod);
+    budget_against(state, pods, &promised)
+        .map_or(Ok(()), |it| Err(Refusal::Budget(it.name.clone())))
+}
+
+fn open(state: &mut State, outbox: &mut Outbox, stop: &Stop, cause: Cause) {
+    let Some(first) = stop.workers.first() else { return };
+    let (purpose, is_repair) = (cause.purpose(&first.namespace), cause.as_repair().is_some());
+    debug!(target = ?stop.target, cause = ?cause.kind(), step = ?stop.step, "a stop begins");
+    let disruption = Disruption::new(stop.step, purpose.into(), is_repair, state.clock.uptime());
+    state.disruptions.open(stop.target.clone(), disruption);
+    for pod in stop.pods() {
+        state.disruptions.add_pod(&stop.target, pod.clone(), state.gangs.of_pod(&pod.uid).cloned());
+    }
+    notices::stopped(state, outbox, &stop.workers, cause);
+    state.agenda.add_workloads();
+
+    // The part goes back into the queue as old as it is, and must not fail for waiting there.
+    let oldest = stop.workers.iter().map(|pod| pod.created).min().unwrap_or(first.created);
+    if let Some(unit) = &first.origin.unit
+        && !matches!(stop.target, Target::Pods(_))
+    {
+        let entry = state.returns.entry(unit);
+        entry.keep_age(oldest);
+        entry.set_owed_waiver(first.max_wait.is_some());
+        if !is_repair {
+            entry.renew_holds();
+        }
+    }
+}
+
+/// Takes away the right of these pods to their slice, and the slice from a gang that has no others.
+fn send_away(state: &mut State, id: &GangId, pods: &[Arc<Worker>], cause: Cause) {
+    for pod in pods {
+        state.members.update(&pod.uid, |member| member.set_leaving(true));
+    }
+    if !(state.claims.has_started(id) && staying(state, id).is_empty()) {
+        return;
+    }
+    let is_slice_lost = cause.kind() == StopCause::SliceFailed;
+    if !is_slice_lost {
+        disown_leavers(state, id);
+    }
+    if let Some(claim) = state.end_claim(id, ClaimEnd::Repaired).filter(|_| !is_slice_lost) {
+        let now = state.clock.uptime();
+        state.histories.entry(id, now).stall(claim.site());
+        state.disruptions.begin_vacating(id, claim.site().clone(), now);
+    }
+}
+
+/// The running members that no repair is sending away.
+pub(in crate::planner::lifecycle) fn staying(state: &State, id: &GangId) -> Vec<Arc<Worker>> {
+    let stays = |pod: &&Arc<Worker>| !state.members.get(&pod.uid).is_leaving();
+    state.gangs.get(id).running().filter(stays).cloned().collect()
+}
+
+/// Keeps a gang's terminating members from claiming their slice again.
+pub(in crate::planner::lifecycle) fn disown_leavers(state: &mut State, id: &GangId) {
+    for pod in state.gangs.get(id).placed().filter(|pod| !pod.is_live()) {
+        state.members.update(&pod.uid, |member| member.set_leaving(true));
+    }
+}

@@ -1,0 +1,98 @@
+//! The writes that open disruptions need. Each is asked for again until the cluster shows it.
+
+use std::sync::Arc;
+
+use super::victims::Wanted;
+use crate::{
+    model::{Name, Phase, Pod, Suspension, Tracking, Unit},
+    planner::{
+        Outbox, PodAction, WorkloadAction, blindness,
+        state::{Disruption, State, StopStep, StopWrite, Target},
+    },
+};
+
+pub(crate) fn act_on_disruptions(state: &mut State, outbox: &mut Outbox) {
+    let wanted = Wanted::now(state);
+    for (target, disruption) in state.disruptions.iter() {
+        let unit = if let Target::Workload(unit) = target { Some(unit) } else { None };
+        let workload = unit.and_then(|unit| state.inventory.workload(unit));
+        let mut workers = disruption.pods().filter_map(|uid| state.inventory.worker(uid));
+        let goes_on = (wanted.includes(state, disruption) || disruption.has_lost_pod())
+            && !workers.any(|pod| blindness::protects(&state.inventory, pod));
+        match (disruption.step(), workload) {
+            (StopStep::Suspending, Some(it)) if goes_on && it.suspension == Suspension::None => {
+                outbox.change(it, WorkloadAction::Suspend(disruption.purpose().clone()));
+            }
+            (StopStep::Evicting, _) if goes_on => evict(state, outbox, disruption),
+            (StopStep::Resuming, Some(it)) => outbox.change(it, WorkloadAction::Resume),
+            _ => {}
+        }
+    }
+    // Left in place, the mark would make us resume a later suspend of someone else's.
+    for workload in state.inventory.marked_workloads() {
+        if workload.suspension == Suspension::Undone {
+            outbox.change(workload, WorkloadAction::Unmark);
+        }
+    }
+    waive_max_wait(state, outbox);
+    retrack(state, outbox);
+}
+
+/// Untracks all of a part's pods, and only then evicts any. A pod crashes when its peer goes, and
+/// that would count against its Job if it were still tracked.
+fn evict(state: &State, outbox: &mut Outbox, disruption: &Disruption) {
+    let pods = || disruption.pods().filter_map(|uid| state.inventory.pod(uid));
+    let mut workers = disruption.pods().filter_map(|uid| state.inventory.worker(uid));
+    // Where we may not, `progress` lets the stop go on only if the Job has the retries for it.
+    let may_untrack = workers
+        .all(|pod| !state.returns.get(pod.origin.unit.as_ref()).is_refused(StopWrite::Untrack));
+    let is_tracked = |pod: &&Arc<Pod>| {
+        pod.tracking == Tracking::Tracked || state.disruptions.is_retracking(&pod.uid)
+    };
+    let tracked: Vec<_> = pods().filter(is_tracked).filter(|_| may_untrack).collect();
+    if tracked.is_empty() {
+        pods().for_each(|pod| outbox.act(pod, PodAction::Evict));
+    }
+    for pod in tracked.into_iter().filter(|pod| pod.tracking == Tracking::Tracked) {
+        outbox.act(pod, PodAction::Untrack { is_forced: false });
+    }
+}
+
+/// Marks a workload whose pods we have evicted as a resume would have, so that a new decider knows
+/// not to fail their replacements for waiting.
+fn waive_max_wait(state: &mut State, outbox: &mut Outbox) {
+    let mut settled: Vec<Unit> = Vec::new();
+    for (unit, _) in state.returns.iter().filter(|(_, it)| it.is_owed_waiver()) {
+        match state.inventory.workload(unit).filter(|it| it.can_suspend && !it.was_requeued) {
+            None => settled.push(unit.clone()),
+            // A second write would only make the suspend or the resume conflict.
+            Some(_) if state.phase(Some(unit)).is_requeuing() => {}
+            Some(workload) => outbox.change(workload, WorkloadAction::WaiveMaxWait),
+        }
+    }
+    for unit in &settled {
+        state.returns.entry(unit).set_owed_waiver(false);
+    }
+}
+
+/// Hands back to the Job controller the untracked pods that are no longer being stopped.
+fn retrack(state: &mut State, outbox: &mut Outbox) {
+    let is_left_over = |pod: &&Arc<Pod>| {
+        pod.gone_by.is_none()
+            && !state.disruptions.stops(&pod.uid)
+            && !state.is_outside(&pod.namespace)
+    };
+    let mut retracked: Vec<Name> = Vec::new();
+    for pod in state.inventory.untracked().filter(is_left_over) {
+        // It crashed because its peer went, which must not count. It would otherwise stay for ever.
+        if pod.phase == Phase::Failed {
+            outbox.act(pod, PodAction::Evict);
+        } else {
+            outbox.act(pod, PodAction::Track);
+            retracked.push(pod.uid.clone());
+        }
+    }
+    for uid in &retracked {
+        state.disruptions.note_retracking(uid, state.clock.uptime());
+    }
+}

@@ -1,0 +1,32 @@
+//! What a new decider takes up from the cluster, before it decides anything.
+//!
+//! The cluster is the only record. Each step reads what the ones before it have rebuilt.
+
+use std::collections::BTreeSet;
+
+use super::{Outbox, adoption, intake, lifecycle, state::State};
+use crate::model::Name;
+
+/// Returns the groups, all of which have yet to be reviewed.
+pub(super) fn recover(state: &mut State, outbox: &mut Outbox) -> BTreeSet<Name> {
+    // 1. Whose marks can be believed. Every later step reads marks.
+    adoption::review(state, outbox);
+    // 2. What one node carries for all: the reservations, and the queues' recent use.
+    lifecycle::recall_reservations(state);
+    lifecycle::recall_use(state);
+    // 3. Which other schedulers ask us, and so which pods are ours.
+    intake::recall_callers(state, outbox);
+    // 4. The gangs that those pods form.
+    let groups = lifecycle::regroup(state, outbox, |state, _| state.agenda.add_queue());
+    // 5. The stops that are under way. A preempted gang's terminating pods must not claim their
+    //    slice again in the next step, while those of a repaired one must.
+    let repaired = lifecycle::workloads_with_holds(state);
+    lifecycle::inherit_disruptions(state, |unit| repaired.contains(unit));
+    // 6. The claims that pods on hosts show.
+    lifecycle::follow_pods(state, &groups);
+    // 7. The claims that only a pod's record shows. Their victims are the holders of step 6.
+    lifecycle::restore_holds(state);
+    // 8. The slices that are held for absent pods, unless a claim has taken them.
+    lifecycle::restore_kept_slices(state);
+    groups
+}
