@@ -13,6 +13,8 @@ pub(super) struct Census {
     /// How many hosts have each label, by its digest.
     counts: HashMap<u64, u32>,
     hasher: RandomState,
+    /// How many hosts the cloud will take away at a known time.
+    expiring: usize,
 }
 
 impl Census {
@@ -26,6 +28,9 @@ impl Census {
                 *total = count(*total, (*chips).into());
             }
         }
+        let [ended, ends] =
+            [old, new].map(|host| usize::from(host.is_some_and(|it| it.ends.is_some())));
+        self.expiring = self.expiring + ends - ended;
         let [old, new] = [old, new].map(|host| Some(&host?.labels));
         if old == new {
             return;
@@ -41,6 +46,10 @@ impl Census {
                 }
             }
         }
+    }
+
+    pub(super) fn has_expiring(&self) -> bool {
+        self.expiring > 0
     }
 
     pub(super) fn chips(&self, accelerator: &str) -> u64 {

@@ -205,6 +205,11 @@ impl Inventory {
         self.census.chips(accelerator)
     }
 
+    /// Whether the cloud will take some host away at a known time.
+    pub fn has_expiring_hosts(&self) -> bool {
+        self.census.has_expiring()
+    }
+
     /// False only if no host has this label.
     pub fn may_have_label(&self, key: &str, value: &str) -> bool {
         self.census.may_have(key, value)

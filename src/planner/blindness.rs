@@ -10,10 +10,10 @@ pub(super) fn protects(inventory: &Inventory, pod: &Worker) -> bool {
     [kinds::BUDGETS, kinds::KUEUE_WORKLOADS].into_iter().chain(own).any(|it| inventory.is_blind(it))
 }
 
-/// The reason for a gang that would start if it could preempt those whom [`protects`] spares.
-pub(super) fn bars_preemption(inventory: &Inventory) -> Option<Wait> {
+/// The kind for whose sake [`protects`] spares some pods, if any.
+pub(super) fn bars_preemption(inventory: &Inventory) -> Option<&'static str> {
     let guards = [kinds::BUDGETS, kinds::KUEUE_WORKLOADS, kinds::JOB_SETS];
-    guards.into_iter().find(|kind| inventory.is_blind(kind)).map(|kind| Wait::Blind(kind.into()))
+    guards.into_iter().find(|kind| inventory.is_blind(kind))
 }
 
 /// The reason for gangs whose place depends on a kind that can't be read.

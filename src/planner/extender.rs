@@ -9,7 +9,7 @@ use super::{
     gang_id::GangId,
     intake, lifecycle,
     schedule::{Decision, Entry, Placement, Snapshot, find_room, may_be_withheld},
-    state::{Claim, Member, Obstacle, Offer, State},
+    state::{Claim, Member, Obstacle, Offer, State, Victims},
 };
 use crate::model::{Name, Outage, Time, Worker};
 
@@ -226,9 +226,9 @@ fn judge_offer(state: &State, id: &GangId, pod: &Worker, offer: &[&str]) -> (Off
 
     let snapshot = Snapshot::of(state);
     let grant = |(id, placement): (GangId, Placement)| {
-        let is_free = placement.victims.is_empty();
-        let (site, victims) = placement.into_claim(&snapshot, &id);
-        is_free.then_some(Decision::Grant(id, site, victims))
+        let is_free = placement.victims.is_empty() && placement.for_limit.is_empty();
+        let site = placement.into_site(state, &id);
+        is_free.then_some(Decision::Grant(id, site, Victims::default()))
     };
     let moves = || {
         // A claim that cost evictions is not given up for what may be a passing state.

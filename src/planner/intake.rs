@@ -282,6 +282,9 @@ fn replace(
         to_ungate =
             new.filter(|pod| pod.route == Route::Gated && pod.is_live() && !pod.gated_by_others);
     }
+    state
+        .routing
+        .set_unplaced(uid, new.is_some_and(|pod| pod.host().is_some() && !state.places(pod)));
     state.routing.set_to_ungate(uid, to_ungate.is_some());
     if let Some(pod) = to_ungate {
         outbox.act(pod, PodAction::Ungate);

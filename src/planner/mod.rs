@@ -219,6 +219,11 @@ impl Planner {
         &self.state.inventory
     }
 
+    /// Whether the part of the pod with this UID is guaranteed, waiting or not.
+    pub fn is_guaranteed(&self, pod: &str) -> bool {
+        self.state.gangs.of_pod(pod).is_some_and(|id| self.state.places.is_guaranteed(id))
+    }
+
     /// How a reservation stands.
     pub fn usage(&self, reservation: &Reservation) -> Usage {
         self.state.set_aside.bookings().usage(reservation, self.state.clock.now())
@@ -247,6 +252,7 @@ impl Planner {
     /// Panics if an invariant is broken. It reads the whole state, so only tests call it.
     pub fn check(&self) {
         assert!(!self.has_gone_in_circles, "decisions go in circles");
+        self.queue.check();
         self.state.check();
     }
 

@@ -4,7 +4,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Outbox, adoption, intake, lifecycle, state::State};
+use super::{
+    Outbox, adoption, intake, lifecycle,
+    schedule::{self, Snapshot},
+    state::State,
+};
 use crate::model::Name;
 
 /// Returns the groups, all of which have yet to be reviewed.
@@ -22,11 +26,17 @@ pub(super) fn recover(state: &mut State, outbox: &mut Outbox) -> BTreeSet<Name> 
     //    slice again in the next step, while those of a repaired one must.
     let repaired = lifecycle::workloads_with_holds(state);
     lifecycle::inherit_disruptions(state, |unit| repaired.contains(unit));
-    // 6. The claims that pods on hosts show.
+    // 6. The claims that pods on hosts show, and which replicas have yet to start.
     lifecycle::follow_pods(state, &groups);
-    // 7. The claims that only a pod's record shows. Their victims are the holders of step 6.
+    lifecycle::restore_startups(state);
+    // 7. The slices that are held for absent pods, unless such a claim has taken them.
+    let returned = lifecycle::restore_kept_slices(state);
+    // 8. Which gangs count against reservations, and which of the others are guaranteed.
+    state.set_aside = schedule::rebook(&Snapshot::of(state)).into_overlay().set_aside;
+    lifecycle::restore_tenures(state, returned);
+    lifecycle::line_up(state);
+    // 9. The claims that only a pod's record shows. A preemptor's stands only if it still has the
+    //    right to its victims, which step 8 decides.
     lifecycle::restore_holds(state);
-    // 8. The slices that are held for absent pods, unless a claim has taken them.
-    lifecycle::restore_kept_slices(state);
     groups
 }

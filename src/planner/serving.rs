@@ -1,12 +1,14 @@
 //! Runs passes over the queue, a bounded part in each step, and carries out what they decide.
 
-use std::{collections::HashSet, mem};
+use std::mem;
+
+use ahash::HashSet;
 
 use super::{
     Outbox, Wait,
     gang_id::GangId,
     lifecycle,
-    schedule::{self, Entry, Findings, Pass, Plan, Snapshot},
+    schedule::{self, FailureCache, Pass, Plan, Snapshot},
     state::{ClaimState, State},
 };
 use crate::model::Name;
@@ -15,14 +17,12 @@ use crate::model::Name;
 const BATCH: usize = 128;
 /// The effort of putting an entry in its place in the queue.
 const SORTING: usize = 20;
-/// The most classes that a new gang is compared with.
-const MOST_CROWDED_OUT: usize = 32;
-
 #[derive(Debug, Default)]
 pub(super) struct QueueServer {
-    /// One entry of each class for which the last pass found every slice busy.
-    crowded_out: Vec<Entry>,
-    findings: Findings,
+    /// The signatures for which the last pass found every slice busy.
+    crowded_out: HashSet<u64>,
+    has_failed_audit: bool,
+    failures: FailureCache,
     /// Whether there has been a tick since a pass last ended.
     has_ticked: bool,
 }
@@ -32,6 +32,10 @@ impl QueueServer {
     pub(super) fn tick(&mut self, state: &mut State) {
         self.has_ticked = true;
         state.agenda.add_queue();
+    }
+
+    pub(super) fn check(&self) {
+        assert!(!self.has_failed_audit, "an entry that had room was refused from the cache");
     }
 
     /// Calls for a pass, unless the last one has answered for this gang.
@@ -48,19 +52,19 @@ impl QueueServer {
 
     /// Goes on with the present pass, or begins one. Returns the effort that it has spent.
     pub(super) fn serve(&mut self, state: &mut State, outbox: &mut Outbox, effort: usize) -> usize {
-        let (plan, findings) = if state.agenda.unserved().is_empty() {
+        let (plan, failures) = if state.agenda.unserved().is_empty() {
             self.crowded_out.clear();
             begin(state, effort)
         } else {
-            resume(state, effort, mem::take(&mut self.findings))
+            resume(state, effort, mem::take(&mut self.failures))
         };
-        self.findings = findings;
+        self.failures = failures;
         for decision in plan.decisions {
             lifecycle::carry_out(state, outbox, decision);
         }
         state.set_aside = plan.overlay.set_aside;
         self.crowded_out.extend(plan.crowded_out);
-        self.crowded_out.truncate(MOST_CROWDED_OUT);
+        self.has_failed_audit |= plan.has_failed_audit;
         if state.agenda.unserved().is_empty() && mem::take(&mut self.has_ticked) {
             lifecycle::sweep_requests(state, outbox);
             lifecycle::protect_hosts(state, outbox);
@@ -69,39 +73,34 @@ impl QueueServer {
     }
 }
 
-fn begin(state: &mut State, effort: usize) -> (Plan, Findings) {
+fn begin(state: &mut State, effort: usize) -> (Plan, FailureCache) {
     state.purchases.begin_pass(state.clock.uptime());
-    let queue = schedule::turns(state);
+    let queue = lifecycle::line_up(state);
     let sorting = queue.len() * SORTING;
-    let (mut plan, findings) =
+    let (mut plan, failures) =
         Pass::begin(&Snapshot::of(state), &queue).serve(&queue, effort.saturating_sub(sorting));
     plan.effort += sorting;
     let is_releasing = |group: &Name| {
         let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));
         claims.any(|claim| matches!(claim.state(), ClaimState::Releasing { .. }))
     };
-    state
-        .agenda
-        .begin_pass(queue.into_iter().map(|it| (it.head, it.round)).collect(), is_releasing);
+    state.agenda.begin_pass(queue.into_iter().map(|it| it.head).collect(), is_releasing);
     state.agenda.mark_served(plan.served);
-    (plan, findings)
+    (plan, failures)
 }
 
-fn resume(state: &mut State, effort: usize, findings: Findings) -> (Plan, Findings) {
+fn resume(state: &mut State, effort: usize, failures: FailureCache) -> (Plan, FailureCache) {
     let heads = state.agenda.unserved().iter().take(BATCH).enumerate();
-    let (places, mut queue): (Vec<_>, Vec<_>) = heads
-        .filter_map(|(place, (head, round))| {
-            Some((place, schedule::entry_of(state, head)?.in_round(*round)))
-        })
-        .unzip();
+    let (places, mut queue): (Vec<_>, Vec<_>) =
+        heads.filter_map(|(place, head)| Some((place, schedule::entry_of(state, head)?))).unzip();
     // Gangs that waited one by one may have become replicas that start together.
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     let distinct = queue.iter().take_while(|entry| seen.insert(&entry.head)).count();
     queue.truncate(distinct);
 
     let is_freed = |host: &Name| state.agenda.is_freed(host);
-    let (plan, findings) =
-        Pass::resume(Snapshot::of(state), &is_freed, findings).serve(&queue, effort);
+    let (plan, failures) =
+        Pass::resume(Snapshot::of(state), &is_freed, failures).serve(&queue, effort);
     state.agenda.mark_served(places.get(plan.served).copied().unwrap_or(BATCH));
-    (plan, findings)
+    (plan, failures)
 }

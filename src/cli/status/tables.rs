@@ -181,6 +181,7 @@ fn details(run: &[GangReport]) -> String {
             GangState::Startable => Some(format!("can start on {slices}")),
             _ => Some(slices).filter(|slices| !slices.is_empty()),
         },
+        gang.footing.map(|it| it.to_string()),
         gang.message.clone(),
         gang.behind.clone(),
         gang.outlook().filter(|_| gang.state == GangState::Waiting),

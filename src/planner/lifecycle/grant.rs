@@ -27,6 +27,14 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
         Decision::Backfill(id) => {
             state.histories.entry(&id, state.clock.uptime()).set_backfilled(true);
         }
+        Decision::TakePlace(id, place) => state.claims.update(&id, |claim| claim.set_place(place)),
+        Decision::Assess { gang, is_hopeless } => {
+            state.gangs.update(&gang, |status| status.set_hopeless(is_hopeless));
+            // The room that it had in a guarantee, or lacked, is dealt out again.
+            if !state.inventory.queues.is_empty() {
+                state.agenda.add_queue();
+            }
+        }
         Decision::Revoke(id) => drop(state.end_claim(&id, ClaimEnd::Revoked)),
         Decision::Refuse { gang, wait, is_lasting } => {
             state.gangs.update(&gang, |status| status.turn_away(wait, is_lasting, now));

@@ -9,7 +9,8 @@
 //!  "topology":"4x4","chipsPerHost":4,"slice":{"pool":"pool-a"}}
 //! ```
 //!
-//! Times are in milliseconds. `until` is absent while the gang runs. `leaves` is added under a `max-run`.
+//! Times are in milliseconds. `until` is absent while the gang runs. `leaves` is added under a `max-run`,
+//! and `place` where there are queues. `purpose` is `restart`, `move` or `start`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +23,7 @@ use crate::{
         Action, Outbox,
         gang_id::GangId,
         schedule::Snapshot,
-        state::{Claim, ClaimState, KeptSlice, Purpose, State},
+        state::{Claim, ClaimState, KeptSlice, Purpose, State, Tenure},
     },
 };
 
@@ -39,6 +40,9 @@ struct Mark {
     since: Option<i64>,
     /// Since when it has had its slices.
     held: Option<i64>,
+    /// Its place in its queue's list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    place: Option<i64>,
     /// When its run limit and grace period end.
     #[serde(skip_serializing_if = "Option::is_none")]
     leaves: Option<i64>,
@@ -63,7 +67,8 @@ fn text(
         uid: kept.uid.clone(),
         priority: kept.priority,
         since: since.map(|time| time.0),
-        held: Some(kept.held_since.0),
+        held: Some(kept.tenure.since.0),
+        place: (!state.inventory.queues.is_empty()).then_some(kept.tenure.place.0),
         leaves: kept.leaves_at.map(|time| time.0),
         purpose: kept.purpose,
         until: until.map(|time| time.0),
@@ -129,8 +134,10 @@ pub(crate) fn workloads_with_holds(state: &State) -> BTreeSet<Unit> {
     holds.map(|mark| Unit { workload: mark.workload, index: mark.unit }).collect()
 }
 
-/// Keeps the slices that an earlier decider marked, unless they have found another use.
-pub(crate) fn restore_kept_slices(state: &mut State) {
+/// Keeps the slices that an earlier decider marked, unless they have found another use. Returns the
+/// places of the gangs that have returned to theirs.
+pub(crate) fn restore_kept_slices(state: &mut State) -> Vec<(GangId, Time)> {
+    let mut places = Vec::new();
     for mark in marks(state) {
         let Mark { uid, priority, purpose, .. } = mark;
         let unit = Unit { workload: mark.workload, index: mark.unit };
@@ -139,12 +146,18 @@ pub(crate) fn restore_kept_slices(state: &mut State) {
         let until = state.clock.uptime_at(mark.until.map_or(state.clock.now() + grace, Time));
         let held_since = mark.held.map_or(state.clock.now(), Time);
         let leaves_at = mark.leaves.map(Time);
-        let kept = KeptSlice { unit, uid, site, purpose, priority, held_since, leaves_at, until };
+        let tenure = Tenure { since: held_since, place: mark.place.map_or(held_since, Time) };
+        state.places.note_earlier(tenure.place);
+        let kept = KeptSlice { unit, uid, site, purpose, priority, tenure, leaves_at, until };
         let holder = kept.site.hosts.first().and_then(|host| state.claims.claimant(host));
         if let Some(id) =
             holder.filter(|id| state.gangs.unit(&id.group) == Some(&kept.unit)).cloned()
         {
             state.claims.update(&id, |claim| claim.backdate(held_since));
+            // It has only just come back, and its pods have no record of its place yet.
+            if mark.until.is_some() {
+                places.push((id, tenure.place));
+            }
         }
         let snapshot = Snapshot::of(state);
         let is_vacant = kept.site.hosts.iter().all(|host| snapshot.is_vacant(host));
@@ -156,13 +169,9 @@ pub(crate) fn restore_kept_slices(state: &mut State) {
         if !restart::is_expected(state, &kept) || state.clock.has_reached(until) {
             continue;
         }
-        let claimant = kept.site.hosts.first().and_then(|host| state.claims.claimant(host));
-        let own = claimant.filter(|id| state.gangs.unit(&id.group) == Some(&kept.unit)).cloned();
         if is_vacant || purpose == Purpose::Start {
             state.set_aside.keep_slice(kept);
-        } else if let Some(id) = own {
-            // The workload is on its way back, and keeps the slice if it has to give up this claim.
-            state.claims.update(&id, |claim| claim.recall_keeping(kept));
         }
     }
+    places
 }

@@ -7,6 +7,7 @@ mod grant;
 mod host_marks;
 mod limits;
 mod nomination;
+mod places;
 mod prepare;
 mod protection;
 mod purchase;
@@ -33,9 +34,10 @@ pub(super) use self::{
     host_marks::{mark_hosts, restore_kept_slices, workloads_with_holds},
     limits::watch_deadline,
     nomination::{choose_host, is_nominating},
+    places::line_up,
     protection::protect_hosts,
     purchase::sweep_requests,
-    record::{restore_formed_slices, restore_holds},
+    record::{restore_formed_slices, restore_holds, restore_startups, restore_tenures},
     refusal::note_refusal,
     regroup::regroup,
     reservation_copy::{copy_reservations, recall_reservations},
@@ -105,7 +107,7 @@ pub(super) fn is_at_rest(state: &State, key: &Name, group: &Group) -> bool {
     (runs_whole
         && !group.startup().is_under_way()
         && group.pods().all(|pod| just_runs(pod))
-        && record::is_final(state, key, group))
+        && record::is_current(state, key, group))
         || group.pods().all(|pod| pod.is_finished())
 }
 

@@ -61,7 +61,8 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         lacks_record: !claim.is_recorded() && record::needs_record(state, id, claim),
         has_victims_left: !claim.victims().is_empty()
             && (victims_in_the_way(state, claim).next().is_some()
-                || review::intruders(state, id, site).next().is_some()),
+                || review::intruders(state, id, site).next().is_some()
+                || awaits_room_under_limit(state, id, site)),
         is_covered: claim.is_unformed() && slices::is_covered(state, site),
         is_wired: site.hosts.iter().all(|host| site.is_wired(&state.inventory, host)),
     };
@@ -73,6 +74,15 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         // The record is the whole group's, and has been asked for.
         Step::Record => {}
     }
+}
+
+/// Whether a preemptor would take its queue past the limit until its own queue's victims have gone.
+fn awaits_room_under_limit(state: &State, id: &GangId, site: &Site) -> bool {
+    let (snapshot, accelerator) = (Snapshot::of(state), &site.shape.accelerator);
+    state.gangs.representative(id).is_some_and(|pod| {
+        snapshot.headroom(&pod.namespace, accelerator) < 0
+            && snapshot.ledger().of(&state.account(&pod.namespace, accelerator)).leaving > 0
+    })
 }
 
 /// Whether a gang's waiting pods would join pods that we are stopping, or that are still saving.
@@ -89,9 +99,10 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         return;
     };
     let victims: Vec<_> = victims_in_the_way(state, claim).cloned().collect();
-    let slice = claim.site().id.clone();
+    let (slice, is_forced) =
+        (claim.site().id.clone(), claim.preemption().is_some_and(|it| it.is_forced));
     let has_begun = state.gangs.get(id).status().reported() == Some(Reason::Preempting);
-    match disruption::begin(state, outbox, &victims, Cause::Preempted { by: &lead }) {
+    match disruption::begin(state, outbox, &victims, Cause::Preempted { by: &lead, is_forced }) {
         Ok(()) if has_begun || victims.is_empty() => {}
         Ok(()) => {
             let is_outranked = victims.iter().all(|pod| state.outranks(&lead, pod));

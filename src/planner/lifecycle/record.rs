@@ -1,37 +1,57 @@
-//! The annotation that records claims which no pod shows yet.
+//! The annotation that records what a group's pods don't show: claims, and places in a guarantee.
 //!
 //! One live pod of a group carries the record for all of it. The format is stored in clusters, so
 //! every later release must read it:
 //!
 //! ```json
 //! {"version":1,"claims":[{"replica":0,"part":0,"accelerator":"tpu-v6e-slice",
-//!   "topology":"4x4","chipsPerHost":4,"slice":{"pool":"pool-a"}}]}
+//!   "topology":"4x4","chipsPerHost":4,"slice":{"pool":"pool-a"}}],
+//!  "tenures":[{"replica":0,"part":0,"place":1798272000000,"since":1798272000000}]}
 //! ```
+//!
+//! `tenures` is there only for gangs whose pods don't show what they have earned: a guarantee, or
+//! time from before a restart. Its times are in milliseconds, and `since` is absent until a gang has
+//! run.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Creator, Inventory, Name, Route, Shape, SliceId, SliceState, Topology, Worker},
+    model::{Creator, Inventory, Name, Route, Shape, SliceId, SliceState, Time, Topology, Worker},
     planner::{
         Outbox, PodAction, Site,
         gang_id::GangId,
-        schedule::{Snapshot, may_preempt_on, rebook},
-        state::{Claim, Gang, Group, Offer, State, Victims},
+        schedule::{Snapshot, may_preempt_on, victims_of},
+        state::{Account, Claim, ClaimEnd, Gang, Group, Offer, State, Victims, Waiter},
     },
 };
 
 const VERSION: u32 = 1;
-const NO_CLAIMS: &str = r#"{"version":1,"claims":[]}"#;
+/// Most guaranteed gangs start sooner than this, and are not worth a write while they wait.
+const BRIEF: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u32,
     claims: Vec<Hold>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tenures: Vec<StoredTenure>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTenure {
+    replica: u32,
+    part: u32,
+    /// Set if it is guaranteed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    place: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    since: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,15 +124,29 @@ fn needs_mark(state: &State, key: &Name) -> bool {
     })
 }
 
-/// Whether a group that runs has the record that it will end with.
-pub(super) fn is_final(state: &State, key: &Name, group: &Group) -> bool {
-    let mut records = group.pods().filter_map(|pod| pod.marks.hold.as_deref()).peekable();
-    records.peek().is_some() == needs_mark(state, key) && records.all(|record| record == NO_CLAIMS)
+fn tenure_to_record(state: &State, id: &GangId, gang: &Gang) -> Option<StoredTenure> {
+    if state.inventory.queues.is_empty() {
+        return None;
+    }
+    let (tenure, has_started) = (state.tenure(id), state.claims.has_started(id));
+    let has_waited = gang.waiting_since().is_some_and(|since| since + BRIEF <= state.clock.now());
+    let is_preempting = state.claims.get(id).is_some_and(|claim| !claim.victims().is_empty());
+    let is_guaranteed =
+        state.places.is_guaranteed(id) && (has_started || has_waited || is_preempting);
+    // A mark on its host says the same of a workload's multi-host gang.
+    let first_pod = gang.pods().iter().map(|pod| pod.created).min()?;
+    let has_run_before = tenure.since + BRIEF < first_pod
+        && !state.claims.site(id).is_some_and(|site| site.shows_a_run(&state.inventory));
+    (is_guaranteed || has_run_before).then(|| StoredTenure {
+        replica: id.replica,
+        part: id.part,
+        place: is_guaranteed.then_some(tenure.place.0),
+        since: has_run_before.then_some(tenure.since.0),
+    })
 }
 
-/// Keeps the group's record current, and notes when the cluster shows it.
-pub(super) fn record_holds(state: &mut State, outbox: &mut Outbox, key: &Name) {
-    let Some(group) = state.gangs.group(key) else { return };
+/// The record that a group should have, and the gangs whose claims are in it.
+fn current<'a>(state: &'a State, key: &Name) -> (Option<Name>, Vec<&'a GangId>) {
     let claims = state.gangs.in_group(key).filter_map(|(id, _)| Some((id, state.claims.get(id)?)));
     let claims = claims.filter(|(id, claim)| needs_record(state, id, claim));
     let (ids, claims): (Vec<_>, Vec<_>) = claims
@@ -120,10 +154,26 @@ pub(super) fn record_holds(state: &mut State, outbox: &mut Outbox, key: &Name) {
             (id, Hold { replica: id.replica, part: id.part, site: claim.site().into() })
         })
         .unzip();
-    let record = Some(Record { version: VERSION, claims })
-        .filter(|_| !ids.is_empty() || needs_mark(state, key));
-    let text: Option<Name> = record.and_then(|it| serde_json::to_string(&it).ok()).map(Into::into);
+    let tenures =
+        state.gangs.in_group(key).filter_map(|(id, gang)| tenure_to_record(state, id, gang));
+    let record = Record { version: VERSION, claims, tenures: tenures.collect() };
+    let is_due = !(ids.is_empty() && record.tenures.is_empty()) || needs_mark(state, key);
+    (is_due.then(|| serde_json::to_string(&record).ok()).flatten().map(Into::into), ids)
+}
 
+/// Whether a group's pods carry the record that they should, and no other.
+pub(super) fn is_current(state: &State, key: &Name, group: &Group) -> bool {
+    let (text, _) = current(state, key);
+    let mut records = group.pods().filter_map(|pod| pod.marks.hold.as_ref()).peekable();
+    records.peek().is_some() == text.is_some()
+        && records.all(|record| Some(record) == text.as_ref())
+}
+
+/// Keeps the group's record current, and notes when the cluster shows it.
+pub(super) fn record_holds(state: &mut State, outbox: &mut Outbox, key: &Name) {
+    let Some(group) = state.gangs.group(key) else { return };
+    let (text, ids) = current(state, key);
+    let ids: Vec<_> = ids.into_iter().cloned().collect();
     let is_recorded = text.is_some() && group.live().any(|pod| pod.marks.hold == text);
     let mut outdated =
         group.live().filter(|pod| pod.marks.hold.is_some() && pod.marks.hold != text);
@@ -138,27 +188,65 @@ pub(super) fn record_holds(state: &mut State, outbox: &mut Outbox, key: &Name) {
         outbox.act(pod, PodAction::Record(None));
     }
     for id in ids.into_iter().filter(|_| is_recorded) {
-        state.claims.update(id, Claim::mark_recorded);
+        state.claims.update(&id, Claim::mark_recorded);
     }
 }
 
-/// Takes up what an earlier process recorded. Later records are our own, and may be stale.
-pub(crate) fn restore_holds(state: &mut State) {
-    let read = |(key, group): (&Name, &Group)| {
-        let mut records = group
-            .live()
-            .filter_map(|pod| serde_json::from_str::<Record>(pod.marks.hold.as_ref()?).ok());
-        let holds = records.find(|record| record.version == VERSION).map(|record| record.claims);
-        (key.clone(), holds.unwrap_or_default())
-    };
-    let records: Vec<_> = state.gangs.groups().map(read).collect();
-    // Whether a hold's victims may be displaced depends on how far their own groups have started.
-    for (key, holds) in &records {
-        state.gangs.update_startup(key, |startup| {
-            startup.inherit(holds.iter().map(|it| it.replica).collect());
-        });
+fn read(group: &Group) -> Option<Record> {
+    let records =
+        group.live().filter_map(|pod| serde_json::from_str(pod.marks.hold.as_ref()?).ok());
+    records.into_iter().find(|record: &Record| record.version == VERSION)
+}
+
+/// Gives every claim and waiter the place that an earlier decider recorded, or that is among those
+/// that have just `returned` to a held slice. The rest were borrowers, or have only just started, so
+/// they follow in the order in which they started.
+pub(crate) fn restore_tenures(state: &mut State, returned: Vec<(GangId, Time)>) {
+    let mut places: BTreeMap<_, _> = returned.into_iter().collect();
+    let records: Vec<_> =
+        state.gangs.groups().filter_map(|(key, group)| Some((key.clone(), read(group)?))).collect();
+    for (group, record) in records {
+        for StoredTenure { replica, part, place, since } in record.tenures {
+            let (id, since) = (GangId { group: group.clone(), replica, part }, since.map(Time));
+            let place = place.map(Time);
+            places.extend(place.map(|place| (id.clone(), place)));
+            if state.claims.contains(&id) {
+                since.inspect(|&since| state.claims.update(&id, |claim| claim.backdate(since)));
+            } else {
+                // The next pass works out what it asks for.
+                let (account, place) = (Account::default(), place.unwrap_or(state.clock.now()));
+                state.places.set_waiter(&id, Some(Waiter { account, chips: 0, place, since }));
+            }
+        }
     }
-    for (key, holds) in records {
+    places.values().for_each(|&place| state.places.note_earlier(place));
+    let mut claims: Vec<_> =
+        state.claims.iter().map(|(id, it)| (it.tenure().since, id.clone())).collect();
+    claims.sort();
+    for (_, id) in claims {
+        let place =
+            places.get(&id).copied().unwrap_or_else(|| state.places.last_place(state.clock.now()));
+        state.claims.update(&id, |claim| claim.set_place(place));
+    }
+}
+
+/// Each group's recorded claims.
+fn recorded_claims(state: &State) -> Vec<(Name, Vec<Hold>)> {
+    let claims = |group| read(group).map(|record| record.claims).unwrap_or_default();
+    state.gangs.groups().map(|(key, group)| (key.clone(), claims(group))).collect()
+}
+
+/// Takes up how far each group's replicas had come in starting together.
+pub(crate) fn restore_startups(state: &mut State) {
+    for (key, claims) in recorded_claims(state) {
+        let replicas = claims.iter().map(|it| it.replica).collect();
+        state.gangs.update_startup(&key, |startup| startup.inherit(replicas));
+    }
+}
+
+/// Takes up the claims that an earlier decider recorded. Later records are our own, and may be stale.
+pub(crate) fn restore_holds(state: &mut State) {
+    for (key, holds) in recorded_claims(state) {
         for hold in holds {
             let id = GangId { group: key.clone(), replica: hold.replica, part: hold.part };
             restore(state, &id, hold);
@@ -181,13 +269,24 @@ fn restore(state: &mut State, id: &GangId, hold: Hold) -> Option<()> {
     let may_preempt = || {
         state.policy.preemption
             && (staying.clone().next().is_none()
-                || may_preempt_on(&rebook(&snapshot), id, &site.shape, staying))
+                || may_preempt_on(&snapshot, id, &site.shape, staying))
     };
     (victims.is_empty() || may_preempt()).then_some(())?;
 
     let is_vacant = victims.is_empty();
-    let victims = snapshot.victims(&site, victims);
+    let victims = victims_of(&snapshot, id, &site, &victims, &BTreeSet::new());
+    let (namespace, accelerator) =
+        (state.gangs.representative(id)?.namespace.clone(), site.shape.accelerator.clone());
     state.claim(id, site, victims);
+    // The record doesn't say who else was to stop for the queue's limit. A new search does.
+    let (snapshot, account) = (Snapshot::of(state), state.account(&namespace, &accelerator));
+    let leaving = if is_vacant { 0 } else { snapshot.ledger().of(&account).leaving };
+    if !state.has_begun(&id.group)
+        && snapshot.headroom(&namespace, &accelerator) + i128::from(leaving) < 0
+    {
+        state.end_claim(id, ClaimEnd::Revoked);
+        return None;
+    }
     state.claims.update(id, Claim::mark_recorded);
     // Pods may have been passed already, until kube-scheduler asks about them again.
     if is_vacant && !state.claims.get(id)?.is_unformed() {

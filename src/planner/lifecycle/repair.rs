@@ -181,7 +181,7 @@ fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Op
     outbox.milestones.push(Milestone::Moved);
     let destination = destination?;
     outbox.tell_workload(state.inventory.workload(&destination.unit)?, Reason::Moving, why.clone());
-    state.set_aside.keep_slice(destination);
+    state.add_hold(destination);
     Some(())
 }
 

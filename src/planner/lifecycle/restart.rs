@@ -38,10 +38,19 @@ pub(super) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
 
     let site = state.claims.site(id).cloned().or_else(|| Site::under(&state.inventory, &last))?;
     let grace = state.policy.restart_grace;
-    let kept = state.kept_slice(id, &last, site, Purpose::Restart, grace)?;
     let is_first = state.set_aside.kept_slices().of_unit(unit).next().is_none();
-    (!grace.is_zero() && may_keep(state, id, &last, &kept)).then_some(())?;
-    state.set_aside.keep_slice(kept);
+    // It was stopped to make room, under its queue's limit if not on its hosts.
+    if Snapshot::of(state).promised_evictions().contains(&last.uid) {
+        return None;
+    }
+    let shape = site.shape.clone();
+    let kept = state.kept_slice(id, &last, site, Purpose::Restart, grace);
+    let Some(kept) = kept.filter(|kept| may_keep(state, id, &last, kept)) else {
+        let tenure = state.claims.get(id)?.tenure();
+        state.expect_back(unit, shape, last.priority, tenure);
+        return None;
+    };
+    state.add_hold(kept);
     state.agenda.add_workloads();
     if is_first && !state.phase(Some(unit)).is_requeuing() {
         let message =
@@ -102,17 +111,21 @@ pub(super) fn is_expected(state: &State, kept: &KeptSlice) -> bool {
         WorkloadPhase::SuspendedByOthers => false,
         WorkloadPhase::Gone => may_be_unseen,
     };
+    is_coming && is_usable(state, site)
+}
+
+fn is_usable(state: &State, site: &Site) -> bool {
     let slice = site.slice_name().filter(|_| state.inventory.slice_api);
     let is_ready = |name: &Name| {
         state.inventory.dynamic().get(name).is_some_and(|slice| slice.state.is_ready())
             && state.slices.get(name).doomed_at().is_none()
     };
-    is_coming && site.as_piece().health(&state.inventory).is_ok() && slice.is_none_or(is_ready)
+    site.as_piece().health(&state.inventory).is_ok() && slice.is_none_or(is_ready)
 }
 
 /// Gives up the slices that have been kept for too long, or that are no longer needed or fit.
 pub(crate) fn review_kept_slices(state: &mut State) {
-    let mut unwanted = Vec::new();
+    let (mut unwanted, mut broken) = (Vec::new(), Vec::new());
     let mut so_far: Option<(&Unit, usize)> = None;
     for kept in state.set_aside.kept_slices().iter() {
         let hosts = so_far.filter(|(unit, _)| **unit == kept.unit).map_or(0, |(_, hosts)| hosts);
@@ -122,7 +135,11 @@ pub(crate) fn review_kept_slices(state: &mut State) {
             || is_scaled_down(state, kept, hosts, None)
         {
             unwanted.extend(kept.site.hosts.iter().cloned());
+            broken.extend((!is_usable(state, &kept.site)).then(|| kept.clone()));
         }
+    }
+    for KeptSlice { unit, site, priority, tenure, .. } in broken {
+        state.expect_back(&unit, site.shape, priority, tenure);
     }
     for host in unwanted {
         state.set_aside.free_slice(&host);

@@ -45,7 +45,11 @@ fn is_sound(state: &State, id: &GangId, claim: &Claim) -> bool {
 
 fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {
     let gang = state.gangs.get(id);
-    let leaving = claim.site().occupants(&state.inventory).filter_map(|pod| pod.gone_by);
+    let elsewhere = claim.preemption().into_iter().flat_map(|it| &it.pods);
+    let elsewhere =
+        elsewhere.filter_map(|uid| state.inventory.pod(uid)).filter(|pod| pod.chips > 0);
+    let leaving =
+        claim.site().occupants(&state.inventory).chain(elsewhere).filter_map(|pod| pod.gone_by);
     let provisioning = state.landings(gang).filter(|landing| landing.is_provisioning);
     Delays {
         has_no_pods: gang.pods().is_empty(),

@@ -149,7 +149,7 @@ impl<'a> Inspector<'a> {
             _ if !snapshot.is_vacant(&host.name) => HostState::Idle,
             _ if !usable.contains(&host.name) => HostState::Stranded,
             Access::Reserved(_) => HostState::Reserved,
-            Access::Awaited(_) | Access::Held => HostState::Idle,
+            Access::Awaited | Access::Held => HostState::Idle,
             Access::Down => HostState::Down,
             Access::Kept(_) => HostState::Kept,
             Access::Free => HostState::Free,

@@ -57,6 +57,9 @@ pub struct GangReport {
     pub unlimited_holder: Option<Title>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<Name>,
+    /// How it stands in its queue's guarantee. One that waits outside it, or has a reservation, has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub footing: Option<Footing>,
     /// Which queue has its turn first, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behind: Option<String>,
@@ -75,6 +78,16 @@ pub struct GangReport {
     pub pods: Vec<Arc<Worker>>,
     #[serde(skip)]
     pub(super) id: GangId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Footing {
+    /// No other queue may stop it.
+    Guaranteed,
+    /// A guaranteed gang may take its slice back.
+    Borrowing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -134,6 +147,7 @@ impl GangReport {
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.title, self.state, self.topology, &self.message, &self.reservation)
             == (&other.title, other.state, other.topology, &other.message, &other.reservation)
+            && self.footing == other.footing
     }
 }
 
@@ -173,6 +187,8 @@ pub(super) fn gangs(
             }
             Decision::Grant(..)
             | Decision::Backfill(_)
+            | Decision::TakePlace(..)
+            | Decision::Assess { .. }
             | Decision::Provision(_)
             | Decision::Defer(_)
             | Decision::Scout { .. } => {}
@@ -252,6 +268,7 @@ fn report(
         expected_start: None,
         unlimited_holder: None,
         queue: (!cluster.inventory.queues.is_empty()).then(|| cluster.queue_of(id).name.clone()),
+        footing: footing(cluster, id),
         behind: None,
         starts_in: Duration::ZERO,
         advice: None,
@@ -260,6 +277,17 @@ fn report(
         pods: pods.to_vec(),
         id: id.clone(),
     })
+}
+
+fn footing(state: &State, id: &GangId) -> Option<Footing> {
+    if state.places.is_guaranteed(id) {
+        return Some(Footing::Guaranteed);
+    }
+    let is_listed = !state.inventory.queues.is_empty()
+        && state.claims.contains(id)
+        && state.set_aside.bookings().of_gang(id).is_none()
+        && !state.is_going(id);
+    is_listed.then_some(Footing::Borrowing)
 }
 
 /// The state of a gang that has no waiting pod.

@@ -195,7 +195,7 @@ impl Inquiry<'_> {
                     "is kept for {}",
                     name(&Title::of(state.gangs.group(group)?.pods().next()?))
                 ),
-                Access::Awaited(_) => {
+                Access::Awaited => {
                     let kept =
                         piece.hosts().find_map(|host| snapshot.kept_slices().of_host(host))?;
                     format!(
@@ -244,7 +244,11 @@ impl Inquiry<'_> {
         } else if let Some(queue) = other_queue {
             let spared =
                 gangs.iter().map(|id| spared_until(state, id).since(state.clock.now())).max();
-            match spared.filter(|left| !left.is_zero()) {
+            let guarantees = snapshot.guarantees();
+            match spared.filter(|left| !left.is_zero() && state.places.is_guaranteed(&entry.head)) {
+                _ if gangs.iter().any(|id| guarantees.covers_gang(id)) => {
+                    format!(" within the guarantee of queue {queue}")
+                }
                 Some(left) => format!(" of queue {queue}, spared for {}", format_roughly(left)),
                 None => format!(" of queue {queue}"),
             }

@@ -27,7 +27,7 @@ use serde::Serialize;
 
 pub use self::{
     capacity::{Chips, HostReport, HostState, Pool, ShapeReport, Tally},
-    gangs::{GangReport, GangState},
+    gangs::{Footing, GangReport, GangState},
     hosts::{AlertKind, HostAlert},
     misses::Miss,
     queues::QueueReport,
@@ -41,8 +41,8 @@ pub(super) use self::{
     statuses::outdated_statuses,
 };
 use super::{
-    Planner, Policy, Wait,
-    schedule::{self, Access, Entry, Pass, Plan, Rights, Snapshot},
+    Planner, Policy, Wait, lifecycle,
+    schedule::{Access, Entry, Pass, Plan, Rights, Snapshot},
     state::State,
 };
 use crate::model::{Change, Inventory, Name, Time, Worker, Workload};
@@ -106,8 +106,8 @@ impl fmt::Display for Title {
 
 impl Forecast {
     pub fn new(policy: Policy, cluster: impl IntoIterator<Item = Change>, now: Time) -> Self {
-        let state = Planner::take_stock(policy, cluster, now);
-        let mut queue = schedule::turns(&state);
+        let mut state = Planner::take_stock(policy, cluster, now);
+        let mut queue = lifecycle::line_up(&mut state);
         queue.retain(|entry| gangs::overrun(&state, &entry.lead).is_none());
         let (plan, _) = Pass::begin(&Snapshot::of(&state), &queue).serve(&queue, usize::MAX);
         let mut seen = HashSet::new();

@@ -67,7 +67,7 @@ impl Projection {
     /// One pass. True if it preempted, so that another may find more to do.
     fn serve(&mut self, is_present: bool) -> bool {
         let state = &mut self.planner.state;
-        let mut turns = schedule::turns(state);
+        let mut turns = lifecycle::line_up(state);
         turns.retain(|entry| is_present || !entry.is_overdue(state));
         let (plan, _) = Pass::begin(&Snapshot::of(state), &turns).serve(&turns, MOST_EFFORT);
         self.effort += plan.effort + state.claims.iter().count();

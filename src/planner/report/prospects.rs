@@ -12,11 +12,16 @@ use crate::planner::{
     Wait,
     gang_id::GangId,
     schedule::{Entry, Snapshot},
-    state::{Round, State},
+    state::State,
 };
 
 /// The work after which gangs keep the reason that the pass gave them.
 const MOST_EFFORT: usize = 500_000;
+
+/// For a guaranteed gang that finds no borrowers to stop. A guarantee counts chips, and not slices.
+const SCATTERED: &str = "It fits in its guarantee, but work that it may not stop is spread over every \
+     slice that it could have. Wait for that to end, ask its owners to move it, or book this shape \
+     with a TpuReservation that lends.";
 
 /// `planned` is the cluster once the entries of `queue` have had their turns.
 pub(super) fn add(
@@ -51,6 +56,10 @@ pub(super) fn add(
             (gang.message, gang.advice) = (Some(cause.message.clone()), Some(cause.advice.clone()));
         } else if gang.wait == Some(Wait::Busy) && !entry.may_preempt(state) {
             gang.advice = Some("Wait for a holder to end, or add a slice.".to_owned());
+        } else if matches!(gang.wait, Some(Wait::Busy | Wait::TooFew(_)))
+            && state.places.is_guaranteed(id)
+        {
+            gang.advice = Some(SCATTERED.to_owned());
         } else if gang.wait == Some(Wait::Busy) && gang.queue.is_some() {
             let advice =
                 "Wait for a holder to end, add a slice, or have the queue's guarantee raised.";
@@ -119,7 +128,7 @@ fn behind<'a>(
         (Some(queue) != own && accelerator.zip(theirs).is_none_or(|(a, b)| a == b))
             .then_some((other, queue))
     })?;
-    Some(if other.round == Round::Owed && entry.round != Round::Owed {
+    Some(if state.places.is_guaranteed(&other.head) && !state.places.is_guaranteed(&entry.head) {
         format!("behind queue {queue}, which is below its guarantee")
     } else {
         format!("behind queue {queue}, which has used less of its share")

@@ -133,7 +133,9 @@ fn unmovable<'a>(
     let describe = |(id, site): (&GangId, &site::Site)| {
         let pod = state.gangs.get(id).running().next()?;
         let account = state.account(&pod.namespace, &site.shape.accelerator);
-        shares.get(&account).filter(|share| share.borrowed > 0)?;
+        shares
+            .get(&account)
+            .filter(|share| share.borrowed > 0 && !state.places.is_guaranteed(id))?;
         let cause = if let Some(reservation) = snapshot.bookings().of_gang(id) {
             format!("it runs under reservation {reservation}")
         } else if is_protected(state, id) && state.inventory.is_admitted(pod) {

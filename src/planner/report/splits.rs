@@ -102,6 +102,7 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
         expected_start: None,
         unlimited_holder: None,
         queue: None,
+        footing: None,
         behind: None,
         starts_in: Duration::ZERO,
         advice: None,

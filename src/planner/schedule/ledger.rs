@@ -1,27 +1,27 @@
-//! The chips that each queue holds.
+//! The chips that each queue is charged for: every host that its pods occupy or that is held for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::{HashMap, HashSet};
 
 use crate::{
-    model::{Name, Shape},
+    model::{Name, Pod, Shape},
     planner::{
         Site,
         gang_id::GangId,
-        state::{Account, KeptSlices, State},
+        state::{Account, KeptSlices, Purpose, State},
     },
 };
 
 /// In chips.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Holding {
-    /// In its gangs' claims, and in slices that are kept for its workloads.
+    /// In its gangs' claims, in slices that are held for its workloads, and under `unplaced` pods.
     pub(crate) held: u64,
-    /// Under pods that are to go, and still run. They count only against its limit.
+    /// Under its live pods that something else has placed.
+    pub(super) unplaced: u64,
+    /// Under pods that are terminating, or are to be stopped. They count only against its limit.
     pub(crate) leaving: u64,
-    /// The lowest priority among its gangs that hold a slice.
-    pub(super) lowest: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,8 +32,8 @@ pub(crate) struct Ledger {
 }
 
 /// What an entry of the queue would add to the ledger.
-#[derive(Clone, Debug)]
-pub(super) struct Stake {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct QuotaRequest {
     pub(super) queue: Name,
     /// By accelerator: the chips of its slices and of the parts that start with it.
     pub(super) chips: BTreeMap<Name, u64>,
@@ -43,7 +43,7 @@ pub(super) struct Stake {
     pub(super) own: BTreeMap<Name, u64>,
 }
 
-impl Stake {
+impl QuotaRequest {
     /// The chips that it would add, on slices like this one.
     pub(super) fn need(&self, accelerator: &Name, slice_chips: u64) -> u64 {
         let [sized, own] = [&self.chips, &self.own].map(|it| *it.get(accelerator).unwrap_or(&0));
@@ -63,28 +63,26 @@ impl Ledger {
         kept: &KeptSlices,
         victims: &BTreeSet<&Name>,
     ) -> Self {
-        let mut ledger = Self::default();
+        let (mut ledger, mut counted) = (Self::default(), HashSet::default());
         for (id, site) in claims {
-            let is_victim = || state.gangs.get(id).running().any(|pod| victims.contains(&pod.uid));
+            let is_victim = || state.gangs.get(id).placed().any(|pod| victims.contains(&pod.uid));
             if state.is_going(id) || (!victims.is_empty() && is_victim()) {
                 ledger.going.insert(id.clone());
             } else {
                 ledger.add(state, id, site);
+                counted.insert(id);
             }
         }
         for kept in kept.iter() {
             let account = state.account(kept.unit.namespace(), &kept.site.shape.accelerator);
             ledger.accounts.entry(account).or_default().held += chips(&kept.site.shape);
         }
-        // An eviction can be called off, and the gang then has its whole slice again.
-        let victims = victims.iter().filter_map(|uid| state.gangs.of_pod(uid));
-        let leavers: HashSet<_> =
-            victims.chain(&ledger.going).chain(state.disruptions.vacating().keys()).collect();
-        for pod in leavers.into_iter().filter_map(|id| state.gangs.get(id).running().next()) {
-            if let Some(Site { shape, .. }) = Site::under(&state.inventory, pod) {
-                let account = state.account(&pod.namespace, &shape.accelerator);
-                ledger.accounts.entry(account).or_default().leaving += chips(&shape);
-            }
+        for id in state.gangs.with_hosts().filter(|id| !counted.contains(id)) {
+            ledger.add_leaver(state, id, kept);
+        }
+        let unplaced = state.routing.unplaced().filter(|uid| state.gangs.of_pod(uid).is_none());
+        for pod in unplaced.filter_map(|uid| state.inventory.pod(uid)) {
+            ledger.add_pod(state, pod, pod.is_live());
         }
         ledger
     }
@@ -92,9 +90,40 @@ impl Ledger {
     pub(super) fn add(&mut self, state: &State, id: &GangId, site: &Site) {
         let Some(pod) = state.gangs.representative(id) else { return };
         let account = state.account(&pod.namespace, &site.shape.accelerator);
-        let holding = self.accounts.entry(account).or_default();
-        holding.held += chips(&site.shape);
-        holding.lowest = Some(holding.lowest.map_or(pod.priority, |it| it.min(pod.priority)));
+        self.accounts.entry(account).or_default().held += chips(&site.shape);
+    }
+
+    /// For a gang that has pods on hosts, and no claim that counts. A tenant could otherwise pass
+    /// its limit by deleting Jobs whose pods have a day's grace, and creating more.
+    fn add_leaver(&mut self, state: &State, id: &GangId, holds: &KeptSlices) {
+        let (gang, unit) = (state.gangs.get(id), state.gangs.unit(&id.group));
+        // A move's two slices count once.
+        if unit.is_some_and(|unit| holds.of_unit(unit).any(|it| it.purpose == Purpose::Move)) {
+            return;
+        }
+        // A stop can be called off, and the gang then has its whole slice again.
+        let running =
+            gang.running().find_map(|pod| Some((pod, Site::under(&state.inventory, pod)?)));
+        if let Some((pod, Site { shape, .. })) = running {
+            let account = state.account(&pod.namespace, &shape.accelerator);
+            self.accounts.entry(account).or_default().leaving += chips(&shape);
+        } else {
+            gang.placed().for_each(|pod| self.add_pod(state, pod, false));
+        }
+    }
+
+    /// A pod that is stuck on a dead host uses nothing, and must not fill its queue's limit for ever.
+    fn add_pod(&mut self, state: &State, pod: &Pod, stays: bool) {
+        let host = pod.host().and_then(|name| state.inventory.host(name));
+        let Some(wiring) = host.and_then(|it| it.wiring.as_ref()) else { return };
+        let holding =
+            self.accounts.entry(state.account(&pod.namespace, &wiring.accelerator)).or_default();
+        let chips = u64::from(pod.chips);
+        if stays {
+            (holding.held, holding.unplaced) = (holding.held + chips, holding.unplaced + chips);
+        } else if state.inventory.is_up(pod) {
+            holding.leaving += chips;
+        }
     }
 
     pub(crate) fn of(&self, account: &Account) -> Holding {

@@ -2,52 +2,65 @@
 
 mod affinity;
 mod budgets;
+mod failures;
 mod fit;
+mod guarantees;
 mod keeping;
 mod ledger;
+mod limit;
+mod outcome;
+mod over_limit;
 mod packing;
 mod parts;
 mod pass;
 mod placement;
 mod preemption;
+mod promotion;
 mod queue;
 mod reservations;
 mod rights;
 mod room;
 mod scope;
 mod search;
-mod sharing;
+
 mod shortfall;
 mod shortlist;
 mod snapshot;
 mod turns;
 mod victim_order;
+mod victims;
 mod volumes;
 
 pub(crate) use self::{
     budgets::{broken_budget, budget_against},
+    failures::FailureCache,
     fit::{Fit, accommodates, may_be_withheld, suits},
-    pass::{Findings, Pass},
+    guarantees::Listed,
+    pass::Pass,
     placement::Placement,
-    preemption::{is_protected, may_displace},
+    preemption::{is_protected, may_displace, spared_until},
+    promotion::{Promotion, promotions, request_of},
     queue::{Entry, entries, entry_of},
     reservations::rebook,
     rights::{limit_too_low, rights},
-    room::{find_free, find_room, may_preempt_on, search_for},
+    room::{find_free, find_room, search_for},
     scope::Scope,
     search::Search,
-    sharing::spared_until,
     shortfall::{PartShortfall, SETTLING, Shortfall},
     snapshot::{Access, Overlay, Rights, Snapshot},
     turns::turns,
+    victims::{may_preempt_on, victims_of},
     volumes::{Assignment, Volumes},
 };
+use ahash::HashSet;
+
+use self::failures::SearchInput;
 use super::{
     Site, Wait,
     gang_id::GangId,
     state::{Buyer, Victims},
 };
-use crate::model::Name;
+use crate::model::{Name, Time};
 
 #[derive(Debug)]
 pub(crate) enum Decision {
@@ -55,6 +68,10 @@ pub(crate) enum Decision {
     Grant(GangId, Site, Victims),
     /// The gang has just been granted hosts that are kept for another.
     Backfill(GangId),
+    /// The gang has just been granted a slice, and takes this place of a victim in its queue's list.
+    TakePlace(GangId, Time),
+    /// Whether the fleet could serve the gang even if it were empty has changed.
+    Assess { gang: GangId, is_hopeless: bool },
     /// It gives its slice back, because the replicas that it starts with have none.
     Revoke(GangId),
     /// It waits. A lasting refusal holds for any pods with the same demands.
@@ -78,21 +95,24 @@ pub(crate) struct Plan {
     pub(crate) effort: usize,
     /// The snapshot's changes, with every decision made.
     pub(crate) overlay: Overlay,
-    /// One entry of each class that found every slice busy.
-    pub(crate) crowded_out: Vec<Entry>,
+    /// The signatures of the entries that found every slice busy.
+    pub(crate) crowded_out: Vec<u64>,
+    /// Whether an entry that had room was refused from the cache of failures.
+    pub(crate) has_failed_audit: bool,
 }
 
 /// Whether a gang needs no search, because one like it found every slice busy in the last pass.
-pub(crate) fn is_crowded_out(snapshot: &Snapshot, id: &GangId, crowded_out: &[Entry]) -> bool {
+pub(crate) fn is_crowded_out(snapshot: &Snapshot, id: &GangId, crowded_out: &HashSet<u64>) -> bool {
     let state = snapshot.state;
-    let entry = Entry::new(state, vec![id.clone()]);
+    let entry = Entry::new(state, vec![id.clone()]).filter(|_| !crowded_out.is_empty());
     entry.is_some_and(|entry| {
-        let class = entry.class(snapshot);
         !state.gangs.startup(&id.group).is_under_way()
             // The finding can be a tick old, which is too old to fail a pod on.
             && entry.lead.max_wait.is_none()
             && state.buyer(id, &entry.lead).is_none()
+            // Only a pass makes a gang guaranteed, and so gives it the rights that others lack.
+            && !state.places.is_open_to(&state.queue_of(id).name, entry.priority)
             && entry.hold_up(state).is_none()
-            && crowded_out.iter().any(|earlier| earlier.class(snapshot) == class)
+            && crowded_out.contains(&SearchInput::of(snapshot, &entry).signature(snapshot, &entry))
     })
 }

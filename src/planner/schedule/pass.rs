@@ -3,26 +3,27 @@
 //! Entries have their turns in order. One that finds no room blocks nobody, until it has waited
 //! `starvation_after` or waits only for a `minRun`. From then on room is kept from those behind it.
 
-use ahash::{HashMap, HashSet, RandomState};
+use std::collections::BTreeSet;
+
+use ahash::HashSet;
 
 use super::{
     Decision, Plan,
-    queue::{self, Class, Entry, Need},
+    failures::{Failure, FailureCache, SearchInput},
+    outcome::{Blocker, NoRoom},
+    promotion::place_of_victims,
+    queue::{self, Entry},
     reservations,
     rights::{self, rights},
-    room::{DeadEnds, Finder, Room, find_free},
+    room::{Finder, Room, find_free},
     search::HostSet,
-    sharing::Terms,
     shortfall::{self, OpenBuyers},
-    snapshot::{Access, Rights, Snapshot},
+    snapshot::{Access, Backfill, Rights, Snapshot},
+    victims::victims_of,
 };
 use crate::{
     model::{Route, StatedShape, names::kinds},
-    planner::{
-        Flaw, Wait,
-        gang_id::GangId,
-        state::{Purpose, Round},
-    },
+    planner::{Flaw, Wait, gang_id::GangId, state::Purpose},
 };
 
 /// The effort of an entry's turn, searches aside.
@@ -34,9 +35,9 @@ pub(crate) struct Pass<'a> {
     /// The hosts that have come free since the pass began. Entries that it has passed go first.
     is_late: HostSet<'a>,
     decisions: Vec<Decision>,
-    crowded_out: Vec<Entry>,
-    refusals: HashMap<Class<'a>, Refusal>,
-    findings: Findings,
+    crowded_out: Vec<u64>,
+    failures: FailureCache,
+    audit: Audit,
     /// The shapes for which a scout is waiting. Each has one at a time.
     scouted: Option<HashSet<&'a StatedShape>>,
     buyers: OpenBuyers,
@@ -44,25 +45,13 @@ pub(crate) struct Pass<'a> {
     awaited: Option<GangId>,
 }
 
-/// What a pass has learned, and takes along from one step to the next.
-#[derive(Debug, Default)]
-pub(crate) struct Findings {
-    /// By the digest of a [`Need`], which borrows from one step's entries.
-    dead_ends: HashMap<u64, DeadEnds>,
-}
-
-impl Findings {
-    fn key(need: &Need) -> u64 {
-        RandomState::with_seeds(0, 0, 0, 0).hash_one(need)
-    }
-}
-
-/// What an entry was told, and any other of its class would be.
-#[derive(Clone)]
-struct Refusal {
-    wait: Wait,
-    /// False once nothing is left to keep but slices that are wholly in use.
-    has_room_to_keep: bool,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Audit {
+    /// An entry was refused from the cache, and had room.
+    Failed,
+    /// Not asked for, or claims have changed since the failures were noted.
+    Off,
+    Clean,
 }
 
 impl<'a> Pass<'a> {
@@ -70,26 +59,32 @@ impl<'a> Pass<'a> {
         let mut snapshot = snapshot.clone();
         snapshot.overlay.set_aside.begin_pass();
         shortfall::earmark_purchases(&mut snapshot, queue);
-        Self::resume(reservations::rebook(&snapshot), &|_| false, Findings::default())
+        let audit = if snapshot.state.policy.audits_caches { Audit::Clean } else { Audit::Off };
+        let failures = FailureCache::default();
+        Self { audit, ..Self::resume(reservations::rebook(&snapshot), &|_| false, failures) }
     }
 
     /// Goes on with a pass that ran out of effort, and whose decisions have been carried out.
-    pub(crate) fn resume(snapshot: Snapshot<'a>, is_late: HostSet<'a>, findings: Findings) -> Self {
+    pub(crate) fn resume(
+        snapshot: Snapshot<'a>,
+        is_late: HostSet<'a>,
+        failures: FailureCache,
+    ) -> Self {
         Self {
             buyers: OpenBuyers::new(snapshot.state),
             snapshot,
             is_late,
             decisions: Vec::new(),
             crowded_out: Vec::new(),
-            refusals: HashMap::default(),
-            findings,
+            failures,
+            audit: Audit::Off,
             scouted: None,
             awaited: None,
         }
     }
 
     /// Serves the first entry, and more until the effort is spent.
-    pub(crate) fn serve(mut self, queue: &'a [Entry], effort: usize) -> (Plan, Findings) {
+    pub(crate) fn serve(mut self, queue: &'a [Entry], effort: usize) -> (Plan, FailureCache) {
         let mut served = 0;
         for entry in queue {
             self.take_turn(entry);
@@ -99,33 +94,43 @@ impl<'a> Pass<'a> {
                 break;
             }
         }
-        let Self { snapshot, decisions, crowded_out, findings, .. } = self;
+        let Self { snapshot, decisions, crowded_out, failures, audit, .. } = self;
         let plan = Plan {
             decisions,
             served,
             effort: snapshot.effort(),
             overlay: snapshot.overlay,
             crowded_out,
+            has_failed_audit: audit == Audit::Failed,
         };
-        (plan, findings)
+        (plan, failures)
     }
 
     fn take_turn(&mut self, entry: &'a Entry) {
-        if !self.is_due(entry) {
-            return;
-        }
         if entry.is_preempting {
             return self.offer_free_slice(entry);
         }
-        if let Some(hold_up) = entry.hold_up(self.snapshot.state) {
-            if matches!(hold_up.wait, Wait::Blind(_)) {
-                self.defer(entry);
+        let (wait, is_lasting, is_unsynced) = match entry.hold_up(self.snapshot.state) {
+            Some(hold_up) => {
+                if hold_up.is_unsynced {
+                    self.defer(entry);
+                }
+                (hold_up.wait, hold_up.is_lasting, hold_up.is_unsynced)
             }
-            return self.refuse(entry, &hold_up.wait, hold_up.is_lasting);
-        }
-        if let Err(wait) = self.place(entry) {
-            let wait = self.seek_hosts(entry, &wait).unwrap_or(wait);
-            self.refuse(entry, &wait, true);
+            None => {
+                let Err(outcome) = self.place(entry) else { return };
+                let is_hopeless = outcome.is_hopeless();
+                if is_hopeless != self.snapshot.state.gangs.get(&entry.head).status().is_hopeless()
+                {
+                    self.decisions.push(Decision::Assess { gang: entry.head.clone(), is_hopeless });
+                }
+                let wait = self.seek_hosts(entry, &outcome).unwrap_or_else(|| outcome.explain());
+                (wait, true, matches!(outcome, NoRoom::Unsynced(_)))
+            }
+        };
+        self.refuse(entry, &wait, is_lasting);
+        if entry.is_overdue(self.snapshot.state) && !is_unsynced {
+            self.decisions.extend(entry.gangs.iter().cloned().map(Decision::Expire));
         }
     }
 
@@ -144,29 +149,75 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Of an entry's two turns, one counts.
-    fn is_due(&self, entry: &Entry) -> bool {
-        let snapshot = &self.snapshot;
-        let is_owed = || rights::is_owed(snapshot, entry, &rights(snapshot, entry));
-        match entry.round {
-            Round::Open => true,
-            Round::Owed => is_owed(),
-            Round::Again => snapshot.site(&entry.head).is_none() && !is_owed(),
+    /// Grants an entry its slices. If there are none, it keeps what the entry is due from those behind.
+    fn place(&mut self, entry: &'a Entry) -> Result<(), NoRoom> {
+        let input = SearchInput::of(&self.snapshot, entry);
+        let (key, signature) = (input.key(), input.signature(&self.snapshot, entry));
+        let dead_ends = self.failures.dead_ends.remove(&key).unwrap_or_default();
+        let finder = Finder::new(entry, &input.rights, &dead_ends);
+        let known = self.failures.by_signature.get(&signature).cloned();
+        let found = match &known {
+            Some(known) => Err(known.outcome.clone()),
+            None => finder.find_room(&self.snapshot, &|_| false),
+        };
+        let outcome = match found {
+            Ok(room) => {
+                self.failures.dead_ends.insert(key, dead_ends);
+                self.grant(entry, room, &input.rights);
+                return Ok(());
+            }
+            Err(outcome) => outcome,
+        };
+        if self.audit == Audit::Clean && finder.has_room(&self.snapshot) {
+            self.audit = Audit::Failed;
         }
+        let has_room_to_keep = known.as_ref().is_none_or(|it| it.has_room_to_keep)
+            && self.keep_from_others(entry, &finder, &outcome);
+        if finder.speaks_for_signature() {
+            let is_crowded_out = known.is_none() && outcome == NoRoom::InUse(Blocker::Holders(1));
+            self.crowded_out.extend(is_crowded_out.then_some(signature));
+            let failure = Failure { outcome: outcome.clone(), has_room_to_keep };
+            self.failures.by_signature.insert(signature, failure);
+        }
+        self.failures.dead_ends.insert(key, dead_ends);
+        Err(outcome)
+    }
+
+    /// Keeps hosts, and chips under its queue's limit, for an entry that is due them. False if a like
+    /// entry would find nothing more to keep.
+    fn keep_from_others(&mut self, entry: &Entry, finder: &Finder, outcome: &NoRoom) -> bool {
+        let state = self.snapshot.state;
+        if outcome.is_hopeless() {
+            return false;
+        }
+        let awaits_min_run = *outcome == NoRoom::Spared;
+        if !(entry.is_starving(state) || awaits_min_run) {
+            return true;
+        }
+        if matches!(outcome, NoRoom::OverLimit { .. }) {
+            self.keep_chips(entry);
+            return false;
+        }
+        // Hosts are of no use to an entry that its queue's limit would keep off them.
+        if !(awaits_min_run || self.has_headroom(entry)) {
+            return true;
+        }
+        let has_kept = finder.keep_room(&mut self.snapshot, awaits_min_run);
+        if has_kept {
+            self.keep_chips(entry);
+        }
+        has_kept
     }
 
     /// Whether an entry's queue would have room for it after its earlier entries.
-    fn has_headroom(&self, entry: &Entry, within_guarantee: bool) -> bool {
+    fn has_headroom(&self, entry: &Entry) -> bool {
         let snapshot = &self.snapshot;
         if snapshot.state.inventory.queues.is_empty() || self.awaited.as_ref() == Some(&entry.head)
         {
             return true;
         }
-        let rights = rights(snapshot, entry);
-        let is_owed = |terms: &Terms| rights.recall.is_some() || terms.stays_guaranteed();
-        let terms = rights::terms(snapshot, entry, &rights);
-        terms.is_empty()
-            || terms.iter().any(|it| it.overshoot() == 0 && (!within_guarantee || is_owed(it)))
+        let checks = rights::quota_checks(snapshot, entry, &rights(snapshot, entry));
+        checks.is_empty() || checks.iter().any(|it| it.overshoot() == 0)
     }
 
     /// Keeps an entry's part of its queue's limit from the entries behind it.
@@ -176,77 +227,28 @@ impl<'a> Pass<'a> {
         {
             return;
         }
-        let terms = rights::terms(snapshot, entry, &rights(snapshot, entry));
-        let possible = terms.iter().find(|it| it.limit().is_none_or(|limit| it.need() <= limit));
-        let Some((account, chips)) = possible.map(|it| (it.account().clone(), it.need())) else {
-            return;
-        };
-        drop(terms);
-        self.snapshot.overlay.set_aside.add_awaited(account, chips);
-        self.awaited = Some(entry.head.clone());
+        let checks = rights::quota_checks(snapshot, entry, &rights(snapshot, entry));
+        if let Some(check) =
+            checks.iter().find(|it| it.limit().is_none_or(|limit| it.need() <= limit))
+        {
+            self.snapshot.overlay.set_aside.add_awaited(check.account().clone(), check.need());
+            self.awaited = Some(entry.head.clone());
+        }
     }
 
     /// Has the autoscaler add what an entry lacks. Gives the reason to wait, if it is doing so.
-    fn seek_hosts(&mut self, entry: &'a Entry, wait: &Wait) -> Option<Wait> {
+    fn seek_hosts(&mut self, entry: &'a Entry, outcome: &NoRoom) -> Option<Wait> {
         let (state, Entry { head, lead, .. }) = (self.snapshot.state, entry);
         if state.buyer(head, lead).is_none() {
-            return self.scout(entry, wait).then_some(Wait::Scouting);
-        } else if !self.has_headroom(entry, false) {
+            return self.scout(entry, outcome).then_some(Wait::Scouting);
+        } else if !self.has_headroom(entry) {
             return None;
         }
-        if let Some(shortfall) = self.buyers.shortfall(&mut self.snapshot, entry, wait) {
+        if let Some(shortfall) = self.buyers.shortfall(&mut self.snapshot, entry, outcome) {
             self.decisions.push(Decision::Provision(shortfall));
             self.keep_chips(entry);
         }
-        self.buyers.wait_of(&self.snapshot, entry, wait)
-    }
-
-    fn place(&mut self, entry: &'a Entry) -> Result<(), Wait> {
-        let (class, is_starving) =
-            (entry.class(&self.snapshot), entry.is_starving(self.snapshot.state));
-        let keeps =
-            |wait: &Wait| is_starving || (entry.round == Round::Owed && *wait == Wait::MinRun);
-        let known = self.refusals.get(&class).cloned();
-        if let Some(known) = known.as_ref().filter(|it| !(keeps(&it.wait) && it.has_room_to_keep)) {
-            return Err(known.wait.clone());
-        }
-        let rights = rights(&self.snapshot, entry);
-        let key = Findings::key(&entry.need(&self.snapshot, &rights));
-        let dead_ends = self.findings.dead_ends.remove(&key).unwrap_or_default();
-        let finder = Finder::new(entry, &rights, &dead_ends);
-        let wait = match known.as_ref().map(|known| known.wait.clone()) {
-            Some(wait) => wait,
-            None => match finder.find_room(&self.snapshot, &|_| false) {
-                Ok(room) => {
-                    self.grant(entry, room, &rights);
-                    self.findings.dead_ends.insert(key, dead_ends);
-                    return Ok(());
-                }
-                Err(wait) => wait,
-            },
-        };
-        let has_room_to_keep = match wait {
-            Wait::NoSlice | Wait::Unfit(_) => false,
-            _ if !keeps(&wait) => true,
-            Wait::Limit { .. } => {
-                self.keep_chips(entry);
-                false
-            }
-            _ if !self.has_headroom(entry, entry.round == Round::Owed) => true,
-            _ => {
-                let has_kept = finder.keep_room(&mut self.snapshot, wait == Wait::MinRun);
-                if has_kept {
-                    self.keep_chips(entry);
-                }
-                has_kept
-            }
-        };
-        if finder.speaks_for_class() {
-            self.crowded_out.extend((known.is_none() && wait == Wait::Busy).then(|| entry.clone()));
-            self.refusals.insert(class, Refusal { wait: wait.clone(), has_room_to_keep });
-        }
-        self.findings.dead_ends.insert(key, dead_ends);
-        Err(wait)
+        self.buyers.wait_of(&self.snapshot, entry, outcome)
     }
 
     fn grant(&mut self, entry: &Entry, Room { own, others }: Room, rights: &Rights) {
@@ -254,15 +256,25 @@ impl<'a> Pass<'a> {
         if own.iter().chain(&others).flat_map(|it| &it.site.hosts).any(self.is_late) {
             return self.defer(entry);
         }
-        let unhurried = Rights { leaves_at: None, ..rights.clone() };
-        for (id, placement) in entry.gangs.iter().zip(own) {
-            let (site, victims) = placement.into_claim(snapshot, id);
+        let stopped: BTreeSet<_> =
+            own.iter().flat_map(|it| it.victims.iter().chain(&it.for_limit)).collect();
+        let sites = own.iter().chain(&others).map(|it| &it.site);
+        let place = place_of_victims(snapshot, entry, sites, &stopped);
+        // A victim can leave more than is taken of it, and a new claim may be another's victim.
+        self.audit = self.audit.min(Audit::Off);
+        let unhurried = Rights { backfill: Backfill::default(), ..rights.clone() };
+        let victims: Vec<_> = (entry.gangs.iter().zip(&own))
+            .map(|(id, it)| victims_of(snapshot, id, &it.site, &it.victims, &it.for_limit))
+            .collect();
+        for ((id, placement), victims) in entry.gangs.iter().zip(own).zip(victims) {
+            let site = placement.into_site(state, id);
             let is_backfill = snapshot.overlay.set_aside.keeps_any()
                 && (site.hosts.iter())
                     .any(|it| matches!(snapshot.access(it, &unhurried), Access::Kept(_)));
             snapshot.grant(id, &site, &victims);
             self.decisions.push(Decision::Grant(id.clone(), site, victims));
             self.decisions.extend(is_backfill.then(|| Decision::Backfill(id.clone())));
+            self.decisions.extend(place.map(|place| Decision::TakePlace(id.clone(), place)));
         }
         let span = state.policy.incomplete_after;
         for other in others {
@@ -282,13 +294,13 @@ impl<'a> Pass<'a> {
     }
 
     /// Sends a scout if no node could take the entry. True if it does.
-    fn scout(&mut self, entry: &'a Entry, wait: &Wait) -> bool {
+    fn scout(&mut self, entry: &'a Entry, outcome: &NoRoom) -> bool {
         let (state, Entry { group, lead, .. }) = (self.snapshot.state, entry);
-        if !matches!(wait, Wait::NoSlice | Wait::Unfit(Flaw::Selector))
+        if !matches!(outcome, NoRoom::Unfit(None | Some(Flaw::Selector)))
             || lead.route != Route::Gated
             // It may have a request that we can't see.
             || state.inventory.is_blind(kinds::REQUESTS)
-            || !self.has_headroom(entry, false)
+            || !self.has_headroom(entry)
         {
             return false;
         }
@@ -306,16 +318,13 @@ impl<'a> Pass<'a> {
     }
 
     fn refuse(&mut self, entry: &Entry, wait: &Wait, is_lasting: bool) {
-        let state = self.snapshot.state;
-        for id in entry.siblings_to_revoke(state) {
+        for id in entry.siblings_to_revoke(self.snapshot.state) {
+            self.audit = self.audit.min(Audit::Off);
             self.snapshot.give_back(&id);
             self.decisions.push(Decision::Revoke(id));
         }
         let refuse =
             |id: &GangId| Decision::Refuse { gang: id.clone(), wait: wait.clone(), is_lasting };
         self.decisions.extend(entry.gangs.iter().map(refuse));
-        if entry.is_overdue(state) && !matches!(wait, Wait::Blind(_)) {
-            self.decisions.extend(entry.gangs.iter().cloned().map(Decision::Expire));
-        }
     }
 }

@@ -2,10 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{
-    fit::Drawbacks, packing::Slack, preemption, sharing::Reluctance, snapshot::Snapshot,
-    victim_order::Cost,
-};
+use super::{fit::Drawbacks, packing::Slack, preemption, snapshot::Snapshot, victim_order::Cost};
 use crate::{
     model::{
         Creator, DynamicSlice, Host, Name, Shape, SliceId, Time, Unit,
@@ -15,7 +12,7 @@ use crate::{
         Site,
         gang_id::GangId,
         site::Piece,
-        state::{History, State, Victims},
+        state::{History, State},
     },
 };
 
@@ -24,13 +21,14 @@ use crate::{
 pub(crate) struct Placement {
     pub(crate) site: Site,
     pub(crate) victims: BTreeSet<GangId>,
+    /// Gangs on other slices that must stop too, to make room under their queue's limit.
+    pub(crate) for_limit: BTreeSet<GangId>,
     pub(super) rank: Rank,
 }
 
 impl Placement {
-    /// The site as a gang would claim it, and its victims.
-    pub(crate) fn into_claim(self, snapshot: &Snapshot, id: &GangId) -> (Site, Victims) {
-        let (state, victims) = (snapshot.state, snapshot.victims(&self.site, self.victims));
+    /// The site as a gang would claim it.
+    pub(crate) fn into_site(self, state: &State, id: &GangId) -> Site {
         let Site { shape, id: mut slice, partitions, .. } = self.site;
         if matches!(slice, SliceId::Partition(_)) {
             // The same choice gives the same name, so a request that outlives a crash makes no duplicate.
@@ -45,7 +43,7 @@ impl Placement {
                 |&attempt: &usize| state.inventory.dynamic().contains_key(&*name(attempt));
             slice = SliceId::Dynamic(name((0..usize::MAX).take_while(is_taken).count()).into());
         }
-        (Site::find(&state.inventory, shape, slice, partitions), victims)
+        Site::find(&state.inventory, shape, slice, partitions)
     }
 }
 
@@ -59,7 +57,10 @@ pub(super) struct Rank {
     pub(super) busy: usize,
     /// For a reservation, whose pods are unknown: a host has a taint that admission doesn't cover.
     pub(super) tainted: bool,
-    pub(super) reluctance: Reluctance,
+    /// For a reclaim: some victim is guaranteed, and goes only if no borrower will do.
+    pub(super) stops_guaranteed: bool,
+    /// For a reclaim: how many tiers of their own queues would go before its victims.
+    pub(super) seniority: usize,
     pub(super) cost: Cost,
     /// Slices are kept for the workload, and this is not one of them.
     pub(super) is_away: bool,
@@ -158,7 +159,8 @@ impl Rank {
         let any = |test: fn(&Self) -> bool| parts.iter().any(|part| test(&part.rank));
         Self {
             ready_at: parts.iter().filter_map(|part| part.rank.ready_at).max(),
-            reluctance: parts.iter().map(|part| part.rank.reluctance).max().unwrap_or_default(),
+            stops_guaranteed: any(|rank| rank.stops_guaranteed),
+            seniority: parts.iter().map(|part| part.rank.seniority).max().unwrap_or_default(),
             busy: parts.iter().map(|part| part.rank.busy).sum(),
             cost: preemption::cost(state, victims, paid_for),
             is_away: any(|rank| rank.is_away),
@@ -188,5 +190,10 @@ pub(super) fn join(shape: &Shape, parts: &[&Candidate], rank: Rank) -> Option<Pl
     partitions.sort();
     let id = parts.first()?.piece.id.clone().into_owned();
     let victims = parts.iter().flat_map(|part| &part.victims).cloned().collect();
-    Some(Placement { site: Site { shape: shape.clone(), id, hosts, partitions }, victims, rank })
+    Some(Placement {
+        site: Site { shape: shape.clone(), id, hosts, partitions },
+        victims,
+        for_limit: BTreeSet::new(),
+        rank,
+    })
 }

@@ -46,7 +46,7 @@ pub(crate) fn may_displace(
 ) -> bool {
     let state = snapshot.state;
     state.queue_of(victim).name == state.inventory.queues.of(&by.namespace).name
-        && is_below(state, victim, priority)
+        && self::priority(state, victim).is_some_and(|theirs| theirs < priority)
         && can_yield(snapshot, victim)
         && !is_protected(state, victim)
 }
@@ -59,13 +59,18 @@ pub(crate) fn is_protected(state: &State, id: &GangId) -> bool {
     is_kueues || gangs.get(id).running().take(1).any(|pod| blindness::protects(inventory, pod))
 }
 
-/// Whether a gang, and all that would go down with it, have less than this priority.
-pub(super) fn is_below(state: &State, victim: &GangId, priority: i32) -> bool {
-    let is_below = |id: &GangId| {
+/// The highest priority of a gang and all that would go down with it.
+pub(super) fn priority(state: &State, victim: &GangId) -> Option<i32> {
+    let of = |id: &GangId| {
         let of_group = || state.gangs.group(&id.group)?.pods().map(|pod| pod.priority).max();
-        state.gangs.get(id).priority().or_else(of_group).is_some_and(|theirs| theirs < priority)
+        state.gangs.get(id).priority().or_else(of_group)
     };
-    is_below(victim) && casualties(state, [victim]).into_iter().all(is_below)
+    casualties(state, [victim]).into_iter().filter_map(of).max()
+}
+
+/// When a guarantee may first take a borrower's slice back.
+pub(crate) fn spared_until(state: &State, id: &GangId) -> Time {
+    held_since(state, id) + state.queue_of(id).min_run
 }
 
 /// Whether a gang, and all that would go down with it, could give way to anyone at present.
@@ -81,7 +86,6 @@ pub(super) fn can_yield(snapshot: &Snapshot, victim: &GangId) -> bool {
             && !is_starting
             && !state.is_landing(state.gangs.get(id))
             && !state.is_unstoppable(id)
-            && !state.has_outlived_its_leader(id)
     })
 }
 
@@ -96,8 +100,7 @@ pub(super) fn cost<'a>(
         !lost.get_or_init(|| casualties(state, paid_for)).contains(id)
             && !state.phase(state.gangs.unit(&id.group)).is_requeuing()
     };
-    let cost: Cost = all.into_iter().filter(is_fresh).map(|id| Cost::of(state, id)).sum();
-    if state.inventory.queues.is_empty() { cost } else { cost.without_priority() }
+    all.into_iter().filter(is_fresh).map(|id| Cost::of(state, id)).sum()
 }
 
 /// What one search has found out about victims. A large workload stands on thousands of pieces.
@@ -107,13 +110,12 @@ pub(super) struct Appraisals<'a> {
     verdicts: HashMap<&'a GangId, bool>,
     unit_verdicts: HashMap<&'a Unit, bool>,
     unit_costs: HashMap<&'a Unit, Cost>,
-    lost: OnceCell<BTreeSet<&'a GangId>>,
 }
 
 impl<'a> Appraisals<'a> {
     pub(super) fn new(state: &'a State, paid_for: &'a BTreeSet<GangId>) -> Self {
-        let (verdicts, unit_verdicts, unit_costs, lost) = Default::default();
-        Self { state, paid_for, verdicts, unit_verdicts, unit_costs, lost }
+        let (verdicts, unit_verdicts, unit_costs) = Default::default();
+        Self { state, paid_for, verdicts, unit_verdicts, unit_costs }
     }
 
     pub(super) fn may_displace(&mut self, id: &'a GangId, judge: impl FnOnce() -> bool) -> bool {
@@ -121,11 +123,6 @@ impl<'a> Appraisals<'a> {
             Some(unit) => *self.unit_verdicts.entry(unit).or_insert_with(judge),
             None => judge(),
         })
-    }
-
-    /// Whether a gang goes anyway, for a sibling replica's slice.
-    pub(super) fn is_paid_for(&self, id: &GangId) -> bool {
-        self.lost.get_or_init(|| casualties(self.state, self.paid_for)).contains(id)
     }
 
     pub(super) fn cost(&mut self, victims: &BTreeSet<GangId>) -> Cost {

@@ -1,27 +1,14 @@
 //! The queue: who is in it, in what order, and what holds each back even if there is room.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    mem::{self, Discriminant},
-    slice,
-    sync::Arc,
-    time::Duration,
-};
+use std::{cmp::Reverse, slice, sync::Arc, time::Duration};
 
-use super::{
-    snapshot::{Rights, Snapshot},
-    volumes,
-};
+use super::{snapshot::Snapshot, volumes};
 use crate::{
-    model::{
-        Demand, Host, Name, NodeTerm, Recreation, Route, Shape, Split, StatedShape, Time, Unit,
-        Worker,
-    },
+    model::{Host, Name, NodeTerm, Recreation, Route, Time, Worker},
     planner::{
         Wait, blindness,
         gang_id::GangId,
-        state::{Buyer, Gang, Order, Round, State},
+        state::{Gang, Order, State},
     },
 };
 
@@ -48,55 +35,17 @@ pub(crate) struct Entry {
     since: Time,
     /// The same, unless it has restarted, been requeued or had a write refused.
     age: Time,
-    pub(crate) round: Round,
+
     /// It has a claim and waits for its victims, so it is after a free slice only.
     pub(crate) is_preempting: bool,
-}
-
-/// All that a search's outcome depends on, pod affinity aside. Entries of one class fail alike.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct Class<'a> {
-    bid: Bid<'a>,
-    demands: Vec<&'a Demand>,
-    volumes: Vec<&'a [NodeTerm]>,
-    namespace: &'a Name,
-    ends: Option<Time>,
-    grace: Duration,
-}
-
-/// All that it depends on if every host suits the pods.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct Need<'a> {
-    bid: Bid<'a>,
-    reservations: (BTreeMap<Name, usize>, BTreeSet<Name>),
-    queue: Option<Name>,
-    /// How many windows it could backfill: on hosts that are wired, and on those that are not.
-    windows: [usize; 2],
-}
-
-/// The slices that an entry asks for, and what it may do to get them.
-#[derive(PartialEq, Eq, Hash)]
-struct Bid<'a> {
-    stated: &'a StatedShape,
-    taken: Option<Shape>,
-    /// What decides among shapes, where none is stated.
-    size: Option<(usize, Discriminant<Split>)>,
-    slices: usize,
-    /// Set where slices are kept for it, or it starts with other parts.
-    unit: Option<&'a Unit>,
-    /// Set where it has siblings on slices, which it may not preempt and another entry may.
-    siblings: Option<(&'a Name, Option<&'a Unit>)>,
-    is_full: bool,
-    /// Set where slices may be earmarked for it.
-    buyer: Option<Buyer>,
-    priority: i32,
-    may_preempt: bool,
 }
 
 pub(super) struct HoldUp {
     pub(super) wait: Wait,
     /// False if any change to the gang's own pods may end it.
     pub(super) is_lasting: bool,
+    /// Whether it is for want of a kind that can't be read, which is no reason to fail or undo anything.
+    pub(super) is_unsynced: bool,
 }
 
 /// The queue, in order.
@@ -177,20 +126,31 @@ impl Entry {
             priority,
             since,
             age,
-            round: Round::Open,
+
             is_preempting: false,
         })
-    }
-
-    #[must_use]
-    pub(crate) fn in_round(&self, round: Round) -> Self {
-        Self { round, ..self.clone() }
     }
 
     fn order(&self, state: &State) -> impl Ord + use<> {
         let name =
             (self.lead.namespace.clone(), self.lead.origin.workload.clone(), self.head.clone());
         (self.goes_last(state), Reverse(self.priority), self.age, name)
+    }
+
+    pub(super) fn waiting_since(&self) -> Time {
+        self.since
+    }
+
+    /// False if it could not start even on an empty fleet, and so takes no room in a guarantee.
+    pub(crate) fn could_start(&self, state: &State) -> bool {
+        let gang = state.gangs.get(&self.head);
+        let missing = self.missing_pods(state);
+        !(gang.status().is_hopeless()
+            || gang.waiting().any(|pod| pod.gated_by_others)
+            || state.phase_of(&self.lead).gives_up_slices()
+            || state.inventory.exhausted_quota(&self.lead, missing).is_some()
+            || (missing > 0 && state.stuck_member(&self.head).is_some())
+            || self.lacks_volumes(state))
     }
 
     pub(super) fn is_starving(&self, state: &State) -> bool {
@@ -217,68 +177,6 @@ impl Entry {
         state: &'a State,
     ) -> impl Iterator<Item = &'a [NodeTerm]> {
         self.waiting(state).flat_map(|pod| volumes::affinities(&state.inventory, pod))
-    }
-
-    pub(super) fn class<'a>(&'a self, snapshot: &Snapshot<'a>) -> Class<'a> {
-        Class {
-            bid: self.bid(snapshot),
-            demands: self.pods().map(|pod| &pod.demand).collect(),
-            volumes: self.volume_affinities(snapshot.state).collect(),
-            namespace: &self.lead.namespace,
-            ends: snapshot.state.run_end(&self.head, &self.lead),
-            grace: self.lead.grace,
-        }
-    }
-
-    pub(super) fn need(&self, snapshot: &Snapshot, rights: &Rights) -> Need<'_> {
-        let ends = snapshot.overlay.set_aside.windows().iter().filter_map(|window| window.end());
-        let windows = |formation| {
-            let fits = |end: &Time| rights.leaves_at.is_some_and(|it| it + formation <= *end);
-            ends.clone().filter(fits).count()
-        };
-        Need {
-            bid: self.bid(snapshot),
-            reservations: (rights.credit.clone(), rights.lenders.clone()),
-            queue: rights.stake.as_ref().map(|stake| stake.queue.clone()),
-            windows: [Duration::ZERO, snapshot.state.policy.slice_timeout].map(windows),
-        }
-    }
-
-    fn bid(&self, snapshot: &Snapshot) -> Bid<'_> {
-        let state = snapshot.state;
-        let size = || {
-            Some((
-                state.gangs.group(&self.group)?.size(),
-                mem::discriminant(&self.lead.origin.split),
-            ))
-        };
-        Bid {
-            stated: &self.lead.demand.shape,
-            unit: self.lead.origin.unit.as_ref().filter(|unit| {
-                snapshot.kept_slices().of_unit(unit).next().is_some()
-                    || (self.lead.origin.part.is_some()
-                        && state.inventory.workload(unit).is_some_and(|it| !it.parts.is_empty()))
-            }),
-            buyer: state
-                .asked_at(&self.head, &self.lead)
-                .and_then(|_| state.buyer(&self.head, &self.lead)),
-            siblings: self
-                .has_siblings(snapshot)
-                .then_some((&self.group, self.lead.origin.unit.as_ref())),
-            is_full: self.gangs.iter().all(|id| state.gangs.get(id).is_full()),
-            priority: self.priority,
-            slices: self.gangs.len(),
-            taken: snapshot.shape_taken(&self.group).cloned(),
-            size: self.lead.demand.shape.topology.map_or_else(size, |_| None),
-            may_preempt: self.may_preempt(state),
-        }
-    }
-
-    fn has_siblings(&self, snapshot: &Snapshot) -> bool {
-        let gangs = &snapshot.state.gangs;
-        let is_lower = |(_, gang): (&GangId, &Gang)| gang.priority() < Some(self.priority);
-        let unit = self.lead.origin.unit.iter().flat_map(|unit| gangs.in_unit(unit).take(64));
-        gangs.in_group(&self.group).take(64).chain(unit).any(is_lower)
     }
 
     /// A pod can't run without its volumes, and a mistyped claim never comes.
@@ -312,11 +210,15 @@ impl Entry {
     /// What keeps it from being served even if there is room.
     pub(super) fn hold_up(&self, state: &State) -> Option<HoldUp> {
         if let Some(wait) = blindness::holds_up(state, &self.gangs, &self.lead) {
-            return Some(HoldUp { wait, is_lasting: false });
+            return Some(HoldUp { wait, is_lasting: false, is_unsynced: true });
         }
         let missing = self.missing_pods(state);
         if let Some(quota) = state.inventory.exhausted_quota(&self.lead, missing) {
-            return Some(HoldUp { wait: Wait::Quota(quota.name.clone()), is_lasting: false });
+            return Some(HoldUp {
+                wait: Wait::Quota(quota.name.clone()),
+                is_lasting: false,
+                is_unsynced: false,
+            });
         }
         let startup = state.gangs.startup(&self.group);
         self.gangs.iter().find_map(|id| {
@@ -347,7 +249,7 @@ impl Entry {
             } else {
                 return None;
             };
-            Some(HoldUp { wait, is_lasting })
+            Some(HoldUp { wait, is_lasting, is_unsynced: false })
         })
     }
 

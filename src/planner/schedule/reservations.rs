@@ -224,11 +224,12 @@ fn lends_from(state: &State, reservation: &Reservation) -> Time {
     reservation.created.max(reservation.start - state.policy.reservation_lead)
 }
 
-/// Adds the reserved hosts that an entry may have all the same.
-pub(super) fn add_rights(snapshot: &Snapshot, entry: &Entry, rights: &mut Rights) {
+/// Adds the reserved hosts that an entry may have all the same. If it may take lent ones back, says
+/// since when.
+pub(super) fn add_rights(snapshot: &Snapshot, entry: &Entry, rights: &mut Rights) -> Option<Time> {
     let (state, bookings) = (snapshot.state, snapshot.bookings().all());
     if bookings.is_empty() {
-        return;
+        return None;
     }
     let mut usage = InForce::of(snapshot);
     let pod = largest(entry.pods()).unwrap_or(&entry.lead);
@@ -254,6 +255,9 @@ pub(super) fn add_rights(snapshot: &Snapshot, entry: &Entry, rights: &mut Rights
     });
     rights.recall =
         recalls.reduce(|a, b| Recall { slices: a.slices + b.slices, since: a.since.max(b.since) });
+    rights.skips_the_line = !rights.credit.is_empty();
+    let own = usage.all.iter().filter(|it| it.lends && rights.credit.contains_key(&it.name));
+    own.map(|it| it.start).min().filter(|_| rights.recall.is_some())
 }
 
 /// Whether every reservation would be as well off without these sites.

@@ -3,38 +3,57 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    ledger::{self, Stake},
+    ledger::{self, QuotaRequest},
+    limit::QuotaCheck,
+    outcome::{Blocker, NoRoom},
     parts,
     queue::Entry,
     reservations,
-    sharing::Terms,
-    snapshot::{Rights, Snapshot},
+    snapshot::{Backfill, Rights, Snapshot},
 };
 use crate::{
     model::{Name, StatedShape},
     planner::{
-        Site, Wait, site,
+        Site, site,
         state::{Group, LANDING_WINDOW, State},
     },
 };
 
 pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
     let (state, lead) = (snapshot.state, &entry.lead);
-    // The run limit starts at the first binding, and the pods get their grace period after it.
-    let margin: Duration =
-        LANDING_WINDOW + entry.pods().map(|it| it.grace).max().unwrap_or_default();
+    let waiter =
+        state.places.waiter(&entry.head).filter(|_| state.places.is_guaranteed(&entry.head));
     let mut rights = Rights {
         group: Some(entry.group.clone()),
         unit: lead.origin.unit.clone(),
         buyer: state.buyer(&entry.head, lead),
-        leaves_at: state.run_end(&entry.head, lead).map(|end| end + margin),
-        stake: stake(snapshot, entry),
+        backfill: backfill(snapshot, entry),
+        guarantee: waiter.map(|it| it.account.accelerator.clone()),
+        quota_request: quota_request(snapshot, entry),
         relieves_idlers: !state.claims.never_whole().is_empty()
             && entry.gangs.iter().all(|id| state.gangs.get(id).is_full()),
         ..Rights::default()
     };
-    reservations::add_rights(snapshot, entry, &mut rights);
+    let recalls_from = reservations::add_rights(snapshot, entry, &mut rights);
+    let owed_since = waiter.map(|it| it.place).into_iter().chain(recalls_from).min();
+    rights.overrides_budgets = owed_since.is_some_and(|it| {
+        it.max(entry.waiting_since()) + state.policy.max_grace <= state.clock.now()
+    });
     rights
+}
+
+fn backfill(snapshot: &Snapshot, entry: &Entry) -> Backfill {
+    let (state, windows) = (snapshot.state, snapshot.overlay.set_aside.windows());
+    let Some(end) = state.run_end(&entry.head, &entry.lead).filter(|_| !windows.is_empty()) else {
+        return Backfill::default();
+    };
+    // The run limit starts at the first binding, and the pods get their grace period after it.
+    let leaves_at =
+        end + LANDING_WINDOW + entry.pods().map(|it| it.grace).max().unwrap_or_default();
+    let earliest = |formation: Duration| {
+        windows.iter().filter_map(|it| it.end()).filter(|&end| leaves_at + formation <= end).min()
+    };
+    Backfill { wired: earliest(Duration::ZERO), dynamic: earliest(state.policy.slice_timeout) }
 }
 
 /// The accelerator and the chips of a slice, where both are stated.
@@ -42,9 +61,9 @@ fn size(stated: &StatedShape) -> Option<(&Name, u64)> {
     Some((stated.accelerator.as_ref()?, stated.topology?.chips().into()))
 }
 
-fn stake(snapshot: &Snapshot, entry: &Entry) -> Option<Stake> {
+fn quota_request(snapshot: &Snapshot, entry: &Entry) -> Option<QuotaRequest> {
     let queues = Some(&snapshot.state.inventory.queues).filter(|it| !it.is_empty())?;
-    let mut stake = Stake {
+    let mut quota_request = QuotaRequest {
         queue: queues.of(&entry.lead.namespace).name.clone(),
         chips: BTreeMap::new(),
         unsized_slices: 0,
@@ -55,9 +74,9 @@ fn stake(snapshot: &Snapshot, entry: &Entry) -> Option<Stake> {
     for &(pod, slices) in &needs {
         let (sum, each) = match size(&pod.demand.shape) {
             Some((accelerator, chips)) => {
-                (stake.chips.entry(accelerator.clone()).or_default(), chips)
+                (quota_request.chips.entry(accelerator.clone()).or_default(), chips)
             }
-            None => (&mut stake.unsized_slices, 1),
+            None => (&mut quota_request.unsized_slices, 1),
         };
         *sum = sum.saturating_add(each.saturating_mul(slices as u64));
     }
@@ -67,49 +86,48 @@ fn stake(snapshot: &Snapshot, entry: &Entry) -> Option<Stake> {
     let is_for_it =
         |site: &&Site| needs.iter().any(|(pod, _)| pod.demand.shape.admits(&site.shape));
     for site in kept.map(|kept| &kept.site).filter(is_for_it).chain(claimed) {
-        *stake.own.entry(site.shape.accelerator.clone()).or_default() += ledger::chips(&site.shape);
+        *quota_request.own.entry(site.shape.accelerator.clone()).or_default() +=
+            ledger::chips(&site.shape);
     }
-    Some(stake)
+    Some(quota_request)
 }
 
-/// The terms for each size of slice that an entry could have, best first. Without queues, none.
-pub(super) fn terms<'a>(snapshot: &'a Snapshot, entry: &Entry, rights: &Rights) -> Vec<Terms<'a>> {
+/// A check for each size of slice that an entry could have, best first. Without queues, none.
+pub(super) fn quota_checks(snapshot: &Snapshot, entry: &Entry, rights: &Rights) -> Vec<QuotaCheck> {
     let (State { gangs, inventory, .. }, shape) = (snapshot.state, &entry.lead.demand.shape);
-    let Some(stake) = rights.stake.as_ref() else { return Vec::new() };
+    let Some(quota_request) = rights.quota_request.as_ref() else { return Vec::new() };
     if let Some((accelerator, chips)) = size(shape) {
-        return vec![Terms::new(snapshot, stake, accelerator, chips)];
+        return vec![QuotaCheck::new(snapshot, quota_request, accelerator, chips)];
     }
     let pods = gangs.group(&entry.group).map_or(1, Group::size);
     let mut shapes = site::shapes(inventory, shape, pods);
     if shapes.iter().any(|shape| shape.hosts() == pods) {
         shapes.retain(|shape| shape.hosts() == pods);
     }
-    shapes.iter().map(|shape| Terms::for_shape(snapshot, stake, shape)).collect()
+    shapes.iter().map(|shape| QuotaCheck::for_shape(snapshot, quota_request, shape)).collect()
 }
 
-/// Whether an entry fits in its queue's guarantee, or has a reservation that lends.
-pub(super) fn is_owed(snapshot: &Snapshot, entry: &Entry, rights: &Rights) -> bool {
-    rights.recall.is_some() || terms(snapshot, entry, rights).iter().any(Terms::is_guaranteed)
-}
-
-/// The reason to wait, if its queue has no room for the entry wherever it went.
-pub(super) fn limit_reached(snapshot: &Snapshot, entry: &Entry, rights: &Rights) -> Option<Wait> {
-    let (stake, own) = (rights.stake.as_ref()?, terms(snapshot, entry, rights));
-    let is_barred = |terms: &Terms| terms.overshoot() > 0;
-    let of_parts =
-        stake.chips.keys().map(|accelerator| Terms::new(snapshot, stake, accelerator, 0));
+/// Set if an entry's queue has no room for it wherever it went.
+pub(super) fn limit_reached(snapshot: &Snapshot, entry: &Entry, rights: &Rights) -> Option<NoRoom> {
+    let (quota_request, own) =
+        (rights.quota_request.as_ref()?, quota_checks(snapshot, entry, rights));
+    let is_barred = |check: &QuotaCheck| check.overshoot() > 0;
+    let of_parts = quota_request
+        .chips
+        .keys()
+        .map(|accelerator| QuotaCheck::new(snapshot, quota_request, accelerator, 0));
     let all_barred = own.iter().all(is_barred);
     let barred = own.into_iter().filter(|_| all_barred).chain(of_parts).find(is_barred)?;
-    let limit = Wait::Limit { queue: stake.queue.clone(), chips: barred.limit()? };
-    Some(if barred.fits_limit_beside(0) { Wait::Kept } else { limit })
+    let limit = NoRoom::OverLimit { queue: quota_request.queue.clone(), chips: barred.limit()? };
+    Some(if barred.fits_limit_beside(0) { NoRoom::InUse(Blocker::Kept) } else { limit })
 }
 
 /// An entry's queue, the chips that it needs and the limit, if that is too low for it alone.
 pub(crate) fn limit_too_low(snapshot: &Snapshot, entry: &Entry) -> Option<(Name, u64, u64)> {
-    let excess = |terms: &Terms| {
-        let limit = terms.limit().filter(|&limit| limit < terms.need())?;
-        Some((terms.account().queue.clone(), terms.need(), limit))
+    let excess = |check: &QuotaCheck| {
+        let limit = check.limit().filter(|&limit| limit < check.need())?;
+        Some((check.account().queue.clone(), check.need(), limit))
     };
-    let all = terms(snapshot, entry, &rights(snapshot, entry));
+    let all = quota_checks(snapshot, entry, &rights(snapshot, entry));
     all.iter().map(excess).collect::<Option<Vec<_>>>()?.into_iter().next()
 }

@@ -1,14 +1,19 @@
 //! Finds room for one entry of the queue, or the reason that there is none.
 
 use std::{
-    cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet, HashSet},
+    cell::Cell,
+    collections::{BTreeSet, HashSet},
     sync::Arc,
 };
 
 use super::{
+    failures::{DeadEnds, Route},
     fit::Fit,
-    keeping, parts,
+    keeping,
+    limit::QuotaCheck,
+    outcome::{Blocker, NoRoom},
+    over_limit::further_victims,
+    parts,
     placement::Placement,
     preemption,
     queue::Entry,
@@ -16,43 +21,22 @@ use super::{
     rights::{self, rights},
     scope::{Reach, Scope},
     search::{Found, HostSet, Search},
-    sharing::Terms,
-    snapshot::{Access, Rights, Snapshot},
+    snapshot::{Access, Backfill, Rights, Snapshot},
 };
 use crate::{
-    model::{Name, Shape, Worker},
+    model::{Name, Worker},
     planner::{
-        Wait, blindness,
+        blindness,
         gang_id::GangId,
         state::{Group, Victims},
     },
 };
-
-/// The victims that a search for several slices starts again from, if the cheapest lead nowhere.
-const RETRIES: usize = 8;
 
 /// A site for each of an entry's gangs, and for each slice of the parts that start with it.
 pub(crate) struct Room {
     pub(crate) own: Vec<Placement>,
     pub(super) others: Vec<Placement>,
 }
-
-/// A way to come by room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Route {
-    Within(Scope),
-    /// A reservation holds a number of slices. It may be able to spare these and take others.
-    Swap,
-    /// As if nothing were kept for starving gangs.
-    Unkept,
-    /// Keeping a free host of a site that is partly in use.
-    Keep,
-}
-
-/// The routes that failed without the pods' own demands ruling any host out. They would fail for
-/// every entry of the same [`Need`](super::queue::Need), however unlike its pods.
-#[derive(Debug, Default)]
-pub(super) struct DeadEnds(RefCell<Vec<Route>>);
 
 /// The searches made for one entry.
 pub(super) struct Finder<'a> {
@@ -61,7 +45,7 @@ pub(super) struct Finder<'a> {
     dead_ends: &'a DeadEnds,
     /// Whether its pods have ruled a host out on the present route.
     has_objected: Cell<bool>,
-    /// Whether anything has counted that its class doesn't tell.
+    /// Whether anything has counted that its signature doesn't tell.
     is_particular: Cell<bool>,
 }
 
@@ -86,17 +70,11 @@ pub(crate) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Placement> {
     search.run(Scope::Vacant, 1).placements.pop()
 }
 
-/// Whether a gang has the right to have all of these leave a site, disruption budgets aside.
-pub(crate) fn may_preempt_on<'v>(
-    snapshot: &Snapshot,
-    id: &GangId,
-    shape: &Shape,
-    victims: impl Iterator<Item = &'v GangId> + Clone,
-) -> bool {
-    let Some(entry) = Entry::new(snapshot.state, vec![id.clone()]) else { return false };
-    let (rights, scope) = (rights(snapshot, &entry), Scope::Unbudgeted(entry.priority));
-    let reach = Reach::new(snapshot, scope, shape, Some(id), &rights, 0);
-    victims.clone().all(|victim| reach.may_displace(victim)) && reach.permits(victims)
+/// Whether an empty fleet would have slices for an entry.
+pub(super) fn could_ever_be_served(snapshot: &Snapshot, entry: &Entry, rights: &Rights) -> bool {
+    let empty = snapshot.without_kept_hosts().without_reservations();
+    let search = search_for(&empty, entry, &entry.head, rights);
+    search.run(Scope::Eventually, entry.gangs.len()).placements.len() == entry.gangs.len()
 }
 
 /// The search for one of an entry's gangs.
@@ -124,12 +102,20 @@ impl<'a> Finder<'a> {
         Self { entry, rights, dead_ends, has_objected, is_particular }
     }
 
-    /// Whether any entry of the same class would have fared alike.
-    pub(super) fn speaks_for_class(&self) -> bool {
+    /// Whether any entry of the same signature would have fared alike.
+    pub(super) fn speaks_for_signature(&self) -> bool {
         !self.is_particular.get()
     }
 
-    pub(super) fn find_room(&self, snapshot: &Snapshot, excluded: HostSet) -> Result<Room, Wait> {
+    /// Whether the entry has room by any route, for an audit of the caches.
+    pub(super) fn has_room(&self, snapshot: &Snapshot) -> bool {
+        // Its effort is not the pass's, which would otherwise end sooner than without an audit.
+        let (apart, dead_ends) =
+            (Snapshot::with(snapshot.state, snapshot.overlay.clone()), DeadEnds::default());
+        Finder::new(self.entry, self.rights, &dead_ends).find_room(&apart, &|_| false).is_ok()
+    }
+
+    pub(super) fn find_room(&self, snapshot: &Snapshot, excluded: HostSet) -> Result<Room, NoRoom> {
         let Self { entry, rights, .. } = *self;
         let own = self.find_own(snapshot, excluded).ok_or_else(|| self.diagnose(snapshot))?;
         let parts = parts::others(snapshot, entry);
@@ -137,9 +123,15 @@ impl<'a> Finder<'a> {
             |snapshot, taken, scopes| parts::find(snapshot, entry, &parts, rights, taken, scopes);
         let scopes = [Scope::Vacant, Scope::Preempting(entry.priority)];
         let scopes = scopes.split_at(1 + usize::from(entry.may_preempt(snapshot.state))).0;
-        let is_permitted =
-            |own: &[_], others: &[_]| self.permits(snapshot, own.iter().chain(others));
-        if let Some(others) = find(snapshot, &own, scopes).filter(|it| is_permitted(&own, it)) {
+        let fits_limits = |own: &[Placement], others: &[Placement]| {
+            let is_apart = |it: &&Placement| {
+                own.iter().all(|own| own.site.shape.accelerator != it.site.shape.accelerator)
+            };
+            let checks =
+                others.iter().filter(is_apart).filter_map(|it| self.quota_check(snapshot, it));
+            checks.map(|check| check.overshoot()).all(|chips| chips == 0)
+        };
+        if let Some(others) = find(snapshot, &own, scopes).filter(|it| fits_limits(&own, it)) {
             return Ok(Room { own, others });
         }
         // The entry may have taken the only slice that suits another part.
@@ -148,7 +140,7 @@ impl<'a> Finder<'a> {
                 |host: &Name| excluded(host) || others.iter().any(|it| it.site.contains(host));
             let own =
                 Finder::new(entry, rights, &DeadEnds::default()).find_own(snapshot, &is_theirs);
-            if let Some(own) = own.filter(|own| is_permitted(own, &others)) {
+            if let Some(own) = own.filter(|own| fits_limits(own, &others)) {
                 return Ok(Room { own, others });
             }
         }
@@ -161,20 +153,16 @@ impl<'a> Finder<'a> {
         }
         self.is_particular.set(true);
         let slices = parts.iter().fold(own.len(), |all, part| all.saturating_add(part.slices));
-        Err(rights::limit_reached(snapshot, entry, rights).unwrap_or(Wait::TooFew(slices)))
+        Err(rights::limit_reached(snapshot, entry, rights)
+            .unwrap_or(NoRoom::InUse(Blocker::Holders(slices))))
     }
 
-    /// Whether the queues' rules allow all of these sites together.
-    fn permits<'p>(&self, snapshot: &Snapshot, sites: impl Iterator<Item = &'p Placement>) -> bool {
-        let mut by_accelerator = BTreeMap::<_, (_, BTreeSet<_>)>::new();
-        for Placement { site, victims, .. } in sites.filter(|_| self.rights.stake.is_some()) {
-            let known = by_accelerator.entry(&site.shape.accelerator);
-            known.or_insert((&site.shape, BTreeSet::new())).1.extend(victims);
-        }
-        let scope = Scope::Preempting(self.entry.priority);
-        (by_accelerator.into_values()).all(|(shape, victims)| {
-            Reach::new(snapshot, scope, shape, None, self.rights, 0).permits(victims)
-        })
+    fn quota_check(&self, snapshot: &Snapshot, placement: &Placement) -> Option<QuotaCheck> {
+        Some(QuotaCheck::for_shape(
+            snapshot,
+            self.rights.quota_request.as_ref()?,
+            &placement.site.shape,
+        ))
     }
 
     fn find_own(&self, snapshot: &Snapshot, excluded: HostSet) -> Option<Vec<Placement>> {
@@ -188,6 +176,11 @@ impl<'a> Finder<'a> {
         self.follow(Route::Within(Scope::Vacant), vacant)
             .or_else(|| self.follow(Route::Swap, swap))
             .or_else(|| self.preempt(snapshot, Scope::Preempting, excluded))
+            .or_else(|| {
+                let is_due =
+                    self.rights.overrides_budgets && !snapshot.state.inventory.budgets.is_empty();
+                is_due.then(|| self.preempt(snapshot, Scope::Forcing, excluded))?
+            })
     }
 
     fn preempt(
@@ -202,16 +195,56 @@ impl<'a> Finder<'a> {
                 || snapshot.kept_slices().iter().any(|it| it.priority < priority)
                 || self.rights.recall.is_some()
                 || self.rights.relieves_idlers
-                || rights::terms(snapshot, self.entry, self.rights)
-                    .iter()
-                    .any(Terms::may_reach_out);
-            let may_preempt = has_prey && self.entry.may_preempt(state);
-            may_preempt.then(|| self.pick(snapshot, scope(priority), excluded))?
+                || self.rights.guarantee.is_some();
+            if !(has_prey && self.entry.may_preempt(state)) {
+                return None;
+            }
+            self.pick_within_limit(snapshot, scope(priority), excluded)
         })
     }
 
+    /// A site for each gang, and whichever of its queue's gangs must stop besides for the limit.
+    fn pick_within_limit(
+        &self,
+        snapshot: &Snapshot,
+        scope: Scope,
+        excluded: HostSet,
+    ) -> Option<Vec<Placement>> {
+        let within_limit = |mut sites: Vec<Placement>| {
+            let check = self.quota_check(snapshot, sites.first()?).filter(|it| it.overshoot() > 0);
+            if let Some(check) = check {
+                let shape = sites.first()?.site.shape.clone();
+                let reach = Reach::new(snapshot, scope, &shape, None, self.rights, usize::MAX);
+                sites.first_mut()?.for_limit = further_victims(&check, &reach, &sites)?;
+            }
+            Some(sites)
+        };
+        let first = within_limit(self.pick(snapshot, scope, excluded)?)?;
+        // Those that stop for the limit may be on slices that would do, and so spare the others.
+        let further = first.first()?.for_limit.clone();
+        let is_worth_a_try = !further.is_empty() && first.iter().any(|it| !it.victims.is_empty());
+        let second = is_worth_a_try.then(|| self.pick_in_turn(snapshot, scope, excluded, further));
+        self.cheapest(snapshot, first, second.flatten().and_then(within_limit))
+    }
+
+    fn cheapest(
+        &self,
+        snapshot: &Snapshot,
+        first: Vec<Placement>,
+        second: Option<Vec<Placement>>,
+    ) -> Option<Vec<Placement>> {
+        let harm = |sites: &Vec<Placement>| {
+            let victims = sites.iter().flat_map(|it| it.victims.iter().chain(&it.for_limit));
+            let cost = preemption::cost(snapshot.state, victims, &BTreeSet::new());
+            let standing =
+                sites.iter().map(|it| (it.rank.stops_guaranteed, it.rank.seniority)).max();
+            (standing, if self.rights.guarantee.is_some() { cost.work_only() } else { cost })
+        };
+        [first].into_iter().chain(second).min_by_key(harm)
+    }
+
     /// Why the entry's own gangs have no room.
-    fn diagnose(&self, snapshot: &Snapshot) -> Wait {
+    fn diagnose(&self, snapshot: &Snapshot) -> NoRoom {
         let (inventory, slices) = (&snapshot.state.inventory, self.entry.gangs.len());
         let unkept = snapshot.without_kept_hosts();
         let Found { placements: nearest, miss } =
@@ -227,31 +260,29 @@ impl<'a> Finder<'a> {
         };
         let would_preempt = |scope| self.preempt(snapshot, scope, &|_| false).is_some();
         if nearest.is_empty() {
-            miss.map_or(Wait::NoSlice, Wait::Unfit)
-        } else if nearest.len() == slices
-            && let Some(wait) = rights::limit_reached(snapshot, self.entry, self.rights)
-        {
-            wait
+            NoRoom::Unfit(miss)
+        } else if nearest.len() < slices {
+            NoRoom::FleetTooSmall(slices)
+        } else if self.rights.guarantee.is_some() && would_preempt(Scope::Impatient) {
+            NoRoom::Spared
+        } else if let Some(outcome) = rights::limit_reached(snapshot, self.entry, self.rights) {
+            outcome
         } else if is_free && is_kept() {
-            Wait::Kept
+            NoRoom::InUse(Blocker::Kept)
         } else if is_free
             && let Some(name) = nearest.iter().flat_map(|it| &it.site.hosts).find_map(reserved)
         {
-            Wait::Reserved(name)
-        } else if !inventory.queues.is_empty() && would_preempt(Scope::Impatient) {
-            Wait::MinRun
+            NoRoom::InUse(Blocker::Reserved(name))
         } else if !inventory.budgets.is_empty() && would_preempt(Scope::Unbudgeted) {
-            Wait::Budget
-        } else if let Some(wait) = blindness::bars_preemption(inventory)
+            NoRoom::InUse(Blocker::Budget)
+        } else if let Some(kind) = blindness::bars_preemption(inventory)
             && would_preempt(Scope::Unprotected)
         {
-            wait
+            NoRoom::Unsynced(kind)
         } else if inventory.has_admissions() && would_preempt(Scope::Unprotected) {
-            Wait::Kueue
-        } else if slices > 1 {
-            Wait::TooFew(slices)
+            NoRoom::InUse(Blocker::Kueue)
         } else {
-            Wait::Busy
+            NoRoom::InUse(Blocker::Holders(slices))
         }
     }
 
@@ -259,7 +290,12 @@ impl<'a> Finder<'a> {
     pub(super) fn keep_room(&self, snapshot: &mut Snapshot, awaits_min_run: bool) -> bool {
         let entry = self.entry;
         // What is kept for its own group's other gangs is not for this one, even for a while.
-        let rights = Rights { group: None, leaves_at: None, ..self.rights.clone() };
+        let rights = Rights {
+            group: None,
+            skips_the_line: false,
+            backfill: Backfill::default(),
+            ..self.rights.clone()
+        };
         let keep = || {
             let find = |scope| {
                 if matches!(scope, Scope::Impatient(_)) {
@@ -281,13 +317,13 @@ impl<'a> Finder<'a> {
     }
 
     fn follow<T>(&self, route: Route, search: impl FnOnce() -> Option<T>) -> Option<T> {
-        if self.dead_ends.0.borrow().contains(&route) {
+        if self.dead_ends.contains(route) {
             return None;
         }
         self.has_objected.set(false);
         let found = search();
         if found.is_none() && !self.has_objected.get() {
-            self.dead_ends.0.borrow_mut().push(route);
+            self.dead_ends.add(route);
         }
         found
     }
@@ -306,21 +342,14 @@ impl<'a> Finder<'a> {
         self.run(&search, scope, self.entry.gangs.len())
     }
 
-    /// The sites that one of the entry's gangs could have by itself.
-    fn sample(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Vec<Placement> {
-        let search = search_for(snapshot, self.entry, &self.entry.head, self.rights);
-        self.run(&Search { excluded, later: usize::MAX, ..search }, scope, usize::MAX).placements
-    }
-
     /// A site for each gang.
     fn pick(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Option<Vec<Placement>> {
         let Entry { gangs, samples, lead, .. } = self.entry;
         let is_uniform =
             samples.iter().all(|pod| pod.demand == lead.demand && pod.attracts.is_empty())
                 && self.entry.volume_affinities(snapshot.state).next().is_none();
-        // What a queue or a reservation may take depends on all the sites together.
-        let is_additive = scope.priority().is_none()
-            || (self.rights.stake.is_none() && self.rights.recall.is_none());
+        // A reservation takes back only so many slices, so each gang has rights of its own.
+        let is_additive = scope.priority().is_none() || self.rights.recall.is_none();
         if gangs.len() > 1
             && is_uniform
             && is_additive
@@ -328,32 +357,14 @@ impl<'a> Finder<'a> {
         {
             return None;
         }
-        let pick = |paid_for| {
-            let sites = self.pick_in_turn(snapshot, scope, excluded, paid_for);
-            sites.filter(|sites| self.permits(snapshot, sites.iter()))
-        };
-        // A queue may be able to spare one workload of several slices, and not several of one.
-        let around_one = || {
-            let is_worthwhile = gangs.len() > 1 && !is_additive;
-            let sites = is_worthwhile.then(|| self.sample(snapshot, scope, excluded))?;
-            let victims: BTreeSet<_> = sites.into_iter().flat_map(|it| it.victims).collect();
-            let is_large = |id: &GangId| preemption::casualties(snapshot.state, [id]).len() > 1;
-            victims.into_iter().filter(is_large).take(RETRIES).find_map(|id| pick([id].into()))
-        };
-        let first = pick(BTreeSet::new()).or_else(around_one)?;
+        let pick = |paid_for| self.pick_in_turn(snapshot, scope, excluded, paid_for);
+        let first = pick(BTreeSet::new())?;
         // The dearest victim goes last. Since it goes anyway, its other slices may spare the rest.
         let Some(dearest) = first.iter().skip(1).rfind(|it| !it.victims.is_empty()) else {
             return Some(first);
         };
         let second = pick(dearest.victims.clone());
-        let cost = |placements: &Vec<Placement>| {
-            preemption::cost(
-                snapshot.state,
-                placements.iter().flat_map(|it| &it.victims),
-                &BTreeSet::new(),
-            )
-        };
-        [first].into_iter().chain(second).min_by_key(cost)
+        self.cheapest(snapshot, first, second)
     }
 
     /// Each gang packs against the last.

@@ -5,13 +5,13 @@ use std::{cell::RefCell, collections::BTreeSet};
 use ahash::HashMap;
 
 use super::{
+    limit::QuotaCheck,
     preemption::{self, Appraisals},
-    sharing::{Reluctance, Terms},
     snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
-    model::{Name, Shape, Time, Unit},
-    planner::gang_id::GangId,
+    model::{Name, Queue, Shape, Time, Unit},
+    planner::{gang_id::GangId, state::KeptSlice},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,9 @@ pub(crate) enum Scope {
     Soon,
     /// Those that a gang of this priority may preempt, as far as disruption budgets allow.
     Preempting(i32),
-    /// The same, once other queues' `minRun` has passed, the earliest first.
+    /// The same, but that borrowers' budgets give way.
+    Forcing(i32),
+    /// As [`Self::Preempting`] once borrowers' `minRun` has passed, the earliest first.
     Impatient(i32),
     /// As [`Self::Preempting`] if there were no budgets. It tells whether budgets are the obstacle.
     Unbudgeted(i32),
@@ -40,6 +42,7 @@ impl Scope {
     pub(super) fn priority(self) -> Option<i32> {
         match self {
             Self::Preempting(priority)
+            | Self::Forcing(priority)
             | Self::Impatient(priority)
             | Self::Unbudgeted(priority)
             | Self::Unprotected(priority) => Some(priority),
@@ -50,7 +53,7 @@ impl Scope {
     }
 
     pub(super) fn heeds_budgets(self) -> bool {
-        matches!(self, Self::Preempting(_) | Self::Impatient(_))
+        matches!(self, Self::Preempting(_) | Self::Forcing(_) | Self::Impatient(_))
     }
 }
 
@@ -62,7 +65,6 @@ pub(super) struct Price {
     pub(super) busy: usize,
     /// When the wait ends, in the scopes that tell.
     pub(super) ready_at: Option<Time>,
-    pub(super) reluctance: Reluctance,
 }
 
 /// How far one gang reaches, for slices of one shape.
@@ -74,12 +76,26 @@ pub(super) struct Reach<'a> {
     pub(super) rights: &'a Rights,
     /// The slices that its entry has yet to find after this one.
     pub(super) later: usize,
-    /// Set where there are queues.
-    terms: Option<Terms<'a>>,
-    /// Whether its queue may have a claim on another's slices.
-    reaches_out: bool,
     /// A large workload stands on thousands of pieces.
     unit_ages: RefCell<HashMap<&'a Unit, Time>>,
+}
+
+/// A gang or an empty slice, as far as the right to take its hosts goes.
+struct Tenant<'a> {
+    queue: &'a Queue,
+    /// The highest among all that would stop with it.
+    priority: i32,
+    since: Time,
+    is_guaranteed: bool,
+}
+
+/// By what right a gang takes hosts from their tenant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Right {
+    /// It outranks a tenant of its own queue, or relieves one that has never been whole.
+    Priority,
+    /// A guarantee or a reservation takes back what was borrowed, from this time on.
+    Reclaim(Time),
 }
 
 impl<'a> Reach<'a> {
@@ -91,34 +107,23 @@ impl<'a> Reach<'a> {
         rights: &'a Rights,
         later: usize,
     ) -> Self {
-        let terms = rights.stake.as_ref().map(|stake| Terms::for_shape(snapshot, stake, shape));
-        let reaches_out = scope.priority().is_some() && terms.iter().any(Terms::may_reach_out);
-        Self {
-            snapshot,
-            scope,
-            shape,
-            gang,
-            rights,
-            later,
-            terms,
-            reaches_out,
-            unit_ages: RefCell::default(),
-        }
+        Self { snapshot, scope, shape, gang, rights, later, unit_ages: RefCell::default() }
     }
 
     /// Whether its queue's limit rules out every site.
     pub(super) fn is_barred(&self) -> bool {
-        self.scope == Scope::Vacant && self.terms.iter().any(|terms| terms.overshoot() > 0)
+        let check = |quota_request| QuotaCheck::for_shape(self.snapshot, quota_request, self.shape);
+        self.scope == Scope::Vacant
+            && self.rights.quota_request.iter().any(|it| check(it).overshoot() > 0)
+    }
+
+    fn is_guaranteed(&self) -> bool {
+        self.rights.guarantee.as_ref() == Some(&self.shape.accelerator)
     }
 
     /// Whether it may preempt anything but lower priorities.
     pub(super) fn exceeds_priority(&self) -> bool {
-        self.reaches_out || self.rights.recall.is_some()
-    }
-
-    /// Whether victims that may each go can be too many together.
-    pub(super) fn counts_victims(&self) -> bool {
-        self.terms.is_some() && self.scope.priority().is_some()
+        self.scope.priority().is_some() && (self.is_guaranteed() || self.rights.recall.is_some())
     }
 
     /// The price of these hosts, if they are in scope.
@@ -132,7 +137,7 @@ impl<'a> Reach<'a> {
             match (snapshot.access(host, self.rights), self.scope) {
                 // A host that is down is a flaw, which the fit reports.
                 (Access::Free | Access::Down, _) => {}
-                (Access::Held | Access::Awaited(_), Scope::Eventually) => price.busy += 1,
+                (Access::Held | Access::Awaited, Scope::Eventually) => price.busy += 1,
 
                 (Access::Held, Scope::Vacant) => {
                     snapshot.tenants(host).all(|tenant| self.is_itself(tenant)).then_some(())?;
@@ -141,7 +146,7 @@ impl<'a> Reach<'a> {
                     snapshot.is_being_vacated(host).then_some(())?;
                     price.busy += 1;
                 }
-                (Access::Held | Access::Awaited(_), Scope::Expiring) => {
+                (Access::Held | Access::Awaited, Scope::Expiring) => {
                     price.ready_at = price.ready_at.max(Some(snapshot.vacant_at(host)?));
                 }
                 (Access::Held, Scope::Fragmented) => {
@@ -154,13 +159,12 @@ impl<'a> Reach<'a> {
                     price.busy = price.victims.len();
                 }
                 (Access::Held, _) => self.clear(host, &mut price, appraisals)?,
-                (Access::Awaited(theirs), scope) if scope.priority() > Some(theirs) => {
-                    let kept = snapshot.kept_slices().of_host(host)?;
-                    let queue = snapshot.state.inventory.queues.of(kept.unit.namespace());
-                    self.rights.stake.iter().all(|it| it.queue == queue.name).then_some(())?;
+                (Access::Awaited, scope) if scope.priority().is_some() => {
+                    let right = self.right_to_hold(snapshot.kept_slices().of_host(host)?)?;
+                    price.ready_at = price.ready_at.max(self.pending(right));
                     self.clear(host, &mut price, appraisals)?;
                 }
-                (Access::Reserved(_) | Access::Kept(_) | Access::Awaited(_), _) => return None,
+                (Access::Reserved(_) | Access::Kept(_) | Access::Awaited, _) => return None,
             }
         }
         Some(price)
@@ -180,42 +184,109 @@ impl<'a> Reach<'a> {
             }
             appraisals.may_displace(tenant, || self.may_displace(tenant)).then_some(())?;
             price.victims.insert(tenant.clone());
-            let Some(terms) = self.terms.as_ref().filter(|_| !appraisals.is_paid_for(tenant))
-            else {
-                continue;
-            };
-            price.reluctance = price.reluctance.max(terms.reluctance(tenant));
-            if !terms.is_own(tenant) && !state.is_going(tenant) && !self.recalls(tenant) {
-                let spared = Some(self.spared_until(tenant));
-                price.ready_at = price.ready_at.max(spared.filter(|&it| state.clock.now() < it));
+            if matches!(self.scope, Scope::Impatient(_)) {
+                price.ready_at =
+                    price.ready_at.max(self.right_to(tenant).and_then(|it| self.pending(it)));
             }
         }
         Some(())
     }
 
-    /// Whether a gang may go, if others need not as well.
-    pub(super) fn may_displace(&self, tenant: &GangId) -> bool {
+    /// Whether a gang may go. Each victim is judged by itself.
+    pub(super) fn may_displace(&self, id: &GangId) -> bool {
         let (snapshot, state) = (self.snapshot, self.snapshot.state);
-        let is_sibling = self.gang.is_some_and(|id| id.group == tenant.group)
+        let is_sibling = self.rights.group.as_ref() == Some(&id.group)
             || (self.rights.unit.is_some()
-                && self.rights.unit.as_ref() == state.gangs.unit(&tenant.group));
-        let has_right = || match &self.terms {
-            _ if self.exceeds_priority() && state.is_going(tenant) => true,
-            _ if self.recalls(tenant) => true,
-            _ if self.rights.relieves_idlers && self.is_idler(tenant) => true,
-            Some(terms) if !terms.is_own(tenant) => {
-                self.reaches_out
-                    && (matches!(self.scope, Scope::Impatient(_))
-                        || self.spared_until(tenant) <= state.clock.now())
-                    && terms.permits([tenant], usize::MAX)
-            }
-            _ => self.scope.priority().is_some_and(|own| preemption::is_below(state, tenant, own)),
+                && self.rights.unit.as_ref() == state.gangs.unit(&id.group));
+        // A gang that could not start again is spared as a budget would spare it, and no longer.
+        let is_stranded = || {
+            preemption::casualties(state, [id])
+                .into_iter()
+                .any(|it| state.has_outlived_its_leader(it))
+                && !(self.rights.overrides_budgets && self.reclaims(id))
         };
         !is_sibling
-            && has_right()
-            && preemption::can_yield(snapshot, tenant)
-            && (matches!(self.scope, Scope::Unprotected(_))
-                || !preemption::is_protected(state, tenant))
+            && self.right_to(id).is_some()
+            && preemption::can_yield(snapshot, id)
+            && !is_stranded()
+            && (matches!(self.scope, Scope::Unprotected(_)) || !preemption::is_protected(state, id))
+    }
+
+    /// Whether a gang would go as a borrower, which `--max-grace` applies to.
+    pub(super) fn reclaims(&self, id: &GangId) -> bool {
+        matches!(self.right_to(id), Some(Right::Reclaim(_)))
+    }
+
+    pub(super) fn heeds_budget_of(&self, id: &GangId) -> bool {
+        self.scope.heeds_budgets()
+            && !(matches!(self.scope, Scope::Forcing(_)) && self.reclaims(id))
+    }
+
+    fn right_to(&self, id: &GangId) -> Option<Right> {
+        let state = self.snapshot.state;
+        // Its hosts are about to be free, and it loses nothing.
+        if self.exceeds_priority() && state.is_going(id) {
+            return Some(Right::Reclaim(state.clock.now()));
+        }
+        let relieves = self.rights.relieves_idlers && self.is_idler(id);
+        let queue = state.queue_of(id);
+        if !(relieves || self.exceeds_priority() || self.is_own(queue)) {
+            return None;
+        }
+        let is_guaranteed =
+            (relieves || self.is_guaranteed()) && self.snapshot.guarantees().covers_gang(id);
+        if relieves && (self.is_own(queue) || !is_guaranteed) {
+            return Some(Right::Priority);
+        }
+        let (priority, since) = (preemption::priority(state, id)?, self.held_since(id));
+        self.right(&Tenant { queue, priority, since, is_guaranteed })
+    }
+
+    /// Whoever could preempt a workload may take a slice that is only held for it.
+    fn right_to_hold(&self, hold: &KeptSlice) -> Option<Right> {
+        if hold.priority == KeptSlice::PROTECTED {
+            return None;
+        }
+        self.right(&Tenant {
+            queue: self.snapshot.state.inventory.queues.of(hold.unit.namespace()),
+            priority: hold.priority,
+            since: hold.tenure.since,
+            is_guaranteed: self.is_guaranteed() && self.snapshot.guarantees().covers_hold(hold),
+        })
+    }
+
+    /// The rule of who may preempt whom. Borrowers preempt nobody outside their queue, and no
+    /// guaranteed part is preempted from outside its own, so nothing goes in circles.
+    fn right(&self, tenant: &Tenant) -> Option<Right> {
+        let (priority, now) = (self.scope.priority()?, self.snapshot.state.clock.now());
+        let is_own = self.is_own(tenant.queue);
+        // A reservation holds a number of slices, so any that was taken in its time may be a lent
+        // one. Slices are picked cheapest first, so the last are its.
+        if self.rights.recall.is_some_and(|it| self.later < it.slices && it.since <= tenant.since) {
+            return Some(Right::Reclaim(now));
+        }
+        let is_borrower = !tenant.is_guaranteed && (!is_own || tenant.priority <= priority);
+        let due = tenant.since + tenant.queue.min_run;
+        let reclaim = (self.is_guaranteed() && is_borrower).then_some(Right::Reclaim(due));
+        if reclaim.is_some() && due <= now {
+            reclaim
+        } else if is_own && tenant.priority < priority {
+            Some(Right::Priority)
+        } else {
+            reclaim.filter(|_| matches!(self.scope, Scope::Impatient(_)))
+        }
+    }
+
+    /// When a right begins, if it has yet to.
+    fn pending(&self, right: Right) -> Option<Time> {
+        match right {
+            Right::Reclaim(due) => (self.snapshot.state.clock.now() < due).then_some(due),
+            Right::Priority => None,
+        }
+    }
+
+    fn is_own(&self, queue: &Queue) -> bool {
+        self.rights.quota_request.as_ref().is_none_or(|it| it.queue == queue.name)
     }
 
     /// Whether a gang has never been whole, and no other work would be lost with it.
@@ -227,37 +298,6 @@ impl<'a> Reach<'a> {
         };
         state.claims.never_whole().contains(id)
             && preemption::casualties(state, [id]).into_iter().all(is_idle)
-    }
-
-    /// Whether the queues' rules let all of these go together.
-    pub(super) fn permits<'v>(&self, victims: impl IntoIterator<Item = &'v GangId>) -> bool {
-        self.permits_part(victims, true)
-    }
-
-    /// The same, for a site that may lack some of its cubes yet.
-    pub(super) fn permits_part<'v>(
-        &self,
-        victims: impl IntoIterator<Item = &'v GangId>,
-        is_whole: bool,
-    ) -> bool {
-        self.terms.as_ref().filter(|_| self.counts_victims()).is_none_or(|terms| {
-            let counts = |id: &&GangId| terms.is_own(id) || !self.recalls(id);
-            terms.permits(
-                victims.into_iter().filter(counts),
-                self.later.saturating_add((!is_whole).into()),
-            )
-        })
-    }
-
-    /// Whether a gang goes as a borrower. A reservation holds a number of slices, so any that was
-    /// taken in its time may be a lent one. Slices are picked cheapest first, so the last are its.
-    fn recalls(&self, id: &GangId) -> bool {
-        (self.rights.recall)
-            .is_some_and(|it| self.later < it.slices && it.since <= self.held_since(id))
-    }
-
-    fn spared_until(&self, id: &GangId) -> Time {
-        self.held_since(id) + self.snapshot.state.queue_of(id).min_run
     }
 
     fn held_since(&self, id: &GangId) -> Time {

@@ -15,10 +15,11 @@ use super::{
     fit::Fit,
     packing::{Packing, Slack},
     placement::{Candidate, Placement, Rank, Ties, join},
-    preemption::Appraisals,
+    preemption::{self, Appraisals},
     scope::{Price, Reach, Scope},
     shortlist::{Contest, Shortlist},
     snapshot::{Access, Rights, Snapshot},
+    victim_order::seniorities,
 };
 use crate::{
     model::{Name, Shape, Split, StatedShape},
@@ -202,7 +203,7 @@ impl<'a> Search<'a> {
                 *miss = (*miss).max(Some(Flaw::Selector));
                 continue;
             }
-            let Some(Price { victims, busy, ready_at, reluctance }) =
+            let Some(Price { victims, busy, ready_at }) =
                 self.price(reach, &piece, &mut appraisals)
             else {
                 continue;
@@ -213,20 +214,16 @@ impl<'a> Search<'a> {
             }
             // The rank is filled in from the cheapest part to the dearest, and can only get worse.
             let contest = self.contest(&piece);
-            // A runner-up may be needed where sites overlap, or share victims between their cubes.
+            // A runner-up may be needed where sites overlap, share victims between their cubes, or
+            // are ranked anew across queues.
             let is_decisive = count == 1
                 && !may_break_budget
+                && !reach.exceeds_priority()
                 && (contest.places == 1
                     || matches!(scope, Scope::Vacant | Scope::Expiring | Scope::Eventually));
             let cutoff = shortlist.cutoff(contest).filter(|_| is_decisive);
             let is_beaten = |rank: Rank| cutoff.is_some_and(|cutoff| cutoff <= rank);
-            let rank = Rank {
-                ready_at,
-                busy,
-                reluctance,
-                unformed: piece.is_unformed(),
-                ..Rank::default()
-            };
+            let rank = Rank { ready_at, busy, unformed: piece.is_unformed(), ..Rank::default() };
             if is_beaten(rank) {
                 continue;
             }
@@ -275,11 +272,32 @@ impl<'a> Search<'a> {
             !is_excluded
         });
         let price = reach.price(hosts, appraisals)?;
-        // The cubes of one site are judged together, when they are joined.
-        let is_permitted = || {
-            piece.size < reach.shape.hosts() || reach.permits(price.victims.union(self.paid_for))
+        (!is_excluded).then_some(price)
+    }
+
+    /// Ranks victims as `victim_order` says for several queues.
+    fn rank_across_queues(&self, candidates: &mut [Candidate]) {
+        let (state, guarantees) = (self.snapshot.state, self.snapshot.guarantees());
+        let by_queue = |candidate: &Candidate| {
+            let mut victims = BTreeMap::<_, Vec<_>>::new();
+            for id in &candidate.victims {
+                victims.entry(&state.queue_of(id).name).or_default().push(id);
+            }
+            let is_one_queue = victims.len() == 1;
+            let cost = |ids| {
+                if is_one_queue {
+                    candidate.rank.cost
+                } else {
+                    preemption::cost(state, ids, self.paid_for)
+                }
+            };
+            victims.into_iter().map(|(queue, ids)| (queue, cost(ids))).collect()
         };
-        (!is_excluded && is_permitted()).then_some(price)
+        let seniorities = seniorities(&candidates.iter().map(by_queue).collect::<Vec<_>>());
+        for (Candidate { victims, rank, .. }, seniority) in candidates.iter_mut().zip(seniorities) {
+            rank.stops_guaranteed = victims.iter().any(|id| guarantees.covers_gang(id));
+            (rank.seniority, rank.cost) = (seniority, rank.cost.work_only());
+        }
     }
 
     /// Turns candidates into the best `count` sites.
@@ -291,21 +309,22 @@ impl<'a> Search<'a> {
         miss: &mut Option<Flaw>,
     ) -> Vec<Placement> {
         let (state, &Reach { scope, shape, .. }) = (self.snapshot.state, reach);
+        let spans_queues = reach.exceeds_priority() && self.rights.quota_request.is_some();
+        if spans_queues {
+            self.rank_across_queues(&mut candidates);
+        }
         // Cubes of one victim stay adjacent, so that a run of them evicts few gangs.
         candidates.sort_by(|a, b| {
             (a.rank, &a.victims, &a.piece.id).cmp(&(b.rank, &b.victims, &b.piece.id))
         });
         let promised = OnceCell::new();
         let has_budgets = scope.heeds_budgets() && !state.inventory.budgets.is_empty();
-        let affordable = |parts: &[&Candidate], places: usize| {
-            let victims = || -> BTreeSet<_> {
-                parts.iter().flat_map(|part| &part.victims).chain(self.paid_for).collect()
-            };
+        let affordable = |parts: &[&Candidate]| {
+            let victims = parts.iter().flat_map(|part| &part.victims).chain(self.paid_for);
             let promised = || promised.get_or_init(|| self.snapshot.promised_evictions());
-            (!has_budgets || broken_budget(state, victims(), promised()).is_none())
-                && (places == 1
-                    || !reach.counts_victims()
-                    || reach.permits_part(victims(), parts.len() == places))
+            !has_budgets
+                || broken_budget(state, victims.filter(|it| reach.heeds_budget_of(it)), promised())
+                    .is_none()
         };
 
         let mut sites: Vec<Vec<&Candidate>> = Vec::new();
@@ -314,7 +333,7 @@ impl<'a> Search<'a> {
             let Contest { block, places } = self.contest(&candidate.piece);
             let parts = blocks.entry(block).or_default();
             parts.push(candidate);
-            if !affordable(parts, places) {
+            if !affordable(parts) {
                 parts.pop();
             } else if parts.len() == places {
                 sites.push(std::mem::take(parts));
@@ -326,6 +345,9 @@ impl<'a> Search<'a> {
 
         let mut ranked: Vec<_> =
             sites.iter().map(|parts| (Rank::of_site(state, parts, self.paid_for), parts)).collect();
+        for (rank, _) in ranked.iter_mut().filter(|_| spans_queues) {
+            rank.cost = rank.cost.work_only();
+        }
         ranked.sort_by_key(|(rank, _)| *rank);
         // An idle Slice overlaps the partitions under it.
         let mut taken = HashSet::new();

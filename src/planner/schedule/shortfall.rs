@@ -12,6 +12,7 @@ use std::{
 use super::{
     affinity::Neighbours,
     fit::Fit,
+    outcome::NoRoom,
     parts,
     placement::Placement,
     queue::{Entry, MOST_SLICES},
@@ -85,13 +86,13 @@ impl OpenBuyers {
         &mut self,
         snapshot: &mut Snapshot,
         entry: &Entry,
-        wait: &Wait,
+        outcome: &NoRoom,
     ) -> Option<Shortfall> {
         let (state, now) = (snapshot.state, snapshot.state.clock.uptime());
         let buyer = state.buyer(&entry.head, &entry.lead)?;
         let is_due = self.admits(&buyer)
             && !state.purchases.is_waiting(&buyer)
-            && would_buy(snapshot, entry, &buyer, wait);
+            && would_buy(snapshot, entry, &buyer, outcome);
         if !is_due || !self.served.insert(buyer.clone()) {
             return None;
         }
@@ -131,27 +132,32 @@ impl OpenBuyers {
     }
 
     /// What an entry that has no room waits for, if that is its requests or its turn to make them.
-    pub(super) fn wait_of(&self, snapshot: &Snapshot, entry: &Entry, wait: &Wait) -> Option<Wait> {
+    pub(super) fn wait_of(
+        &self,
+        snapshot: &Snapshot,
+        entry: &Entry,
+        outcome: &NoRoom,
+    ) -> Option<Wait> {
         if snapshot.state.asked_at(&entry.head, &entry.lead).is_some() {
             return Some(Wait::Provisioning);
         }
         let buyer = snapshot.state.buyer(&entry.head, &entry.lead)?;
-        (!self.admits(&buyer) && would_buy(snapshot, entry, &buyer, wait))
+        (!self.admits(&buyer) && would_buy(snapshot, entry, &buyer, outcome))
             .then_some(Wait::RequestLimit)
     }
 }
 
-fn would_buy(snapshot: &Snapshot, entry: &Entry, buyer: &Buyer, wait: &Wait) -> bool {
+fn would_buy(snapshot: &Snapshot, entry: &Entry, buyer: &Buyer, outcome: &NoRoom) -> bool {
     let state = snapshot.state;
     !entry.is_overdue(state)
         && !state.purchases.get(buyer).is_paused(state.clock.uptime())
-        && !is_hopeless(snapshot, entry, wait)
+        && !is_hopeless(snapshot, entry, outcome)
 }
 
 /// Whether new hosts would fail an entry too, for a reason that the autoscaler isn't told of.
-fn is_hopeless(snapshot: &Snapshot, entry: &Entry, wait: &Wait) -> bool {
+fn is_hopeless(snapshot: &Snapshot, entry: &Entry, outcome: &NoRoom) -> bool {
     let gang = snapshot.state.gangs.get(&entry.head);
-    matches!(wait, Wait::Unfit(Flaw::PodAffinity | Flaw::OwnAffinity))
+    matches!(outcome, NoRoom::Unfit(Some(Flaw::PodAffinity | Flaw::OwnAffinity)))
         || entry.lacks_volumes(snapshot.state)
         || Neighbours::new(snapshot, &entry.head, gang).seeks_nobody()
 }

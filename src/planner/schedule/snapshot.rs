@@ -5,12 +5,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
-    time::Duration,
 };
 
 use ahash::HashMap;
 
-use super::ledger::{Ledger, Stake};
+use super::{
+    guarantees::{Claims, Guarantees, guarantees},
+    ledger::{Ledger, QuotaRequest},
+};
 use crate::{
     model::{Name, Pod, Shape, Time, Unit},
     planner::{
@@ -27,8 +29,8 @@ pub(crate) enum Access<'a> {
     Reserved(&'a Name),
     /// For this group, which has waited long or is having slices bought.
     Kept(&'a Name),
-    /// For a workload whose pods are yet to come. Only a priority above this may take it.
-    Awaited(i32),
+    /// For a workload whose pods are yet to come. Whoever could preempt that may take it.
+    Awaited,
     /// By a claim or a pod. Preemption or waiting may free it.
     Held,
     Down,
@@ -36,11 +38,11 @@ pub(crate) enum Access<'a> {
 }
 
 /// What a gang may have beyond the hosts that anyone may.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Rights {
-    /// The group whose kept hosts it may have.
+    /// Its group: it may have the hosts that are kept for that, and preempts none of its gangs.
     pub(super) group: Option<Name>,
-    /// The unit whose kept slices it may have.
+    /// Its workload: the same, for the slices that are held for that.
     pub(super) unit: Option<Unit>,
     /// The buyer whose earmarked hosts it may have.
     pub(super) buyer: Option<Buyer>,
@@ -49,16 +51,29 @@ pub(crate) struct Rights {
     /// The reservations that lend their slices, or that start after its run limit ends.
     pub(super) lenders: BTreeSet<Name>,
     pub(super) recall: Option<Recall>,
-    /// When it would have left hosts that it got now.
-    pub(super) leaves_at: Option<Time>,
+    /// A reservation's own gangs do not queue behind anyone, however long that has waited.
+    pub(super) skips_the_line: bool,
+    pub(super) backfill: Backfill,
+    /// The accelerator on which it is guaranteed, and so may take slices back from borrowers.
+    pub(super) guarantee: Option<Name>,
+    /// Whether it has been owed its slices for `--max-grace`, so that borrowers' budgets give way.
+    pub(super) overrides_budgets: bool,
     /// Set where there are queues.
-    pub(super) stake: Option<Stake>,
+    pub(super) quota_request: Option<QuotaRequest>,
     /// Whether it has all its pods, while some gang that has never been whole holds a slice.
     pub(super) relieves_idlers: bool,
 }
 
+/// Of the times until which hosts are kept, the earliest by which a gang would have left them again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Backfill {
+    pub(super) wired: Option<Time>,
+    /// The same, for hosts on which a Slice must form first.
+    pub(super) dynamic: Option<Time>,
+}
+
 /// The right to take back slices that a reservation has lent.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Recall {
     pub(super) slices: usize,
     /// Gangs that had their slices before this borrowed nothing.
@@ -73,8 +88,11 @@ impl Rights {
         credit: BTreeMap::new(),
         lenders: BTreeSet::new(),
         recall: None,
-        leaves_at: None,
-        stake: None,
+        skips_the_line: false,
+        backfill: Backfill { wired: None, dynamic: None },
+        guarantee: None,
+        overrides_budgets: false,
+        quota_request: None,
         relieves_idlers: false,
     };
 }
@@ -89,6 +107,8 @@ pub(crate) struct Snapshot<'a> {
     effort: Rc<Cell<usize>>,
     /// Worked out when it is first asked for, and again after a change that is not a plain grant.
     ledger: OnceCell<Rc<Ledger>>,
+    /// The same. A plain grant moves nobody across the end of a guarantee.
+    guarantees: OnceCell<Rc<Guarantees>>,
 }
 
 /// How a snapshot differs from the state.
@@ -101,8 +121,15 @@ pub(crate) struct Overlay {
 /// `None` takes back what the state has.
 #[derive(Clone, Debug, Default)]
 struct ClaimChanges {
-    by_gang: BTreeMap<GangId, Option<(Site, BTreeSet<Name>)>>,
+    by_gang: BTreeMap<GangId, Option<Granted>>,
     by_host: HashMap<Name, Option<GangId>>,
+}
+
+#[derive(Clone, Debug)]
+struct Granted {
+    site: Site,
+    victims: BTreeSet<Name>,
+    place: Time,
 }
 
 impl<'a> Snapshot<'a> {
@@ -111,7 +138,13 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(crate) fn with(state: &'a State, overlay: Overlay) -> Self {
-        Self { state, overlay, effort: Rc::default(), ledger: OnceCell::new() }
+        Self {
+            state,
+            overlay,
+            effort: Rc::default(),
+            ledger: OnceCell::new(),
+            guarantees: OnceCell::new(),
+        }
     }
 
     pub(super) fn spend(&self, effort: usize) {
@@ -139,14 +172,14 @@ impl<'a> Snapshot<'a> {
         } else if let Some((_, other)) = earmark.filter(|(owner, _)| Some(owner) != buyer.as_ref())
         {
             Access::Kept(other)
-        } else if let Some((starving, until)) = self.overlay.set_aside.kept_for(host).filter(|_| !is_home && earmark.is_none())
-            // A reservation's own gangs do not queue behind anyone.
-            && !group.as_ref().is_some_and(|own| own == starving || !credit.is_empty())
+        } else if let Some((starving, until)) =
+            self.overlay.set_aside.kept_for(host).filter(|_| !is_home && earmark.is_none())
+            && !(rights.skips_the_line || group.as_ref() == Some(starving))
             && !until.is_some_and(|until| self.may_backfill(host, rights, until))
         {
             Access::Kept(starving)
-        } else if let Some(kept) = kept.filter(|_| !is_home) {
-            Access::Awaited(kept.priority)
+        } else if kept.is_some() && !is_home {
+            Access::Awaited
         } else if !self.is_vacant(host) {
             Access::Held
         } else if self.state.inventory.host(host).is_none_or(|host| host.outage.is_some()) {
@@ -158,11 +191,10 @@ impl<'a> Snapshot<'a> {
 
     /// Whether a gang could start on a host now, and would have left it by then.
     fn may_backfill(&self, host: &str, rights: &Rights, until: Time) -> bool {
-        let State { inventory, policy, .. } = self.state;
-        let is_dynamic =
-            inventory.host(host).and_then(|it| it.wiring.as_ref()).is_some_and(|it| it.dynamic);
-        let formation = if is_dynamic { policy.slice_timeout } else { Duration::ZERO };
-        rights.leaves_at.is_some_and(|end| end + formation <= until) && self.is_vacant(host)
+        let wiring = self.state.inventory.host(host).and_then(|it| it.wiring.as_ref());
+        let Backfill { wired, dynamic } = rights.backfill;
+        let earliest = if wiring.is_some_and(|it| it.dynamic) { dynamic } else { wired };
+        earliest.is_some_and(|end| end <= until) && self.is_vacant(host)
     }
 
     /// When a host will be vacant at the latest, if all that hold it have a limit.
@@ -178,14 +210,47 @@ impl<'a> Snapshot<'a> {
     /// The chips that each queue holds.
     pub(crate) fn ledger(&self) -> Rc<Ledger> {
         let tally = || {
-            let changes = &self.overlay.claims.by_gang;
-            let unchanged = self.state.claims.iter().filter(|(id, _)| !changes.contains_key(id));
-            let granted = changes.iter().filter_map(|(id, it)| Some((id, &it.as_ref()?.0)));
-            let claims = unchanged.map(|(id, claim)| (id, claim.site())).chain(granted);
-            let claims = claims.inspect(|_| self.spend(2));
+            let claims = self.claims().inspect(|_| self.spend(2));
             Ledger::new(self.state, claims, self.kept_slices(), &self.promised_evictions()).into()
         };
         self.ledger.get_or_init(tally).clone()
+    }
+
+    /// Which parts are guaranteed.
+    pub(crate) fn guarantees(&self) -> Rc<Guarantees> {
+        let list = || {
+            if guarantees(self.state).next().is_none() {
+                return Rc::default();
+            }
+            let ledger = self.ledger();
+            let is_listed =
+                |id: &GangId| ledger.counts(id) && self.bookings().of_gang(id).is_none();
+            let listed = self.claims().filter(|(id, _)| is_listed(id));
+            let listed = listed.map(|(id, site)| (id, &site.shape, self.place(id))).collect();
+            let claims = Claims { listed, contains: &|id| self.site(id).is_some() };
+            Guarantees::new(self.state, &claims, self.kept_slices(), &ledger).into()
+        };
+        self.guarantees.get_or_init(list).clone()
+    }
+
+    fn recount(&mut self) {
+        (self.ledger, self.guarantees) = Default::default();
+    }
+
+    /// Every gang that has a claim, in no order.
+    pub(super) fn claims(&self) -> impl Iterator<Item = (&GangId, &Site)> {
+        let changes = &self.overlay.claims.by_gang;
+        let unchanged = self.state.claims.iter().filter(|(id, _)| !changes.contains_key(id));
+        let granted = changes.iter().filter_map(|(id, it)| Some((id, &it.as_ref()?.site)));
+        unchanged.map(|(id, claim)| (id, claim.site())).chain(granted)
+    }
+
+    /// A gang's place in its queue's list. One that has none yet goes after all that have.
+    pub(super) fn place(&self, id: &GangId) -> Time {
+        let granted = self.overlay.claims.by_gang.get(id).and_then(|it| Some(it.as_ref()?.place));
+        let claimed = || self.state.claims.get(id).map(|claim| claim.tenure().place);
+        let waiting = || self.state.places.waiter(id).map(|waiter| waiter.place);
+        granted.or_else(claimed).or_else(waiting).unwrap_or(Time::NEVER)
     }
 
     /// The chips left under the limit of a namespace's queue. It is negative past the limit.
@@ -236,7 +301,7 @@ impl<'a> Snapshot<'a> {
     /// A gang's slice, and the pods that must leave it.
     pub(crate) fn claim(&self, id: &GangId) -> Option<(&Site, &BTreeSet<Name>)> {
         match self.overlay.claims.by_gang.get(id) {
-            Some(changed) => changed.as_ref().map(|(site, victims)| (site, victims)),
+            Some(changed) => changed.as_ref().map(|it| (&it.site, &it.victims)),
             None => self.state.claims.get(id).map(|claim| (claim.site(), claim.victims())),
         }
     }
@@ -247,9 +312,7 @@ impl<'a> Snapshot<'a> {
 
     /// The gangs that have a claim, in order.
     pub(crate) fn claimants(&self) -> BTreeSet<&GangId> {
-        let ids =
-            self.state.claims.iter().map(|(id, _)| id).chain(self.overlay.claims.by_gang.keys());
-        ids.filter(|id| self.claim(id).is_some()).collect()
+        self.claims().map(|(id, _)| id).collect()
     }
 
     /// The pods that preemptions will evict, and that no budget has counted yet.
@@ -279,15 +342,8 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn victims(&self, site: &Site, tenants: BTreeSet<GangId>) -> Victims {
         let mut victims = Victims::default();
         for id in tenants {
-            // The rest of a workload goes with any live pod of it.
-            if self.state.gangs.get(&id).running().any(|pod| site.has(pod))
-                && let Some(unit) = self.state.stops_with(&id, StopCause::Preempted)
-            {
-                let workload = self.state.inventory.workload(unit).into_iter();
-                let companions = workload.flat_map(|it| self.state.inventory.companions(it));
-                victims.pods.extend(companions.map(|pod| pod.uid.clone()));
-                let pods = self.state.gangs.in_unit(unit).flat_map(|(_, gang)| gang.placed());
-                victims.pods.extend(pods.map(|pod| pod.uid.clone()));
+            if self.state.gangs.get(&id).running().any(|pod| site.has(pod)) {
+                victims.pods.extend(self.rest_of_workload(&id).cloned());
             }
             let has_moved =
                 self.site(&id).is_some_and(|own| !own.hosts.iter().any(|it| site.contains(it)));
@@ -298,19 +354,37 @@ impl<'a> Snapshot<'a> {
         victims
     }
 
+    /// The UIDs of the pods of a gang's workload, if all of them must stop with it.
+    pub(super) fn rest_of_workload(
+        &self,
+        id: &GangId,
+    ) -> impl Iterator<Item = &Name> + use<'_, 'a> {
+        let State { gangs, inventory, .. } = self.state;
+        self.state.stops_with(id, StopCause::Preempted).into_iter().flat_map(|unit| {
+            let workers = gangs.in_unit(unit).flat_map(|(_, gang)| gang.placed());
+            let companions =
+                inventory.workload(unit).into_iter().flat_map(|it| inventory.companions(it));
+            workers.map(|pod| &pod.uid).chain(companions.map(|pod| &pod.uid))
+        })
+    }
+
     pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &Victims) {
-        let is_first = self.site(id).is_none();
+        let (is_first, place) = (self.site(id).is_none(), self.place(id));
         victims.gangs.iter().chain([id]).for_each(|gang| self.revoke(gang));
         let unit = self.state.gangs.unit(&id.group);
         let is_plain = victims.pods.is_empty()
             && unit.is_none_or(|unit| self.kept_slices().of_unit(unit).next().is_none())
             && site.hosts.iter().all(|host| self.kept_slices().of_host(host).is_none());
         match self.ledger.get_mut() {
-            Some(ledger) if is_plain => Rc::make_mut(ledger).add(self.state, id, site),
-            _ => self.ledger = OnceCell::new(),
+            // A gang that still has pods elsewhere is on the ledger already, as leaving.
+            Some(ledger) if is_plain && self.state.gangs.get(id).placed().next().is_none() => {
+                Rc::make_mut(ledger).add(self.state, id, site);
+            }
+            _ => self.recount(),
         }
-        self.overlay.set_aside.take(site, unit, is_first);
-        let claim = (site.clone(), victims.pods.clone());
+        let place =
+            self.overlay.set_aside.take(site, unit, is_first).map_or(place, |it| it.tenure.place);
+        let claim = Granted { site: site.clone(), victims: victims.pods.clone(), place };
         let changes = Arc::make_mut(&mut self.overlay.claims);
         changes.by_host.extend(site.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));
         changes.by_gang.insert(id.clone(), Some(claim));
@@ -322,12 +396,12 @@ impl<'a> Snapshot<'a> {
         changes.by_host.extend(hosts.into_iter().map(|host| (host, None)));
         changes.by_gang.insert(id.clone(), None);
         self.overlay.set_aside.release(id);
-        self.ledger = OnceCell::new();
+        self.recount();
     }
 
     pub(super) fn keep_slice(&mut self, kept: KeptSlice) {
         self.overlay.set_aside.keep_slice(kept);
-        self.ledger = OnceCell::new();
+        self.recount();
     }
 
     /// Takes back a claim that nobody else needs. A slice that was kept for the gang is kept again.

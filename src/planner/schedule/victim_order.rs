@@ -5,12 +5,19 @@
 //! 3. Those that lose the least work: their chips, times the time since they started.
 //! 4. Those that leave soonest, and then the youngest.
 //!
-//! Everything that goes down with a victim counts.
+//! Everything that goes down with a victim counts. Where victims come from several queues, the first
+//! two rules order each queue's own, and only lost work decides between the queues' first choices.
+//! A tenant could otherwise push every stop onto a neighbour by raising all its priorities.
 
-use std::{cmp::Reverse, iter::Sum, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    iter::Sum,
+    time::Duration,
+};
 
 use crate::{
-    model::Time,
+    model::{Name, Time},
     planner::{gang_id::GangId, state::State},
 };
 
@@ -51,10 +58,30 @@ impl Cost {
         }
     }
 
+    /// What can be compared between queues.
     #[must_use]
-    pub(super) fn without_priority(self) -> Self {
-        Self { priority: None, ..self }
+    pub(super) fn work_only(self) -> Self {
+        Self { priority: None, is_fragile: false, ..self }
     }
+
+    /// What orders the victims of one queue before their work does. None if they lose nothing.
+    fn tier(self) -> Option<Tier> {
+        Some((self.priority?, self.is_fragile))
+    }
+}
+
+type Tier = (i32, bool);
+
+/// For each of these sets of victims, how many tiers of its own queue would go before it. A set that
+/// spans queues goes by the worst.
+pub(super) fn seniorities(sets: &[Vec<(&Name, Cost)>]) -> Vec<usize> {
+    let mut tiers = BTreeMap::<&Name, BTreeSet<Tier>>::new();
+    for (queue, cost) in sets.iter().flatten() {
+        tiers.entry(queue).or_default().extend(cost.tier());
+    }
+    let seniority =
+        |(queue, cost): &(&Name, Cost)| Some(tiers.get(queue)?.range(..cost.tier()?).count());
+    sets.iter().map(|set| set.iter().filter_map(seniority).max().unwrap_or(0)).collect()
 }
 
 impl Sum for Cost {

@@ -9,16 +9,6 @@ use ahash::HashSet;
 
 use crate::{model::Name, planner::gang_id::GangId};
 
-/// When in a pass an entry has its turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Round {
-    /// Ahead of all others, if it is still owed its slices.
-    Owed,
-    Open,
-    /// In the open round, if earlier entries have taken what it was owed.
-    Again,
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Agenda {
     groups: BTreeSet<Name>,
@@ -30,7 +20,7 @@ pub(crate) struct Agenda {
     /// Groups that let a claim lapse, and go last in the first pass that finds its slice free.
     demoted: BTreeSet<Name>,
     /// The first gang of each entry that the present pass over the queue has yet to reach.
-    unserved: VecDeque<(GangId, Round)>,
+    unserved: VecDeque<GangId>,
     /// The hosts that have come free since that pass began.
     freed: HashSet<Name>,
     /// The first group that the present tick has yet to reach.
@@ -116,15 +106,15 @@ impl Agenda {
     /// Begins a pass over the entries that have these first gangs.
     pub(crate) fn begin_pass(
         &mut self,
-        heads: VecDeque<(GangId, Round)>,
+        heads: VecDeque<GangId>,
         is_releasing: impl Fn(&Name) -> bool,
     ) {
-        self.queued = heads.iter().map(|(head, _)| head.group.clone()).collect();
+        self.queued = heads.iter().map(|head| head.group.clone()).collect();
         self.demoted.retain(is_releasing);
         (self.unserved, self.freed, self.is_queue_due) = (heads, HashSet::default(), false);
     }
 
-    pub(crate) fn unserved(&self) -> &VecDeque<(GangId, Round)> {
+    pub(crate) fn unserved(&self) -> &VecDeque<GangId> {
         &self.unserved
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::kept::KeptSlice;
+use super::{kept::KeptSlice, places::Tenure};
 use crate::{
     model::{Name, Time},
     planner::{Flaw, Site, Wait, clock::Uptime, gang_id::GangId},
@@ -111,18 +111,23 @@ pub(crate) struct Victims {
     pub(crate) gangs: BTreeSet<GangId>,
     /// The pods that must leave.
     pub(crate) pods: BTreeSet<Name>,
+    /// Those of them that are on other slices, and must leave to make room under the queue's limit.
+    pub(crate) for_limit: BTreeSet<Name>,
+    /// Those of them that had borrowed the hosts, and get no more than `--max-grace` to leave.
+    pub(crate) borrowers: BTreeSet<Name>,
+    /// Whether the borrowers' budgets have held the gang up for that long already.
+    pub(crate) is_forced: bool,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     site: Site,
     state: ClaimState,
-    /// Since when its workload has had the slice, across restarts.
-    held_since: Time,
+    tenure: Tenure,
     obstacle: Option<Obstacle>,
     offer: Offer,
-    /// The pods that must leave, if it was taken by preemption.
-    victims: BTreeSet<Name>,
+    /// Set if it was taken by preemption.
+    victims: Option<Box<Victims>>,
     /// How its slice was kept for its workload. That resumes if it ends before it has started.
     kept: Option<Box<KeptSlice>>,
     /// Whether an annotation in the cluster shows it.
@@ -196,10 +201,10 @@ impl From<Obstacle> for Wait {
 impl Claim {
     pub(super) fn new(
         site: Site,
-        victims: BTreeSet<Name>,
+        victims: Victims,
         kept: Option<KeptSlice>,
         is_unformed: bool,
-        held_since: Time,
+        tenure: Tenure,
         now: Uptime,
     ) -> Self {
         let (state, offer, kept) =
@@ -207,10 +212,10 @@ impl Claim {
         Self {
             site,
             state,
-            held_since,
+            tenure,
             obstacle: None,
             offer,
-            victims,
+            victims: (!victims.pods.is_empty()).then(|| victims.into()),
             kept,
             is_recorded: false,
             is_unformed,
@@ -225,13 +230,17 @@ impl Claim {
         self.site = site;
     }
 
-    pub(crate) fn held_since(&self) -> Time {
-        self.held_since
+    pub(crate) fn tenure(&self) -> Tenure {
+        self.tenure
+    }
+
+    pub(crate) fn set_place(&mut self, place: Time) {
+        self.tenure.place = place;
     }
 
     /// For an earlier decider's word that its workload had the slice before these pods.
     pub(crate) fn backdate(&mut self, held_since: Time) {
-        self.held_since = self.held_since.min(held_since);
+        self.tenure.since = self.tenure.since.min(held_since);
     }
 
     pub(crate) fn state(&self) -> ClaimState {
@@ -243,7 +252,7 @@ impl Claim {
         if state.has_started() != self.state.has_started() {
             self.offer = if state.has_started() { Offer::Accepted } else { Offer::Untested };
             (self.obstacle, self.is_recorded, self.is_unformed) = (None, false, false);
-            self.victims.clear();
+            self.victims = None;
             self.forget_keeping();
         }
         self.state = state;
@@ -277,13 +286,19 @@ impl Claim {
         self.offer = offer;
     }
 
+    /// The pods that must leave.
     pub(crate) fn victims(&self) -> &BTreeSet<Name> {
-        &self.victims
+        static NONE: BTreeSet<Name> = BTreeSet::new();
+        self.preemption().map_or(&NONE, |it| &it.pods)
+    }
+
+    pub(crate) fn preemption(&self) -> Option<&Victims> {
+        self.victims.as_deref()
     }
 
     /// Whether it waits for victims to leave, or to have that put on record.
     pub(crate) fn is_preempting(&self) -> bool {
-        !self.victims.is_empty()
+        self.victims.is_some()
             && matches!(
                 self.state,
                 ClaimState::Preparing { step: Step::Record | Step::Preempt, .. }
@@ -291,16 +306,14 @@ impl Claim {
     }
 
     pub(crate) fn add_victims(&mut self, pods: BTreeSet<Name>) {
-        self.victims.extend(pods);
+        if let Some(victims) = &mut self.victims {
+            victims.pods.extend(pods);
+        }
     }
 
     pub(crate) fn kept(&self) -> Option<&KeptSlice> {
         // A host that has left the slice may be in another claim by now.
         self.kept.as_deref().filter(|kept| kept.site == self.site)
-    }
-
-    pub(crate) fn recall_keeping(&mut self, kept: KeptSlice) {
-        self.kept = (!self.state.has_started()).then(|| kept.into());
     }
 
     pub(crate) fn forget_keeping(&mut self) {

@@ -119,6 +119,8 @@ pub(crate) struct Status {
     wait: Option<(Wait, Time)>,
     /// Whether the queue's last answer holds for any pods with the same demands.
     is_answered: bool,
+    /// Whether that answer was that the fleet could not serve it even if it were empty.
+    is_hopeless: bool,
     /// The last trouble that it got an event for.
     reported: Option<Reason>,
     /// The hosts that were last free for its members, in order.
@@ -142,6 +144,14 @@ impl Status {
         if self.wait() != wait.as_ref() {
             self.wait = wait.map(|wait| (wait, now));
         }
+    }
+
+    pub(crate) fn is_hopeless(&self) -> bool {
+        self.is_hopeless
+    }
+
+    pub(crate) fn set_hopeless(&mut self, is_hopeless: bool) {
+        self.is_hopeless = is_hopeless;
     }
 
     pub(crate) fn turn_away(&mut self, wait: Wait, is_lasting: bool, now: Time) {

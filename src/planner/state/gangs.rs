@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use ahash::HashMap;
+use ahash::{HashMap, HashSet};
 
 use super::{
     gang::{Gang, Status},
@@ -60,6 +60,8 @@ impl Group {
 pub(crate) struct Gangs {
     groups: BTreeMap<Name, Group>,
     by_id: BTreeMap<GangId, Gang>,
+    /// The gangs that have a pod on a host.
+    with_hosts: HashSet<GangId>,
     /// By UID. A finished pod stays listed under the gang that it was in.
     by_pod: HashMap<Name, GangId>,
     /// The keys of each unit's groups.
@@ -96,6 +98,11 @@ impl Gangs {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&GangId, &Gang)> {
         self.by_id.iter()
+    }
+
+    /// The gangs that have a pod on a host, in no order.
+    pub(crate) fn with_hosts(&self) -> impl Iterator<Item = &GangId> {
+        self.with_hosts.iter()
     }
 
     pub(crate) fn in_group(&self, key: &Name) -> impl Iterator<Item = (&GangId, &Gang)> + use<'_> {
@@ -267,6 +274,11 @@ impl Gangs {
                 self.by_pod.insert(pod.uid.clone(), id.clone());
             }
         }
+        if !pods.iter().any(|pod| pod.host().is_some()) {
+            self.with_hosts.remove(id);
+        } else if !self.with_hosts.contains(id) {
+            self.with_hosts.insert(id.clone());
+        }
         self.by_id.entry(id.clone()).or_default().set_pods(pods, is_finishing)
     }
 
@@ -277,6 +289,7 @@ impl Gangs {
 
     pub(super) fn remove(&mut self, id: &GangId) {
         self.by_id.remove(id);
+        self.with_hosts.remove(id);
     }
 
     /// Removes a group that has no pods.

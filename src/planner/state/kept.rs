@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ahash::HashMap;
 
+use super::places::Tenure;
 use crate::{
     model::{Name, Time, Unit},
     planner::{Site, clock::Uptime},
@@ -16,13 +17,17 @@ pub(crate) struct KeptSlice {
     pub(crate) uid: Name,
     pub(crate) site: Site,
     pub(crate) purpose: Purpose,
-    /// A higher one may take it.
+    /// Its workload's, or [`Self::PROTECTED`].
     pub(crate) priority: i32,
-    /// Since when the workload has had its slices.
-    pub(crate) held_since: Time,
+    pub(crate) tenure: Tenure,
     /// When it will have left the slice for good, if its run limit is known.
     pub(crate) leaves_at: Option<Time>,
     pub(crate) until: Uptime,
+}
+
+impl KeptSlice {
+    /// The priority of a slice that nobody may take, since nobody could preempt its workload.
+    pub(crate) const PROTECTED: i32 = i32::MAX;
 }
 
 #[derive(

@@ -14,6 +14,7 @@ mod kept;
 mod members;
 mod parts;
 mod phase;
+mod places;
 mod purchases;
 mod recent_use;
 mod rejections;
@@ -40,6 +41,7 @@ pub(crate) use self::{
     kept::*,
     members::*,
     phase::*,
+    places::*,
     purchases::*,
     recent_use::*,
     rejections::*,
@@ -52,7 +54,7 @@ pub(crate) use self::{
 };
 use super::{Policy, Site, clock::Clock, gang_id::GangId};
 use crate::model::{
-    DynamicSlice, Inventory, Name, Phase, Queue, Route, Time, Worker, Workload,
+    DynamicSlice, Inventory, Name, Phase, Queue, Route, Shape, Time, Unit, Worker, Workload,
     names::is_stock_scheduler,
 };
 
@@ -74,6 +76,7 @@ pub(crate) struct State {
     pub(crate) purchases: Purchases,
     pub(crate) rejections: Rejections,
     pub(crate) recent_use: RecentUse,
+    pub(crate) places: Places,
     pub(crate) agenda: Agenda,
     /// A claim that was ended while a member could still land on it, which [`Self::check`] reports.
     abandoned: Option<(GangId, ClaimEnd)>,
@@ -163,7 +166,10 @@ impl State {
 
     /// When the gang's run limit ends, or would if it started now.
     pub(crate) fn run_end(&self, id: &GangId, pod: &Worker) -> Option<Time> {
-        let limit = pod.demand.max_run?;
+        // A replacement brings no limit to a run that began before its queue had a `maxRun`.
+        let is_unlimited = || self.gangs.get(id).running().any(|it| it.demand.max_run.is_none());
+        let limit =
+            pod.demand.max_run.filter(|_| pod.stated_max_run.is_some() || !is_unlimited())?;
         Some(self.histories.get(id).deadline().unwrap_or(self.clock.now() + limit))
     }
 
@@ -199,9 +205,12 @@ impl State {
         let uid = self.inventory.workload(&unit)?.id.uid.clone();
         let is_reserved = self.set_aside.bookings().of_gang(id).is_some();
         // What can't be preempted while it runs can't be while it restarts.
-        let priority =
-            if is_reserved || self.inventory.is_admitted(pod) { i32::MAX } else { pod.priority };
-        let (held_since, mut until) = (self.held_since(id), self.clock.uptime() + span);
+        let priority = if is_reserved || self.inventory.is_admitted(pod) {
+            KeptSlice::PROTECTED
+        } else {
+            pod.priority
+        };
+        let (tenure, mut until) = (self.tenure(id), self.clock.uptime() + span);
         // A workload that restarts and restarts without becoming whole would hold its slices empty
         // for ever. One that has since had to wait its turn begins afresh.
         let has_queued = (self.gangs.get(id).waiting_since())
@@ -214,31 +223,60 @@ impl State {
             return None;
         }
         let leaves_at = self.run_end(id, pod).map(|end| end + pod.grace);
-        Some(KeptSlice { unit, uid, site, purpose, priority, held_since, leaves_at, until })
+        Some(KeptSlice { unit, uid, site, purpose, priority, tenure, leaves_at, until })
     }
 
     /// Gives a gang a claim over hosts that only these victims stand on.
-    pub(crate) fn claim(&mut self, id: &GangId, site: Site, Victims { gangs, pods }: Victims) {
+    pub(crate) fn claim(&mut self, id: &GangId, site: Site, victims: Victims) {
         // If the preemption is called off, they may find that part of their slice has gone.
-        for uid in &pods {
+        for uid in &victims.pods {
             self.members.update(uid, Member::displace);
         }
         self.claims.update(id, Claim::forget_keeping);
-        let is_first = !self.claims.contains(id);
-        for gang in gangs.iter().chain([id]) {
+        let former = self.claims.get(id).map(Claim::tenure);
+        for gang in victims.gangs.iter().chain([id]) {
             self.end_claim(gang, if gang == id { ClaimEnd::Replaced } else { ClaimEnd::Preempted });
         }
-        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group), is_first);
+        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group), former.is_none());
         let is_unformed = site.slice_name().is_some_and(|name| {
             self.inventory.slice_api
                 && self.policy.may_form(name)
                 && !self.inventory.dynamic().contains_key(name)
         });
-        let held_since = kept.as_ref().map_or_else(|| self.held_since(id), |it| it.held_since);
-        let claim = Claim::new(site, pods, kept, is_unformed, held_since, self.clock.uptime());
+        let tenure = match (&kept, former) {
+            (Some(hold), _) => hold.tenure,
+            (None, Some(former)) => former,
+            (None, None) => self.first_tenure(id, &site),
+        };
+        let claim = Claim::new(site, victims, kept, is_unformed, tenure, self.clock.uptime());
         self.claims.insert(id, claim);
         self.gangs.begin_claim(id);
         self.agenda.add_group(&id.group);
+    }
+
+    /// The tenure of a gang that had no claim, and is not returning to a slice that was held for it.
+    fn first_tenure(&mut self, id: &GangId, site: &Site) -> Tenure {
+        if self.places.waiter(id).is_some() {
+            return self.tenure(id);
+        }
+        let absent = self.places.take_absentee(self.gangs.unit(&id.group), |it| *it == site.shape);
+        absent.unwrap_or_else(|| Tenure {
+            since: self.held_since(id),
+            place: self.places.last_place(self.clock.now()),
+        })
+    }
+
+    /// Keeps the place of a gang that is losing its slice and will be back, with no slice held for it.
+    pub(crate) fn expect_back(&mut self, unit: &Unit, shape: Shape, priority: i32, tenure: Tenure) {
+        let until = self.clock.uptime() + self.policy.restart_grace.max(self.policy.bind_timeout);
+        self.places.add_absentee(unit, Absentee { shape, priority, tenure, until });
+    }
+
+    /// Holds a slice for a workload. It takes over the place of a gang that had lost its own.
+    pub(crate) fn add_hold(&mut self, mut hold: KeptSlice) {
+        let absent = self.places.take_absentee(Some(&hold.unit), |it| *it == hold.site.shape);
+        hold.tenure = absent.unwrap_or(hold.tenure);
+        self.set_aside.keep_slice(hold);
     }
 
     /// Ends a gang's claim, if it has one. Nothing else does.
@@ -247,6 +285,22 @@ impl State {
         debug!(gang = ?id, slice = %claim.site().id, ?cause, "a claim ends");
         if !cause.may_abandon_members() && self.is_landing(self.gangs.get(id)) {
             self.abandoned = Some((id.clone(), cause));
+        }
+        let gang = self.gangs.get(id);
+        let is_interrupted = match cause {
+            ClaimEnd::Repaired => true,
+            ClaimEnd::Released => !gang.pods().iter().any(|pod| self.disruptions.stops(&pod.uid)),
+            ClaimEnd::Preempted
+            | ClaimEnd::Replaced
+            | ClaimEnd::Revoked
+            | ClaimEnd::Suspended
+            | ClaimEnd::NoPods => false,
+        };
+        if let Some((unit, priority)) = self.gangs.unit(&id.group).cloned().zip(gang.priority())
+            && is_interrupted
+            && claim.state().has_started()
+        {
+            self.expect_back(&unit, claim.site().shape.clone(), priority, claim.tenure());
         }
         self.set_aside.release(id);
         if let Some(kept) = claim.kept() {

@@ -48,6 +48,19 @@ impl State {
         (!is_separable || is_suspend_gentler() || is_stopping()).then_some(unit)
     }
 
+    /// Whether all of a workload's gangs stop together, for where there is no pod to ask about.
+    pub(crate) fn is_one_part(&self, unit: &Unit) -> bool {
+        self.inventory.workload(unit).is_some_and(|workload| match workload.id.kind {
+            WorkloadKind::Deployment | WorkloadKind::StatefulSet => false,
+            WorkloadKind::LeaderWorkerSet => true,
+            WorkloadKind::Job => (self.inventory.owner_by_uid(&workload.id.uid))
+                .is_some_and(|job| !job.stop_rules.has_independent_gangs),
+            WorkloadKind::JobSet | WorkloadKind::TrainJob => {
+                workload.replicas.iter().all(|it| it.required >= it.count)
+            }
+        })
+    }
+
     /// Whether a pod's workload can be stopped by suspending it. Kueue would resume it at once.
     pub(crate) fn can_suspend(&self, pod: &Worker) -> bool {
         let known = self.returns.get(pod.origin.unit.as_ref());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Claim, State};
+use super::{Claim, State, Tenure};
 use crate::{
     model::{Pod, Suspension, Time, Unit, Worker},
     planner::gang_id::GangId,
@@ -111,6 +111,19 @@ impl State {
     /// Since when a gang has had its slice, across restarts.
     pub(crate) fn held_since(&self, id: &GangId) -> Time {
         let bound = || self.gangs.get(id).placed().filter_map(|pod| pod.bound_at).min();
-        self.claims.get(id).map(Claim::held_since).or_else(bound).unwrap_or(self.clock.now())
+        let claimed = self.claims.get(id).map(|claim| claim.tenure().since);
+        claimed.or_else(bound).unwrap_or(self.clock.now())
+    }
+
+    /// What a gang has earned so far. One that has no place yet would be the last on its list.
+    pub(crate) fn tenure(&self, id: &GangId) -> Tenure {
+        let waiter = self.places.waiter(id);
+        self.claims.get(id).map_or_else(
+            || Tenure {
+                since: waiter.and_then(|it| it.since).unwrap_or_else(|| self.held_since(id)),
+                place: waiter.map_or(self.clock.now(), |it| it.place),
+            },
+            Claim::tenure,
+        )
     }
 }

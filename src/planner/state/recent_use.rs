@@ -10,7 +10,7 @@ pub(crate) const MEMORY: Duration = Duration::from_hours(24);
 const NEGLIGIBLE: f64 = 1e-6;
 
 /// Quotas and shares are for each accelerator.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Account {
     pub(crate) queue: Name,
     pub(crate) accelerator: Name,

@@ -49,6 +49,10 @@ impl Rejections {
         streak
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn contains(&self, host: &str) -> bool {
         self.0.contains_key(host)
     }

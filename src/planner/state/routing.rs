@@ -25,6 +25,8 @@ pub(crate) struct Routing {
     deleted: BTreeMap<Name, Uptime>,
     /// Pods behind our gate that we don't place.
     to_ungate: BTreeSet<Name>,
+    /// Pods on hosts that we did not place.
+    unplaced: BTreeSet<Name>,
     /// The pods that have come before their owners, as the owner's UID and the pod's.
     ownerless: BTreeSet<(Name, Name)>,
 }
@@ -74,6 +76,18 @@ impl Routing {
             self.to_ungate.insert(uid.clone())
         } else {
             self.to_ungate.remove(uid)
+        };
+    }
+
+    pub(crate) fn unplaced(&self) -> impl Iterator<Item = &Name> {
+        self.unplaced.iter()
+    }
+
+    pub(crate) fn set_unplaced(&mut self, uid: &Name, is_so: bool) {
+        if is_so {
+            self.unplaced.insert(uid.clone())
+        } else {
+            self.unplaced.remove(uid)
         };
     }
 

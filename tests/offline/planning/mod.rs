@@ -8,6 +8,7 @@ mod evictions;
 mod extremes;
 mod fitting;
 mod grouping;
+mod guarantees;
 mod hosts;
 mod isolation;
 mod limits;

@@ -290,9 +290,10 @@ fn a_job_that_resumes_before_its_pods_have_gone_does_not_take_its_queue_past_the
     for pod in scene.running(&job) {
         scene.patch_pod(pod.uid(), &json!({ "metadata": { "deletionTimestamp": at("00:05") } }));
     }
-    scene.run(&next);
+    scene.refuse(&next);
     scene.patch_job("job", &json!({ "spec": { "suspend": false } }));
     scene.end(&job);
+    assert!(scene.runs(&next));
     scene.refuse(&job);
 }
 
@@ -310,7 +311,7 @@ fn a_job_that_is_suspended_with_a_pod_on_its_way_queues_again() {
     scene.patch_pod(scene.pods_of(&job)[0].uid(), &leaving);
     scene.pass(1);
     scene.patch_pod(scene.pods_of(&job)[1].uid(), &json!({ "status": { "phase": "Failed" } }));
-    scene.run(&outsider("next", SHAPE).namespace("red"));
+    scene.refuse(&outsider("next", SHAPE).namespace("red"));
 
     scene.patch_job("job", &json!({ "spec": { "suspend": false } }));
     scene.submit_pods(&job, 1..2);

@@ -118,7 +118,7 @@ impl Scene {
     /// Replaces the planner with one that knows only what the cluster shows.
     pub(super) fn restart(&mut self) {
         let guarded = self.planner.guarded();
-        self.planner = Planner::new(self.policy.clone());
+        self.planner = Planner::new(Policy { audits_caches: true, ..self.policy.clone() });
         self.planner.recall_guarded(guarded);
         self.list().into_iter().for_each(|change| self.planner.apply(change));
     }

@@ -10,25 +10,25 @@ use slicekeeper::{
 use super::{Scene, outsider, urgent};
 use crate::support::{Shape, Workload, nodes, object::merge, queues::slices};
 
-const SHAPE: Shape = Shape::v6e("2x4");
+pub(super) const SHAPE: Shape = Shape::v6e("2x4");
 
-fn with_slices(count: usize) -> Scene {
+pub(super) fn with_slices(count: usize) -> Scene {
     Scene::new(&nodes::pools("pool", count, SHAPE))
 }
 
-fn of(team: &str, name: &str) -> Workload {
+pub(super) fn of(team: &str, name: &str) -> Workload {
     outsider(&format!("{team}{name}"), SHAPE).namespace(team)
 }
 
-fn several<const N: usize>(team: &str) -> [Workload; N] {
+pub(super) fn several<const N: usize>(team: &str) -> [Workload; N] {
     std::array::from_fn(|number| of(team, &number.to_string()))
 }
 
-fn running(scene: &Scene, gangs: &[Workload]) -> usize {
+pub(super) fn running(scene: &Scene, gangs: &[Workload]) -> usize {
     gangs.iter().filter(|gang| scene.runs(gang)).count()
 }
 
-fn with(mut spec: Value, patch: &Value) -> Value {
+pub(super) fn with(mut spec: Value, patch: &Value) -> Value {
     merge(&mut spec, patch);
     spec
 }
@@ -125,7 +125,7 @@ fn a_guarantee_is_taken_back_only_from_what_is_borrowed() {
     scene.submit_all(&red);
     scene.submit_all(&blue);
     assert_eq!([running(&scene, &red), running(&scene, &blue)], [1, 2]);
-    assert!(scene.runs(&red[0]), "the youngest work goes first");
+    assert!(scene.runs(&red[0]), "the first to start is the guaranteed one");
 
     let told = scene.told(&red[2], Reason::Preempted).unwrap();
     assert_eq!(told, "its gang's hosts were borrowed, and go to a gang in another namespace");
@@ -162,17 +162,21 @@ fn a_high_priority_does_not_shift_a_reclaim_onto_another_queue() {
 }
 
 #[test]
-fn shares_follow_weights_and_then_preemption_stops() {
+fn a_fair_share_preempts_nobody_and_decides_who_is_next() {
     for (weight, shares) in [(1, [3, 3]), (2, [2, 4]), (100, [1, 5])] {
-        let (mut scene, red, blue) = (with_slices(6), several::<6>("red"), several::<6>("blue"));
+        let (mut scene, red, blue) = (with_slices(6), several::<12>("red"), several::<6>("blue"));
         scene.set_queue("red", &slices(SHAPE, 0, None));
         scene.set_queue("blue", &with(slices(SHAPE, 0, None), &json!({ "weight": weight })));
-        scene.submit_all(&red);
-        scene.submit_all(&blue);
-        let evicted = red.iter().filter(|gang| scene.pods_of(gang).is_empty());
-        let requeued: Vec<_> = evicted.cloned().collect();
-        scene.submit_all(&requeued);
-        scene.skip_to("01:00");
+        red[..6].iter().for_each(|gang| scene.add_pods(gang, 0..2));
+        scene.pass(1);
+        red[6..].iter().chain(&blue).for_each(|gang| scene.add_pods(gang, 0..2));
+        scene.pass(2);
+        assert_eq!(running(&scene, &red), 6);
+
+        for pod in red[..6].iter().flat_map(|gang| scene.pods_of(gang)).collect::<Vec<_>>() {
+            scene.remove_pod(pod.uid());
+            scene.step();
+        }
         assert_eq!([running(&scene, &red), running(&scene, &blue)], shares, "weight {weight}");
     }
 }

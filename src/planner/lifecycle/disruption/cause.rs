@@ -8,8 +8,9 @@ use crate::{
 /// Each `why` is a sentence for the pods' events.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::planner::lifecycle) enum Cause<'a> {
-    /// The gang of this pod has a better right to their hosts.
-    Preempted { by: &'a Worker },
+    /// The gang of this pod has a better right to their hosts. It is forced once their budgets have
+    /// held it up for `--max-grace`.
+    Preempted { by: &'a Worker, is_forced: bool },
     /// Their Slice is lost, so they can do no more work.
     SliceFailed { why: &'a str },
     /// Their slice has lost a host, and another slice is free.
@@ -62,7 +63,7 @@ impl<'a> Cause<'a> {
     /// What the stop is for, in words that name nothing of another namespace.
     pub(super) fn purpose(self, namespace: &str) -> &'a str {
         match self {
-            Self::Preempted { by } if *by.namespace == *namespace => &by.origin.workload,
+            Self::Preempted { by, .. } if *by.namespace == *namespace => &by.origin.workload,
             Self::Preempted { .. } => "a workload in another namespace",
             Self::SliceFailed { .. } => "the loss of its Slice",
             Self::Moved { .. } | Self::Incomplete { .. } | Self::Misplaced { .. } => {

@@ -194,6 +194,9 @@ fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
             return Err(Refusal::NoReplacements);
         }
     }
+    if matches!(cause, Cause::Preempted { is_forced: true, .. }) {
+        return Ok(());
+    }
     // A suspend bypasses budgets, so we must not. A repair also leaves their share to the
     // preemptors that have chosen victims, and have yet to come here.
     let snapshot = Snapshot::of(state);

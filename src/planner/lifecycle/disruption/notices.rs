@@ -14,7 +14,7 @@ use crate::{
 
 /// For the pods of one part whose stop has just been opened.
 pub(super) fn stopped(state: &State, outbox: &mut Outbox, pods: &[Arc<Worker>], cause: Cause) {
-    let by = if let Cause::Preempted { by } = cause { Some(by) } else { None };
+    let by = if let Cause::Preempted { by, .. } = cause { Some(by) } else { None };
     outbox.milestones.push(Milestone::Stopped {
         pods: pods.iter().map(|pod| pod.uid.clone()).collect(),
         cause: cause.kind(),

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use ahash::{HashMap, HashSet};
+use ahash::HashMap;
 
 use crate::{
     model::{Name, Worker},
     planner::{
         Site,
+        clock::Uptime,
         state::{Claim, ClaimState, Disruption, State, Step},
     },
 };
 
-/// The live victims whose slices a preemptor's own overlaps.
+/// The live victims whose slices a preemptor's own overlaps, or whose chips it needs under its limit.
 ///
 /// The rest of a victim's workload goes only as a consequence. If the gang that was in the way has
 /// finished by itself meanwhile, the others are left alone.
@@ -28,26 +29,44 @@ pub(in crate::planner::lifecycle) fn victims_in_the_way<'a>(
         let overlap = || own().is_none_or(|own| own.hosts.iter().any(|host| site.contains(host)));
         pod.is_live()
             && (site.has(pod)
+                || claim.preemption().is_some_and(|it| it.for_limit.contains(&pod.uid))
                 || *overlaps.entry(state.gangs.of_pod(&pod.uid)).or_insert_with(overlap))
     })
 }
 
-/// The UIDs of the pods that preemptors are waiting for.
-pub(super) struct Wanted(HashSet<Name>);
+/// The claims whose victims are to be stopped now, each with when that began. They are in no order.
+pub(super) fn preemptors(state: &State) -> impl Iterator<Item = (&Claim, Uptime)> {
+    state.claims.iter().filter_map(|(_, claim)| match claim.state() {
+        ClaimState::Preparing { step: Step::Preempt, since } => Some((claim, since)),
+        _ => None,
+    })
+}
+
+/// The pods that preemptors are waiting for, by UID, and whether each goes whatever its budget.
+pub(super) struct Wanted(HashMap<Name, bool>);
 
 impl Wanted {
     pub(super) fn now(state: &State) -> Self {
-        let is_due = |claim: &&Claim| {
-            matches!(claim.state(), ClaimState::Preparing { step: Step::Preempt, .. })
-        };
-        let claims = state.claims.iter().map(|(_, claim)| claim);
-        let claims = claims.take_while(|_| !state.disruptions.is_empty()).filter(is_due);
-        let victims = claims.flat_map(|claim| victims_in_the_way(state, claim));
-        Self(victims.map(|pod| pod.uid.clone()).collect())
+        let mut pods = HashMap::default();
+        if state.disruptions.is_empty() {
+            return Self(pods);
+        }
+        for (claim, _) in preemptors(state) {
+            let forced = claim.preemption().filter(|it| it.is_forced);
+            for pod in victims_in_the_way(state, claim) {
+                *pods.entry(pod.uid.clone()).or_default() |=
+                    forced.is_some_and(|it| it.borrowers.contains(&pod.uid));
+            }
+        }
+        Self(pods)
     }
 
     /// Whether a preemptor or a repair needs one of a disruption's pods to go.
     pub(super) fn includes(&self, state: &State, disruption: &Disruption) -> bool {
-        disruption.pods().any(|uid| self.0.contains(uid) || state.members.get(uid).is_leaving())
+        disruption.pods().any(|uid| self.0.contains_key(uid) || state.members.get(uid).is_leaving())
+    }
+
+    pub(super) fn forces(&self, disruption: &Disruption) -> bool {
+        disruption.pods().any(|uid| self.0.get(uid) == Some(&true))
     }
 }

@@ -1,8 +1,8 @@
 //! The writes that open disruptions need. Each is asked for again until the cluster shows it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::victims::Wanted;
+use super::victims::{Wanted, preemptors};
 use crate::{
     model::{Name, Phase, Pod, Suspension, Tracking, Unit},
     planner::{
@@ -10,6 +10,10 @@ use crate::{
         state::{Disruption, State, StopStep, StopWrite, Target},
     },
 };
+
+/// What a borrower gets once `--max-grace` is up. At zero, the API server would forget the pod at
+/// once, while its process still had the chips.
+const SHORT_GRACE: Duration = Duration::from_secs(30);
 
 pub(crate) fn act_on_disruptions(state: &mut State, outbox: &mut Outbox) {
     let wanted = Wanted::now(state);
@@ -23,7 +27,9 @@ pub(crate) fn act_on_disruptions(state: &mut State, outbox: &mut Outbox) {
             (StopStep::Suspending, Some(it)) if goes_on && it.suspension == Suspension::None => {
                 outbox.change(it, WorkloadAction::Suspend(disruption.purpose().clone()));
             }
-            (StopStep::Evicting, _) if goes_on => evict(state, outbox, disruption),
+            (StopStep::Evicting, _) if goes_on => {
+                evict(state, outbox, disruption, wanted.forces(disruption))
+            }
             (StopStep::Resuming, Some(it)) => outbox.change(it, WorkloadAction::Resume),
             _ => {}
         }
@@ -34,13 +40,14 @@ pub(crate) fn act_on_disruptions(state: &mut State, outbox: &mut Outbox) {
             outbox.change(workload, WorkloadAction::Unmark);
         }
     }
+    cut_grace_periods(state, outbox);
     waive_max_wait(state, outbox);
     retrack(state, outbox);
 }
 
 /// Untracks all of a part's pods, and only then evicts any. A pod crashes when its peer goes, and
 /// that would count against its Job if it were still tracked.
-fn evict(state: &State, outbox: &mut Outbox, disruption: &Disruption) {
+fn evict(state: &State, outbox: &mut Outbox, disruption: &Disruption, is_forced: bool) {
     let pods = || disruption.pods().filter_map(|uid| state.inventory.pod(uid));
     let mut workers = disruption.pods().filter_map(|uid| state.inventory.worker(uid));
     // Where we may not, `progress` lets the stop go on only if the Job has the retries for it.
@@ -51,10 +58,35 @@ fn evict(state: &State, outbox: &mut Outbox, disruption: &Disruption) {
     };
     let tracked: Vec<_> = pods().filter(is_tracked).filter(|_| may_untrack).collect();
     if tracked.is_empty() {
-        pods().for_each(|pod| outbox.act(pod, PodAction::Evict));
+        for pod in pods() {
+            let own = state.inventory.worker(&pod.uid).map_or(SHORT_GRACE, |it| it.grace);
+            let grace = own.clamp(Duration::from_secs(1), SHORT_GRACE);
+            outbox.act(pod, if is_forced { PodAction::Delete { grace } } else { PodAction::Evict });
+        }
     }
     for pod in tracked.into_iter().filter(|pod| pod.tracking == Tracking::Tracked) {
-        outbox.act(pod, PodAction::Untrack { is_forced: false });
+        outbox.act(pod, PodAction::Untrack { is_forced });
+    }
+}
+
+/// Shortens the grace period of the borrowers that have held up a gang for `--max-grace`. A day's
+/// grace would otherwise make a guarantee worth little.
+fn cut_grace_periods(state: &State, outbox: &mut Outbox) {
+    let (now, mut overdue) = (state.clock.now(), BTreeMap::new());
+    for (claim, since) in preemptors(state) {
+        let Some(victims) = claim.preemption() else { continue };
+        for pod in victims.borrowers.iter().filter_map(|uid| state.inventory.worker(uid)) {
+            let Some(due) = pod.gone_by.filter(|&due| now + SHORT_GRACE < due) else { continue };
+            // The pod shows when it was told to go, which a new decider needs. It may have been
+            // given more than its own grace period, though.
+            let began = (due - pod.grace).min(state.clock.time_at(since));
+            if victims.is_forced || began + state.policy.max_grace <= now {
+                overdue.insert(&pod.uid, pod);
+            }
+        }
+    }
+    for pod in overdue.into_values().filter(|pod| !pod.is_finished()) {
+        outbox.act(pod, PodAction::Delete { grace: SHORT_GRACE });
     }
 }
 

@@ -1,0 +1,153 @@
+//! Which waiting entries become guaranteed, and whose places they take.
+//!
+//! While a queue has no borrower, its entries that fit in the room left become guaranteed, in queue
+//! order. A higher priority also takes the places of its queue's lower ones, but only of those that
+//! hold no more chips than it asks for. Otherwise an urgent notebook would turn a whole pretraining
+//! run into a borrower.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use ahash::HashMap;
+
+use super::{
+    guarantees::{List, Listed},
+    ledger::chips,
+    limit::QuotaCheck,
+    queue::Entry,
+    rights::{self, rights},
+    room::could_ever_be_served,
+    snapshot::Snapshot,
+};
+use crate::{
+    model::Time,
+    planner::{Site, gang_id::GangId, state::Account},
+};
+
+#[derive(Debug)]
+pub(crate) struct Promotion {
+    pub(crate) gangs: Vec<GangId>,
+    pub(crate) account: Account,
+    pub(crate) chips: u64,
+    /// The earliest place of those that it displaces. Otherwise it goes to the end of the list.
+    pub(crate) place: Option<Time>,
+    /// These go to the end of the list.
+    pub(crate) displaced: Vec<Listed>,
+}
+
+/// The account that an entry would draw on, and the chips that it would add.
+pub(crate) fn request_of(snapshot: &Snapshot, entry: &Entry) -> Option<(Account, u64)> {
+    let checks = rights::quota_checks(snapshot, entry, &rights(snapshot, entry));
+    let is_guaranteed = |it: &&QuotaCheck| it.guarantee() > 0;
+    let check = checks.iter().find(is_guaranteed).or(checks.first())?;
+    Some((check.account().clone(), check.need()))
+}
+
+/// `queue` is in queue order.
+pub(crate) fn promotions(snapshot: &Snapshot, queue: &[Entry]) -> Vec<Promotion> {
+    let (state, guarantees) = (snapshot.state, snapshot.guarantees());
+    let mut lists = guarantees.lists().clone();
+    let open: HashMap<_, _> =
+        guarantees.open_above().fold(HashMap::default(), |mut all, (queue, bar)| {
+            all.entry(queue).and_modify(|it: &mut Option<i32>| *it = bar.min(*it)).or_insert(bar);
+            all
+        });
+    // The chips of each account's first starving entry that stays outside the guarantee.
+    let mut starved = HashMap::<Account, u64>::default();
+    let mut promotions = Vec::new();
+    for entry in queue.iter().filter(|it| !it.is_preempting && !guarantees.covers_gang(&it.head)) {
+        let own = &state.inventory.queues.of(&entry.lead.namespace).name;
+        if open.get(own).is_none_or(|bar| *bar >= Some(entry.priority)) || !entry.could_start(state)
+        {
+            continue;
+        }
+        let rights = rights(snapshot, entry);
+        if rights.credit.values().sum::<usize>() >= entry.gangs.len() {
+            continue;
+        }
+        let checks = rights::quota_checks(snapshot, entry, &rights);
+        let promotion = checks.iter().filter(|check| check.need() > 0).find_map(|check| {
+            let list = lists.get_mut(check.account())?;
+            // A stream of small guaranteed jobs would keep a large one from its queue's limit for ever.
+            if starved.get(check.account()).is_some_and(|&it| !check.fits_limit_beside(it)) {
+                return None;
+            }
+            let displaced = to_displace(list, entry.priority, check.need())?;
+            // A lost place is not given back, so a mistyped selector must cost nobody theirs.
+            if !(displaced.is_empty() || could_ever_be_served(snapshot, entry, &rights)) {
+                return None;
+            }
+            Some(admit(list, entry, check, &displaced))
+        });
+        match (promotion, checks.first()) {
+            (Some(promotion), _) => promotions.push(promotion),
+            (None, Some(check))
+                if entry.is_starving(state) && check.limit() >= Some(check.need()) =>
+            {
+                starved.entry(check.account().clone()).or_insert(check.need());
+            }
+            (None, _) => {}
+        }
+    }
+    promotions
+}
+
+/// The positions in a list of the parts that must lose their places for a new one to fit.
+fn to_displace(list: &List, priority: i32, chips: u64) -> Option<BTreeSet<usize>> {
+    if chips <= list.room && !list.has_borrower {
+        return Some(BTreeSet::new());
+    }
+    let parts = list.guaranteed.iter().enumerate();
+    let mut lower: Vec<_> =
+        parts.filter(|(_, it)| it.priority < priority && it.chips <= chips).collect();
+    lower.sort_by_key(|(_, it)| (it.priority, Reverse(it.place)));
+    let (mut room, mut displaced) = (list.room, BTreeSet::new());
+    for (nth, part) in lower {
+        room += part.chips;
+        displaced.insert(nth);
+        if chips <= room {
+            return Some(displaced);
+        }
+    }
+    None
+}
+
+fn admit(
+    list: &mut List,
+    entry: &Entry,
+    check: &QuotaCheck,
+    displaced: &BTreeSet<usize>,
+) -> Promotion {
+    let displaced: Vec<_> =
+        displaced.iter().rev().map(|&nth| list.guaranteed.remove(nth)).collect();
+    list.room = (list.room + displaced.iter().map(|it| it.chips).sum::<u64>()) - check.need();
+    list.has_borrower |= !displaced.is_empty();
+    Promotion {
+        gangs: entry.gangs.clone(),
+        account: check.account().clone(),
+        chips: check.need(),
+        place: displaced.iter().map(|it| it.place).min(),
+        displaced: displaced.into_iter().flat_map(|it| it.members).collect(),
+    }
+}
+
+/// The place that gangs take over from guaranteed victims of their own queue, if they then fit. The
+/// queue would otherwise trade a safe job for one that any other queue could stop.
+pub(super) fn place_of_victims<'a>(
+    snapshot: &Snapshot,
+    entry: &Entry,
+    sites: impl Iterator<Item = &'a Site> + Clone,
+    victims: &BTreeSet<&GangId>,
+) -> Option<Time> {
+    let accelerator = &sites.clone().next()?.shape.accelerator;
+    if victims.is_empty() || snapshot.state.places.is_guaranteed(&entry.head) {
+        return None;
+    }
+    let guarantees = snapshot.guarantees();
+    let list =
+        guarantees.lists().get(&snapshot.state.account(&entry.lead.namespace, accelerator))?;
+    let is_victim = |member: &Listed| matches!(member, Listed::Gang(id) if victims.contains(id));
+    let stopped = list.guaranteed.iter().filter(|part| part.members.iter().any(is_victim));
+    let room = list.room + stopped.clone().map(|part| part.chips).sum::<u64>();
+    let fits = sites.map(|site| chips(&site.shape)).sum::<u64>() <= room;
+    stopped.map(|part| part.place).min().filter(|_| fits)
+}
