@@ -5,7 +5,7 @@ SCRIPTS = .ci/run $(wildcard certs/*.sh release/*.sh tests/*.sh)
 # End-to-end tests mostly wait, so more of them run at once than a small machine has cores.
 export RUST_TEST_THREADS ?= 6
 
-.PHONY: help bench bench-faults bench-packing bench-scale bench-sharing demo dist test test-quick simulate test-install soak lint
+.PHONY: help bench bench-faults bench-packing bench-scale bench-sharing bench-starts demo dist test test-quick simulate test-install soak lint
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,6 +48,9 @@ bench-scale: ## Measure how the planner's memory and work grow with the fleet
 
 bench-sharing: ## Replay teams' jobs with and without queues; takes TRACE and FLOODS
 	cargo bench --locked --bench sharing
+
+bench-starts: ## Measure expected starts on such a trace; takes TRACE and FLOODS
+	STARTS=true cargo bench --locked --bench sharing
 
 soak: ## Churn jobs while the server is killed at random; SOAK_SECONDS=600 SOAK_MODE=extender
 	$(WITH_TOOLS) cargo test --locked --test e2e -- --ignored --nocapture --exact soak::churn

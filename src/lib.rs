@@ -13,6 +13,8 @@ pub mod model;
 #[doc(hidden)]
 pub mod planner;
 #[doc(hidden)]
+pub mod record;
+#[doc(hidden)]
 pub mod replay;
 #[doc(hidden)]
 pub mod server;

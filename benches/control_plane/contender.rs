@@ -44,6 +44,9 @@ impl Contender {
     }
 
     pub(crate) fn start(self, cluster: &mut Cluster) {
+        if matches!(self, Self::Gates | Self::Extender) {
+            cluster.install_records();
+        }
         match self {
             Self::Limit | Self::Scheduler | Self::Affinity => cluster.start_default_scheduler(),
             Self::Kueue => {

@@ -10,6 +10,7 @@ mod bindings;
 mod connection;
 mod contender;
 mod mutate;
+mod records;
 mod restart;
 mod scenario;
 mod status;
@@ -35,7 +36,7 @@ const PROGRAMS: [(&str, &str); 6] = [
     ("Kueue", "manager"),
 ];
 /// What `CONTENDERS` may name besides contenders. `status` runs on the cluster that the last one fills.
-const OTHER_PARTS: [&str; 4] = ["status", "restart", "tenants", "mutate"];
+const OTHER_PARTS: [&str; 5] = ["status", "records", "restart", "tenants", "mutate"];
 
 fn main() {
     let pools = setting("POOLS", 144);
@@ -48,6 +49,9 @@ fn main() {
     let last = race(contenders.map(|(_, contender)| contender), pools, &mut targets);
     if let Some(scenario) = last.filter(|_| is_chosen("status")) {
         status::measure(&scenario).report(&mut targets);
+    }
+    if is_chosen("records") {
+        records::measure(pools, &mut targets);
     }
     if is_chosen("restart") {
         compare_restarts(pools, &mut targets);

@@ -61,6 +61,15 @@ fn add_teams(cluster: &Cluster, teams: usize) {
 
 impl Scenario {
     pub(crate) fn prepare(contender: Contender, pools: usize, teams: usize) -> Self {
+        Self::prepare_with(contender, pools, teams, |cluster| contender.start(cluster))
+    }
+
+    pub(crate) fn prepare_with(
+        contender: Contender,
+        pools: usize,
+        teams: usize,
+        start: impl FnOnce(&mut Cluster),
+    ) -> Self {
         let mut cluster = Cluster::with_controllers(contender.controllers());
         cluster.never_reuse();
         cluster.stop_watching();
@@ -68,7 +77,7 @@ impl Scenario {
         if teams > 0 {
             add_teams(&cluster, teams);
         }
-        contender.start(&mut cluster);
+        start(&mut cluster);
         Self { cluster, pools, teams, contender }
     }
 

@@ -7,18 +7,22 @@ const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// The memory that this process has resident, in MiB.
 pub fn resident() -> f64 {
-    mebibytes(process::id(), "VmRSS:")
+    mebibytes(process::id(), "VmRSS:").expect("Linux's /proc")
 }
 
 /// The most memory that a process has had resident, in MiB.
 pub fn peak_resident(id: u32) -> f64 {
+    peak_resident_if_running(id).expect("a process that runs")
+}
+
+pub fn peak_resident_if_running(id: u32) -> Option<f64> {
     mebibytes(id, "VmHWM:")
 }
 
-fn mebibytes(id: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{id}/status")).expect("Linux's /proc");
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("a memory figure");
-    line.trim_end_matches("kB").trim().parse::<f64>().expect("a number") / 1024.0
+fn mebibytes(id: u32, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.trim_end_matches("kB").trim().parse::<f64>().expect("a number") / 1024.0)
 }
 
 /// The CPU time of each running child of this process, by the first 15 bytes of its name.

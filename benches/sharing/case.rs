@@ -118,7 +118,7 @@ impl Case {
         (replay.finish(), forecasts)
     }
 
-    fn fleet(self, trace: &Trace) -> Fleet {
+    pub(crate) fn fleet(self, trace: &Trace) -> Fleet {
         let pool = |nth| nodes::sub_sliced_pool(&format!("pool{nth}"), POOL, &TOPOLOGIES[..5]);
         let mut fleet = objects::fleet(&(0..trace.pools()).flat_map(pool).collect::<Vec<_>>());
         let shares = shares(&trace.work(), fleet.chips());

@@ -3,6 +3,7 @@
 mod case;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod starts;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod trace;
@@ -43,6 +44,9 @@ fn main() {
     let (jobs, teams, chips) = (trace.len(), trace.teams.len(), trace.pools() * POOL_CHIPS);
     println!("{jobs} jobs of {teams} teams on {chips} chips; teams {flooders:?} flood in turn");
 
+    if setting("STARTS", false) {
+        return starts::measure(&trace, &flooders);
+    }
     for has_limits in [false, true] {
         let cases = SET_UPS.iter().flat_map(|&(_, sharing)| {
             flooders.iter().map(move |&flooder| Case { sharing, flooder, has_limits })

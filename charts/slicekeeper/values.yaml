@@ -38,6 +38,9 @@ placement:
   # Empty means best-effort atomic scale-up.
   provisionClass: ""
 
+# How long the record of each run is kept, or "off".
+history: 30d
+
 server:
   address: 0.0.0.0
   # A private GKE control plane reaches only 443 and 10250 unless a firewall rule is added.

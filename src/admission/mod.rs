@@ -16,6 +16,7 @@ mod review;
 mod rollout;
 mod run_limit;
 mod shape;
+mod submitter;
 mod templates;
 
 use serde::{Deserialize, Serialize};

@@ -2,12 +2,17 @@
 
 use std::collections::HashSet;
 
+use json_patch::Patch;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Fault, Finding, Mode, Rules, Template, containers, fault::annotation_field, patch, templates,
+    Fault, Finding, Mode, Rules, Template, containers,
+    fault::annotation_field,
+    patch,
+    submitter::{self, User},
+    templates,
 };
 use crate::{
     model::{
@@ -64,12 +69,6 @@ enum Operation {
     Other,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct User {
-    username: String,
-}
-
 impl<'a, T: Deserialize<'a>> Request<T> {
     fn parse(body: &'a [u8]) -> serde_json::Result<Self> {
         wire::parse(body).map(|review: Review<T>| review.request)
@@ -87,21 +86,31 @@ impl Rules {
             return self.oversized(review);
         }
         let request = match Request::<Pod>::parse(review) {
-            Ok(request) => request,
-            Err(error) => {
-                return Ok(Reply::unchecked(Request::<IgnoredAny>::parse(review)?.uid, &error));
+            Ok(request) if request.is_for_pod() => request,
+            parsed => {
+                let request = Request::<Value>::parse(review)?;
+                return match parsed.err().filter(|_| request.is_for_pod()) {
+                    Some(error) => Ok(Reply::unchecked(request.uid, &error)),
+                    None => self.mutate_workload(request),
+                };
             }
         };
-        let creates_pod = request.is_for_pod() && request.operation == Operation::Create;
-        let mut reply = Reply::new(request.uid, &[]);
-        if let Some(pod) = request.object.filter(|_| creates_pod) {
-            let patch = patch(&pod, &self.injections(&pod));
-            if !patch.is_empty() {
-                reply.response.patch = Some(ByteString(serde_json::to_vec(&patch)?));
-                reply.response.patch_type = Some("JSONPatch");
-            }
-        }
-        Ok(reply)
+        let pod = request.object.filter(|_| request.operation == Operation::Create);
+        let changes = pod.map(|pod| {
+            let mut injections = self.injections(&pod);
+            let user = Some(&request.user_info).filter(|_| self.mode != Mode::Observe);
+            injections.extend(user.and_then(|user| submitter::of_pod(&pod, user)));
+            patch(&pod, &injections)
+        });
+        Reply::patched(request.uid, &changes.unwrap_or_default())
+    }
+
+    fn mutate_workload(&self, request: Request<Value>) -> Result<Reply, MalformedReview> {
+        let Request { uid, operation, user_info, object, old_object, .. } = request;
+        let is_due = self.mode != Mode::Observe && operation != Operation::Other;
+        let changes = (object.filter(|_| is_due))
+            .map(|object| submitter::of_workload(&object, old_object.as_ref(), &user_info));
+        Reply::patched(uid, &changes.unwrap_or_default())
     }
 
     /// Answers `/validate`. Only `own_user` may change a protected annotation.
@@ -174,6 +183,7 @@ impl Rules {
         let old: Pod = serde_json::from_str(old.map_or("{}", RawValue::get))?;
         let new: Pod = serde_json::from_str(new.get())?;
         let mut findings = tampering(&new, &old.metadata.annotations);
+        findings.extend(submitter::tampering(&old, &new));
         findings.extend(self.update_bypasses(&old, &new));
         findings.extend(self.raised_run(&old, &new));
         Ok(findings)
@@ -303,6 +313,15 @@ impl Reply {
         });
         let response = Response { uid, allowed, status, patch: None, patch_type: None, warnings };
         Self { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response }
+    }
+
+    fn patched(uid: String, patch: &Patch) -> Result<Self, MalformedReview> {
+        let mut reply = Self::new(uid, &[]);
+        if !patch.is_empty() {
+            reply.response.patch = Some(ByteString(serde_json::to_vec(patch)?));
+            reply.response.patch_type = Some("JSONPatch");
+        }
+        Ok(reply)
     }
 
     /// An object that we can't read is not certainly wrong. The API server judges its types.

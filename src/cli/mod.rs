@@ -8,17 +8,22 @@ pub mod connection;
 mod doctor;
 mod explain;
 mod fleet;
+pub mod history;
 mod layout;
 pub mod manifest;
 pub mod output;
 mod policy;
+mod records;
 mod scheduler_config;
 mod selector;
 mod serve;
 mod settings;
 mod simulate;
 mod status;
+mod target;
+mod told;
 mod ungate;
+mod usage;
 mod view;
 
 use std::{
@@ -38,6 +43,7 @@ Examples:
   slicekeeper doctor               Check a cluster, before and after installing
   slicekeeper status -A            See every slice, and who holds it
   slicekeeper explain job/train    Learn why a job is waiting
+  slicekeeper history job/train    Learn what happened to it
 
 Link the program as kubectl-tpu to run it as `kubectl tpu`.";
 
@@ -56,6 +62,8 @@ enum Command {
     SchedulerConfig(scheduler_config::Args),
     Status(status::Args),
     Explain(explain::Args),
+    History(history::Args),
+    Usage(usage::Args),
     Check(check::Args),
     Doctor(doctor::Args),
     Fleet(fleet::Args),
@@ -71,6 +79,8 @@ impl Command {
             Self::SchedulerConfig(args) => scheduler_config::run(args),
             Self::Status(args) => status::run(&args),
             Self::Explain(args) => explain::run(&args),
+            Self::History(args) => history::run(&args),
+            Self::Usage(args) => usage::run(&args),
             Self::Check(args) => check::run(args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Fleet(args) => fleet::run(args),

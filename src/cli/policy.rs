@@ -50,7 +50,7 @@ impl TryFrom<String> for DurationArg {
 /// A duration, or `off`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-struct DurationOrOff(Option<Duration>);
+pub(super) struct DurationOrOff(pub(super) Option<Duration>);
 
 impl FromStr for DurationOrOff {
     type Err = String;

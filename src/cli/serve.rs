@@ -15,7 +15,11 @@ use tokio::sync::{oneshot, watch};
 use tracing::{info, level_filters::LevelFilter};
 use tracing_subscriber::EnvFilter;
 
-use super::{connection, manifest, policy::DurationArg, settings::Settings};
+use super::{
+    connection, manifest,
+    policy::{DurationArg, DurationOrOff},
+    settings::Settings,
+};
 use crate::{
     admission::Mode,
     cluster::{
@@ -66,6 +70,9 @@ pub(super) struct Args {
     /// Keep serving this long after SIGTERM, while endpoints are updated
     #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Duration::ZERO))]
     drain_delay: DurationArg,
+    /// Keep each run's record this long after it has ended; off keeps no records
+    #[arg(long, value_name = "DURATION", default_value = "30d")]
+    history: DurationOrOff,
     /// How logs are written to standard error
     #[arg(long, value_enum, default_value_t)]
     log_format: LogFormat,
@@ -131,7 +138,9 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), mode = ?rules.mode, cluster = %config.cluster_url, "starting");
     let client = connection::client(config)?;
     let sidecar = args.election.scheduler_health.map(Sidecar::new).transpose()?;
-    let controller = Controller::new(args.settings.policy()).with_lease(args.election.lease());
+    let controller = Controller::new(args.settings.policy())
+        .with_lease(args.election.lease())
+        .with_history(args.history.0);
     let election = args.election.choose()?;
     let server = Server::bind(args.listen, tls.clone()).await?;
 

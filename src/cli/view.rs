@@ -6,12 +6,15 @@ use kube::Client;
 
 use super::{
     connection::{Cluster, Connection},
+    records::ADD_RECORD,
     settings::Settings,
+    told::OpenRuns,
 };
 use crate::{
     cluster::{
         Cache, Degradation, FetchError, Hidden,
         lookup::{self, Event, Server},
+        records::Unlisted,
     },
     model::{Change, Time, names::kinds},
     planner::{
@@ -49,6 +52,7 @@ pub(super) struct ClusterView {
     /// Why the settings may not be the server's.
     settings_caveat: Option<String>,
     servers: Vec<Server>,
+    runs: Result<OpenRuns, Unlisted>,
 }
 
 impl ClusterView {
@@ -59,15 +63,16 @@ impl ClusterView {
             Ok((settings(args, &cluster.client, &servers).await?, servers))
         };
         let cache = Cache::load(&cluster.client, &cluster.namespace);
-        let (cache, ((settings, settings_caveat), servers)) =
-            tokio::try_join!(cache, published).map_err(|error| cluster.describe(&error))?;
+        let runs = async { Ok(OpenRuns::read(&cluster.client, &cluster.namespace).await) };
+        let (cache, ((settings, settings_caveat), servers), runs) =
+            tokio::try_join!(cache, published, runs).map_err(|error| cluster.describe(&error))?;
         ensure!(
             !cache.cannot_list("pods"),
             "you may not list pods in namespace {}; choose another with -n, or ask a cluster \
              admin for a role that allows it",
             cluster.namespace
         );
-        Ok(Self { cluster, cache, settings, settings_caveat, servers })
+        Ok(Self { cluster, cache, settings, settings_caveat, servers, runs })
     }
 
     /// Reads the servers' pods again. If that fails, the cache will report the outage.
@@ -75,6 +80,10 @@ impl ClusterView {
         if let Ok(Some(servers)) = lookup::servers(&self.cluster.client).await {
             self.servers = servers;
         }
+    }
+
+    pub(super) async fn refresh_runs(&mut self) {
+        self.runs = OpenRuns::read(&self.cluster.client, &self.cluster.namespace).await;
     }
 
     /// What the servers say that they are doing without.
@@ -87,7 +96,11 @@ impl ClusterView {
 
     /// Runs placement on the cluster, with those of these objects that it lacks.
     pub(super) fn forecast(&self, added: Vec<Change>, now: Time) -> Forecast {
-        Forecast::new(self.settings.policy(), added.into_iter().chain(self.cache.changes()), now)
+        let (cluster, ages) = (
+            added.into_iter().chain(self.cache.changes()),
+            self.runs.iter().flat_map(OpenRuns::ages),
+        );
+        Forecast::with_ages(self.settings.policy(), cluster, ages, now)
     }
 
     /// An object's events, oldest first. A caller who may not read them gets none.
@@ -130,11 +143,15 @@ impl ClusterView {
         Ok(())
     }
 
-    /// Adds what only someone who sees the whole cluster can work out.
+    /// Adds places and start times: worked out by a caller who sees the whole cluster, and otherwise
+    /// as the decider has recorded them.
     pub(super) fn add_prospects(&self, forecast: &Forecast, gangs: &mut [GangReport]) {
         if self.cache.shows_all_hosts() {
             let is_hidden = |it: &Hidden| it.resource == kinds::VOLUME_CLAIMS;
             forecast.add_prospects(gangs, !self.cache.hidden.iter().any(is_hidden));
+            self.runs.iter().for_each(|runs| runs.add_estimates(gangs, forecast.now()));
+        } else if let Ok(runs) = &self.runs {
+            runs.answer(gangs, forecast.now());
         }
     }
 
@@ -154,8 +171,31 @@ impl ClusterView {
         caveats.chain(self.settings_caveat.clone()).collect()
     }
 
-    /// Why the picture may be wrong.
-    pub(super) fn caveats(&self) -> Vec<String> {
+    /// Why the picture of these gangs may be wrong.
+    pub(super) fn caveats(&self, gangs: &[GangReport]) -> Vec<String> {
+        let is_record = |it: &Degradation| [kinds::RUNS, kinds::USAGES].contains(&&*it.resource);
+        let lacks_record = matches!(self.runs, Err(Unlisted::Missing));
+        let mut troubles = self.degradations();
+        troubles.retain(|it| it.is_trouble() && !(lacks_record && is_record(it)));
+        let mut caveats: Vec<_> = troubles.iter().map(|it| format!("The server {it}.")).collect();
+        for (kind, error) in self.cache.blind_spots() {
+            caveats.push(format!("Cannot read {kind}: {}.", self.cluster.describe(error)));
+        }
+        if lacks_record {
+            caveats.push(format!("The cluster has no record of runs; {ADD_RECORD}."));
+        }
+        // A tenant lacks nothing if the decider has answered for all of their gangs.
+        let is_tenant = !self.cache.shows_all_hosts() && self.cache.cannot_list("nodes");
+        if !(is_tenant && self.runs.as_ref().is_ok_and(|runs| runs.covers(gangs))) {
+            caveats.extend(self.lacks());
+        }
+        let outage = self.cache.outage().map(|error| self.cluster.describe(error));
+        caveats.extend(outage.map(|error| format!("This is out of date: {error}.")));
+        caveats
+    }
+
+    /// What the caller's rights hide.
+    fn lacks(&self) -> Vec<String> {
         let hidden = |is_partial: bool| {
             let kinds = self.cache.hidden.iter();
             let kinds = kinds.filter(|hidden| hidden.visible_in.is_some() == is_partial);
@@ -163,19 +203,13 @@ impl ClusterView {
             (!kinds.is_empty()).then(|| kinds.join(", "))
         };
         let namespace = &self.cluster.namespace;
-        let troubles = self.degradations().into_iter().filter(Degradation::is_trouble);
-        let mut caveats: Vec<_> = troubles.map(|it| format!("The server {it}.")).collect();
-        for (kind, error) in self.cache.blind_spots() {
-            caveats.push(format!("Cannot read {kind}: {}.", self.cluster.describe(error)));
-        }
+        let mut caveats = Vec::new();
         caveats.extend(hidden(false).map(|kinds| format!("You may not list {kinds}.")));
         caveats.extend(hidden(true).map(|it| format!("You may list {it} only in {namespace}.")));
         if !self.cache.shows_all_hosts() {
             caveats.push("Hosts that look free may be taken, so reasons come from events.".into());
         }
         caveats.extend(self.settings_caveat.clone());
-        let outage = self.cache.outage().map(|error| self.cluster.describe(error));
-        caveats.extend(outage.map(|error| format!("This is out of date: {error}.")));
         caveats
     }
 }

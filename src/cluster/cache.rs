@@ -138,6 +138,7 @@ impl Cache {
     fn note(&mut self, kind: &'static Kind, update: Update) {
         match update {
             Update::Changed(change) => self.record(kind.plural, change),
+            Update::Ended(_) => {}
             Update::Synced | Update::Missing => {
                 self.lost.remove(kind.plural);
                 self.lost_optional.remove(kind.plural);
@@ -186,7 +187,7 @@ async fn list(
 ) -> Result<Option<(Vec<Update>, Updates)>, FetchError> {
     let mut stream = kind.follow(client.clone(), namespace);
     let mut updates = Vec::new();
-    while let None | Some(Update::Changed(_)) = updates.last() {
+    while let None | Some(Update::Changed(_) | Update::Ended(_)) = updates.last() {
         let update = timeout(TIMEOUT, stream.next()).await.ok().flatten();
         updates.push(match update {
             Some(Update::Lost(failure)) if failure.code() == Some(403) => return Ok(None),

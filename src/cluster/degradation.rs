@@ -30,9 +30,10 @@ pub enum Cause {
 }
 
 impl Degradation {
-    /// Most clusters lack some kind, but `--provision` was asked for.
+    /// Most clusters lack some kind, but `--provision` and `--history` were asked for.
     pub fn is_trouble(&self) -> bool {
-        self.cause != Cause::Missing || self.resource == kinds::REQUESTS
+        self.cause != Cause::Missing
+            || [kinds::REQUESTS, kinds::RUNS, kinds::USAGES].contains(&&*self.resource)
     }
 
     pub(super) fn new(resource: &str, cause: Cause, effect: &str) -> Self {

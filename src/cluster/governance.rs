@@ -31,7 +31,7 @@ pub async fn follow(client: Client, apply: impl Fn(Change), synced: impl FnOnce(
             match update {
                 Update::Changed(change) => apply(change),
                 Update::Synced | Update::Missing => unknown.retain(|it| *it != plural),
-                Update::Lost(_) => {}
+                Update::Ended(_) | Update::Lost(_) => {}
             }
         }
     };

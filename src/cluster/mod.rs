@@ -8,8 +8,10 @@ pub mod identity;
 mod kinds;
 pub mod lease;
 pub mod lookup;
+pub mod records;
 mod request;
 mod sidecar;
+mod submitter;
 mod watch;
 mod write;
 

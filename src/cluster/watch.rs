@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::request::{Failure, send};
 use crate::{
-    model::Change,
+    model::{Change, Outcome},
     translate::index::{Indexed, Known},
 };
 
@@ -47,6 +47,8 @@ pub(super) struct Collection {
 #[derive(Debug)]
 pub(super) enum Update {
     Changed(Change),
+    /// It comes just before the change that it explains.
+    Ended(Outcome),
     /// The changes so far make a complete and current picture.
     Synced,
     /// So they do, and the cluster doesn't serve the kind. The stream keeps trying.
@@ -151,8 +153,7 @@ impl Follower {
         let page = self.get(|requests| requests.list(&params)).await?.collect_bytes().await?;
         let ObjectList::<T> { metadata, items, .. } =
             serde_json::from_slice(&page).map_err(kube::Error::SerdeError)?;
-        let mut updates: Vec<_> =
-            items.into_iter().map(|object| Update::Changed(self.known.apply(object))).collect();
+        let mut updates: Vec<_> = items.into_iter().flat_map(|it| self.report(it, true)).collect();
         if let Some(token) = metadata.continue_.filter(|token| !token.is_empty()) {
             self.stage = Stage::List(Some(token));
             return Ok(updates);
@@ -200,8 +201,13 @@ impl Follower {
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             };
         self.version.clone_from(&object.metadata().resource_version);
+        Ok(self.report(object, exists))
+    }
+
+    fn report<T: Indexed>(&mut self, object: T, exists: bool) -> Vec<Update> {
+        let outcome = object.outcome(exists).map(Update::Ended);
         let change = if exists { self.known.apply(object) } else { self.known.delete(&object) };
-        Ok(vec![Update::Changed(change)])
+        outcome.into_iter().chain([Update::Changed(change)]).collect()
     }
 
     fn synced(&mut self) -> Vec<Update> {

@@ -32,7 +32,7 @@ use crate::{
 
 /// Longer than the 34 s after which the API server gives a write up, so that its outcome is known.
 const TIMEOUT: Duration = Duration::from_secs(40);
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 const MERGE: &str = "application/merge-patch+json";
 /// Merges conditions by their type, where a plain merge would replace the list. It also spares the
 /// API server a round trip of the pod through JSON.
@@ -41,11 +41,11 @@ const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const ACCEPT: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
 
-struct Write {
-    method: Method,
-    path: String,
-    media: &'static str,
-    body: Value,
+pub(super) struct Write {
+    pub(super) method: Method,
+    pub(super) path: String,
+    pub(super) media: &'static str,
+    pub(super) body: Value,
 }
 
 /// Sends the requests for one action.
@@ -170,7 +170,7 @@ pub(super) async fn publish(client: &Client, notice: &AnyNotice) -> Result<(), F
     send(client, Write { method: Method::POST, path, media: JSON, body }).await
 }
 
-async fn send(client: &Client, write: Write) -> Result<(), Failure> {
+pub(super) async fn send(client: &Client, write: Write) -> Result<(), Failure> {
     exchange(client, write).await.map(drop)
 }
 

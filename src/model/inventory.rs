@@ -368,6 +368,11 @@ impl Inventory {
         self.owners.workload(&unit.workload).filter(|workload| unit.index < workload.units)
     }
 
+    /// In no order.
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.owners.workloads()
+    }
+
     /// Those that carry our mark of a requeue.
     pub fn marked_workloads(&self) -> impl Iterator<Item = &Workload> {
         self.owners.marked()

@@ -6,6 +6,7 @@ mod directory;
 mod host;
 mod inventory;
 mod labels;
+mod meter;
 pub mod names;
 mod owner;
 mod pod;
@@ -14,6 +15,7 @@ mod queue;
 mod request;
 mod resource_quota;
 mod rules;
+mod run;
 mod slice;
 mod taint;
 mod time;
@@ -21,8 +23,9 @@ mod topology;
 mod workload;
 
 pub use self::{
-    directory::*, host::*, inventory::*, labels::*, owner::*, pod::*, quantity::*, queue::*,
-    request::*, resource_quota::*, rules::*, slice::*, taint::*, time::*, topology::*, workload::*,
+    directory::*, host::*, inventory::*, labels::*, meter::*, owner::*, pod::*, quantity::*,
+    queue::*, request::*, resource_quota::*, rules::*, run::*, slice::*, taint::*, time::*,
+    topology::*, workload::*,
 };
 
 /// A name or UID that is cheap to copy.

@@ -139,6 +139,11 @@ pub mod ours {
     /// Pod condition: the pod came after its gang's run limit had ended.
     pub const MAX_RUN_EXCEEDED: &str = "slicekeeper.io/MaxRunExceeded";
 
+    /// Workload annotation, written by our webhook: who created it.
+    pub const SUBMITTER: &str = "slicekeeper.io/submitter";
+    /// TpuRun label: `"true"` while the run waits or runs.
+    pub const OPEN: &str = "slicekeeper.io/open";
+
     /// Event annotation: why the gang waits, as JSON.
     pub const WAIT: &str = "slicekeeper.io/wait";
 
@@ -169,7 +174,9 @@ pub mod kinds {
     pub const QUEUES: &str = "tpuqueues";
     pub const REQUESTS: &str = "provisioningrequests";
     pub const RESERVATIONS: &str = "tpureservations";
+    pub const RUNS: &str = "tpuruns";
     pub const SLICES: &str = "slices";
+    pub const USAGES: &str = "tpuusages";
     pub const VOLUMES: &str = "persistentvolumes";
     pub const VOLUME_CLAIMS: &str = "persistentvolumeclaims";
 }

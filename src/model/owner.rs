@@ -139,16 +139,23 @@ impl Owners {
         self.workload_by_uid(self.workloads.get(key)?)
     }
 
+    pub(super) fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        let all = self.by_uid.values().filter_map(|owner| owner.workload.as_deref());
+        all.filter(|it| !self.is_stood_in_for(it))
+    }
+
+    /// A TrainJob's JobSet stands for it.
+    fn is_stood_in_for(&self, workload: &Workload) -> bool {
+        workload.id.kind == WorkloadKind::TrainJob && self.children.contains_key(&workload.id.uid)
+    }
+
     pub(super) fn children(&self, uid: &str) -> impl Iterator<Item = &Owner> + use<'_> {
         self.children.get(uid).into_iter().flatten().filter_map(|uid| self.get(uid))
     }
 
-    /// A TrainJob is left out while its JobSet stands for it.
     pub(super) fn marked(&self) -> impl Iterator<Item = &Workload> {
         let marked = self.requeued.iter().filter_map(|uid| self.workload_by_uid(uid));
-        marked.filter(|it| {
-            it.id.kind != WorkloadKind::TrainJob || !self.children.contains_key(&it.id.uid)
-        })
+        marked.filter(|it| !self.is_stood_in_for(it))
     }
 
     /// A pod's origin as its owners tell it, where its labels tell another.

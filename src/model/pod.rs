@@ -329,4 +329,6 @@ pub struct Marks {
     pub wake: Option<Time>,
     /// Whether it is a ReplicaSet's, and nobody has given it a deletion cost.
     pub lacks_cost: bool,
+    /// Who created it, if it has no controller.
+    pub submitter: Option<Name>,
 }

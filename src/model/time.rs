@@ -1,13 +1,15 @@
 //! Instants and durations as plain values, so that decisions can take the time as an argument.
 
 use std::{
+    borrow::Cow,
     fmt,
     ops::{Add, Sub},
     time::{Duration, SystemTime},
 };
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An instant, in milliseconds since the Unix epoch. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +28,23 @@ impl Time {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
+
+    /// The start of its second, hour or day, in UTC.
+    #[must_use]
+    pub fn floor(self, unit: Duration) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(millis(unit).max(1))))
+    }
+
+    /// Such as `2030-01-31`, in UTC.
+    pub fn date(self) -> String {
+        self.to_string().chars().take_while(|&c| c != 'T').collect()
+    }
+
+    /// Such as `2030-01-31 14:05 UTC`.
+    pub fn to_the_minute(self) -> String {
+        let stamp = Timestamp::from_millisecond(self.0).unwrap_or(Timestamp::MAX);
+        stamp.strftime("%F %H:%M UTC").to_string()
+    }
 }
 
 /// RFC 3339, in whole seconds.
@@ -38,6 +57,23 @@ impl fmt::Display for Time {
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stamp = String::deserialize(deserializer)?.parse().map_err(de::Error::custom);
+        stamp.map(|stamp: Timestamp| Self(stamp.as_millisecond()))
+    }
+}
+
+impl JsonSchema for Time {
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "date-time"})
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Workload {
     pub was_requeued: bool,
     /// False where there is no `spec.suspend`, or its controller is known to undo ours.
     pub can_suspend: bool,
+    /// Who created it, unless a controller did.
+    pub submitter: Option<Name>,
     /// The TrainJob whose version and suspension these are, if it is a TrainJob's JobSet.
     pub suspended_through: Option<WorkloadRef>,
     /// A LeaderWorkerSet's groups. Other kinds have one, or none at zero replicas.

@@ -41,6 +41,7 @@ mod wait;
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
+pub(crate) use self::gang_id::fnv;
 pub use self::{
     extender::Verdict,
     outbox::{
@@ -52,7 +53,7 @@ pub use self::{
     wait::{Flaw, Wait, need},
 };
 use self::{schedule::Snapshot, serving::QueueServer, site::Site, state::State};
-use crate::model::{Change, Inventory, Name, Queue, Reservation, Time, Usage};
+use crate::model::{Change, Inventory, Name, Queue, Reservation, Time, Usage, Worker};
 
 /// How often [`Planner::tick`] should be called.
 pub const TICK: Duration = Duration::from_secs(1);
@@ -222,6 +223,21 @@ impl Planner {
     /// Whether the part of the pod with this UID is guaranteed, waiting or not.
     pub fn is_guaranteed(&self, pod: &str) -> bool {
         self.state.gangs.of_pod(pod).is_some_and(|id| self.state.places.is_guaranteed(id))
+    }
+
+    /// Whether our webhooks see a pod and its workload, so that no tenant can have signed them.
+    pub fn admits(&self, pod: &Worker) -> bool {
+        !self.state.is_exempt(pod)
+    }
+
+    /// Whether we are taking a pod off its host.
+    pub fn is_stopping(&self, pod: &Name) -> bool {
+        self.state.disruptions.stops(pod) || self.state.members.get(pod).is_leaving()
+    }
+
+    /// Takes an earlier decider's word for a waiting workload's age in the queue.
+    pub fn recall_age(&mut self, workload: &Name, since: Time) {
+        self.state.recall_age(workload, since);
     }
 
     /// How a reservation stands.

@@ -38,6 +38,8 @@ pub(super) struct Backlog {
     /// The lines that may have a task to show.
     changed: BTreeSet<usize>,
     shown: usize,
+    /// For each line.
+    most_shown: usize,
 }
 
 impl Backlog {
@@ -49,7 +51,7 @@ impl Backlog {
             line_of.push(*kinds.entry((namespace, shape, *slices, *priority)).or_insert(next));
         }
         let lines = kinds.iter().map(|_| Line::default()).collect();
-        Self { lines, line_of, changed: BTreeSet::new(), shown: 0 }
+        Self { lines, line_of, changed: BTreeSet::new(), shown: 0, most_shown: SHOWN }
     }
 
     pub(super) fn push(&mut self, task: Task) {
@@ -68,6 +70,14 @@ impl Backlog {
         self.shown += 1;
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.shown + self.lines.iter().map(|line| line.hidden.len()).sum::<usize>()
+    }
+
+    pub(super) fn show_all(&mut self) {
+        (self.most_shown, self.changed) = (usize::MAX, (0..self.lines.len()).collect());
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.shown == 0 && self.changed.is_empty()
     }
@@ -77,7 +87,7 @@ impl Backlog {
         let mut due = Vec::new();
         for line in mem::take(&mut self.changed) {
             let Line { shown, hidden } = &mut self.lines[line];
-            let count = SHOWN.saturating_sub(*shown).min(hidden.len());
+            let count = self.most_shown.saturating_sub(*shown).min(hidden.len());
             due.extend(hidden.drain(..count));
             *shown += count;
         }

@@ -14,6 +14,7 @@ use crate::{
         names::{JOB_TRACKING, ours},
     },
     planner::{Action, Planner, PodAction, Policy, WorkloadAction},
+    record::{News, Recorder},
     translate::{index::Indexed, wire},
 };
 
@@ -34,6 +35,8 @@ pub(super) struct Cluster<'a> {
     /// Whether the planner has been told something that it has yet to decide about.
     has_changed: bool,
     effects: Vec<Effect>,
+    /// What a recorder has yet to see, if there is one.
+    pub(super) news: Option<News>,
 }
 
 impl<'a> Cluster<'a> {
@@ -41,7 +44,17 @@ impl<'a> Cluster<'a> {
         let mut planner = Planner::new(policy);
         fleet.objects().for_each(|change| planner.apply(change));
         let (jobs, reasons, effects) = Default::default();
-        Self { planner, jobs, reasons, has_changed: true, effects }
+        Self { planner, jobs, reasons, has_changed: true, effects, news: None }
+    }
+
+    pub(super) fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    pub(super) fn show_to(&mut self, recorder: &mut Recorder, now: Time) {
+        if let Some(news) = &mut self.news {
+            recorder.look(&self.planner, news, now);
+        }
     }
 
     pub(super) fn inventory(&self) -> &Inventory {
@@ -100,6 +113,12 @@ impl<'a> Cluster<'a> {
             self.planner.settle(now);
         }
         let outbox = self.planner.take_outbox();
+        if let Some(news) = &mut self.news {
+            outbox
+                .milestones
+                .iter()
+                .for_each(|it| news.note_milestone(self.planner.inventory(), it));
+        }
         for notice in outbox.notices.into_iter().filter(|it| it.wait.is_some()) {
             self.reasons.extend(job::number(&notice.pod.uid).zip(Some(notice.message)));
         }

@@ -31,8 +31,9 @@ use self::{
     ticks::Ticks,
 };
 use crate::{
-    model::{Host, Inventory, Time},
-    planner::{Policy, report::Forecast},
+    model::{Host, Inventory, Pod, Time},
+    planner::{Planner, Policy, report::Forecast},
+    record::{News, Recorder},
 };
 
 /// A task that the planner sees.
@@ -138,6 +139,41 @@ impl<'a> Replay<'a> {
 
     pub fn inventory(&self) -> &Inventory {
         self.cluster.inventory()
+    }
+
+    pub fn planner(&self) -> &Planner {
+        self.cluster.planner()
+    }
+
+    /// Those that have ended so far.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.outcome.attempts
+    }
+
+    /// The position of the run that a pod belongs to.
+    pub fn run_of(&self, pod: &Pod) -> Option<usize> {
+        Some(self.shown.get(&job::number(&pod.uid)?)?.task.run)
+    }
+
+    /// The tasks that wait, whether or not the planner sees them.
+    pub fn waiting(&self) -> usize {
+        self.backlog.len()
+    }
+
+    /// Shows the planner every task that waits, which makes the rest of the replay slow.
+    pub fn show_all(&mut self) {
+        self.backlog.show_all();
+        self.step();
+    }
+
+    /// Keeps what [`Self::show_to`] needs, from now on.
+    pub fn keep_news(&mut self) {
+        self.cluster.news = Some(News::default());
+    }
+
+    /// Lets a recorder look. Do so before and after each step, since time jumps between them.
+    pub fn show_to(&mut self, recorder: &mut Recorder, now: Time) {
+        self.cluster.show_to(recorder, now);
     }
 
     /// Changes a host now. If that takes it down, the task on it is interrupted and queues anew.

@@ -3,8 +3,10 @@
 mod cel;
 pub mod extender;
 pub mod index;
+pub mod owners;
 pub mod provisioning;
 pub mod queue;
 pub mod reservation;
+pub mod run;
 pub mod wire;
 pub mod workload;

@@ -63,7 +63,8 @@ fn assert_may_change_no_pod_or_workload(cluster: &Cluster) {
         let writes = ["create", "update", "patch", "delete", "*"];
         let verbs = |line: &str| line.rsplit('[').next().unwrap().to_owned();
         for line in rights.lines().filter(|it| writes.iter().any(|verb| verbs(it).contains(verb))) {
-            assert!(line.starts_with("selfsubject") || line.starts_with("leases"), "{line}");
+            let own = ["selfsubject", "leases", "tpuruns", "tpuusages"];
+            assert!(own.iter().any(|resource| line.starts_with(resource)), "{line}");
         }
     }
 }

@@ -33,6 +33,7 @@ mod preemption;
 mod provisioning;
 mod queue_definition;
 mod queues;
+mod records;
 mod release;
 mod reservation_schema;
 mod reservations;

@@ -10,6 +10,7 @@ use slicekeeper::{
         index::{self, Indexed},
         queue::{self, TpuQueue, TpuQueueStatus},
         reservation::TpuReservation,
+        run::{self, TpuRun, TpuUsage},
     },
 };
 
@@ -19,7 +20,13 @@ const REGENERATE: &str = "SLICEKEEPER_REGENERATE=1 cargo test --test offline crd
 
 #[test]
 fn the_chart_has_the_crds_of_the_rust_types() {
-    for (source, crd) in [("reservation", TpuReservation::crd()), ("queue.rs", TpuQueue::crd())] {
+    let installed = |crd| serde_json::from_value(run::installed(json!(crd))).unwrap();
+    for (source, crd) in [
+        ("reservation", TpuReservation::crd()),
+        ("queue.rs", TpuQueue::crd()),
+        ("run.rs", installed(TpuRun::crd())),
+        ("run.rs", installed(TpuUsage::crd())),
+    ] {
         let file = format!("charts/slicekeeper/crds/{}.yaml", crd.spec.names.plural);
         let (path, yaml) = (tools::checkout().join(file), serde_saphyr::to_string(&crd).unwrap());
         let generated = format!("# Generated from src/translate/{source} by: {REGENERATE}\n{yaml}");

@@ -22,6 +22,7 @@ mod monitoring;
 mod mutate;
 mod planning;
 mod program;
+mod record;
 mod reference;
 mod replay;
 mod review;

@@ -54,9 +54,9 @@ pub(crate) fn request(object: &Value, old: Option<&Value>, user: &str) -> Vec<u8
     review.to_string().into_bytes()
 }
 
-/// The object as the API server would store it after `/mutate`.
+/// The object as the API server would store it after `/mutate`, if it names no submitter.
 pub(crate) fn mutated(rules: &Rules, object: &Value) -> Value {
-    let reply = rules.mutate(&request(object, None, "user")).unwrap();
+    let reply = rules.mutate(&request(object, None, "")).unwrap();
     let mut patched = object.clone();
     if let Some(ByteString(patch)) = from_value(json!(reply)["response"]["patch"].take()).unwrap() {
         let patch: json_patch::Patch = serde_json::from_slice(&patch).unwrap();

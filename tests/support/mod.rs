@@ -32,6 +32,7 @@ pub mod queues;
 mod release;
 mod replica;
 pub mod reservations;
+pub mod runs;
 mod scenes;
 pub mod shape;
 pub mod slices;

@@ -98,3 +98,29 @@ has(oldObject.spec.schedulingGates) && (
 {{- "" }} object.metadata.?labels[?'slicekeeper.io/governed'] != oldObject.metadata.?labels[?'slicekeeper.io/governed'] ||
 {{- "" }} (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity) && !({{ $kueue }} && {{ $isKueue }}))
 {{- end }}
+
+{{/* The scope of a webhook for workloads. */}}
+{{- define "slicekeeper.workloads" -}}
+rules:
+  {{- $workloads := dict
+    "apps" (list "deployments" "statefulsets")
+    "batch" (list "cronjobs" "jobs")
+    "jobset.x-k8s.io" (list "jobsets")
+    "leaderworkerset.x-k8s.io" (list "leaderworkersets")
+    "pathways-job.pathways.domain" (list "pathwaysjobs")
+    "ray.io" (list "rayclusters" "raycronjobs" "rayjobs" "rayservices")
+    "trainer.kubeflow.org" (list "trainjobs") }}
+  {{- range $group, $resources := $workloads }}
+  - apiGroups: [{{ $group }}]
+    apiVersions: ["*"]
+    resources: {{ toJson $resources }}
+    operations: [CREATE, UPDATE]
+  {{- end }}
+{{- end }}
+
+{{/* CEL: false for a built-in workload whose pods ask for no chip. */}}
+{{- define "slicekeeper.mayAskForTpu" -}}
+!(request.kind.group in ['apps', 'batch']) ||
+{{- include "slicekeeper.asksForTpu" "object.?spec.?template.?spec" | nindent 0 }} ||
+{{- include "slicekeeper.asksForTpu" "object.?spec.?jobTemplate.?spec.?template.?spec" | nindent 0 }}
+{{- end }}

@@ -68,6 +68,9 @@ spec:
             {{- if .Values.audit }}
             - --audit
             {{- end }}
+            {{- if hasKey .Values "history" }}
+            - --history={{ toString .Values.history | replace "false" "off" }}
+            {{- end }}
             - --drain-delay={{ int .Values.server.drainDelaySeconds }}s
             - --log-format={{ .Values.server.logFormat }}
             {{- with .Values.placement }}

@@ -40,9 +40,19 @@ rules:
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}
   {{- end }}
+  # To follow a run's owners to whoever submitted it.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [pathways-job.pathways.domain], resources: [pathwaysjobs], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters, raycronjobs, rayjobs, rayservices], verbs: [get]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
   # To record whom a slice is kept for, where tenants can't write, and to keep it from scale-down.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
+  # The record of runs, which an observer keeps too.
+  - {apiGroups: [slicekeeper.io], resources: [tpuruns, tpuusages], verbs: [list, create, patch, delete]}
   # To know its own writes at admission.
   - {apiGroups: [authentication.k8s.io], resources: [selfsubjectreviews], verbs: [create]}
 {{- $roles := dict "" $name }}

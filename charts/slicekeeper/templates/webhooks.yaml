@@ -10,6 +10,20 @@ webhooks:
     {{- include "slicekeeper.webhook" (list . "/mutate") | nindent 4 }}
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE") | nindent 4 }}
+
+  # It names who created a workload. That is not worth an outage, so it fails open. An opt-out label
+  # exempts nothing, or it would let a tenant sign with another's name.
+  - name: submitter.slicekeeper.io
+    {{- include "slicekeeper.mandatoryWebhook" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Ignore
+    {{- include "slicekeeper.workloads" . | nindent 4 }}
+    matchConditions:
+      {{- $submitter := "metadata.?annotations[?'slicekeeper.io/submitter']" }}
+      - name: creates-or-signs-a-tpu-workload
+        expression: >-
+          oldObject != null ? object.{{ $submitter }} != oldObject.{{ $submitter }} :
+          object.{{ $submitter }}.hasValue() ||
+          {{- include "slicekeeper.mayAskForTpu" . | nindent 10 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -23,7 +37,7 @@ webhooks:
   {{- $others := printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace (include "slicekeeper.name" .) }}
   {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked']" }}
   {{- $sets := printf "%s.exists(key, object.metadata.?annotations[?key].hasValue())" $protected }}
-  {{- $changes := printf "%s.exists(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])" $protected }}
+  {{- $changes := printf "%s.exists(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])" (replace "]" ", 'slicekeeper.io/submitter']" $protected) }}
 
   # An opt-out label can be removed later, so it exempts nothing here. A write that leaves these
   # annotations alone, such as removing a finalizer, must work while slicekeeper is down.
@@ -78,26 +92,10 @@ webhooks:
   - name: workloads.slicekeeper.io
     {{- include "slicekeeper.webhook" (list . "/validate") | nindent 4 }}
     failurePolicy: Ignore
-    rules:
-      {{- $workloads := dict
-        "apps" (list "deployments" "statefulsets")
-        "batch" (list "cronjobs" "jobs")
-        "jobset.x-k8s.io" (list "jobsets")
-        "leaderworkerset.x-k8s.io" (list "leaderworkersets")
-        "pathways-job.pathways.domain" (list "pathwaysjobs")
-        "ray.io" (list "rayclusters" "raycronjobs" "rayjobs" "rayservices")
-        "trainer.kubeflow.org" (list "trainjobs") }}
-      {{- range $group, $resources := $workloads }}
-      - apiGroups: [{{ $group }}]
-        apiVersions: ["*"]
-        resources: {{ toJson $resources }}
-        operations: [CREATE, UPDATE]
-      {{- end }}
+    {{- include "slicekeeper.workloads" . | nindent 4 }}
     matchConditions:
       # Spares the cluster's other Deployments and Jobs a call, and a timeout if slicekeeper hangs.
       - name: may-ask-for-tpu
         expression: >-
-          !(request.kind.group in ['apps', 'batch']) ||
-          {{- include "slicekeeper.asksForTpu" "object.?spec.?template.?spec" | nindent 10 }} ||
-          {{- include "slicekeeper.asksForTpu" "object.?spec.?jobTemplate.?spec.?template.?spec" | nindent 10 }}
+          {{- include "slicekeeper.mayAskForTpu" . | nindent 10 }}
 {{- end }}

@@ -17,6 +17,7 @@ use crate::{
     translate::{
         queue::TpuQueue,
         reservation::TpuReservation,
+        run::{self, TpuRun, TpuUsage},
         wire::{Metadata, Pod},
     },
 };
@@ -76,7 +77,12 @@ pub(super) struct Definition {
 }
 
 pub(super) fn our_definitions() -> Vec<Value> {
-    vec![json!(TpuReservation::crd()), json!(TpuQueue::crd())]
+    vec![
+        json!(TpuReservation::crd()),
+        json!(TpuQueue::crd()),
+        run::installed(json!(TpuRun::crd())),
+        run::installed(json!(TpuUsage::crd())),
+    ]
 }
 
 /// The configurations that have slicekeeper's webhook for pods.

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::{
-    cli::layout::{BOLD, DIM, Layout, Span, listing, roughly},
+    cli::{
+        history::Row,
+        layout::{BOLD, DIM, Layout, Span, listing, roughly},
+    },
     cluster::lookup::Event,
-    model::{Name, Time},
+    model::{Name, Run, Time},
     planner::{
         Flaw, Wait, need,
         report::{Forecast, GangReport, GangState, Miss, Title, WorkloadReport, WorkloadState},
@@ -42,6 +45,9 @@ pub(super) struct Answer {
     /// What admission would say of a manifest.
     pub(super) findings: Vec<String>,
     events: Vec<Quote>,
+    /// What happened to its last few runs, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    history: Vec<String>,
     pub(super) advice: Vec<String>,
     #[serde(skip)]
     queue_length: usize,
@@ -69,6 +75,7 @@ impl Answer {
             moves: Vec::new(),
             findings: Vec::new(),
             events: Vec::new(),
+            history: Vec::new(),
             advice: Vec::new(),
             queue_length: 0,
             tense: Tense::Is,
@@ -84,6 +91,7 @@ impl Answer {
         let advice = match report.state {
             WorkloadState::Restarting => "Wait for its new pods, which return to these slices.",
             WorkloadState::Starting => "Wait for its controller to create the other parts' pods.",
+            WorkloadState::Suspended => "Set spec.suspend to false, unless a queue is to do that.",
             WorkloadState::Requeued => {
                 "Wait: slicekeeper resumes it once its pods have gone. If slicekeeper no longer \
                  runs, use `slicekeeper ungate`."
@@ -170,6 +178,16 @@ impl Answer {
         self.events = last.into_values().collect::<BTreeSet<_>>().into_iter().map(quote).collect();
     }
 
+    pub(super) fn tell(&mut self, runs: &[Run], now: Time) {
+        self.history = runs.iter().filter_map(|run| Row::new(run, now).story()).collect();
+        if let Some(earlier) = self.history.len().checked_sub(SHOWN).filter(|&extra| extra > 0) {
+            let workload = &self.title.workload;
+            let gist =
+                format!("{} earlier runs are in `slicekeeper history {workload}`", earlier + 1);
+            self.history.splice(..=earlier, [gist]);
+        }
+    }
+
     pub(super) fn would_start(&self) -> bool {
         let starts = |state| matches!(state, GangState::Startable | GangState::Starting);
         self.gangs.first().is_some_and(|gang| starts(gang.state))
@@ -191,8 +209,10 @@ impl Answer {
                 self.queue().into_iter().chain(first.and_then(|it| it.behind.clone())).collect(),
             ),
             ("Start", first.and_then(start).into_iter().collect()),
+            ("Quota", first.and_then(GangReport::quota).into_iter().collect()),
             ("Preempts", first_few(self.victims().into_iter())),
             ("Terms", self.terms()),
+            ("History", self.history.clone()),
             ("Events", first_few(events)),
             ("Next", self.advice.clone()),
         ];
@@ -207,8 +227,12 @@ impl Answer {
     }
 
     fn queue(&self) -> Option<String> {
-        let gang = self.gangs.first().filter(|_| self.queue_length > 0)?;
-        let place = format!("{} of {}", gang.position?, self.queue_length);
+        let gang = self.gangs.first()?;
+        let place = match (gang.position?, self.queue_length) {
+            (_, 0) if gang.state != GangState::Waiting => return None,
+            (position, 0) => position.to_string(),
+            (position, length) => format!("{position} of {length}"),
+        };
         let age = (self.tense == Tense::Is).then(|| format!(", for {}", roughly(gang.age_seconds)));
         let ahead = self.ahead.iter().map(|title| title.seen_from(&self.title.namespace));
         let ahead = (!self.ahead.is_empty()).then(|| format!(", behind {}", listing(ahead, 3)));
@@ -226,7 +250,10 @@ impl Answer {
         let terms = [
             gang.reservation.as_ref().map(|name| format!("it counts against reservation {name}")),
             gang.wait_left_seconds.map(|it| format!("it fails if it waits {} more", roughly(it))),
-            gang.run_left_seconds.map(|it| format!("it has {} left to run", roughly(it))),
+            gang.run_left_seconds.map(|it| match gang.bound_pods {
+                0 => format!("it may run for {} once it starts", roughly(it)),
+                _ => format!("it has {} left to run", roughly(it)),
+            }),
         ];
         terms.into_iter().flatten().collect()
     }
@@ -234,7 +261,13 @@ impl Answer {
 
 fn start(gang: &GangReport) -> Option<String> {
     let outlook = gang.outlook().filter(|_| gang.state == GangState::Waiting)?;
-    Some(gang.expected_start.map(|time| format!("it {outlook}, by {time}")).unwrap_or(outlook))
+    Some(match (gang.expected_start, gang.told.estimated_start) {
+        (Some(time), _) => format!("it {outlook}, by {time}"),
+        (None, Some(time)) => {
+            format!("it {outlook}, around {}, going by earlier runs", time.to_the_minute())
+        }
+        (None, None) => outlook,
+    })
 }
 
 fn first_few(lines: impl ExactSizeIterator<Item = String>) -> Vec<String> {
@@ -259,7 +292,7 @@ fn predicate(run: &[GangReport], tense: Tense) -> String {
     let would = tense == Tense::Would;
     match gang.state {
         GangState::Waiting if would => format!("would wait. It {need}: {cause}"),
-        GangState::Waiting if gang.wait.is_none() && gang.message.is_some() => {
+        GangState::Waiting if gang.reason.is_none() && gang.message.is_some() => {
             format!("is waiting. Its last event says: {cause}")
         }
         GangState::Waiting => format!("is waiting. It {need}: {cause}"),

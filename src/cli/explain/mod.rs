@@ -1,8 +1,8 @@
 //! `slicekeeper explain`: why a workload waits, or whether a manifest would start.
 
+mod absence;
 mod answer;
 mod dry_run;
-mod target;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -12,19 +12,21 @@ use serde::Serialize;
 use self::{
     answer::{Answer, Tense},
     dry_run::DryRun,
-    target::Target,
 };
 use super::{
     connection::block_on,
     layout::Layout,
     manifest,
     output::Output,
+    records::Records,
+    target::Target,
     view::{self, ClusterView},
 };
 use crate::{
-    cluster::lookup,
+    cluster::{lookup, records::Selection},
     model::{Time, Worker},
-    planner::report::{Forecast, GangReport, GangState, Title, WorkloadReport},
+    planner::report::{Forecast, GangReport, GangState, Title, WorkloadReport, WorkloadState},
+    record,
 };
 
 const EXAMPLES: &str = "\
@@ -100,11 +102,23 @@ async fn of_target(args: &Args, target: &Target) -> anyhow::Result<Explanation> 
     }
     let mut workloads = forecast.workloads();
     workloads.retain(|it| it.title == title || gangs.iter().any(|gang| gang.title == it.title));
-    answers.extend(workloads.iter().map(Answer::between_pods));
+    // Its object tells better who has suspended it.
+    let between =
+        workloads.iter().filter(|it| it.state != WorkloadState::Suspended || !gangs.is_empty());
+    answers.extend(between.map(Answer::between_pods));
+    // The story is an addition, so a record that can't be read is no error.
+    let selection = Selection { namespace: Some(namespace), only_open: false };
+    let records = Records::read(&view.cluster, selection, |run| target.had(run)).await;
+    let mut runs = records.map(|records| records.runs).unwrap_or_default();
+    // Earlier workloads may have had its name.
+    let present = gangs.first().map(|gang| record::key(&gang.lead));
+    let key = present.or_else(|| Some(runs.last()?.spec.workload_key.clone()));
+    runs.retain(|run| Some(&run.spec.workload_key) == key.as_ref());
     if answers.is_empty() {
-        answers.push(target.explain_absence(title, &view, &all).await?);
+        answers.push(absence::explain(target, title, &view, &all, &mut runs).await?);
     }
-    Ok(Explanation { answers, workloads, notes: view.caveats() })
+    answers[0].tell(&runs, forecast.now());
+    Ok(Explanation { answers, workloads, notes: view.caveats(&gangs) })
 }
 
 async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation> {
@@ -139,7 +153,7 @@ async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation
         own[0].findings = submission.findings;
         answers.extend(own);
     }
-    let mut notes = view.caveats();
+    let mut notes = view.caveats(&submitted);
     if classes.is_none() {
         notes.push("You may not list priorityclasses, so priority 0 is assumed.".to_owned());
     }

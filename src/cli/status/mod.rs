@@ -2,6 +2,7 @@
 
 mod map;
 mod splits;
+mod summary;
 mod tables;
 
 use std::{
@@ -16,7 +17,7 @@ use tokio::time::timeout;
 use self::map::Keys;
 use super::{
     connection::block_on,
-    layout::{Layout, Span},
+    layout::{BOLD, Layout, Span},
     output::{self, Format, Output, Pipe},
     view::{self, ClusterView},
 };
@@ -32,6 +33,7 @@ use crate::{
 const REFRESH: Duration = Duration::from_secs(2);
 /// Finding the servers' pods makes the API server look at every pod.
 const SERVERS_REFRESH: Duration = Duration::from_secs(30);
+const RUNS_REFRESH: Duration = Duration::from_secs(6);
 /// Moves the cursor home, and erases from there.
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
@@ -62,6 +64,8 @@ pub(super) struct Args {
 
 #[derive(Serialize)]
 struct Status {
+    #[serde(skip)]
+    summary: Option<String>,
     shapes: Vec<ShapeReport>,
     reservations: Vec<ReservationReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -101,10 +105,15 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 /// Redraws a terminal, and appends to anything else.
 async fn watch(view: &mut ClusterView, args: &Args) -> anyhow::Result<()> {
     let (mut shown, mut servers_read) = (String::new(), Instant::now());
+    let mut runs_read = Instant::now();
     loop {
         if servers_read.elapsed() >= SERVERS_REFRESH {
             view.refresh_servers().await;
             servers_read = Instant::now();
+        }
+        if runs_read.elapsed() >= RUNS_REFRESH {
+            view.refresh_runs().await;
+            runs_read = Instant::now();
         }
         let status = Status::take(view, args).await;
         let frame = match args.output.format {
@@ -143,7 +152,7 @@ impl Status {
             forecast.gangs().into_iter().partition(|gang| is_listed(&gang.title));
         let mut workloads = forecast.workloads();
         workloads.retain(|workload| is_listed(&workload.title));
-        let mut notes = view.caveats();
+        let mut notes = Vec::new();
         if view.settings.policy().only_observes() {
             notes.push("The server is in observe mode, so others place every job.".to_owned());
         }
@@ -155,8 +164,15 @@ impl Status {
         view.add_prospects(&forecast, &mut gangs);
         let queues = view.cache.shows_all_hosts().then(|| forecast.queues());
         let reservations = view.cache.shows_all_hosts().then(|| forecast.reservations());
+        let (shapes, notes) = (forecast.shapes(), [view.caveats(&gangs), notes].concat());
+        let summary = if view.cache.shows_all_hosts() {
+            summary::of_fleet(&shapes, &[&gangs[..], &unlisted].concat())
+        } else {
+            Some(summary::of_namespace(&view.cluster.namespace, &gangs))
+        };
         Self {
-            shapes: forecast.shapes(),
+            summary,
+            shapes,
             reservations: reservations.unwrap_or_default(),
             queues: queues.unwrap_or_default(),
             gangs,
@@ -179,7 +195,10 @@ impl Status {
     fn text(&self) -> String {
         let mut out = Layout::for_stdout();
         let keys = Keys::new(&self.shapes, self.namespace.as_deref());
-        // First, because `--watch` shows only what fits the screen.
+        for line in self.summary.iter().cloned().chain(summary::quotas(&self.gangs)) {
+            out.hanging(Vec::new(), &Span::new(line, BOLD));
+        }
+        // Early, because `--watch` shows only what fits the screen.
         out.caveats(&self.notes);
         if self.shapes.is_empty() && self.sees_nodes {
             out.section();

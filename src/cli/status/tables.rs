@@ -4,8 +4,8 @@ use super::map::{Keys, shape_name};
 use crate::{
     cli::layout::{BAD, DIM, DOUBTFUL, GOOD, Layout, Span, Style, listing, roughly},
     planner::report::{
-        GangReport, GangState, HostAlert, QueueReport, ReservationReport, ShapeReport, Title,
-        WorkloadReport,
+        GangReport, GangState, HostAlert, HostState, QueueReport, ReservationReport, ShapeReport,
+        Title, WorkloadReport,
     },
 };
 
@@ -22,7 +22,12 @@ pub(super) fn shapes(out: &mut Layout, shapes: &[ShapeReport]) {
             Span::plain(shape_name(shape)),
             cell(slices.free, chips.free, GOOD),
             reserved.unwrap_or_default(),
-            cell(slices.claimed, chips.claimed, Style::new()),
+            match shape.chips_in(&[HostState::Busy]) {
+                used if used < chips.claimed => {
+                    Span::plain(format!("{} ({used} of {})", slices.claimed, chips.claimed))
+                }
+                _ => cell(slices.claimed, chips.claimed, Style::new()),
+            },
             cell(slices.broken, chips.broken, BAD),
             shape.largest_free.map_or(Span::new("none", DIM), |it| Span::new(it.to_string(), GOOD)),
         ]
@@ -109,7 +114,10 @@ pub(super) fn gangs(out: &mut Layout, gangs: &[GangReport], keys: &Keys, with_na
         let (age, details) = (Span::plain(roughly(gang.age_seconds)), Span::plain(details(run)));
         let is_queued = gang.state >= GangState::Startable && gang.bound_pods == 0;
         if gang.position.is_some() || (is_queued && gang.slice.is_none()) {
-            let position = gang.position.map(|it| it.to_string()).unwrap_or_default();
+            let position = match (gang.position, run.iter().filter_map(|it| it.position).max()) {
+                (Some(first), Some(last)) if first < last => format!("{first}-{last}"),
+                (position, _) => position.map(|it| it.to_string()).unwrap_or_default(),
+            };
             let rest = [Span::plain(gang.priority.to_string()), age, details];
             queue.push([Span::plain(position)].into_iter().chain(names).chain(rest).collect());
         } else {
@@ -188,7 +196,10 @@ fn details(run: &[GangReport]) -> String {
         (!gang.victims.is_empty()).then(|| format!("preempts {}", listing(victims, 2))),
         gang.reservation.as_ref().map(|name| format!("reservation {name}")),
         gang.wait_left_seconds.map(|left| format!("gives up in {}", roughly(left))),
-        gang.run_left_seconds.map(|left| format!("{} to run", roughly(left))),
+        gang.run_left_seconds.map(|left| match gang.bound_pods {
+            0 => format!("may then run for {}", roughly(left)),
+            _ => format!("{} to run", roughly(left)),
+        }),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

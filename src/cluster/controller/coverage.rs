@@ -68,6 +68,7 @@ impl Coverage {
     pub(super) fn note(&mut self, kind: &'static Kind, update: Update) -> Option<Change> {
         let (cause, failure) = match update {
             Update::Changed(change) => return Some(change),
+            Update::Ended(_) => return None,
             Update::Synced => {
                 if self.gaps.remove(kind.plural)?.cause.is_some() {
                     info!(kind = kind.plural, "following this kind again");

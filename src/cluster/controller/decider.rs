@@ -10,6 +10,7 @@ use crate::{
     cluster::{Degradation, kinds::Kind, watch::Update},
     model::Time,
     planner::{Guarded, Milestone, Outbox, Planner, Policy, report::Readings},
+    record::{self, Ending, Recorder},
 };
 
 pub(super) struct Decider {
@@ -21,6 +22,8 @@ pub(super) struct Decider {
     charged: Time,
     /// Kept until the next tick, so that no flood of scrapes can hold up decisions.
     readings: Option<Readings>,
+    /// What the recorder has yet to see, if there is one.
+    unrecorded: Option<record::News>,
 }
 
 /// What has happened since the last step.
@@ -31,7 +34,7 @@ pub(super) struct News {
 }
 
 impl Decider {
-    pub(super) fn new(policy: Policy) -> Self {
+    pub(super) fn new(policy: Policy, is_recorded: bool) -> Self {
         let (mut planner, coverage) = (Planner::new(policy), Coverage::new());
         coverage.blind_spots().for_each(|change| planner.apply(change));
         Self {
@@ -40,6 +43,7 @@ impl Decider {
             paused: Some(Instant::now()),
             charged: Time::now(),
             readings: None,
+            unrecorded: is_recorded.then(record::News::default),
         }
     }
 
@@ -62,14 +66,42 @@ impl Decider {
     }
 
     pub(super) fn take_in(&mut self, updates: Vec<(&'static Kind, Update)>) {
-        let changes = updates.into_iter().filter_map(|(kind, it)| self.coverage.note(kind, it));
-        changes.for_each(|change| self.planner.apply(change));
+        for (kind, update) in updates {
+            match (&mut self.unrecorded, &update) {
+                (Some(news), Update::Ended(outcome)) => news.note_outcome(outcome.clone()),
+                (Some(news), Update::Changed(it)) => news.note_change(self.planner.inventory(), it),
+                _ => {}
+            }
+            if let Some(change) = self.coverage.note(kind, update) {
+                self.planner.apply(change);
+            }
+        }
+    }
+
+    /// Lets the recorder look, if the view is current.
+    pub(super) fn show_to(&mut self, recorder: &mut Recorder) -> Vec<Ending> {
+        let Some(news) = self.unrecorded.as_mut().filter(|_| self.paused.is_none()) else {
+            return Vec::new();
+        };
+        for (workload, since) in recorder.recalled_ages() {
+            self.planner.recall_age(workload, since);
+        }
+        recorder.look(&self.planner, news, Time::now())
     }
 
     /// Decides, unless too little of the cluster can be seen.
-    pub(super) fn step(&mut self, News { updates, feedback, is_tick }: News) -> Option<Outbox> {
+    pub(super) fn step(&mut self, news: News) -> Option<Outbox> {
+        let outbox = self.decide(news)?;
+        if let Some(unrecorded) = &mut self.unrecorded {
+            let inventory = self.planner.inventory();
+            outbox.milestones.iter().for_each(|it| unrecorded.note_milestone(inventory, it));
+        }
+        Some(outbox)
+    }
+
+    fn decide(&mut self, News { updates, feedback, is_tick }: News) -> Option<Outbox> {
         self.take_in(updates);
-        let Self { planner, coverage, paused, charged, readings } = self;
+        let Self { planner, coverage, paused, charged, readings, .. } = self;
         if !coverage.suffices(Instant::now()) {
             paused.get_or_insert_with(Instant::now);
             return None;

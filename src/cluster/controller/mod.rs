@@ -13,6 +13,7 @@
 mod coverage;
 mod decider;
 mod events;
+mod recording;
 mod scope_record;
 mod turns;
 mod work_queue;
@@ -36,6 +37,7 @@ use self::{
     coverage::Coverage,
     decider::{Decider, News},
     events::Events,
+    recording::Recording,
     scope_record::ScopeRecord,
     work_queue::Feedback,
     writer::Writer,
@@ -72,6 +74,8 @@ pub enum Unavailable {
 pub struct Controller {
     policy: Policy,
     lease: Option<LeaseName>,
+    /// How long the records of runs are kept. Without it there are none.
+    history: Option<Duration>,
     /// The present term's, and none on a standby.
     decider: Mutex<Option<Arc<Mutex<Decider>>>>,
     /// Callers take turns, so that they occupy one thread between them.
@@ -79,6 +83,14 @@ pub struct Controller {
     health: Mutex<Health>,
     degradations: watch::Sender<Vec<Degradation>>,
     wakeup: Notify,
+}
+
+/// All that writes to the cluster during a term.
+#[derive(Default)]
+struct Outlets {
+    writer: Writer,
+    events: Events,
+    recording: Recording,
 }
 
 struct Health {
@@ -89,12 +101,13 @@ struct Health {
 impl Controller {
     pub fn new(policy: Policy) -> Self {
         Self {
-            decider: Mutex::new(Some(Arc::new(Mutex::new(Decider::new(policy.clone()))))),
+            decider: Mutex::new(Some(Arc::new(Mutex::new(Decider::new(policy.clone(), false))))),
             callers: Arc::new(Semaphore::new(1)),
             health: Mutex::new(Health { heartbeat: Instant::now(), has_synced: false }),
             degradations: watch::Sender::default(),
             wakeup: Notify::new(),
             lease: None,
+            history: None,
             policy,
         }
     }
@@ -103,6 +116,12 @@ impl Controller {
     #[must_use]
     pub fn with_lease(self, lease: Option<LeaseName>) -> Self {
         Self { lease, ..self }
+    }
+
+    /// Has deciders put runs on record, and keep the records this long.
+    #[must_use]
+    pub fn with_history(self, history: Option<Duration>) -> Self {
+        Self { history, ..self }
     }
 
     /// Whether the decision loop is turning.
@@ -176,9 +195,10 @@ impl Controller {
             *self.decider.lock() = None;
             return self.stand_by(client).await;
         }
-        let decider = Arc::new(Mutex::new(Decider::new(self.policy.clone())));
+        let decider =
+            Arc::new(Mutex::new(Decider::new(self.policy.clone(), self.history.is_some())));
         *self.decider.lock() = Some(decider.clone());
-        let (writer, events) = (Writer::default(), Events::default());
+        let outlets = Outlets::default();
         let (sender, inbox) = mpsc::channel(INBOX);
         let (record, guarded) =
             (ScopeRecord::beside(self.lease.as_ref(), client), watch::Sender::default());
@@ -197,9 +217,10 @@ impl Controller {
         };
         tokio::select! {
             never = follow => never,
-            never = self.decide(decider.clone(), inbox, &writer, &events, &guarded, count) => never,
-            never = writer.run(client) => never,
-            never = events.run(client) => never,
+            never = self.decide(decider.clone(), inbox, &outlets, &guarded, count) => never,
+            never = outlets.writer.run(client) => never,
+            never = outlets.events.run(client) => never,
+            never = outlets.recording.run(client, &decider, self.history) => never,
         }
     }
 
@@ -225,8 +246,7 @@ impl Controller {
         &self,
         decider: Arc<Mutex<Decider>>,
         mut inbox: Inbox,
-        writer: &Writer,
-        events: &Events,
+        Outlets { writer, events, recording }: &Outlets,
         guarded: &watch::Sender<Guarded>,
         count: &impl Fn(Milestone),
     ) -> Infallible {
@@ -266,7 +286,8 @@ impl Controller {
             }
             self.beat(outbox.is_some());
             if let Some(unread) = degradations {
-                self.publish([unread, writer.degradations()].concat());
+                let unrecorded = Vec::from_iter(recording.degradation());
+                self.publish([unread, writer.degradations(), unrecorded].concat());
             }
             let outbox = outbox.unwrap_or_default();
             writer.submit(outbox.actions);

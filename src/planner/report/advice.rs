@@ -31,8 +31,8 @@ impl Wait {
             Self::Unfit(flaw) | Self::Damaged(flaw) => flaw.advice(),
             Self::Busy => "Wait for a holder to end, add a slice, or outrank a holder's priority.",
             Self::TooFew(_) => {
-                "Wait for more slices, ask for fewer replicas, or let them start one by one with \
-                 slicekeeper.io/all-or-nothing: \"false\"."
+                "Wait for more slices, or ask for fewer replicas. A job that can work with fewer \
+                 may state its least in slicekeeper.io/min-slices."
             }
             Self::Kept => {
                 "Wait for the gang ahead to start, or set a slicekeeper.io/max-run that ends before \

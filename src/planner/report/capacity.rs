@@ -77,7 +77,20 @@ pub enum HostState {
     Down,
 }
 
+impl ShapeReport {
+    /// The chips of the hosts that are in these states.
+    pub fn chips_in(&self, states: &[HostState]) -> u64 {
+        let hosts = self.pools.iter().flat_map(|pool| &pool.hosts);
+        hosts.filter(|host| states.contains(&host.state)).count() as u64
+            * u64::from(self.chips_per_host)
+    }
+}
+
 impl Tally {
+    pub fn total(self) -> u64 {
+        self.free + self.reserved + self.claimed + self.broken
+    }
+
     fn add(&mut self, state: HostState, count: u64) {
         *match state {
             HostState::Free => &mut self.free,

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Title;
 use crate::{
-    model::{Name, SliceId, Time, Topology, Worker, format_roughly},
+    model::{Certainty, Name, QuotaUse, SliceId, Time, Topology, Worker},
     planner::{
         Overrun, Site, Wait,
         gang_id::GangId,
@@ -63,7 +63,9 @@ pub struct GangReport {
     /// Which queue has its turn first, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behind: Option<String>,
-    /// The time until `expected_start`.
+    #[serde(flatten)]
+    pub told: Told,
+    /// The time until its expected or estimated start.
     #[serde(skip)]
     pub starts_in: Duration,
     /// What to do, where the reason's usual advice would not help.
@@ -88,6 +90,19 @@ pub enum Footing {
     Guaranteed,
     /// A guaranteed gang may take its slice back.
     Borrowing,
+}
+
+/// What the decider has recorded for its run.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Told {
+    /// An estimate. `expectedStart` is only ever a time that run limits assure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_start: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_start: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<QuotaUse>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -135,12 +150,18 @@ impl GangReport {
     /// When it will start, or why nobody can tell, in words.
     pub fn outlook(&self) -> Option<String> {
         let unknown = |holder: &Title| {
-            format!("no start time, as {} has no max-run", holder.seen_from(&self.title.namespace))
+            // Such a controller replaces whatever a limit would end.
+            let is_service = ["deployment/", "statefulset/", "leaderworkerset/"]
+                .iter()
+                .any(|kind| holder.workload.starts_with(kind));
+            let cause = if is_service { "runs until it is scaled down" } else { "has no max-run" };
+            format!("no start time, as {} {cause}", holder.seen_from(&self.title.namespace))
         };
-        let known = self
-            .expected_start
-            .map(|_| format!("starts within {}", format_roughly(self.starts_in)));
-        known.or(self.unlimited_holder.as_ref().map(unknown))
+        let known = self.expected_start.map(|_| Certainty::By);
+        let known = known.or(self.told.estimated_start.map(|_| Certainty::About));
+        (known.map(|certainty| certainty.describe(self.starts_in)))
+            .or(self.unlimited_holder.as_ref().map(unknown))
+            .or(self.told.no_start.as_ref().map(|cause| format!("no start time, as {cause}")))
     }
 
     /// Whether two gangs of a workload stand alike, so that one line can tell of both.
@@ -270,6 +291,7 @@ fn report(
         queue: (!cluster.inventory.queues.is_empty()).then(|| cluster.queue_of(id).name.clone()),
         footing: footing(cluster, id),
         behind: None,
+        told: Told::default(),
         starts_in: Duration::ZERO,
         advice: None,
         wait: wait.cloned(),

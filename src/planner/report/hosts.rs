@@ -1,4 +1,4 @@
-//! Hosts that are due for maintenance, or are passed over.
+//! Hosts that are due for maintenance, are cordoned under a job, or are passed over.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Title, capacity::natural};
 use crate::{
-    model::{Host, Maintenance, Name, format_roughly},
+    model::{Host, Maintenance, Name, Outage, format_roughly},
     planner::{schedule::Snapshot, state::State},
 };
 
@@ -27,6 +27,7 @@ pub enum AlertKind {
     PassedOver,
     InMaintenance,
     MaintenanceScheduled,
+    Cordoned,
 }
 
 /// The hosts that are passed over, each with its refusals and the time that is left.
@@ -62,7 +63,15 @@ pub(super) fn alerts(state: &State) -> Vec<HostAlert> {
             }
         })
     });
-    let mut alerts: Vec<_> = refusing.chain(maintained).collect();
+    let is_cordoned_in_use = |host: &&Host| {
+        host.outage == Some(Outage::Cordoned)
+            && state.inventory.occupants(&host.name).next().is_some()
+    };
+    let cordoned = state.inventory.hosts().filter(is_cordoned_in_use).map(|host| {
+        let message = "cordoned; its pod runs on, and no new one can start there".to_owned();
+        alert(host, AlertKind::Cordoned, message, None)
+    });
+    let mut alerts: Vec<_> = refusing.chain(maintained).chain(cordoned).collect();
     alerts.sort_by_cached_key(|alert| (alert.state, alert.seconds, natural(&alert.name)));
     alerts
 }

@@ -7,10 +7,13 @@
 
 mod advice;
 mod capacity;
+mod division;
+mod estimate;
 mod fragments;
 mod gangs;
 mod hosts;
 mod largest;
+mod lookahead;
 mod misses;
 mod projection;
 mod prospects;
@@ -19,6 +22,7 @@ mod readings;
 mod root_cause;
 mod splits;
 mod statuses;
+mod told;
 mod workloads;
 
 use std::{collections::HashSet, fmt};
@@ -27,8 +31,10 @@ use serde::Serialize;
 
 pub use self::{
     capacity::{Chips, HostReport, HostState, Pool, ShapeReport, Tally},
-    gangs::{Footing, GangReport, GangState},
+    estimate::Length,
+    gangs::{Footing, GangReport, GangState, Told},
     hosts::{AlertKind, HostAlert},
+    lookahead::{Lookahead, Waiter},
     misses::Miss,
     queues::QueueReport,
     readings::{Readings, ReservationReport},
@@ -106,7 +112,18 @@ impl fmt::Display for Title {
 
 impl Forecast {
     pub fn new(policy: Policy, cluster: impl IntoIterator<Item = Change>, now: Time) -> Self {
+        Self::with_ages(policy, cluster, [], now)
+    }
+
+    /// The same, knowing the ages that workloads have kept in the queue since earlier runs.
+    pub fn with_ages<'a>(
+        policy: Policy,
+        cluster: impl IntoIterator<Item = Change>,
+        ages: impl IntoIterator<Item = (&'a Name, Time)>,
+        now: Time,
+    ) -> Self {
         let mut state = Planner::take_stock(policy, cluster, now);
+        ages.into_iter().for_each(|(workload, since)| state.recall_age(workload, since));
         let mut queue = lifecycle::line_up(&mut state);
         queue.retain(|entry| gangs::overrun(&state, &entry.lead).is_none());
         let (plan, _) = Pass::begin(&Snapshot::of(&state), &queue).serve(&queue, usize::MAX);

@@ -40,14 +40,16 @@ struct Projection {
 }
 
 /// A gang has no outlook if something other than a holder keeps it waiting, or it is too far back.
-pub(super) fn outlooks(present: &State, wanted: &BTreeSet<&GangId>) -> BTreeMap<GangId, Outlook> {
-    let mut state = present.clone();
+pub(super) fn outlooks(mut state: State, wanted: &BTreeSet<&GangId>) -> BTreeMap<GangId, Outlook> {
+    let claims: Vec<_> =
+        state.claims.iter().map(|(id, it)| (id.clone(), it.victims().clone())).collect();
     // Whatever leaves from here on is out of time or preempted.
     state.policy.restart_grace = Duration::ZERO;
     let planner = Planner { state, has_recovered: true, ..Planner::default() };
     let mut future = Projection { planner, outlooks: BTreeMap::new(), effort: 0 };
-    for (id, claim) in present.claims.iter() {
-        future.start(id, claim.victims());
+    for (id, victims) in claims {
+        let start = future.start(&id, &victims);
+        future.outlooks.extend((!victims.is_empty()).then_some((id, Outlook::Starts(start))));
     }
     let mut is_first = true;
     loop {

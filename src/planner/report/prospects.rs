@@ -19,7 +19,7 @@ use crate::planner::{
 const MOST_EFFORT: usize = 500_000;
 
 /// For a guaranteed gang that finds no borrowers to stop. A guarantee counts chips, and not slices.
-const SCATTERED: &str = "It fits in its guarantee, but work that it may not stop is spread over every \
+pub(super) const SCATTERED: &str = "It fits in its guarantee, but work that it may not stop is spread over every \
      slice that it could have. Wait for that to end, ask its owners to move it, or book this shape \
      with a TpuReservation that lends.";
 
@@ -80,7 +80,7 @@ pub(super) fn add(
 }
 
 /// Whether a wait can end as holders leave and time passes.
-fn ends_by_itself(wait: &Wait) -> bool {
+pub(super) fn ends_by_itself(wait: &Wait) -> bool {
     matches!(
         wait,
         Wait::Busy
@@ -91,6 +91,8 @@ fn ends_by_itself(wait: &Wait) -> bool {
             | Wait::Kueue
             | Wait::Limit { .. }
             | Wait::MinRun
+            | Wait::Preempting
+            | Wait::Restarting
     )
 }
 
@@ -98,7 +100,7 @@ fn add_outlooks(state: &State, gangs: &mut [GangReport], wanted: &BTreeSet<&Gang
     if wanted.is_empty() {
         return;
     }
-    let outlooks = projection::outlooks(state, wanted);
+    let outlooks = projection::outlooks(state.clone(), wanted);
     for gang in gangs.iter_mut().filter(|gang| wanted.contains(&gang.id)) {
         match outlooks.get(&gang.id) {
             Some(Outlook::Starts(time)) => {

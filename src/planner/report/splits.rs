@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{GangReport, GangState, Title, advice::why_not_ours};
+use super::{GangReport, GangState, Title, Told, advice::why_not_ours};
 use crate::{
     model::{Inventory, Name, Split, Worker},
     planner::{Site, gang_id::GangId, state::State},
@@ -104,6 +104,7 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
         queue: None,
         footing: None,
         behind: None,
+        told: Told::default(),
         starts_in: Duration::ZERO,
         advice: None,
         wait: None,

@@ -28,6 +28,8 @@ pub enum WorkloadState {
     /// Some of its parts have started, and slices are kept for the others.
     Starting,
     Requeued,
+    /// By its owner, or by a queue such as Kueue.
+    Suspended,
 }
 
 pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
@@ -55,19 +57,17 @@ pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
             kept_seconds: Some(left.as_secs()),
         });
     }
-    for workload in state.inventory.marked_workloads() {
-        if let Suspension::Ours(purpose) = &workload.suspension {
-            let (title, message) =
-                (Title::of_workload(workload), format!("requeued for {purpose}"));
-            reports.push(WorkloadReport {
-                title,
-                state: WorkloadState::Requeued,
-                message,
-                slices: Vec::new(),
-                kept_seconds: None,
-            });
-        }
-    }
+    reports.extend(state.inventory.workloads().filter_map(|workload| {
+        let (state, message) = match &workload.suspension {
+            Suspension::Ours(purpose) => {
+                (WorkloadState::Requeued, format!("requeued for {purpose}"))
+            }
+            Suspension::Others => (WorkloadState::Suspended, "suspended".to_owned()),
+            Suspension::None | Suspension::Undone => return None,
+        };
+        let title = Title::of_workload(workload);
+        Some(WorkloadReport { title, state, message, slices: Vec::new(), kept_seconds: None })
+    }));
     reports.sort_by(|a, b| a.title.cmp(&b.title));
     reports
 }

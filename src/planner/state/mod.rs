@@ -363,6 +363,14 @@ impl State {
         news
     }
 
+    pub(crate) fn recall_age(&mut self, workload: &Name, since: Time) {
+        let unit = Unit { workload: workload.clone(), index: 0 };
+        if self.inventory.workload(&unit).is_some() {
+            self.returns.entry(&unit).keep_age(since);
+            self.agenda.add_queue();
+        }
+    }
+
     /// Forgets a pod that has gone, or that we no longer place.
     pub(crate) fn forget_pod(&mut self, uid: &Name) {
         self.gangs.forget_pod(uid);

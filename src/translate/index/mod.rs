@@ -2,6 +2,7 @@
 
 mod job_set;
 mod node;
+mod outcome;
 mod owner;
 mod resource_quota;
 
@@ -14,8 +15,8 @@ use tracing::warn;
 pub use self::node::wiring_fault;
 use crate::{
     model::{
-        Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, QuantityError, Requirement,
-        Reservation, SliceState, StatedShape, Time, names::ours,
+        Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, Outcome, QuantityError,
+        Requirement, Reservation, SliceState, StatedShape, Time, names::ours,
     },
     translate::{
         provisioning, queue,
@@ -34,6 +35,11 @@ pub trait Indexed: DeserializeOwned + Clone + std::fmt::Debug + Send + 'static {
 
     /// The change that gives `key` this state, or removes it.
     fn change(key: Name, object: Option<Self>) -> Change;
+
+    /// How it has ended, if it has and the record of runs needs to know.
+    fn outcome(&self, _exists: bool) -> Option<Outcome> {
+        None
+    }
 
     /// The change that records this object.
     fn applied(self) -> Change {
@@ -86,7 +92,7 @@ impl Known {
 }
 
 macro_rules! indexed {
-    ($kind:ty, $key:expr, $change:path, $read:expr) => {
+    ($kind:ty, $key:expr, $change:path, $read:expr $(, $outcome:expr)?) => {
         impl Indexed for $kind {
             fn metadata(&self) -> &Metadata {
                 &self.metadata
@@ -99,6 +105,10 @@ macro_rules! indexed {
             fn change(key: Name, object: Option<Self>) -> Change {
                 $change(key, object.and_then($read))
             }
+
+            $(fn outcome(&self, exists: bool) -> Option<Outcome> {
+                $outcome(self, exists)
+            })?
         }
     };
 }
@@ -107,10 +117,28 @@ macro_rules! indexed {
 pub type TpuReservation = wire::Object<Box<RawValue>, Box<RawValue>>;
 
 indexed!(wire::Node, name, Change::Host, |node| Some(Box::new(node::read(node))));
-indexed!(wire::Pod, workload::key, pod, Some);
-indexed!(wire::Workload, workload::key, Change::Owner, |it| owner::built_in(&it));
-indexed!(wire::JobSet, workload::key, Change::Owner, |set| job_set::read(&set));
-indexed!(wire::LeaderWorkerSet, workload::key, Change::Owner, |set| owner::leader_worker_set(&set));
+indexed!(wire::Pod, workload::key, pod, Some, outcome::of_pod);
+indexed!(
+    wire::Workload,
+    workload::key,
+    Change::Owner,
+    |it| owner::built_in(&it),
+    outcome::of_built_in
+);
+indexed!(
+    wire::JobSet,
+    workload::key,
+    Change::Owner,
+    |set| job_set::read(&set),
+    outcome::of_job_set
+);
+indexed!(
+    wire::LeaderWorkerSet,
+    workload::key,
+    Change::Owner,
+    |set| owner::leader_worker_set(&set),
+    outcome::of_leader_worker_set
+);
 indexed!(wire::TrainJob, workload::key, Change::Owner, |job| owner::train_job(&job));
 indexed!(wire::KueueWorkload, workload::key, Change::Admission, |it| owner::admission(&it));
 indexed!(wire::Slice, name, Change::Slice, slice);

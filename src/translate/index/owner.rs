@@ -218,6 +218,7 @@ pub(super) fn whole(kind: WorkloadKind, metadata: &Metadata, is_suspended: bool)
         was_requeued: metadata.annotations.is_true(ours::WAS_REQUEUED),
         can_suspend: true,
         suspended_through: None,
+        submitter: metadata.annotations.get(ours::SUBMITTER).map(Into::into),
         units: 1,
         parts: Vec::new(),
         replicas: Vec::new(),

@@ -97,6 +97,8 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
             wake: annotation(ours::WAKE).and_then(|text| text.parse().ok()).map(Time),
             lacks_cost: metadata.controller().is_some_and(|owner| owner.kind == "ReplicaSet")
                 && annotation(DELETION_COST).is_none(),
+            submitter: (annotation(ours::SUBMITTER).map(Into::into))
+                .filter(|_| metadata.controller().is_none()),
         },
         pod: Arc::new(common),
         demand,

@@ -11,9 +11,10 @@ use self::modules::{Home, Modules, Path};
 use crate::support::tools;
 
 /// Each layer may use those before it, and these of the [`RESTRICTED`] libraries.
-const LAYERS: [(&str, &str); 8] = [
+const LAYERS: [(&str, &str); 9] = [
     ("model", ""),
     ("planner", ""),
+    ("record", ""),
     ("translate", "k8s_openapi kube::CustomResource"),
     ("replay", ""),
     ("admission", "k8s_openapi"),

@@ -24,35 +24,35 @@ use crate::support::{
 const AGE: Duration = Duration::from_secs(2 * 86_400 + 3 * 3_600 + 1);
 
 #[derive(Default)]
-pub(super) struct FakeApi {
+pub(crate) struct FakeApi {
     objects: Vec<Value>,
     /// Paths that are answered with 403.
-    pub(super) forbidden: Vec<&'static str>,
+    pub(crate) forbidden: Vec<&'static str>,
     /// Paths that are answered with 500.
-    pub(super) failing: Vec<&'static str>,
+    pub(crate) failing: Vec<&'static str>,
 }
 
 impl FakeApi {
-    pub(super) fn add(&mut self, mut object: Value) {
+    pub(crate) fn add(&mut self, mut object: Value) {
         let metadata = &mut object["metadata"];
         metadata["uid"] = format!("uid-{}", metadata["name"].as_str().unwrap()).into();
         self.objects.push(object);
     }
 
-    pub(super) fn add_nodes(&mut self, nodes: Vec<Node>) {
+    pub(crate) fn add_nodes(&mut self, nodes: Vec<Node>) {
         for node in nodes {
             self.add(node.0);
         }
     }
 
     /// A Job's pods, one on each of these hosts.
-    pub(super) fn run(&mut self, job: &Workload, hosts: &[String]) {
+    pub(crate) fn run(&mut self, job: &Workload, hosts: &[String]) {
         for (index, host) in hosts.iter().enumerate() {
             self.run_pod(job, index, host);
         }
     }
 
-    pub(super) fn run_pod(&mut self, job: &Workload, index: usize, host: &str) {
+    pub(crate) fn run_pod(&mut self, job: &Workload, index: usize, host: &str) {
         let mut pod = admitted(job, index);
         pod["spec"]["nodeName"] = host.into();
         let scheduled = json!({ "type": "PodScheduled", "status": "True" });
@@ -60,11 +60,11 @@ impl FakeApi {
         self.add(pod);
     }
 
-    pub(super) fn queue(&mut self, job: &Workload) {
+    pub(crate) fn queue(&mut self, job: &Workload) {
         (0..job.size).for_each(|index| self.add(admitted(job, index)));
     }
 
-    pub(super) fn warn(&mut self, object: &str, reason: &str, message: &str) {
+    pub(crate) fn warn(&mut self, object: &str, reason: &str, message: &str) {
         self.add(json!({
             "apiVersion": "v1",
             "kind": "Event",
@@ -77,13 +77,13 @@ impl FakeApi {
     }
 
     /// An event that says why a pod waits, in words and as data.
-    pub(super) fn tell_wait(&mut self, pod: &str, message: &str, wait: &Value) {
+    pub(crate) fn tell_wait(&mut self, pod: &str, message: &str, wait: &Value) {
         self.warn(pod, "WaitingForSlice", message);
         let event = self.objects.last_mut().unwrap();
         event["metadata"]["annotations"] = json!({ "slicekeeper.io/wait": wait.to_string() });
     }
 
-    pub(super) fn serve(mut self) -> Served {
+    pub(crate) fn serve(mut self) -> Served {
         let born = json!((Timestamp::now() - AGE).to_string());
         for object in &mut self.objects {
             object["metadata"]["creationTimestamp"] = born.clone();
@@ -158,14 +158,14 @@ fn without_time(word: &str) -> String {
     if text.parse::<Timestamp>().is_ok() { word.replace(text, "TIME") } else { word.to_owned() }
 }
 
-pub(super) struct Served {
-    pub(super) folder: Folder,
+pub(crate) struct Served {
+    pub(crate) folder: Folder,
     server: JoinHandle<()>,
 }
 
 impl Served {
     /// A command as it would run in a terminal of 80 columns, against a server with default flags.
-    pub(super) fn command(&self, line: &str) -> Command {
+    pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = tools::command(tools::slicekeeper());
         command.args(line.split(' ')).current_dir(self.folder.path(""));
         command.envs([("KUBECONFIG", "kubeconfig"), ("COLUMNS", "80")]);
@@ -174,7 +174,7 @@ impl Served {
     }
 
     /// Each command, all that it printed, and its exit code unless that is 0.
-    pub(super) fn transcript(&self, lines: &[&str]) -> String {
+    pub(crate) fn transcript(&self, lines: &[&str]) -> String {
         let run = |line: &&str| {
             let tools::Output { code, stdout, stderr } = tools::run(&mut self.command(line));
             let code = code.filter(|&code| code != 0).map(|code| format!("[exit {code}]\n"));

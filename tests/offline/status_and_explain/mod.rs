@@ -1,7 +1,7 @@
 //! The output of `status` and `explain`, on clusters that never change.
 
 mod explain;
-mod fake_api;
+pub(crate) mod fake_api;
 mod splits;
 mod status;
 

@@ -1,0 +1,134 @@
+//! What the record of runs costs: in a burst, with a full archive, and under a still queue.
+
+use std::{thread, time::Duration};
+
+use serde_json::Value;
+use slicekeeper::{
+    model::{Meter, Payer, Run, RunCause, RunPhase, RunSpec, RunStatus, Time, Use},
+    record::MOST_RECORDS,
+    translate::run,
+};
+
+use crate::{
+    contender::Contender,
+    harness::{report::Targets, timed, usage},
+    scenario::{SHAPE, Scenario},
+    support::{Cluster, Mode, Shape, Workload, nodes, runs::RUN, tools, wait::wait_within},
+};
+
+const TEAMS: usize = 10;
+const WAITING: usize = 1_500;
+const STILL: Duration = Duration::from_mins(1);
+
+pub(crate) fn measure(pools: usize, targets: &mut Targets) {
+    let burst = |stored: usize, flags: &[&str]| {
+        let scenario = Scenario::prepare_with(Contender::Gates, pools, 0, |cluster| {
+            cluster.install_records();
+            store(cluster, stored);
+            cluster.serve(Mode::Gates, flags);
+        });
+        (scenario.run(), scenario)
+    };
+    let [off, on] = [&["--history=off"][..], &[]].map(|flags| burst(0, flags).0);
+    println!("A burst takes {:.1?} without records, and {:.1?} with.", off.burst, on.burst);
+    targets.ratio("records: burst, against none", on.burst, off.burst, 1.1);
+
+    let (full, Scenario { cluster, .. }) = burst(MOST_RECORDS - 1_000, &[]);
+    let memory = full.peak_memory.expect("slicekeeper ran");
+    targets.at_most("records: peak memory with a full archive", memory, 44.0, " MiB");
+    for command in ["history -A", "history -A -ojson", "usage -A"] {
+        let (took, memory) = cost(&cluster, command);
+        targets.at_most(&format!("{command}: time"), took.as_secs_f64(), 5.0, " s");
+        targets.at_most(&format!("{command}: memory"), memory, 200.0, " MiB");
+    }
+    drop(cluster);
+    targets.at_most("records: writes of runs in a still minute", still_writes(), 0.0, "");
+}
+
+/// Records of runs that ended in the last week.
+fn store(cluster: &Cluster, count: usize) {
+    let record = |nth: usize| {
+        let started = Time::now() - Duration::from_secs(3_600 + 30 * nth as u64);
+        let (ended, mut chip_seconds) =
+            (started + Duration::from_mins(50), Meter::starting(started));
+        chip_seconds.run_on(Use { used: 64, borrowed: 0 }, ended);
+        let namespace = format!("past-{}", nth % TEAMS);
+        let payer = Payer {
+            submitter: Some(format!("user-{}@example.com", nth % 70).into()),
+            queue: Some(namespace.as_str().into()),
+            accelerator: Some(SHAPE.accelerator.into()),
+            topology: Some(SHAPE.topology.into()),
+        };
+        let spec = RunSpec {
+            workload: format!("job/experiment-{nth}").into(),
+            workload_key: format!("{namespace}/{nth:036}").into(),
+            payer,
+            chips: 64,
+            hosts: 16,
+            ..RunSpec::default()
+        };
+        let status = RunStatus {
+            phase: RunPhase::Ended,
+            submitted: started,
+            started: Some(started),
+            ended: Some(ended),
+            cause: Some(RunCause::Succeeded),
+            slices: vec!["gke-tpu-0000000001".into()],
+            chip_seconds,
+            ..RunStatus::default()
+        };
+        let name = format!("experiment-{nth}-0123456789").into();
+        let mut manifest = run::manifest(&Run { namespace: namespace.into(), name, spec, status });
+        manifest["metadata"]["managedFields"] = serde_json::json!([{}]);
+        manifest
+    };
+    for team in 0..TEAMS {
+        cluster.create_namespace(&format!("past-{team}"), &serde_json::json!({}));
+    }
+    cluster.create_all(&(0..count).map(record).collect::<Vec<_>>());
+}
+
+/// A command's time, and its peak memory in MiB as last read before it exits.
+fn cost(cluster: &Cluster, line: &str) -> (Duration, f64) {
+    let mut command = tools::command(tools::slicekeeper());
+    command.args(line.split(' ')).env("KUBECONFIG", cluster.kubeconfig());
+    let (memory, took) = timed(|| {
+        let mut child = command.stdout(std::process::Stdio::piped()).spawn().expect("a process");
+        let mut stdout = child.stdout.take().expect("a pipe");
+        let drain = thread::spawn(move || std::io::copy(&mut stdout, &mut std::io::sink()));
+        let mut memory = 0.0;
+        while let Some(peak) = usage::peak_resident_if_running(child.id()) {
+            memory = peak;
+            thread::sleep(Duration::from_millis(2));
+        }
+        assert!(child.wait().expect("an exit").success(), "{line} failed");
+        drain.join().expect("a reader").expect("output");
+        memory
+    });
+    (took, memory)
+}
+
+/// With a long queue behind one holder, once every run has been told its place.
+fn still_writes() -> f64 {
+    let (mut cluster, shape) = (Cluster::bare(), Shape::v6e("2x2"));
+    cluster.never_reuse();
+    cluster.stop_watching();
+    cluster.install_records();
+    cluster.add_nodes(nodes::single_hosts("host", 1, shape));
+    cluster.serve(Mode::Gates, &[]);
+    let job = |nth| Workload::job(&format!("job-{nth:04}"), shape).manifest().expect("a Job");
+    cluster.create_all(&(0..=WAITING).map(job).collect::<Vec<_>>());
+    wait_within(Duration::from_mins(15), "every run to have a place", || {
+        thread::sleep(Duration::from_secs(10));
+        let mut places: Vec<_> =
+            cluster.list(RUN).iter().filter_map(|it| it["status"]["position"].as_u64()).collect();
+        places.sort_unstable();
+        places.into_iter().eq(1..=WAITING as u64).then_some(())
+    });
+    let versions = || -> Vec<Value> {
+        cluster.list(RUN).iter().map(|it| it["metadata"]["resourceVersion"].clone()).collect()
+    };
+    let before = versions();
+    thread::sleep(STILL);
+    before.iter().zip(&versions()).filter(|(before, after)| before != after).count() as f64
+}

@@ -1,0 +1,159 @@
+//! Reads and writes the records of runs and of the fleet's time.
+
+use axum::http::Method;
+use kube::{
+    Client,
+    api::{ListParams, ObjectList},
+    core::request,
+};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{
+    cache::TIMEOUT,
+    lookup,
+    request::{Failure, send},
+    write::{self, JSON},
+};
+use crate::{
+    model::{
+        FleetDay, Run,
+        names::{kinds, ours},
+    },
+    record::{Novelty, Write},
+    translate::run::{self, API_VERSION, Stored},
+};
+
+/// A page is held whole while it is parsed.
+const PAGE: u32 = 500;
+
+/// Why records can't be listed.
+#[derive(Debug)]
+pub enum Unlisted {
+    /// The CRD is not installed.
+    Missing,
+    Forbidden(Failure),
+    Failed(Failure),
+}
+
+impl From<Failure> for Unlisted {
+    fn from(failure: Failure) -> Self {
+        match failure.code() {
+            Some(404) => Self::Missing,
+            Some(403) => Self::Forbidden(failure),
+            _ => Self::Failed(failure),
+        }
+    }
+}
+
+/// Which runs to list.
+#[derive(Clone, Copy, Default)]
+pub struct Selection<'a> {
+    pub namespace: Option<&'a str>,
+    pub only_open: bool,
+}
+
+fn collection(plural: &str, namespace: Option<&str>) -> String {
+    let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+    format!("/apis/{API_VERSION}/{scope}{plural}")
+}
+
+/// Gives each run to `take`, or a stand-in for one that can't be read.
+pub async fn list_runs(
+    client: &Client,
+    selection: Selection<'_>,
+    mut take: impl FnMut(Result<Run, Box<Run>>),
+) -> Result<(), Unlisted> {
+    let mut params = ListParams::default();
+    params.label_selector = selection.only_open.then(|| format!("{}=true", ours::OPEN));
+    let path = collection(kinds::RUNS, selection.namespace);
+    Ok(list(client, &path, params, |stored| take(run::read(stored))).await?)
+}
+
+/// False only if the caller's rights are known not to cover all namespaces.
+pub async fn may_list_all(client: &Client) -> bool {
+    let path = collection(kinds::RUNS, None) + "?limit=1";
+    !matches!(lookup::object(client, &path).await, Ok(None))
+}
+
+pub async fn list_days(client: &Client) -> Result<Vec<FleetDay>, Unlisted> {
+    let (path, mut days) = (collection(kinds::USAGES, None), Vec::new());
+    list(client, &path, ListParams::default(), |it| days.extend(run::read_day(it))).await?;
+    Ok(days)
+}
+
+async fn list(
+    client: &Client,
+    path: &str,
+    params: ListParams,
+    mut take: impl FnMut(&Stored),
+) -> Result<(), Failure> {
+    let mut params = params.limit(PAGE);
+    loop {
+        let get = request::Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?;
+        let page = async { Ok::<_, Failure>(send(client, get).await?.collect_bytes().await?) };
+        let page = timeout(TIMEOUT, page).await.map_err(|_| Failure::timed_out())??;
+        let ObjectList::<Stored> { metadata, items, .. } =
+            serde_json::from_slice(&page).map_err(kube::Error::SerdeError)?;
+        items.iter().for_each(&mut take);
+        params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+pub(super) async fn carry_out(client: &Client, write: &Write) -> Result<(), Failure> {
+    let runs = |namespace| collection(kinds::RUNS, Some(namespace));
+    let days = collection(kinds::USAGES, None);
+    match write {
+        Write::Run { run, novelty } => {
+            put(
+                client,
+                runs(&run.namespace),
+                &run.name,
+                run::manifest(run),
+                *novelty != Novelty::Known,
+            )
+            .await
+        }
+        Write::DeleteRun { namespace, name } => delete(client, &runs(namespace), name).await,
+        Write::Day(day) => put(client, days, &day.name(), run::day_manifest(day), false).await,
+        Write::DeleteDay(name) => delete(client, &days, name).await,
+    }
+}
+
+/// Creates or replaces, trying the likelier first. So a record that was edited or deleted is mended.
+async fn put(
+    client: &Client,
+    collection: String,
+    name: &str,
+    mut object: Value,
+    is_new: bool,
+) -> Result<(), Failure> {
+    // This clears the list of field managers, which would be larger than the record.
+    object["metadata"]["managedFields"] = json!([{}]);
+    let fields = ["/spec", "/status", "/metadata/labels", "/metadata/managedFields"];
+    let set = |path| Some(json!({"op": "add", "path": path, "value": object.pointer(path)?}));
+    let replace = write::Write {
+        method: Method::PATCH,
+        path: format!("{collection}/{name}"),
+        media: "application/json-patch+json",
+        body: fields.into_iter().filter_map(set).collect(),
+    };
+    let create = write::Write { method: Method::POST, path: collection, media: JSON, body: object };
+    let (first, code, second) =
+        if is_new { (create, 409, replace) } else { (replace, 404, create) };
+    match write::send(client, first).await {
+        Err(failure) if failure.code() == Some(code) => write::send(client, second).await,
+        outcome => outcome,
+    }
+}
+
+async fn delete(client: &Client, collection: &str, name: &str) -> Result<(), Failure> {
+    let (method, path) = (Method::DELETE, format!("{collection}/{name}"));
+    match write::send(client, write::Write { method, path, media: JSON, body: json!({}) }).await {
+        Err(failure) if failure.code() == Some(404) => Ok(()),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,236 @@
+//! About when each entry of a long queue will start, by a model that is far cheaper than placement.
+//!
+//! Each entry in turn takes the hosts that suit it and come free first, within its queue's limit.
+//! Nothing arrives, breaks or is preempted. The queue is replayed several times with run lengths
+//! drawn from the past, and the median start counts: of many holders, the first to end does so long
+//! before a typical one.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+    rc::Rc,
+    time::Duration,
+};
+
+use ahash::HashMap;
+
+use crate::{
+    model::{Demand, Name, Time, Worker},
+    planner::{
+        gang_id::fnv,
+        schedule::{Access, Entry, Snapshot, rights, search_for},
+        site::{Full, Piece},
+        state::{Account, State},
+    },
+};
+
+const REPLAYS: u32 = 7;
+/// The hosts that one replay may look at: 5,000 entries on 4,000 hosts.
+const MOST_EFFORT: usize = 20_000_000;
+/// The hosts that are checked against pods' constraints, which costs far more.
+const MOST_CHECKS: usize = 1_000_000;
+
+/// How long a pod's run takes in all if it has lasted so long, at a quantile of like runs.
+pub type Length<'a> = &'a dyn Fn(&Worker, Duration, f64) -> Option<Duration>;
+
+/// The places that suit some pods.
+struct Places {
+    /// Hosts by number. A slice is one piece, or several cubes.
+    pieces: Vec<Vec<usize>>,
+    per_slice: usize,
+    accelerator: Name,
+    slice_chips: u64,
+}
+
+struct Holder<'a> {
+    pod: &'a Worker,
+    since: Time,
+    /// When it will have left at the latest.
+    gone_by: Time,
+    hosts: Vec<usize>,
+    account: Option<Account>,
+    chips: u64,
+}
+
+/// What a queue holds, and until when.
+#[derive(Default)]
+struct Holding {
+    chips: u64,
+    ends: BinaryHeap<Reverse<(Time, u64)>>,
+    /// The last time at which it had to wait for its limit.
+    not_before: Time,
+}
+
+impl Holding {
+    fn add(&mut self, chips: u64, until: Time) {
+        self.chips += chips;
+        self.ends.push(Reverse((until, chips)));
+    }
+
+    /// When these chips fit within a limit.
+    fn room_at(&mut self, chips: u64, limit: Option<u64>) -> Time {
+        while limit.is_some_and(|limit| self.chips + chips > limit)
+            && let Some(Reverse((end, freed))) = self.ends.pop()
+        {
+            (self.chips, self.not_before) = (self.chips - freed, self.not_before.max(end));
+        }
+        self.not_before
+    }
+}
+
+/// For each entry, its start, unless no run that is in its way is expected to end.
+pub(super) fn starts(state: &State, queue: &[&Entry], length: Length) -> Vec<Option<Time>> {
+    let numbers: HashMap<_, _> = state.inventory.hosts().map(|it| &it.name).zip(0..).collect();
+    let (holders, places) = (holders(state, &numbers), places(state, queue, &numbers));
+    let replay = |nth: u32| {
+        let draw = |pod: &Worker, elapsed| {
+            // Each workload goes through the quantiles from an offset of its own.
+            let offset = u16::try_from(fnv(&pod.origin.group) % 1_009).unwrap_or(0);
+            let quantile = f64::from(offset) / 1_009.0 + f64::from(nth) / f64::from(REPLAYS);
+            length(pod, elapsed, quantile.fract())
+        };
+        replay(state, &holders, queue.iter().copied().zip(&places), &draw)
+    };
+    let replays: Vec<_> = (0..REPLAYS).map(replay).collect();
+    let median = |nth: usize| {
+        let mut starts: Vec<_> = replays.iter().filter_map(|it| it.get(nth).copied()).collect();
+        starts.sort();
+        starts.get(starts.len() / 2).copied().filter(|&start| start < Time::NEVER)
+    };
+    (0..queue.len()).map(median).collect()
+}
+
+fn holders<'a>(state: &'a State, numbers: &HashMap<&Name, usize>) -> Vec<Holder<'a>> {
+    let numbered =
+        |hosts: &[Name]| hosts.iter().filter_map(|it| numbers.get(it).copied()).collect();
+    let ours = state.claims.iter().filter_map(|(id, claim)| {
+        let (pod, site) = (state.gangs.representative(id)?, claim.site());
+        Some(Holder {
+            pod,
+            since: pod.bound_at.unwrap_or(state.clock.now()),
+            gone_by: state.leaves_at(id).unwrap_or(Time::NEVER),
+            hosts: numbered(&site.hosts),
+            account: Some(state.account(&pod.namespace, &site.shape.accelerator)),
+            chips: site.shape.topology.chips().into(),
+        })
+    });
+    let others = state.inventory.workers().filter_map(|pod| {
+        let host = pod.host().filter(|host| state.claims.claimant(host).is_none())?;
+        Some(Holder {
+            pod,
+            since: pod.bound_at.unwrap_or(pod.created),
+            gone_by: pod.gone_by.unwrap_or(Time::NEVER),
+            hosts: numbered(std::slice::from_ref(host)),
+            account: None,
+            chips: 0,
+        })
+    });
+    ours.chain(others).collect()
+}
+
+/// For each entry. Entries that ask alike share theirs.
+fn places(
+    state: &State,
+    queue: &[&Entry],
+    numbers: &HashMap<&Name, usize>,
+) -> Vec<Option<Rc<Places>>> {
+    let snapshot = Snapshot::of(state).without_kept_hosts();
+    let (mut known, mut checks) = (HashMap::default(), 0);
+    let mut find = |entry: &Entry| {
+        checks += numbers.len();
+        (checks <= MOST_CHECKS).then(|| find_places(&snapshot, entry, numbers))?.map(Rc::new)
+    };
+    let has_reservations = !state.inventory.reservations.is_empty();
+    let of_entry = |entry: &&Entry| {
+        let demand = Demand { max_run: None, ..entry.lead.demand.clone() };
+        let namespace = has_reservations.then(|| entry.lead.namespace.clone());
+        known.entry((demand, namespace)).or_insert_with(|| find(entry)).clone()
+    };
+    queue.iter().map(of_entry).collect()
+}
+
+fn find_places(
+    snapshot: &Snapshot,
+    entry: &Entry,
+    numbers: &HashMap<&Name, usize>,
+) -> Option<Places> {
+    let rights = rights(snapshot, entry);
+    let search = search_for(snapshot, entry, &entry.head, &rights);
+    let is_open = |host: &Name| !matches!(snapshot.access(host, &rights), Access::Reserved(_));
+    let suits = |piece: &Piece| {
+        search.fit.judge(snapshot.state, piece).is_ok() && piece.hosts().all(is_open)
+    };
+    search.shapes().iter().find_map(|shape| {
+        let numbered =
+            |it: Piece| it.hosts().filter_map(|host| numbers.get(host).copied()).collect();
+        let mut pieces: Vec<Vec<_>> =
+            search.pieces(shape, Full::While(&|_| true)).filter(suits).map(numbered).collect();
+        // A Slice that has been formed is also listed as its partitions.
+        let (size, mut seen) = (pieces.iter().map(Vec::len).min()?, ahash::HashSet::default());
+        pieces.retain(|hosts| hosts.len() == size && seen.insert(hosts.first().copied()));
+        Some(Places {
+            pieces,
+            per_slice: shape.hosts().checked_div(size)?,
+            accelerator: shape.accelerator.clone(),
+            slice_chips: shape.topology.chips().into(),
+        })
+    })
+}
+
+/// The starts of as many entries as there is effort for.
+fn replay<'a>(
+    state: &State,
+    holders: &[Holder],
+    queue: impl Iterator<Item = (&'a Entry, &'a Option<Rc<Places>>)>,
+    draw: &dyn Fn(&Worker, Duration) -> Option<Duration>,
+) -> Vec<Time> {
+    let now = state.clock.now();
+    let mut free_at = vec![now; state.inventory.hosts().len()];
+    let mut holdings = BTreeMap::<Account, Holding>::new();
+    let occupy = |free_at: &mut [Time], hosts: &[usize], until: Time| {
+        for &host in hosts {
+            free_at.get_mut(host).into_iter().for_each(|time| *time = until.max(*time));
+        }
+    };
+    for Holder { pod, since, gone_by, hosts, account, chips } in holders {
+        let end = draw(pod, now.since(*since)).map_or(*gone_by, |it| (*since + it).min(*gone_by));
+        occupy(&mut free_at, hosts, end);
+        if let Some(account) = account {
+            holdings.entry(account.clone()).or_default().add(*chips, end);
+        }
+    }
+    let (mut starts, mut effort) = (Vec::new(), 0);
+    for (entry, places) in queue {
+        let Some(places) = places.as_deref().filter(|_| effort < MOST_EFFORT) else {
+            starts.push(Time::NEVER);
+            continue;
+        };
+        let slices = entry.gangs.len();
+        let (count, chips) = (places.per_slice * slices, places.slice_chips * slices as u64);
+        let account = state.account(&entry.lead.namespace, &places.accelerator);
+        let limit = state.inventory.queues.named(&account.queue).quota(&account.accelerator).limit;
+        if count == 0 || count > places.pieces.len() || limit.is_some_and(|limit| chips > limit) {
+            starts.push(Time::NEVER);
+            continue;
+        }
+        let holding = holdings.entry(account).or_default();
+        let earliest = holding.room_at(chips, limit).max(now);
+        let ready = |hosts: &Vec<usize>| {
+            effort += hosts.len();
+            hosts.iter().filter_map(|&host| free_at.get(host)).fold(earliest, |a, &b| a.max(b))
+        };
+        let mut pieces: Vec<_> = places.pieces.iter().map(ready).zip(0_usize..).collect();
+        let start = pieces.select_nth_unstable(count - 1).1.0;
+        starts.push(start);
+        if start < Time::NEVER {
+            let lengths =
+                draw(&entry.lead, Duration::ZERO).into_iter().chain(entry.lead.demand.max_run);
+            let end = lengths.min().map_or(Time::NEVER, |length| start + length);
+            for hosts in pieces.iter().take(count).filter_map(|&(_, nth)| places.pieces.get(nth)) {
+                occupy(&mut free_at, hosts, end);
+            }
+            holding.add(chips, end);
+        }
+    }
+    starts
+}

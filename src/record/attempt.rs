@@ -1,0 +1,394 @@
+//! Follows one open run: counts its chip time, and tells when and why it ends.
+//!
+//! A run ends once none of the pods that it had on hosts is left there, unless the next ones only
+//! carry on its work, as a sweep's do. The cause may show only later, in its workload's status.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    news::{News, Stop},
+    publication::Publication,
+    sighting,
+    writes::{Novelty, Write},
+};
+use crate::{
+    model::{
+        Inventory, Meter, Name, Outcome, Recreation, Run, RunCause, RunPhase, RunSpec, RunStatus,
+        Suspension, Time, Use, Worker, share,
+    },
+    planner::{Planner, fnv},
+};
+
+/// A Job's back-off between pods reaches six minutes.
+const JOB_PATIENCE: Duration = Duration::from_mins(10);
+/// Other controllers replace a pod at once, if they mean to.
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(30);
+const MOST_SLICES: usize = 8;
+/// A bend in the meter that is worth less than this many seconds of the run's chips is not stored.
+const SMOOTHING: u64 = 10;
+const SECOND: Duration = Duration::from_secs(1);
+
+/// One look at the cluster.
+pub(super) struct Look<'a> {
+    pub(super) planner: &'a Planner,
+    pub(super) news: &'a News,
+    /// The time of the look before. A new decider has had none.
+    pub(super) last: Option<Time>,
+    pub(super) now: Time,
+}
+
+#[derive(Debug)]
+struct Member {
+    uid: Name,
+    chips: u32,
+    bound_at: Option<Time>,
+    stop: Option<Arc<Stop>>,
+    outcome: Option<RunCause>,
+}
+
+impl Member {
+    /// Why it has left. A pod that completes before a stop takes effect was not stopped.
+    fn fate(&self) -> Option<RunCause> {
+        let stop = self.stop.as_ref().filter(|_| self.outcome != Some(RunCause::Succeeded));
+        stop.map(|stop| stop.cause).or(self.outcome)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Attempt {
+    pub(super) run: Run,
+    pub(super) publication: Publication,
+    /// Whether the submitter that its workload names can be believed.
+    is_admitted: bool,
+    /// The UID of the object whose end is that of its workload.
+    owner: Option<Name>,
+    patience: Duration,
+    /// In order of UID.
+    members: Vec<Member>,
+    /// Up to when its chip time is counted.
+    counted: Time,
+    /// Since when it has had no pod on a host or, if it never started, no pod at all.
+    let_go: Option<Time>,
+    /// Why the pods left that have not been replaced.
+    fate: Option<RunCause>,
+    outcome: Option<Outcome>,
+    /// The last stop, with the names that its record must leave out.
+    pub(super) stop: Option<Arc<Stop>>,
+    /// Whether it is an earlier decider's, and has not been compared with the cluster yet.
+    is_recalled: bool,
+}
+
+fn bound_at(pod: &Worker) -> Option<Time> {
+    pod.is_bound().then(|| pod.bound_at.unwrap_or(pod.created))
+}
+
+impl Attempt {
+    /// A run of these pods, which begins no earlier than `after`.
+    pub(super) fn begin(key: &Name, pods: &[&Arc<Worker>], after: Time, look: &Look) -> Self {
+        let lead = pods[0];
+        let created = pods.iter().map(|pod| pod.created).min().unwrap_or(look.now);
+        let submitted = created.floor(SECOND).max(after).min(look.now);
+        // A later decider that finds the same pods and no record comes to the same name.
+        let digest = fnv(&pods.iter().map(|pod| &*pod.uid).collect::<String>()) >> 24;
+        let workload = lead.origin.workload.clone();
+        let run = Run {
+            namespace: lead.namespace.clone(),
+            name: format!("{}-{digest:010x}", stem(&workload)).into(),
+            spec: RunSpec { workload, workload_key: key.clone(), ..RunSpec::default() },
+            status: RunStatus { submitted, ..RunStatus::default() },
+        };
+        Self::new(run, Publication::new(look.now), submitted)
+    }
+
+    /// An earlier decider's run, whose record was right until `known`.
+    pub(super) fn recall(mut run: Run, known: Time) -> Self {
+        let publication = Publication::stored(&run);
+        run.status.chip_seconds = run.meter(known);
+        let counted = run.status.chip_seconds.read_at().unwrap_or(run.status.submitted);
+        Self { is_recalled: true, ..Self::new(run, publication, counted) }
+    }
+
+    fn new(run: Run, publication: Publication, counted: Time) -> Self {
+        Self {
+            owner: run.workload_uid(),
+            run,
+            publication,
+            is_admitted: false,
+            patience: JOB_PATIENCE,
+            members: Vec::new(),
+            counted,
+            let_go: None,
+            fate: None,
+            outcome: None,
+            stop: None,
+            is_recalled: false,
+        }
+    }
+
+    /// Whether a pod has been seen as it is.
+    pub(super) fn knows(&self, pod: &Worker) -> bool {
+        self.member(&pod.uid).is_some_and(|it| it.bound_at.is_some() == pod.is_bound())
+    }
+
+    fn member(&self, uid: &Name) -> Option<&Member> {
+        self.members.get(self.members.binary_search_by_key(&uid, |it| &it.uid).ok()?)
+    }
+
+    /// Whether its workload is over, so that pods which are left of it begin no other run.
+    pub(super) fn is_final(&self) -> bool {
+        self.outcome.is_some()
+    }
+
+    /// Notes which pods have left. Returns the cause if the run is over, and `pods` are not its own.
+    pub(super) fn review(&mut self, pods: &[&Arc<Worker>], look: &Look) -> Option<RunCause> {
+        self.read(look);
+        let mut present: Vec<_> = pods.iter().map(|pod| &pod.uid).collect();
+        present.sort_unstable();
+        let gone: Vec<_> =
+            self.members.extract_if(.., |it| present.binary_search(&&it.uid).is_err()).collect();
+        self.bury(&gone, look.planner.inventory());
+
+        let has_started = self.run.status.started.is_some();
+        let goes_on = if !has_started {
+            !pods.is_empty()
+        } else if self.is_recalled {
+            pods.iter().any(|pod| bound_at(pod).is_some_and(|at| at <= self.counted))
+        } else {
+            self.members.iter().any(|it| it.bound_at.is_some())
+        };
+        if goes_on {
+            self.let_go = None;
+            return None;
+        }
+        if self.is_recalled {
+            self.recall_end(look);
+        }
+        let let_go = *self.let_go.get_or_insert(if has_started { self.counted } else { look.now });
+        self.cause(!pods.is_empty(), look.now.since(let_go), look.planner.inventory())
+    }
+
+    fn read(&mut self, look: &Look) {
+        let outcome = self.owner.as_ref().and_then(|uid| look.news.outcome(uid));
+        self.outcome = self.outcome.take().or_else(|| outcome.cloned());
+        for member in &mut self.members {
+            member.outcome = member.outcome.or(look.news.outcome(&member.uid).map(|it| it.cause));
+            member.stop = look.news.stop(&member.uid).cloned().or(member.stop.take());
+        }
+    }
+
+    fn bury(&mut self, gone: &[Member], inventory: &Inventory) {
+        let has_started = self.run.status.started.is_some();
+        for member in gone.iter().filter(|it| it.bound_at.is_some() || !has_started) {
+            let fate = member.fate();
+            self.fate = self.fate.max(fate);
+            if fate.is_some_and(RunCause::is_interruption) {
+                let held = self.counted.since(member.bound_at.unwrap_or(self.counted)).as_secs();
+                self.interrupt(held.saturating_mul(member.chips.into()));
+                self.note_stop(member.stop.clone(), inventory);
+            }
+        }
+    }
+
+    fn interrupt(&mut self, chip_seconds: u64) {
+        let status = &mut self.run.status;
+        let sum = status.interrupted_chip_seconds.saturating_add(chip_seconds);
+        status.interrupted_chip_seconds = sum.min(status.chip_seconds.total().used);
+    }
+
+    fn note_stop(&mut self, stop: Option<Arc<Stop>>, inventory: &Inventory) {
+        let Some(stop) = stop else { return };
+        if self.stop.as_ref().is_some_and(|last| Arc::ptr_eq(last, &stop)) {
+            return;
+        }
+        let status = &mut self.run.status;
+        status.stopped_parts = status.stopped_parts.saturating_add(1);
+        status.stopped_for =
+            redacted(&stop, &self.run.namespace, inventory).or(status.stopped_for.take());
+        self.stop = Some(stop);
+    }
+
+    /// Its pods left while nobody looked.
+    fn recall_end(&mut self, look: &Look) {
+        let status = &mut self.run.status;
+        let holds = status.holds.take().unwrap_or_default();
+        if let Some(stopping) = status.stopping.take() {
+            self.fate = Some(stopping);
+            status.stopped_parts = status.stopped_parts.saturating_add(1);
+            let held = self.counted.since(status.started.unwrap_or(self.counted)).as_secs();
+            if self.run.spec.sweep.is_none() {
+                self.interrupt(held.saturating_mul(holds.used));
+            }
+        } else if let Some(end) = self.outcome.as_ref().and_then(|it| it.at) {
+            status.chip_seconds.run_on(holds, end.min(look.now));
+            self.counted = self.counted.max(end.min(look.now));
+        }
+    }
+
+    /// Why a run that has let go is over, if it is.
+    fn cause(&self, has_pods: bool, idle: Duration, inventory: &Inventory) -> Option<RunCause> {
+        let owner = self.owner.as_ref().and_then(|uid| inventory.owner_by_uid(uid));
+        let suspension = owner.and_then(|it| it.workload.as_ref()).map(|it| &it.suspension);
+        let is_requeued = matches!(suspension, Some(Suspension::Ours(_)));
+        let outcome = self.outcome.as_ref().map(|it| it.cause);
+        let has_started = self.run.status.started.is_some();
+        let is_whole = self.run.spec.sweep.is_none() || is_requeued || outcome.is_some();
+        match self.fate {
+            _ if outcome == Some(RunCause::Succeeded) => return outcome,
+            Some(fate) if fate > RunCause::Suspended && is_whole => return Some(fate),
+            // A workload that is deleted once its pods are done may never get to say so.
+            Some(RunCause::Succeeded)
+                if outcome == Some(RunCause::Deleted) && self.run.spec.sweep.is_none() =>
+            {
+                return self.fate;
+            }
+            _ if outcome.is_some() => return outcome,
+            _ if is_requeued && has_started => return Some(RunCause::Preempted),
+            _ if suspension == Some(&Suspension::Others) => return Some(RunCause::Suspended),
+            _ => {}
+        }
+        if has_pods {
+            let carries_on = !is_whole || self.fate == Some(RunCause::Succeeded);
+            return (!carries_on).then_some(RunCause::Restarted);
+        }
+        match (owner, self.fate) {
+            (Some(_), _) if idle < self.patience => None,
+            // It has been scaled to nothing.
+            (Some(_), Some(RunCause::Deleted)) => Some(RunCause::Suspended),
+            (_, fate) => Some(fate.unwrap_or(RunCause::Unknown)),
+        }
+    }
+
+    /// Takes in the pods of a run that goes on. Returns the chip-seconds since it was last counted.
+    pub(super) fn follow(&mut self, pods: &[&Arc<Worker>], look: &Look) -> u64 {
+        let inventory = look.planner.inventory();
+        sighting::describe(&mut self.run.spec, inventory, pods);
+        if let Some(lead) = pods.first() {
+            let workload = sighting::workload(inventory, lead);
+            let owner = workload.map(|it| it.id.uid.clone()).or_else(|| self.run.workload_uid());
+            self.owner = owner.or(lead.origin.owner.clone());
+            self.is_admitted = look.planner.admits(lead);
+            let named = workload.map_or(&lead.marks.submitter, |it| &it.submitter);
+            if self.is_admitted && self.run.spec.payer.submitter.is_none() {
+                self.run.spec.payer.submitter.clone_from(named);
+            }
+            let is_prompt = lead.origin.recreation == Recreation::Always;
+            self.patience = if is_prompt { CONTROLLER_PATIENCE } else { JOB_PATIENCE };
+        }
+        // Both a start and an end show a little late, which evens out if both count from a look.
+        let from = look.last.map_or(self.counted, |last| last.max(self.counted));
+        let recalled = self.run.status.stopping.filter(|_| self.is_recalled);
+        let recalled = recalled.map(|cause| Arc::new(Stop { cause, by: None }));
+        let mut members: Vec<_> =
+            pods.iter().map(|pod| self.enrol(pod, recalled.as_ref(), look)).collect();
+        members.sort_unstable_by(|a, b| a.uid.cmp(&b.uid));
+        (self.members, self.is_recalled) = (members, false);
+        self.read(look);
+
+        let bound =
+            || self.members.iter().filter_map(|it| Some((it.bound_at?, u64::from(it.chips))));
+        let status = &mut self.run.status;
+        if let Some(first) = bound().map(|(at, _)| at).min().filter(|_| status.started.is_none()) {
+            let started = first.max(status.submitted).min(look.now);
+            (status.phase, status.started) = (RunPhase::Running, Some(started));
+            status.chip_seconds = Meter::starting(started.max(from).min(look.now));
+        }
+        let used = bound().map(|(at, chips)| chips * look.now.since(at.max(from)).as_secs()).sum();
+        let holds = Use { used: bound().map(|(_, chips)| chips).sum(), borrowed: 0 };
+        status.holds = status.started.map(|_| holds);
+        let stop = self.members.iter().find_map(|it| it.stop.as_ref());
+        status.stopping = stop.map(|stop| stop.cause);
+        if let Some(name) = stop.and_then(|it| redacted(it, &self.run.namespace, inventory)) {
+            status.stopped_for = Some(name);
+        }
+        used
+    }
+
+    /// The member for a pod, with what is already known of it.
+    fn enrol(&mut self, pod: &Worker, recalled: Option<&Arc<Stop>>, look: &Look) -> Member {
+        let is_leaving = !pod.is_live() || look.planner.is_stopping(&pod.uid);
+        let known = self.member(&pod.uid);
+        let stop = known.and_then(|it| it.stop.as_ref()).or(recalled);
+        let member = Member {
+            uid: pod.uid.clone(),
+            chips: pod.chips,
+            bound_at: bound_at(pod).map(|at| at.floor(SECOND)),
+            // A stop can be called off.
+            stop: stop.filter(|_| is_leaving).cloned(),
+            outcome: known.and_then(|it| it.outcome),
+        };
+        if pod.is_bound() && known.is_none_or(|it| it.bound_at.is_none()) {
+            (self.fate, self.let_go) = (None, None);
+            let slices = &mut self.run.status.slices;
+            let host = pod.node().and_then(|host| look.planner.inventory().host(host));
+            let place = host.filter(|_| slices.len() < MOST_SLICES).map(sighting::place);
+            slices.extend(place.filter(|place| !slices.contains(place)));
+        }
+        member
+    }
+
+    /// Counts what [`Self::follow`] returned, now that it is known how many chips are borrowed.
+    pub(super) fn count(&mut self, used: u64, borrowed_chips: u64, now: Time) {
+        let status = &mut self.run.status;
+        let Some(holds) = status.holds.as_mut().filter(|it| it.used > 0) else { return };
+        holds.borrowed = borrowed_chips;
+        let seconds = used.div_ceil(holds.used);
+        // The chips were not there for all of the time since the last reading.
+        status.chip_seconds.run_on(Use::default(), now - Duration::from_secs(seconds));
+        status
+            .chip_seconds
+            .add(now, Use { used, borrowed: share(used, borrowed_chips, holds.used) });
+        self.counted = now;
+    }
+
+    /// Its record as it is to be stored.
+    pub(super) fn record(&self) -> Run {
+        let mut run = self.run.clone();
+        let tolerance = SMOOTHING.saturating_mul(run.spec.chips);
+        run.status.chip_seconds = run.status.chip_seconds.smoothed(tolerance);
+        run
+    }
+
+    pub(super) fn write(&self, run: Run) -> Write {
+        let novelty = match (self.publication.is_stored(), &run.spec.payer.submitter) {
+            (true, _) => Novelty::Known,
+            (false, None) if self.is_admitted => Novelty::Unsigned,
+            (false, _) => Novelty::New,
+        };
+        Write::Run { run: run.into(), novelty }
+    }
+
+    pub(super) fn end(&self, cause: RunCause) -> Run {
+        let mut run = self.record();
+        let status = &mut run.status;
+        let ended = self.let_go.unwrap_or(self.counted).max(status.submitted);
+        (status.phase, status.ended, status.cause) = (RunPhase::Ended, Some(ended), Some(cause));
+        (status.holds, status.stopping, status.prospect) = Default::default();
+        if cause.is_interruption() {
+            // The last stop was of all that was left.
+            status.stopped_parts = status.stopped_parts.saturating_sub(1);
+        } else if status.stopped_parts == 0 {
+            status.stopped_for = None;
+        }
+        run
+    }
+}
+
+/// What a namespace may know of the workload that one of its own was stopped for.
+fn redacted(stop: &Stop, reader: &Name, inventory: &Inventory) -> Option<Name> {
+    let (namespace, workload) = stop.by.as_ref()?;
+    Some(if namespace == reader {
+        workload.clone()
+    } else if inventory.queues.is_empty() {
+        "another namespace".into()
+    } else {
+        format!("queue {}", inventory.queues.of(namespace).name).into()
+    })
+}
+
+/// As much of a workload's name as is valid in an object's. A gang's comes from a label.
+fn stem(workload: &str) -> String {
+    let name = workload.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+    let name: String =
+        name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(48).collect();
+    Some(name.trim_matches('-')).filter(|it| !it.is_empty()).unwrap_or("run").to_owned()
+}
