@@ -24,7 +24,7 @@ type Result<T> = std::result::Result<Option<T>, FetchError>;
 pub struct Event {
     pub reason: String,
     pub message: String,
-    /// Absent if the server is release 0.1, or gives a reason that only a later release knows.
+    /// Absent unless the event is ours, and gives a reason that this release knows.
     pub wait: Option<Wait>,
     pub is_warning: bool,
     pub time: Time,

@@ -147,9 +147,12 @@ fn a_relist_finds_what_a_dropped_watch_lost(mode: Mode) {
     no_claim_is_lost_or_leaked(&cluster, |free_a_slice| {
         proxy.hold(Traffic::WatchEvents);
         free_a_slice();
+        proxy.refuse("pods", 410, 1);
         proxy.cut_watches();
         proxy.release();
     });
+    let [[pod_lists, _], [node_lists, _]] = ["pods", "nodes"].map(|it| proxy.reads(it));
+    assert!(pod_lists > 1 && node_lists == 1, "only a watch that can't be resumed costs a list");
 }
 
 fn a_new_server_decides_nothing_until_it_has_seen_every_pod(mode: Mode) {

@@ -52,13 +52,21 @@ impl ScopeRecord {
     pub(super) async fn read(&self) -> Guarded {
         let get = || async {
             match self.api.get_opt(&self.name).await {
-                // The first release's roles don't allow it, so nothing was written under them.
-                Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
-                outcome => outcome,
+                // It may well list only a few namespaces, and in the others anyone could forge marks.
+                Err(kube::Error::Api(status)) if status.code == 403 => {
+                    warn!(
+                        lease = self.name,
+                        error = status.message,
+                        "cannot read the record of guarded namespaces; trusting no pod's marks"
+                    );
+                    Ok(Some(BTreeSet::new()))
+                }
+                lease => Ok(lease?.and_then(|it| {
+                    it.annotations().get(ours::GUARDED).map(|text| namespaces_in(text))
+                })),
             }
         };
-        let lease = self.persist("read", get).await?;
-        lease.annotations().get(ours::GUARDED).map(|text| namespaces_in(text))
+        self.persist("read", get).await
     }
 
     /// Writes each change of `wanted`, for ever.
@@ -110,7 +118,21 @@ fn namespaces_in(text: &str) -> BTreeSet<Name> {
 
 #[cfg(test)]
 mod tests {
+    use axum::{Router, http::StatusCode};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_record_that_is_forbidden_vouches_for_none_and_a_missing_one_for_all() {
+        for (code, reason, guarded) in
+            [(403, "Forbidden", Some(BTreeSet::new())), (404, "NotFound", None)]
+        {
+            let status = json!({"status": "Failure", "code": code, "reason": reason}).to_string();
+            let answer = (StatusCode::from_u16(code).unwrap(), status);
+            let client = Client::new(Router::new().fallback(answer), "default");
+            assert_eq!(ScopeRecord::beside(None, &client).read().await, guarded);
+        }
+    }
 
     #[test]
     fn only_a_record_of_a_known_version_vouches_for_a_namespace() {

@@ -78,6 +78,11 @@ impl Known {
         change
     }
 
+    /// Notes that an object still exists, and changes nothing of it.
+    pub fn keep<T: Indexed>(&mut self, object: &T) {
+        self.keys.extend(self.unconfirmed.take(&object.key()));
+    }
+
     pub fn delete<T: Indexed>(&mut self, object: &T) -> Change {
         self.keys.remove(&object.key());
         object.deleted()

@@ -3,6 +3,8 @@
 //! kube's watcher says neither when it has resumed nor what `Retry-After` it got, and placement
 //! needs both.
 
+mod decode;
+
 use std::{io, mem, time::Duration};
 
 use axum::http::Request;
@@ -13,12 +15,13 @@ use futures_util::{
 use http_body_util::BodyExt;
 use kube::{
     Client,
-    api::{ListParams, ObjectList, WatchEvent, WatchParams},
+    api::{ListParams, WatchEvent, WatchParams},
     client::Body,
     core::request,
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use self::decode::Item;
 use super::request::{Failure, send};
 use crate::{
     model::{Change, Outcome},
@@ -30,6 +33,8 @@ const PAGE: u32 = 250;
 const WATCH_SECONDS: u32 = 60;
 /// A connection that dies silently is noticed after this long.
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// A watch that has lasted this long was a success, and the next need not wait.
+const STEADY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// How far throttling may put the picture behind: half of the time that a pod gets to show on its host.
@@ -61,7 +66,8 @@ enum Stage {
     /// With the token of the next page, after the first.
     List(Option<String>),
     Connect,
-    Watch(BoxStream<'static, io::Result<String>>),
+    /// With the time at which it began.
+    Watch(BoxStream<'static, io::Result<String>>, Instant),
 }
 
 /// When the next `Synced` is due.
@@ -91,7 +97,8 @@ struct Follower {
     throttled_for: Duration,
 }
 
-/// Lists, then watches for ever. After any failure but a 429 it lists again.
+/// Lists, then watches for ever. A watch that breaks is resumed, since a list of every pod is costly
+/// just when the API server is in trouble. It lists again only if that is refused.
 pub(super) fn follow<T: Indexed>(
     client: Client,
     collection: Collection,
@@ -126,7 +133,7 @@ impl Follower {
                 timeout(SILENCE, self.list::<T>(token)).await
             }
             Stage::Connect => timeout(SILENCE, self.connect()).await,
-            Stage::Watch(lines) => {
+            Stage::Watch(lines, _) => {
                 let now = Instant::now();
                 let due = if let Recovery::At(due) = self.recovery { due } else { now + SILENCE };
                 let line = if now < due { timeout_at(due, lines.next()).await.ok() } else { None };
@@ -134,6 +141,10 @@ impl Follower {
                     Some(Some(line)) => self.event::<T>(&line.map_err(kube::Error::ReadEvents)?),
                     None if self.recovery != Recovery::Done => Ok(self.synced()),
                     Some(None) | None => {
+                        // A proxy that ends each watch at once would otherwise be asked without pause.
+                        if !self.end_steady_watch() {
+                            self.back_off();
+                        }
                         self.stage = Stage::Connect;
                         Ok(Vec::new())
                     }
@@ -151,8 +162,7 @@ impl Follower {
         }
         let params = ListParams { continue_token: token, ..ListParams::default().limit(PAGE) };
         let page = self.get(|requests| requests.list(&params)).await?.collect_bytes().await?;
-        let ObjectList::<T> { metadata, items, .. } =
-            serde_json::from_slice(&page).map_err(kube::Error::SerdeError)?;
+        let (metadata, items) = decode::page::<T>(&page).map_err(kube::Error::SerdeError)?;
         let mut updates: Vec<_> = items.into_iter().flat_map(|it| self.report(it, true)).collect();
         if let Some(token) = metadata.continue_.filter(|token| !token.is_empty()) {
             self.stage = Stage::List(Some(token));
@@ -172,7 +182,7 @@ impl Follower {
             (WatchParams::default().timeout(WATCH_SECONDS), self.version.clone());
         let body = self.get(|requests| requests.watch(&params, &version)).await?;
         let lines = body.into_data_stream().map_err(io::Error::other).into_async_read().lines();
-        (self.stage, self.backoff) = (Stage::Watch(lines.boxed()), Duration::ZERO);
+        self.stage = Stage::Watch(lines.boxed(), Instant::now());
         match self.recovery {
             Recovery::AfterConnect => return Ok(self.synced()),
             Recovery::AfterCatchUp => self.recovery = Recovery::At(Instant::now() + CATCH_UP),
@@ -190,24 +200,46 @@ impl Follower {
     }
 
     fn event<T: Indexed>(&mut self, line: &str) -> Result<Vec<Update>, Failure> {
-        let (object, exists): (T, _) =
-            match serde_json::from_str(line).map_err(kube::Error::SerdeError)? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
-                WatchEvent::Deleted(object) => (object, false),
-                WatchEvent::Bookmark(bookmark) => {
-                    self.version = bookmark.metadata.resource_version;
-                    return Ok(Vec::new());
-                }
-                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
-            };
+        let (item, exists) = match decode::event::<T>(line).map_err(kube::Error::SerdeError)? {
+            WatchEvent::Added(item) | WatchEvent::Modified(item) => (item, true),
+            WatchEvent::Deleted(item) => (item, false),
+            WatchEvent::Bookmark(bookmark) => {
+                self.version = bookmark.metadata.resource_version;
+                return Ok(Vec::new());
+            }
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+        };
+        let (Item::Whole(object) | Item::Unreadable(object)) = &item;
         self.version.clone_from(&object.metadata().resource_version);
-        Ok(self.report(object, exists))
+        Ok(self.report(item, exists))
     }
 
-    fn report<T: Indexed>(&mut self, object: T, exists: bool) -> Vec<Update> {
+    fn report<T: Indexed>(&mut self, item: Item<T>, exists: bool) -> Vec<Update> {
+        let object = match item {
+            // What was last known of it stands. To forget a pod would free its host.
+            Item::Unreadable(object) if exists => {
+                self.known.keep(&object);
+                return Vec::new();
+            }
+            Item::Whole(object) | Item::Unreadable(object) => object,
+        };
         let outcome = object.outcome(exists).map(Update::Ended);
         let change = if exists { self.known.apply(object) } else { self.known.delete(&object) };
         outcome.into_iter().chain([Update::Changed(change)]).collect()
+    }
+
+    /// Whether the request that has just ended was a watch that worked, which ends any back-off.
+    fn end_steady_watch(&mut self) -> bool {
+        let is_steady = matches!(self.stage, Stage::Watch(_, since) if since.elapsed() >= STEADY);
+        if is_steady {
+            self.backoff = Duration::ZERO;
+        }
+        is_steady
+    }
+
+    fn back_off(&mut self) {
+        self.backoff = (self.backoff * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+        self.pause = self.backoff;
     }
 
     fn synced(&mut self) -> Vec<Update> {
@@ -216,10 +248,15 @@ impl Follower {
     }
 
     fn failed<T: Indexed>(&mut self, failure: Failure) -> Vec<Update> {
-        self.backoff = (self.backoff * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
-        self.pause = self.backoff.max(failure.retry_after);
+        self.end_steady_watch();
+        self.back_off();
+        self.pause = self.pause.max(failure.retry_after);
         if failure.code() == Some(429) {
             return self.throttled(failure);
+        }
+        if !matches!(self.stage, Stage::List(_)) && can_resume(&failure) {
+            (self.stage, self.recovery) = (Stage::Connect, Recovery::AfterCatchUp);
+            return vec![Update::Lost(failure)];
         }
         let stage = mem::replace(&mut self.stage, Stage::List(None));
         let is_missing = failure.code() == Some(404) && self.collection.may_be_missing;
@@ -253,73 +290,20 @@ impl Follower {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::{convert::Infallible, sync::Arc};
-
-    use axum::{
-        Router,
-        body::Body,
-        http::{StatusCode, Uri},
-        response::IntoResponse,
-    };
-    use parking_lot::Mutex;
-
-    use super::*;
-    use crate::translate::wire;
-
-    /// What is asked and reported in 20 s, each with its second. The first requests get these codes.
-    async fn transcript(codes: &'static [u16], retry_after: &'static str) -> String {
-        let (log, start) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
-        let note = {
-            let log = log.clone();
-            move |what: &str| log.lock().push(format!("{what}@{}", start.elapsed().as_secs()))
-        };
-        let (codes, asked) = (Arc::new(Mutex::new(codes.iter())), note.clone());
-        let answer = async move |uri: Uri| {
-            let is_watch = uri.to_string().contains("watch=true");
-            asked(if is_watch { "watch" } else { "list" });
-            let code = StatusCode::from_u16(*codes.lock().next().unwrap_or(&200)).unwrap();
-            let body = if !code.is_success() {
-                "not now".into()
-            } else if is_watch {
-                Body::from_stream(stream::pending::<Result<String, Infallible>>())
-            } else {
-                r#"{"metadata":{"resourceVersion":"7"},"items":[]}"#.into()
-            };
-            (code, [("retry-after", retry_after)], body).into_response()
-        };
-        let client = Client::new(Router::new().fallback(answer), "default");
-        let collection = Collection { path: "/things".into(), may_be_missing: true };
-        let updates = follow::<wire::Node>(client, collection).for_each(async |update| {
-            note(format!("{update:?}").split('(').next().unwrap());
-        });
-        timeout(Duration::from_secs(20), updates).await.unwrap_err();
-        log.lock().join(" ")
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_throttled_request_is_made_again_when_the_server_says() {
-        assert_eq!(transcript(&[200, 429], "3").await, "list@0 Synced@0 watch@0 watch@3");
-        assert_eq!(transcript(&[429], "3").await, "list@0 list@3 Synced@3 watch@3");
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_long_throttle_is_reported_and_costs_no_list() {
-        let expected = "list@0 Synced@0 watch@0 Lost@0 watch@9 Synced@10";
-        assert_eq!(transcript(&[200, 429], "9").await, expected);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_list_is_no_recovery_while_the_watch_fails() {
-        let expected =
-            "list@0 Synced@0 watch@0 Lost@0 list@2 watch@2 Lost@2 list@4 watch@4 Synced@4";
-        assert_eq!(transcript(&[200, 503, 200, 503], "2").await, expected);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_missing_kind_is_reported_once_and_found_later() {
-        let expected = "list@0 Missing@0 list@2 list@4 Synced@4 watch@4";
-        assert_eq!(transcript(&[404, 404], "2").await, expected);
+/// Whether a watch from the same version could go better.
+fn can_resume(failure: &Failure) -> bool {
+    match &*failure.error {
+        kube::Error::Api(status) => {
+            let mut causes = status.details.iter().flat_map(|details| &details.causes);
+            // The second is what a cluster answers once it has been restored from a backup.
+            !matches!(status.code, 404 | 410)
+                && !causes.any(|it| it.reason == "ResourceVersionTooLarge")
+        }
+        // A line that was cut short will come whole. One that is no event would only come again.
+        kube::Error::SerdeError(error) => error.is_eof(),
+        _ => true,
     }
 }
+
+#[cfg(test)]
+mod tests;
