@@ -156,7 +156,10 @@ impl Planner {
         };
         let allowed: Vec<_> = plans.iter().map(allows).collect();
         // A host that is nominated for one member drops out of the offers to the others.
-        if let Some(id) = id.filter(|_| allowed.contains(&true)) {
+        // kube-scheduler nominates none on which it evicts nobody.
+        let evicts =
+            plans.iter().zip(&allowed).any(|((_, victims), &it)| it && !victims.is_empty());
+        if let Some(id) = id.filter(|_| evicts) {
             state.claims.update(&id, |claim| claim.set_offer(Offer::Accepted));
         }
         allowed

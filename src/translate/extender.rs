@@ -144,16 +144,25 @@ impl<'a> FilterReply<'a> {
 struct PreemptArgs<'a> {
     pod: wire::Pod,
     #[serde(borrow)]
-    node_name_to_victims: Option<BTreeMap<String, Victims<Identified<'a>>>>,
-    node_name_to_meta_victims: Option<BTreeMap<String, Victims<Victim>>>,
+    node_name_to_victims: Option<BTreeMap<String, Option<Victims<Identified<'a>>>>>,
+    node_name_to_meta_victims: Option<BTreeMap<String, Option<Victims<Victim>>>>,
 }
 
 #[derive(Deserialize, Serialize)]
+#[serde(bound(deserialize = "T: Deserialize<'de>"))]
 struct Victims<T> {
-    #[serde(rename = "Pods")]
-    pods: Option<Vec<T>>,
+    /// Kubernetes 1.38 also names nodes on which it would evict nobody.
+    #[serde(rename = "Pods", default = "Vec::new", deserialize_with = "wire::or_default")]
+    pods: Vec<T>,
     #[serde(rename = "NumPDBViolations", default)]
     violations: i64,
+}
+
+impl<T> Victims<T> {
+    fn reduced(victims: Option<Self>, victim: impl Fn(T) -> Victim) -> Victims<Victim> {
+        let Self { pods, violations } = victims.unwrap_or(Self { pods: Vec::new(), violations: 0 });
+        Victims { pods: pods.into_iter().map(victim).collect(), violations }
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -174,15 +183,13 @@ pub struct Preemption {
 impl Preemption {
     pub fn parse(body: &[u8]) -> serde_json::Result<Self> {
         let args: PreemptArgs = wire::parse(body)?;
-        let reduced = args.node_name_to_victims.into_iter().flatten().map(|(node, victims)| {
-            let pods = victims
-                .pods
-                .into_iter()
-                .flatten()
-                .map(|pod| Victim { uid: pod.metadata.uid.into_owned() });
-            (node, Victims { pods: Some(pods.collect()), violations: victims.violations })
-        });
-        let plans = reduced.chain(args.node_name_to_meta_victims.into_iter().flatten()).collect();
+        let by_uid = |pod: Identified| Victim { uid: pod.metadata.uid.into_owned() };
+        let full = args.node_name_to_victims.into_iter().flatten();
+        let full = full.map(|(node, victims)| (node, Victims::reduced(victims, by_uid)));
+        let meta = args.node_name_to_meta_victims.into_iter().flatten();
+        let plans = full
+            .chain(meta.map(|(node, victims)| (node, Victims::reduced(victims, |it| it))))
+            .collect();
         Ok(Self { worker: workload::worker(&args.pod).map(Arc::new), plans })
     }
 
@@ -190,9 +197,7 @@ impl Preemption {
     pub fn plans(&self) -> Vec<(&str, Vec<&str>)> {
         let plans = self.plans.iter();
         plans
-            .map(|(node, victims)| {
-                (&**node, victims.pods.iter().flatten().map(|pod| &*pod.uid).collect())
-            })
+            .map(|(node, victims)| (&**node, victims.pods.iter().map(|pod| &*pod.uid).collect()))
             .collect()
     }
 

@@ -255,6 +255,21 @@ async fn preempt_allows_only_pods_without_chips_on_the_gangs_slice_in_either_for
 }
 
 #[tokio::test(start_paused = true)]
+async fn preempt_accepts_candidates_with_no_victims() {
+    let extender = Extender::deciding(&[]).await;
+    let none = json!({ "Pods": [], "NumPDBViolations": 0 });
+    for empty in [none.clone(), json!({ "Pods": null }), json!({}), Value::Null] {
+        for form in ["NodeNameToVictims", "NodeNameToMetaVictims"] {
+            let args = json!({ "Pod": member("one", 0), form: { "a-0": empty, "b-0": empty } });
+            let reply = extender.ask("/preempt", &args).await;
+            assert_eq!(reply, json!({ "NodeNameToMetaVictims": { "a-0": none } }), "{args}");
+        }
+    }
+    // Nobody was evicted or nominated, so the gang still starts only on a slice that is on offer whole.
+    assert_eq!(extender.passed(&member("one", 0), &HOSTS[..1]).await, json!([]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pod_with_no_chips_is_left_to_the_scheduler_even_by_a_standby() {
     let extender = Extender::start(Role::Standby, &[]);
     settle().await;
