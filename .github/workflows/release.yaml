@@ -33,8 +33,8 @@ jobs:
     needs: test
     strategy:
       matrix:
-        # A binary needs a C library as new as its builder's, so these are the oldest runners.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
+        # A binary needs a C library as new as its builder's, so these are the oldest that stay supported.
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v5
