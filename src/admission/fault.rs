@@ -48,6 +48,16 @@ pub enum Fault {
         "a TPU pod count of {pods} can't fill whole {topology} slices; make it a multiple of {hosts}"
     )]
     PartialSlice { pods: u32, topology: Topology, hosts: u32 },
+    #[error(
+        "a replica of {pods} hosts can't be one {topology} slice, which has {hosts}; write {hosts}, \
+         and raise replicas or select a larger topology"
+    )]
+    SeveralSlices { pods: u32, topology: Topology, hosts: u32 },
+    #[error("GKE refuses a TPU pod that doesn't select {0}; select that, or a compute class")]
+    NoSelector(String),
+    /// In a queue or a reservation. The text gives the value and the fix.
+    #[error("{0}")]
+    Invalid(String),
     #[error("a rolling update waits for a spare {0} slice; without one, use type: Recreate")]
     RollingUpdate(Topology),
     #[error(transparent)]
@@ -168,6 +178,7 @@ impl Fault {
             Self::AffinitySize { .. } => ("affinity-size", Refusal),
             Self::ReviewSize(_) => ("review-size", Refusal),
             Self::Protected => ("protected-annotation", Refusal),
+            Self::Invalid(_) => ("invalid-field", Refusal),
             Self::Bypass { .. } => ("bypass", Refusal),
             Self::RunAboveQueue { .. } | Self::RunRaised(_) => ("max-run", Refusal),
             // A LimitRange may still supply the limit.
@@ -177,7 +188,8 @@ impl Fault {
             Self::NoTopologySelector => ("topology-selector", Warning),
             Self::UnknownAccelerator { .. } => ("unknown-accelerator", Warning),
             Self::AcceleratorType { .. } => ("accelerator-type", Warning),
-            Self::PartialSlice { .. } => ("worker-count", Warning),
+            Self::PartialSlice { .. } | Self::SeveralSlices { .. } => ("worker-count", Warning),
+            Self::NoSelector(_) => ("missing-selector", Warning),
             Self::RollingUpdate(_) => ("rolling-update", Warning),
             Self::EndlessWait(_) => ("endless-wait", Warning),
             Self::Misplaced(_) => ("misplaced-annotation", Warning),

@@ -12,6 +12,7 @@ mod fault;
 mod governance;
 mod inject;
 mod min_slices;
+mod resources;
 mod review;
 mod rollout;
 mod run_limit;

@@ -24,10 +24,15 @@ pub(super) fn findings(catalog: &Catalog, template: &Template) -> Vec<Finding> {
     }
 
     if let Some(Shape { topology, hosts, .. }) = Shape::certain(catalog, &template.pod) {
-        if let Some((field, pods)) = &template.group
-            && !pods.is_multiple_of(hosts)
-        {
-            findings.push(Fault::PartialSlice { pods: *pods, topology, hosts }.at(field));
+        match template.group {
+            // Other kinds' pods are divided into gangs. A Ray replica is always one.
+            Some((ref field, pods)) if pods > hosts && template.kind.starts_with("Ray") => {
+                findings.push(Fault::SeveralSlices { pods, topology, hosts }.at(field));
+            }
+            Some((ref field, pods)) if !pods.is_multiple_of(hosts) => {
+                findings.push(Fault::PartialSlice { pods, topology, hosts }.at(field));
+            }
+            _ => {}
         }
         // Old and new pods are two gangs, so new ones get the slice only once all of it is free.
         if hosts > 1

@@ -74,15 +74,9 @@ pub(super) fn findings(catalog: &Catalog, template: &Template, chips: Option<u32
 }
 
 /// GKE's own admission check reads the selector, or a compute class, and not the annotation.
-fn lacks_topology_selector(Pod { metadata, spec, .. }: &Pod) -> bool {
-    let mentions = |key: &str| {
-        let mut rules = spec.node_terms().iter().flat_map(|term| &term.match_expressions);
-        spec.node_selector.get(key).is_some() || rules.any(|rule| rule.key == key)
-    };
-    metadata.annotations.get(gke::SLICE_TOPOLOGY).is_some()
-        && !metadata.annotations.is_true(gke::SKIP_CHECK)
-        && !mentions(gke::TOPOLOGY)
-        && !mentions("cloud.google.com/compute-class")
+fn lacks_topology_selector(pod: &Pod) -> bool {
+    pod.metadata.annotations.get(gke::SLICE_TOPOLOGY).is_some()
+        && request::lacks_selector(pod, gke::TOPOLOGY)
 }
 
 /// The topologies of the annotation and the selector, in that order.
@@ -114,7 +108,7 @@ fn stated_topologies(
     usable
 }
 
-fn topology_fault(text: &str, accelerator: Option<&Accelerator>) -> Option<Fault> {
+pub(super) fn topology_fault(text: &str, accelerator: Option<&Accelerator>) -> Option<Fault> {
     let fix = || match (respell(text, accelerator), accelerator) {
         (Some(topology), _) => topology.to_string(),
         (None, Some(known)) => format!("one of {}", known.describe_topologies()),

@@ -127,7 +127,8 @@ impl Checker {
         let mut templates = admission::templates(object).map_err(|error| {
             unrendered(&error.reason).unwrap_or_else(|| invalid(format!("{kind}/{name}: {error}")))
         })?;
-        let unread = admission::unread(object, &templates);
+        let mut unread = admission::unread(object, &templates);
+        unread.extend(self.rules.resource_findings(object));
         templates.retain(Template::asks_for_chips);
         let findings = templates.iter().flat_map(|template| self.rules.findings(template));
         let findings: Vec<Problem> = findings.chain(unread).map(Problem::from).collect();

@@ -8,5 +8,6 @@ pub mod provisioning;
 pub mod queue;
 pub mod reservation;
 pub mod run;
+pub mod schema;
 pub mod wire;
 pub mod workload;

@@ -77,3 +77,22 @@ fn a_bad_file_is_explained_and_changes_nothing() {
         assert!(catalog.accelerator("tpu9").is_none());
     }
 }
+
+#[test]
+fn a_whole_decimal_or_a_null_is_read_and_any_other_value_has_its_field_named() {
+    let read = |old: &str, new: &str| Catalog::embedded().extend(&NEXT_YEAR.replace(old, new));
+    read("chips: 2", "chips: 2.0").unwrap();
+    read("chips: 2", r#"chips: "2""#).unwrap();
+    read("typePrefix: tpu9", "typePrefix: 9").unwrap();
+    read("chips: 2", "chips: 2, cpus: null, cubes: ~").unwrap();
+    read("    machines:", "    severalContainers:\n    machines:").unwrap();
+    for (old, new, words) in [
+        ("chips: 2", "chips: 2.5", ["machines[0].chips", "a whole number"]),
+        ("chips: 2", "chips: null", ["machines[0]", "`chips`"]),
+        ("typePrefix: tpu9", "typePrefix:", ["accelerators[0]", "`typePrefix`"]),
+        ("[1x2, 2x2]", "[1x2, null]", ["topologies[1]", "null"]),
+    ] {
+        let error = read(old, new).unwrap_err().to_string();
+        assert!(words.iter().all(|word| error.contains(word)), "{error}");
+    }
+}

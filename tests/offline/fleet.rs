@@ -150,6 +150,34 @@ fn reads_each_form_of_task_file() {
 }
 
 #[test]
+fn a_task_file_that_could_be_misread_gets_a_message_that_names_the_doubt() {
+    for (file, doubt) in [
+        ("seed\n1\n2", "line 1 looks like a header"),
+        ("# sweep\nrate,model\n0.1,bert\n1e-3,gpt", "line 2 looks like a header"),
+        ("model\tlearning rate\nbert\t0.1", "line 1 looks like a header"),
+        ("[\"rate\", \"seed\"]\n[0.1, 1]\n[0.2, 2]", "line 1 looks like a header"),
+        ("[\n  \"a.txt\",\n  \"b.txt\"\n]", "one task with 2 arguments, or 2 tasks"),
+    ] {
+        let outcome = from_file(&ECHO, file);
+        assert!(outcome.code == 2 && outcome.stderr.contains(doubt), "{file}: {}", outcome.stderr);
+    }
+    let doubtful = from_file(&ECHO, "input file\ngs://a/1.txt\ngs://a/2.txt");
+    assert!(doubtful.code == 0 && doubtful.stderr.contains("line 1 may be a header"));
+    for (file, tasks) in [
+        ("1\n2", 2),
+        ("bert\ngpt", 2),
+        ("a.txt\n1.txt", 2),
+        ("[\"none\"]\n[\"1\"]", 2),
+        ("[\"a\", \"b\"]", 1),
+        ("[[\n\"a\",\n\"b\"]]", 1),
+    ] {
+        let outcome = from_file(&ECHO, file);
+        assert_eq!(job(&outcome)["spec"]["completions"], tasks, "{file}");
+        assert!(!outcome.stderr.contains("header"), "{file}");
+    }
+}
+
+#[test]
 fn a_huge_fleet_gets_the_failure_limit_that_kubernetes_demands() {
     for (tasks, concurrency, limit) in [(100_000, 100_000, None), (5_000_000, 10_000, Some(10_000))]
     {

@@ -10,7 +10,7 @@ use slicekeeper::{
 use crate::{
     program::run,
     review::{ACCELERATOR, TOPOLOGY, V6E, annotated, pod, selecting, validated, with},
-    support::docs,
+    support::{Shape, docs, queues, reservations},
 };
 
 fn object(version: &str, kind: &str, spec: &Value) -> Value {
@@ -187,4 +187,102 @@ fn what_only_mentions_tpus_gets_none() {
     ] {
         assert_eq!(checked(&object), [""; 0], "{object}");
     }
+}
+
+#[test]
+fn a_ray_replica_that_spans_several_slices_gets_a_warning() {
+    let cluster = |topology, hosts: u32| {
+        let group = json!({"numOfHosts": hosts, "replicas": 2, "template": pod(V6E, topology, 4)});
+        object("ray.io/v1", "RayCluster", &json!({"workerGroupSpecs": [group]}))
+    };
+    let warning = ["warning worker-count spec.workerGroupSpecs[0].numOfHosts".to_owned()];
+    assert_judged(&cluster("2x2", 2), &warning);
+    assert_judged(&cluster("4x4", 8), &warning);
+    assert_judged(&cluster("2x2", 1), &[]);
+    assert_judged(&cluster("4x4", 4), &[]);
+}
+
+#[test]
+fn check_warns_of_a_pod_that_gke_refuses_for_its_lack_of_a_selector() {
+    for (accelerator, topology) in [("", ""), (V6E, ""), ("", "2x2")] {
+        let bare = pod(accelerator, topology, 4);
+        assert_eq!(checked(&bare), ["warning missing-selector spec.nodeSelector"]);
+        for accepted in [
+            selecting(bare.clone(), "cloud.google.com/compute-class", "big"),
+            annotated(bare.clone(), gke::SKIP_CHECK, "true"),
+            with(bare, &json!({"metadata": {"labels": {ours::IGNORE: "true"}}})),
+        ] {
+            assert_eq!(checked(&accepted), [""; 0], "{accepted}");
+        }
+    }
+}
+
+#[test]
+fn a_pod_spec_directly_under_a_field_is_checked_as_a_pod() {
+    let service = |accelerator, chips: u32| {
+        let predictor = pod(accelerator, "2x2", chips)["spec"].take();
+        object("serving.kserve.io/v1beta1", "InferenceService", &json!({"predictor": predictor}))
+    };
+    let unknown = "warning unknown-kind kind";
+    assert_eq!(checked(&service(V6E, 4)), [unknown]);
+    let misspelt =
+        format!("warning unknown-accelerator spec.predictor.nodeSelector[{ACCELERATOR}]");
+    assert_eq!(checked(&service("tpu-v6e", 4)), [&misspelt, unknown]);
+    let partial =
+        format!("refusal whole-host spec.predictor.containers[0].resources.limits[{TPU}]");
+    assert_eq!(checked(&service(V6E, 3)), [&partial, unknown]);
+}
+
+#[test]
+fn a_pod_that_asks_for_chips_may_claim_other_devices() {
+    let claims = json!({"spec": {"resourceClaims": [{"name": "network"}]}});
+    let four = with(pod(V6E, "2x2", 4), &claims);
+    assert_eq!(checked(&object("batch/v1", "Job", &json!({"template": four}))), [""; 0]);
+    assert_eq!(checked(&four), [""; 0]);
+}
+
+#[test]
+fn the_mistakes_in_a_queue_or_a_reservation_are_named() {
+    let queue = |spec: Value| queues::manifest("team", &spec);
+    let quota =
+        |quota: Value| queue(json!({"quotas": [with(json!({"accelerator": V6E}), &quota)]}));
+    let booking = |spec: Value| reservations::manifest("launch", Shape::v6e("4x4"), &spec);
+    for sound in [
+        queue(json!({"minRun": 0, "maxRun": "1d12h", "weight": 2.0})),
+        quota(json!({"guaranteed": 8, "limit": 8})),
+        booking(json!({"cpu": 7.5, "start": "2030-01-01T00:00:00Z", "lend": true})),
+    ] {
+        assert_eq!(checked(&sound), [""; 0], "{sound}");
+    }
+    for (mistake, field) in [
+        (queue(json!({"namespaces": null})), "spec.namespaces"),
+        (queue(json!({"namespaces": []})), "spec.namespaces"),
+        (queue(json!({"namespaces": "team"})), "spec.namespaces"),
+        (queue(json!({"namespaces": ["a", "team-*"]})), "spec.namespaces[1]"),
+        (queue(json!({"weight": 0})), "spec.weight"),
+        (queue(json!({"minRun": "10 minutes"})), "spec.minRun"),
+        (queue(json!({"minRun": 30})), "spec.minRun"),
+        (queue(json!({"maxRun": "0h"})), "spec.maxRun"),
+        (
+            queue(json!({"quotas": [{"accelerator": V6E}, {"accelerator": V6E}]})),
+            "spec.quotas[1].accelerator",
+        ),
+        (quota(json!({"guarantee": 8})), "spec.quotas[0].guarantee"),
+        (quota(json!({"limit": "8"})), "spec.quotas[0].limit"),
+        (quota(json!({"guaranteed": 9, "limit": 8})), "spec.quotas[0].guaranteed"),
+        (with(queue(json!({})), &json!({"apiVersion": "slicekeeper.io/v1"})), "apiVersion"),
+        (booking(json!({"count": 0})), "spec.count"),
+        (booking(json!({"topology": "3x5"})), "spec.topology"),
+        (booking(json!({"chipsPerHost": 8})), "spec.chipsPerHost"),
+        (booking(json!({"start": "tomorrow"})), "spec.start"),
+        (booking(json!({"start": "2999-06-01T00:00:00Z"})), "spec.end"),
+        (booking(json!({"memory": "lots"})), "spec.memory"),
+    ] {
+        let findings = checked(&mistake);
+        let is_named =
+            |it: &String| it.starts_with("refusal") && it.ends_with(&format!(" {field}"));
+        assert!(matches!(&findings[..], [only] if is_named(only)), "{mistake}: {findings:?}");
+    }
+    let misspelt = quota(json!({"accelerator": "v6e"}));
+    assert_eq!(checked(&misspelt), ["warning unknown-accelerator spec.quotas[0].accelerator"]);
 }

@@ -65,6 +65,14 @@ impl<'a> Field<'a> {
         Ok(Template { path: self.path.clone(), unquoted, ..pod.into() })
     }
 
+    /// The pod that a spec with no metadata around it stands for.
+    pub(super) fn bare_spec(&self) -> Result<Template> {
+        let (spec, unquoted) = self.read()?;
+        let (pod, sources) =
+            (Pod { spec, ..Pod::default() }, vec![("spec".to_owned(), self.path.clone())]);
+        Ok(Template { path: self.path.clone(), unquoted, sources, ..pod.into() })
+    }
+
     /// Reads the value, and lists the fields in it that had to be quoted for that.
     pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<(T, Vec<(String, String)>)> {
         let mut unquoted = Vec::new();

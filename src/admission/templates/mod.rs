@@ -210,6 +210,11 @@ fn find_lookalikes(field: &Field, found: &mut Vec<Template>) -> Result<()> {
             found.extend(field.template());
             field.bound(found.len())
         }
+        // KServe, for one, has a pod's spec with no template around it.
+        value if value["containers"].is_array() => {
+            found.extend(field.bare_spec());
+            field.bound(found.len())
+        }
         Value::Object(map) => {
             map.keys().try_for_each(|key| find_lookalikes(&field.get(key), found))
         }

@@ -44,7 +44,10 @@ pub fn unread(object: &Value, templates: &[Template]) -> Vec<Finding> {
             findings.extend(has_pods.then(|| Fault::UnknownKind(stated).at("kind")));
         }
     }
+    findings.extend(templates.iter().filter_map(missing_selectors));
+    let with_chips = templates.iter().filter(|it| it.asks_for_chips());
     let mut search = Search {
+        beside_chips: with_chips.map(|it| it.field("spec.resourceClaims")).collect(),
         read: templates.iter().flat_map(amount_fields).collect(),
         ignored: templates.iter().filter(|it| opted_out(&it.pod)).map(|it| &*it.path).collect(),
         findings,
@@ -84,6 +87,21 @@ fn chips_in_runtime(template: &Template) -> Option<Finding> {
         .then(|| Fault::ChipsInRuntime.at("spec.runtimeRef"))
 }
 
+/// The webhook says nothing of this. GKE refuses the pod itself, and elsewhere it is valid.
+fn missing_selectors(template: &Template) -> Option<Finding> {
+    let pod = &template.pod;
+    // A slice annotation without the topology's selector has a warning of its own.
+    let has_annotation = pod.metadata.annotations.get(gke::SLICE_TOPOLOGY).is_some();
+    let mut missing = vec![gke::ACCELERATOR, gke::TOPOLOGY];
+    missing.retain(|&key| {
+        request::lacks_selector(pod, key) && !(has_annotation && key == gke::TOPOLOGY)
+    });
+    if missing.is_empty() || !template.asks_for_chips() || template.is_partial || opted_out(pod) {
+        return None;
+    }
+    Some(Fault::NoSelector(missing.join(" and ")).at(template.field("spec.nodeSelector")))
+}
+
 fn amount_fields(template: &Template) -> impl Iterator<Item = String> {
     containers::amount_fields(&template.pod.spec).map(|field| template.field(&field))
 }
@@ -92,6 +110,8 @@ fn amount_fields(template: &Template) -> impl Iterator<Item = String> {
 struct Search<'a> {
     /// The amounts that the rules have seen.
     read: HashSet<String>,
+    /// The claims of pods that ask for chips in the usual way, which are for other devices.
+    beside_chips: HashSet<String>,
     /// The templates that have opted out.
     ignored: HashSet<&'a str>,
     findings: Vec<Finding>,
@@ -113,6 +133,7 @@ impl Search<'_> {
                     }
                 }
             }
+            Value::Array(_) if self.beside_chips.contains(&field.path) => {}
             Value::Array(claims) if name == "resourceClaims" && !claims.is_empty() => {
                 self.findings.push(Fault::ResourceClaim.at(&field.path));
             }

@@ -128,7 +128,12 @@ impl Fleet<'_> {
                 "a Job this large stops once more than {HUGE_JOB_LIMIT} tasks have failed"
             ));
         }
-        if let Tasks::Listed { unsplit, .. } = &self.tasks {
+        if let Tasks::Listed { unsplit, header, .. } = &self.tasks {
+            if let Some(line) = header {
+                note(format!(
+                    "line {line} may be a header, and runs as a task; to skip it, start it with #"
+                ));
+            }
             if let Some(line) = unsplit {
                 note(format!(
                     "line {line} has spaces and is passed as one argument; \

@@ -14,6 +14,8 @@ pub(super) enum Tasks {
         arguments: Vec<Vec<String>>,
         /// The first plain line with spaces in it, which its author may expect to be split.
         unsplit: Option<usize>,
+        /// The first line, if it is a word where the others are paths or have numbers in them.
+        header: Option<usize>,
     },
 }
 
@@ -26,6 +28,14 @@ pub(super) enum TaskFileError {
     Form(usize),
     #[error("line {0} is not a task; remove it, or start it with # to make it a comment")]
     Remark(usize),
+    #[error(
+        r#"line {0} looks like a header, since the lines below have numbers where it has a name; start it with #, or if it is a task, write each as an array of strings such as ["none"] and ["1"]"#
+    )]
+    Header(usize),
+    #[error(
+        r#"could be one task with {0} arguments, or {0} tasks; give each task brackets of its own, as in [["a"], ["b"]] or [["a", "b"]]"#
+    )]
+    FlatList(usize),
     #[error(r#"{0}; write each task as a JSON array, such as ["--rate", "0.1"]"#)]
     Json(#[from] serde_json::Error),
     #[error("line {line}: {value:.40} can't be an argument; write a string without NUL characters")]
@@ -64,10 +74,32 @@ fn plain(lines: &[&str]) -> Result<Tasks, TaskFileError> {
     if let Some(&(number, _)) = slips.first() {
         return Err(TaskFileError::Form(number));
     }
+    let rows: Vec<Vec<_>> =
+        numbered().map(|(_, line)| line.split([',', ';', '\t']).map(str::trim).collect()).collect();
+    let (first, head) = numbered().next().ok_or(TaskFileError::Empty)?;
+    if has_header(&rows) {
+        return Err(TaskFileError::Header(first));
+    }
+    let is_data =
+        |line: &str| line.contains(|c: char| c.is_ascii_digit() || matches!(c, '/' | '.'));
+    let is_doubtful =
+        rows.len() > 1 && !is_data(head) && numbered().skip(1).all(|(_, line)| is_data(line));
     Ok(Tasks::Listed {
+        header: is_doubtful.then_some(first),
         arguments: numbered().map(|(_, &line)| vec![line.to_owned()]).collect(),
         unsplit: numbered().find(|(_, line)| line.contains(char::is_whitespace)).map(|(n, _)| n),
     })
+}
+
+/// Whether the first row has only names, and some column has only numbers below it.
+fn has_header(rows: &[Vec<&str>]) -> bool {
+    let is_number =
+        |cell: &str| cell.contains(|c: char| c.is_ascii_digit()) && cell.parse::<f64>().is_ok();
+    let is_name = |cell: &&str| cell.trim_start_matches('"').starts_with(char::is_alphabetic);
+    let [head, rest @ ..] = rows else { return false };
+    let is_numeric =
+        |column| rest.iter().all(|row| row.len() == head.len() && is_number(row[column]));
+    !rest.is_empty() && head.iter().all(is_name) && (0..head.len()).any(is_numeric)
 }
 
 fn arrays(text: &str) -> Result<Tasks, TaskFileError> {
@@ -79,15 +111,25 @@ fn arrays(text: &str) -> Result<Tasks, TaskFileError> {
     {
         tasks =
             outer.iter().map(|item| serde_json::from_str(item.get())).collect::<Result<_, _>>()?;
+    } else if let [only] = &tasks[..]
+        && only.len() > 1
+        && text.trim().contains('\n')
+    {
+        // This is also how a list of tasks is saved by `jq` or `json.dump`.
+        return Err(TaskFileError::FlatList(only.len()));
     }
-    if tasks.is_empty() {
-        return Err(TaskFileError::Empty);
+    let head = tasks.first().ok_or(TaskFileError::Empty)?;
+    let rows: Vec<Vec<_>> =
+        tasks.iter().map(|task| task.iter().map(|it| it.get()).collect()).collect();
+    if let Some(cell) = head.first().filter(|_| has_header(&rows)) {
+        return Err(TaskFileError::Header(line_of(text, cell.get())));
     }
     let task =
         |items: &Vec<&RawValue>| items.iter().map(|item| argument(text, item.get())).collect();
     Ok(Tasks::Listed {
         arguments: tasks.iter().map(task).collect::<Result<_, _>>()?,
         unsplit: None,
+        header: None,
     })
 }
 
@@ -98,8 +140,13 @@ fn argument(text: &str, json: &str) -> Result<String, TaskFileError> {
         [b'[' | b'{' | b'n', ..] => None,
         _ => Some(json.to_owned()),
     };
-    word.ok_or_else(|| {
-        let before = &text[..json.as_ptr().addr() - text.as_ptr().addr()];
-        TaskFileError::Argument { line: before.matches('\n').count() + 1, value: json.to_owned() }
+    word.ok_or_else(|| TaskFileError::Argument {
+        line: line_of(text, json),
+        value: json.to_owned(),
     })
+}
+
+/// The line on which a part of `text` starts.
+fn line_of(text: &str, part: &str) -> usize {
+    text[..part.as_ptr().addr() - text.as_ptr().addr()].matches('\n').count() + 1
 }

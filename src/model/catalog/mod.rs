@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, num::NonZeroU32};
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::model::Topology;
 
@@ -111,8 +112,13 @@ impl Catalog {
     }
 
     fn parse(text: &str) -> Result<Self, CatalogError> {
-        let catalog: Self = serde_saphyr::from_str(text)
+        let mut value = serde_saphyr::from_str(text)
             .map_err(|error| CatalogError::Syntax(error.without_snippet().to_string()))?;
+        tidy("", &mut value);
+        let catalog: Self = serde_path_to_error::deserialize(value).map_err(|error| {
+            let message = error.to_string().replace("a nonzero u32", "a whole number from 1");
+            CatalogError::Syntax(message.replace("expected u32", "expected a whole number"))
+        })?;
         for (position, accelerator) in catalog.accelerators.iter().enumerate() {
             let name = &accelerator.name;
             if catalog.accelerators[..position].iter().any(|earlier| earlier.name == *name) {
@@ -124,6 +130,28 @@ impl Catalog {
             accelerator.machines.iter().try_for_each(Machine::verify)?;
         }
         Ok(catalog)
+    }
+}
+
+/// Reads a null field as one that was left out, `2.0` as `2`, and a value with or without quotes.
+fn tidy(key: &str, value: &mut Value) {
+    let holds_text = matches!(key, "name" | "typePrefix" | "topologies");
+    let text = match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            return fields.iter_mut().for_each(|(key, field)| tidy(key, field));
+        }
+        Value::Array(items) => return items.iter_mut().for_each(|item| tidy(key, item)),
+        Value::Null => return,
+        Value::String(text) => text.clone(),
+        Value::Number(_) | Value::Bool(_) => value.to_string(),
+    };
+    if holds_text {
+        *value = text.into();
+    } else if let Ok(whole) = text.trim_end_matches(".0").parse::<u32>() {
+        *value = whole.into();
+    } else if let Ok(switch) = text.parse::<bool>() {
+        *value = switch.into();
     }
 }
 

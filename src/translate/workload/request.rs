@@ -51,6 +51,18 @@ pub fn agreed<'a>(
     value(first).filter(|&first| rest.iter().all(|term| value(term) == Some(first)))
 }
 
+/// Whether GKE's own admission check refuses a TPU pod for selecting neither this node label nor a
+/// compute class.
+pub fn lacks_selector(Pod { metadata, spec, .. }: &Pod, key: &str) -> bool {
+    let mentions = |key: &str| {
+        let mut rules = spec.node_terms().iter().flat_map(|term| &term.match_expressions);
+        spec.node_selector.get(key).is_some() || rules.any(|rule| rule.key == key)
+    };
+    !metadata.annotations.is_true(gke::SKIP_CHECK)
+        && !mentions(key)
+        && !mentions("cloud.google.com/compute-class")
+}
+
 /// The topology of the pod's slice, as written. The annotation wins over the selector.
 pub fn topology(pod: &Pod) -> Option<&str> {
     let annotated = pod.metadata.annotations.get(gke::SLICE_TOPOLOGY);

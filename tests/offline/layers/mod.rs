@@ -15,7 +15,7 @@ const LAYERS: [(&str, &str); 9] = [
     ("model", ""),
     ("planner", ""),
     ("record", ""),
-    ("translate", "k8s_openapi kube::CustomResource"),
+    ("translate", "k8s_openapi kube::CustomResource kube::CustomResourceExt"),
     ("replay", ""),
     ("admission", "k8s_openapi"),
     ("cluster", "k8s_openapi kube tokio axum::http axum::body std"),
