@@ -27,6 +27,7 @@ use crate::{
         controller::Controller,
         governance, identity,
         lease::{self, Election, LeaseName, Role},
+        version,
     },
     server::{
         self, App, Server,
@@ -154,6 +155,8 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     );
     tokio::spawn(introduce(client.clone(), app.clone(), serde_json::to_string(&args.settings)?));
     tokio::spawn(follow_governance(client.clone(), app.clone()));
+    let minor = app.metrics.kubernetes_minor.clone();
+    tokio::spawn(version::follow(client.clone(), move |it| _ = minor.set(it.into())));
     let controller = tokio::spawn({
         let app = app.clone();
         async move { app.controller.run(client, announced, |it| app.metrics.count(it)).await }

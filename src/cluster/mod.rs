@@ -12,6 +12,7 @@ pub mod records;
 mod request;
 mod sidecar;
 mod submitter;
+pub mod version;
 mod watch;
 mod write;
 

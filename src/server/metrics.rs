@@ -57,6 +57,7 @@ pub struct Metrics {
     pub filter: Route,
     pub prioritize: Route,
     pub preempt: Route,
+    pub kubernetes_minor: Gauge,
     waits: Histogram,
     preemptions: Counter,
     restarts: Counter,
@@ -89,6 +90,7 @@ impl Default for Metrics {
             filter: route("filter", &["allowed", "refused", "unavailable"]),
             prioritize: route("prioritize", &["allowed"]),
             preempt: route("preempt", &["allowed", "refused", "unavailable"]),
+            kubernetes_minor: Gauge::default(),
             waits: Histogram::new(WAIT_BUCKETS),
             preemptions: Counter::default(),
             restarts: Counter::default(),
@@ -114,6 +116,12 @@ impl Default for Metrics {
         registry.register("kept_restarts", "Restarts that had slices kept", restarts.clone());
         registry.register("requeued_workloads", "Workloads suspended to requeue", requeues.clone());
         registry.register("moved_gangs", "Gangs moved after losing a host", moves.clone());
+        let minor = metrics.kubernetes_minor.clone();
+        metrics.registry.register(
+            "kubernetes_minor_version",
+            "The API server's minor version",
+            minor,
+        );
         metrics
     }
 }

@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Kind, Mode, Object, Release, Shape, Workload, container::decode, in_both_modes, nodes,
-    pki::Authority, start_scheduler, wait_for, wait_until,
+    Cluster, Kind, Mode, Object, Release, Shape, Workload, chart,
+    container::{Container, decode},
+    in_both_modes, nodes,
+    pki::Authority,
+    start_scheduler, wait_for, wait_until,
 };
 
 in_both_modes!(the_installed_chart_places_jobs_and_spares_other_pods_when_down);
@@ -90,6 +93,18 @@ fn the_sidecars_probe_fails_while_it_hangs(release: &Release) {
     assert_eq!(are_alive(), [true, false]);
     release.containers[1].process.signal("CONT");
     wait_until("the sidecar to pass its probe again", || are_alive() == [true, true]);
+}
+
+#[test]
+fn admission_goes_on_while_no_pod_with_the_sidecar_can_run() {
+    let release = Release::install_in(Cluster::bare(), &chart::path(), "mode=extender");
+    let cluster = &release.cluster;
+    let _spare = Container::start(cluster, &release.pod_with("admission"), "admission");
+    let pod = Workload::bare_pods("pod", SHAPE).pod(0);
+    wait_until("a TPU pod to be admitted for our scheduler", || {
+        cluster.dry_run(&pod).is_ok_and(|it| it["spec"]["schedulerName"] == "slicekeeper")
+    });
+    assert!(cluster.get(Kind::LEASE, "ops/tpu-slicekeeper").is_none());
 }
 
 #[test]

@@ -39,14 +39,19 @@ fn doctor_passes_a_sound_install_and_finds_what_is_then_broken() {
     }
     let report = cluster.slicekeeper(&["doctor", "-n", "strict"]).success();
     assert!(report.contains("answered a dry-run pod in strict"), "{report}");
-    assert_eq!(cluster.list(Kind::POD).len(), 1, "doctor must create no pod");
+    assert!(
+        cluster.list(Kind::POD).iter().all(|pod| pod.namespace() == "ops"),
+        "doctor must create no pod"
+    );
 
     let class = json!({ "name": "tpu.google.com" });
     cluster.create(&json!({ "apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": class, "spec": {} }));
     release.containers[0].process.kill();
     cluster.kubectl(&["delete", "clusterrolebinding", "tpu-slicekeeper"]).success();
-    let report =
-        wait_findings(cluster, &["problem rights", "problem webhook", "warning neighbours"]);
+    let report = wait_findings(
+        cluster,
+        &["problem rights", "problem webhook", "warning neighbours", "warning rights"],
+    );
     assert!(
         report.contains("list tpureservations") && report.contains("connection refused"),
         "{report}"

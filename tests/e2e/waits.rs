@@ -163,6 +163,7 @@ fn for_room(mode: Mode) {
         r#"reserved_chip_seconds_total{reservation="launch",usage="unused"}"#,
         "longest_wait_seconds",
         "certificate_expiry_timestamp_seconds",
+        "kubernetes_minor_version",
     ] {
         assert!(scrape.whole(series) > 0, "{series}");
     }

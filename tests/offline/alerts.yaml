@@ -83,3 +83,18 @@ tests:
               summary: slicekeeper cannot use a kind of object, so a feature is off.
               description: Run `slicekeeper status`, whose notes say what is off.
       - {eval_time: 18m, alertname: SlicekeeperDegraded}
+
+  - name: the cluster is upgraded past the sidecar's 1.34, and one replica has yet to notice
+    interval: 1m
+    input_series:
+      - {series: 'slicekeeper_kubernetes_minor_version{pod="a"}', values: 34x39 35x40}
+      - {series: 'slicekeeper_kubernetes_minor_version{pod="b"}', values: 34x80}
+    alert_rule_test:
+      - {eval_time: 39m, alertname: SlicekeeperSchedulerBehind}
+      - eval_time: 75m
+        alertname: SlicekeeperSchedulerBehind
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The cluster has been upgraded past slicekeeper's kube-scheduler v1.34.3.
+              description: Upgrade the chart with scheduler.image.tag empty, before the cluster's next upgrade leaves it unsupported.

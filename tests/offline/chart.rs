@@ -202,6 +202,32 @@ fn every_mode_elects_on_one_lease_and_only_the_sidecar_gets_a_schedulers_rights(
 }
 
 #[test]
+fn admission_has_a_replica_that_is_ready_without_the_sidecars_image() {
+    let chart = Rendered::new(&json!({}));
+    let selects = |selector: &Value, pod: &Value| {
+        selector.as_object().unwrap().iter().all(|(key, it)| pod["metadata"]["labels"][key] == *it)
+    };
+    let service = &chart.get("Service", "slicekeeper")["spec"];
+    let spare = &chart.get("Deployment", "slicekeeper-admission")["spec"]["template"];
+    let [server] = items(&spare["spec"]["containers"]) else { panic!("not one container") };
+    assert!(selects(&service["selector"], spare) && selects(&service["selector"], chart.pod()));
+    assert_eq!(server["ports"][0]["name"], service["ports"][0]["targetPort"]);
+    assert!(!selects(
+        &chart.get("Deployment", "slicekeeper")["spec"]["selector"]["matchLabels"],
+        spare
+    ));
+
+    // It follows a Lease that only a sidecar can hold, so it never decides.
+    let mut args = chart.args();
+    args.retain(|arg| !arg.starts_with("--scheduler-health"));
+    assert_eq!(server["args"], json!(args));
+    let spares = |chart: &Rendered| {
+        chart.get("Deployment", "slicekeeper-admission")["spec"]["replicas"].clone()
+    };
+    assert_eq!([spares(&chart), spares(&Rendered::new(&json!({ "mode": "gates" })))], [1, 0]);
+}
+
+#[test]
 fn your_own_scheduler_gets_a_service_that_selects_the_decider() {
     let values = own_scheduler();
     let chart = Rendered::new(&values);

@@ -37,7 +37,10 @@ fn the_charts_pod_monitoring_may_read_the_ca_and_where_possible_no_key() {
             &get("PodMonitoring", "slicekeeper")["spec"],
             &get("Deployment", "slicekeeper")["spec"],
         );
-        assert_eq!(spec["selector"], servers["selector"]);
+        assert_eq!(
+            spec["selector"]["matchLabels"],
+            get("Service", "slicekeeper")["spec"]["selector"]
+        );
         let endpoint = &spec["endpoints"][0];
         assert_eq!(
             endpoint["port"],

@@ -11,9 +11,14 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{- define "slicekeeper.selector" -}}
+{{- define "slicekeeper.releaseSelector" -}}
 app.kubernetes.io/name: slicekeeper
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* The replicas that may decide. */}}
+{{- define "slicekeeper.selector" -}}
+{{ include "slicekeeper.releaseSelector" . }}
 app.kubernetes.io/component: server
 {{- end }}
 
@@ -57,6 +62,10 @@ changes, no observer lets half of a gang through.
   {{- fail (printf "%s may be Helm's own default, and kube-scheduler must match the cluster: pass its version with --kube-version or, if that is its version, set scheduler.image.tag" $reported) -}}
 {{- end -}}
 {{- printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch -}}
+{{- end }}
+
+{{- define "slicekeeper.schedulerTag" -}}
+{{- or .Values.scheduler.image.tag (include "slicekeeper.clusterVersion" .) -}}
 {{- end }}
 
 {{/* The address at which the sidecar finds the server. */}}

@@ -4,26 +4,41 @@
 {{- $local := include "slicekeeper.localAddress" . }}
 {{- /* Beside the default port, this is kube-scheduler's usual 10259. */}}
 {{- $schedulerPort := add $port (ternary 9 -9 (lt $port 65527)) }}
+{{- /*
+A pod is Ready only if all its containers run. If the sidecar's image can't be pulled, as on private
+nodes without NAT, no replica would answer admission, and every TPU pod would be refused. So one more
+replica has no sidecar, and never decides. In other modes its Deployment is empty and not absent, since
+`kubectl apply` would leave it running, to hand pods to a scheduler that has gone.
+*/}}
+{{- $spares := ternary (min 1 (int .Values.replicas)) 0 (eq $scheduler "sidecar") }}
+{{- range $component := list "server" "admission" }}
+{{- with $ }}
+{{- $decides := eq $component "server" }}
+{{- $hasSidecar := and $decides (eq $scheduler "sidecar") }}
+{{- $selector := set (include "slicekeeper.releaseSelector" . | fromYaml) "app.kubernetes.io/component" $component }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "slicekeeper.metadata" (list . "") | nindent 2 }}
+  {{- include "slicekeeper.metadata" (list . (ternary "" "-admission" $decides)) | nindent 2 }}
+    app.kubernetes.io/component: {{ $component }}
 spec:
-  replicas: {{ int .Values.replicas }}
+  replicas: {{ ternary (int .Values.replicas) $spares $decides }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
-      {{- include "slicekeeper.selector" . | nindent 6 }}
+      {{- toYaml $selector | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- merge (include "slicekeeper.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (deepCopy $selector) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- /* The catalogue, and the sidecar's configuration and CA, are read only at start. */}}
         {{- $config := include (print .Template.BasePath "/configmap.yaml") . }}
         {{- $ca := ternary (include "slicekeeper.caBundle" .) "" (eq $scheduler "sidecar") }}
-        {{- $own := dict "checksum/config" (print $config $ca | sha256sum) "kubectl.kubernetes.io/default-container" "slicekeeper" }}
+        {{- $container := ternary "slicekeeper" $component $decides }}
+        {{- $own := dict "checksum/config" (print $config $ca | sha256sum) "kubectl.kubernetes.io/default-container" $container }}
         {{- merge $own .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
@@ -38,10 +53,10 @@ spec:
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
-              {{- include "slicekeeper.selector" $ | nindent 14 }}
+              {{- toYaml $selector | nindent 14 }}
         {{- end }}
       containers:
-        - name: slicekeeper
+        - name: {{ $container }}
           {{- include "slicekeeper.containerSettings" (list .Values.image .Chart.AppVersion) | nindent 10 }}
           command: [slicekeeper]
           args:
@@ -56,7 +71,7 @@ spec:
             {{- end }}
             {{- /* One Lease for every mode, so that a rollout that changes it has one decider. */}}
             - --{{ ternary "scheduler-lease" "lease" (eq $scheduler "sidecar") }}={{ .Release.Namespace }}/{{ $name }}
-            {{- if eq $scheduler "sidecar" }}
+            {{- if $hasSidecar }}
             - --scheduler-health={{ include "slicekeeper.hostPort" (list $local $schedulerPort) }}
             {{- else if eq $scheduler "external" }}
             - --label-decider
@@ -123,9 +138,9 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/slicekeeper/tls, readOnly: true}
             - {name: config, mountPath: /etc/slicekeeper/config, readOnly: true}
-        {{- if eq $scheduler "sidecar" }}
+        {{- if $hasSidecar }}
         - name: kube-scheduler
-          {{- $version := or .Values.scheduler.image.tag (include "slicekeeper.clusterVersion" .) }}
+          {{- $version := include "slicekeeper.schedulerTag" . }}
           {{- include "slicekeeper.containerSettings" (list .Values.scheduler.image $version) | nindent 10 }}
           command: [kube-scheduler]
           args:
@@ -152,9 +167,11 @@ spec:
         - name: tls
           secret:
             secretName: {{ include "slicekeeper.tlsSecret" . | quote }}
-        {{- if eq $scheduler "sidecar" }}
+        {{- if $hasSidecar }}
         - name: ca
           secret:
             secretName: {{ include "slicekeeper.tlsSecret" . | quote }}
             items: [{key: ca.crt, path: ca.crt}]
         {{- end }}
+{{- end }}
+{{- end }}

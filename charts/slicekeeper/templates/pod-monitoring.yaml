@@ -11,7 +11,7 @@ metadata:
 spec:
   selector:
     matchLabels:
-      {{- include "slicekeeper.selector" . | nindent 6 }}
+      {{- include "slicekeeper.releaseSelector" . | nindent 6 }}
   endpoints:
     - port: {{ int .Values.server.port }}
       scheme: https

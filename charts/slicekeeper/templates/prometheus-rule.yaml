@@ -38,6 +38,18 @@ spec:
           annotations:
             summary: A gang has waited long for a TPU slice.
             description: Run `slicekeeper status -A`, then `slicekeeper explain` on the oldest gang.
+        {{- if eq (include "slicekeeper.scheduler" .) "sidecar" }}
+        {{- $tag := include "slicekeeper.schedulerTag" . }}
+        {{- with regexFind "^v?1[.][0-9]+" $tag }}
+        - alert: SlicekeeperSchedulerBehind
+          expr: max(slicekeeper_kubernetes_minor_version) > {{ splitList "." . | last }}
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ printf "The cluster has been upgraded past slicekeeper's kube-scheduler %s." $tag | quote }}
+            description: Upgrade the chart with scheduler.image.tag empty, before the cluster's next upgrade leaves it unsupported.
+        {{- end }}
+        {{- end }}
         - alert: SlicekeeperCertificateExpiring
           expr: min(slicekeeper_certificate_expiry_timestamp_seconds) - time() < {{ int $rule.certificateSeconds }}
           for: 15m

@@ -13,8 +13,9 @@ metadata:
     app.kubernetes.io/component: server
 spec:
   {{- include "slicekeeper.servicePorts" (list . .Values.service) | nindent 2 }}
+  # The hook's pod has these labels too, but not the port.
   selector:
-    {{- include "slicekeeper.selector" . | nindent 4 }}
+    {{- include "slicekeeper.releaseSelector" . | nindent 4 }}
 {{- if eq (include "slicekeeper.scheduler" .) "external" }}
 ---
 apiVersion: v1

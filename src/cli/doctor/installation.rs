@@ -32,6 +32,10 @@ pub(super) struct Installation {
 
 impl Installation {
     pub(super) fn read(deployment: Value) -> Option<Self> {
+        // The replica that only answers admission is part of the same installation.
+        if deployment["metadata"]["labels"]["app.kubernetes.io/component"] == "admission" {
+            return None;
+        }
         let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
         let server = containers.iter().find(|container| container["args"][0] == "serve")?;
         let args: Vec<_> = items(&server["args"]).iter().map(|it| text(it).to_owned()).collect();

@@ -43,7 +43,8 @@ fn right(verb: &'static str, group: &'static str, resource: &'static str) -> Rig
 impl fmt::Display for Right {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let slash = if self.subresource.is_empty() { "" } else { "/" };
-        write!(f, "{} {}{slash}{}", self.verb, self.resource, self.subresource)
+        write!(f, "{} {}{slash}{}", self.verb, self.resource, self.subresource)?;
+        if self.name.is_empty() { Ok(()) } else { write!(f, "/{}", self.name) }
     }
 }
 
@@ -98,11 +99,13 @@ fn to_serve(installation: &Installation, apis: &Apis) -> Vec<Right> {
     let creates = creates.into_iter().filter(|(_, is_needed)| *is_needed);
     rights.extend(creates.map(|(resource, _)| right("create", "", resource)));
     if let Some(lease) = installation.lease() {
-        rights.extend(["get", "update"].map(|verb| Right {
-            namespace: lease.namespace.clone(),
-            name: lease.name.clone(),
-            ..right(verb, "coordination.k8s.io", "leases")
-        }));
+        for name in [lease.name.clone(), format!("{}-scope", lease.name)] {
+            rights.extend(["get", "update"].map(|verb| Right {
+                namespace: lease.namespace.clone(),
+                name: name.clone(),
+                ..right(verb, "coordination.k8s.io", "leases")
+            }));
+        }
     }
     rights
 }

@@ -165,6 +165,9 @@ fn faults_of_the_replicas() {
         ("no image", "problem server, problem decider", |it| {
             set_status(it, &["server-a", "server-b"], &waiting("slicekeeper", "ImagePullBackOff"));
         }),
+        ("no image for the sidecar", "problem server, problem decider", |it| {
+            set_status(it, &["server-a", "server-b"], &waiting("kube-scheduler", "ErrImagePull"));
+        }),
         ("a sidecar that crashes", "warning server", |it| {
             set_status(it, &["server-b"], &waiting("kube-scheduler", "CrashLoopBackOff"));
         }),

@@ -122,10 +122,13 @@ fn unready(installation: &Installation, pod: &Value) -> (String, String) {
     let read = |command: String| format!("{} says why.", installation.kubectl(&command));
     match reason {
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-            let value = if container == SIDECAR { "scheduler.image" } else { "image" };
-            let fix =
-                format!("Push it, or correct {value}.repository, {value}.tag or imagePullSecrets.");
-            (format!("Pod {name} can't pull {image}"), fix)
+            let fix = if container == SIDECAR {
+                "Nothing is placed without it. Private nodes need NAT to reach its registry, or a \
+                 copy in yours as scheduler.image.repository. Gates mode needs no such image."
+            } else {
+                "Push it, or correct image.repository, image.tag or imagePullSecrets."
+            };
+            (format!("Pod {name} can't pull {image}"), fix.into())
         }
         "CrashLoopBackOff" => (
             format!("The container {container} of pod {name} keeps crashing"),
