@@ -107,11 +107,11 @@ fn a_tenant_stays_within_its_limit_whatever_it_writes(mode: Mode) {
     let assigned = as_if_admitted("assigned")
         .pod_spec(&json!({ "schedulingGates": [{ "name": KUEUE_GATE }] }));
     let gated = tenant.create(&assigned.pod(0));
-    let mut gates = gated.items("/spec/schedulingGates").to_vec();
-    gates.retain(|gate| gate["name"] != KUEUE_GATE);
+    let mut remaining = gated.items("/spec/schedulingGates").to_vec();
+    remaining.retain(|gate| gate["name"] != KUEUE_GATE);
     let free = if running.host() == Some("host-3") { "host-2" } else { "host-3" };
     let assignment =
-        json!({ "spec": { "schedulingGates": gates, "nodeSelector": { HOSTNAME: free } } });
+        json!({ "spec": { "schedulingGates": remaining, "nodeSelector": { HOSTNAME: free } } });
     assert_refused(edit(&tenant, &gated, &assignment), GOVERNS);
     stays("the limit holds", 2, || {
         [&second, &assigned].iter().all(|it| cluster.bound_pods_of(it).is_empty())

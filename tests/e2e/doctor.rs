@@ -48,14 +48,9 @@ fn doctor_passes_a_sound_install_and_finds_what_is_then_broken() {
     cluster.create(&json!({ "apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": class, "spec": {} }));
     release.containers[0].process.kill();
     cluster.kubectl(&["delete", "clusterrolebinding", "tpu-slicekeeper"]).success();
-    let report = wait_findings(
-        cluster,
-        &["problem rights", "problem webhook", "warning neighbours", "warning rights"],
-    );
-    assert!(
-        report.contains("list tpureservations") && report.contains("connection refused"),
-        "{report}"
-    );
+    let report =
+        wait_findings(cluster, &["problem rights", "problem webhook", "warning neighbours"]);
+    assert!(report.contains("list jobs") && report.contains("connection refused"), "{report}");
 }
 
 #[test]

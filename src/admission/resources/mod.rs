@@ -72,7 +72,7 @@ impl Rules {
         match spec["maxRun"].as_str().map(parse_duration) {
             Some(Err(error)) => findings.push(invalid("spec.maxRun", error.to_string())),
             Some(Ok(limit)) if limit.is_zero() => {
-                findings.push(invalid("spec.maxRun", Fault::ZeroRun.to_string()))
+                findings.push(invalid("spec.maxRun", Fault::ZeroRun.to_string()));
             }
             _ => {}
         }

@@ -147,7 +147,7 @@ fn faults_of_versions_crds_and_rights() {
             let schema = &mut crd.unwrap()["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
             schema["properties"]["spec"]["properties"]["count"].take();
         }),
-        ("edited roles", "problem rights, warning rights", |it| it.denied = vec!["jobs", "leases"]),
+        ("edited roles", "problem rights", |it| it.denied = vec!["jobs", "leases"]),
         ("no right to kinds that aren't there", "", |it| it.denied = vec!["jobsets", "slices"]),
         ("a kind that fails", "warning server", |it| {
             let degraded =

@@ -29,12 +29,15 @@ const MOST_RIGHTS: usize = 8;
 
 pub(super) fn rights(facts: &Facts) -> Verdict {
     let mut by_loss = BTreeMap::<_, Vec<_>>::new();
-    for right in facts.denied.as_ref()? {
-        by_loss.entry(right.loss).or_default().push(right.to_string());
+    let denied = facts.denied.as_ref()?;
+    // While placement itself lacks a right, what else is lost would only bury that.
+    let is_grave = denied.iter().any(|right| right.loss.is_none());
+    for right in denied {
+        by_loss.entry(right.loss.filter(|_| !is_grave)).or_default().push(right.to_string());
     }
     let installation = facts.installation();
     let finding = |(loss, rights): (Option<&str>, Vec<String>)| {
-        let denied = listing(rights.into_iter(), MOST_RIGHTS);
+        let denied = listing(rights, MOST_RIGHTS);
         let Some(account) = installation.map(Installation::account) else {
             return Finding::problem(
                 format!("You can't install the chart, since you lack these rights: {denied}."),
