@@ -16,6 +16,8 @@ pub struct Owner {
     pub first_index: u32,
     /// The evictions that a Job survives.
     pub retries: usize,
+    /// The crashes that it survives. A rule that ignores evictions doesn't ignore these.
+    pub retries_for_crashes: usize,
     /// The failures that one index of a Job survives, if they are counted.
     pub retries_per_index: Option<u32>,
     /// Whether some pod of a Job has completed.

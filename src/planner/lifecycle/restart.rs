@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     model::{
-        Name, Phase, Suspension, Unit, Worker, Workload, WorkloadKind, format_duration,
+        Name, Phase, Recreation, Suspension, Unit, Worker, Workload, WorkloadKind, format_duration,
         names::kinds,
     },
     planner::{
@@ -67,7 +67,12 @@ fn was_interrupted(state: &State, pod: &Arc<Worker>) -> bool {
         || match state.inventory.pod(&pod.uid) {
             Some(now) => now.phase != Phase::Succeeded,
             // A pod that fills a slice is forgotten when it completes.
-            None => pod.demand.shape.hosts() != Some(1) || state.routing.is_deleted(&pod.uid),
+            // A service's pod never does, so it has failed.
+            None => {
+                pod.demand.shape.hosts() != Some(1)
+                    || pod.origin.recreation == Recreation::Always
+                    || state.routing.is_deleted(&pod.uid)
+            }
         }
 }
 
@@ -211,7 +216,10 @@ fn is_scaled_down(
         return false;
     };
     let others = state.gangs.in_unit(&kept.unit).filter(|(id, _)| Some(*id) != ended);
-    let claimed = others.filter_map(|(id, _)| state.claims.site(id)).map(|site| site.hosts.len());
+    // Gangs that end together still have their claims, beside the holds that replace them.
+    let is_held = |host: &Name| state.set_aside.kept_slices().of_host(host).is_some();
+    let sites = others.filter_map(|(id, _)| state.claims.site(id));
+    let claimed = sites.filter(|site| !site.hosts.iter().any(is_held)).map(|site| site.hosts.len());
     !state.phase(Some(&kept.unit)).is_requeuing()
         && hosts_kept + claimed.sum::<usize>() >= owner.size
 }

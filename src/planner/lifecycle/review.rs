@@ -54,8 +54,14 @@ fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {
     Delays {
         has_no_pods: gang.pods().is_empty(),
         leaving_until: leaving.max().map(|gone| state.clock.uptime_at(gone)),
+        has_stuck_victim: has_stuck_victim(state, id, claim),
         provisioning_until: provisioning.map(|landing| landing.until).max(),
     }
+}
+
+fn has_stuck_victim(state: &State, id: &GangId, claim: &Claim) -> bool {
+    !claim.victims().is_empty()
+        && intruders(state, id, claim.site()).any(|pod| state.has_outstayed(pod))
 }
 
 /// The pods of other gangs that have chips on a site.
@@ -87,8 +93,7 @@ fn lapse(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let Some(claim) = state.claims.get(id) else { return };
     let site = claim.site();
     // That is no fault of the gang's, so it keeps its turn and its right to preempt elsewhere.
-    let has_stuck_victim = intruders(state, id, site).any(|pod| state.has_outstayed(pod))
-        && !claim.victims().is_empty();
+    let has_stuck_victim = has_stuck_victim(state, id, claim);
     if let Some(first) = state.gangs.get(id).waiting().next() {
         let timeout = format_duration(state.policy.bind_timeout);
         let message = if has_stuck_victim {

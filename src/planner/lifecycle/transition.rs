@@ -31,6 +31,8 @@ pub(super) struct Delays {
     pub(super) has_no_pods: bool,
     /// When the grace period of the last pod on its hosts ends.
     pub(super) leaving_until: Option<Uptime>,
+    /// Whether one of those pods is so late that it may never go.
+    pub(super) has_stuck_victim: bool,
     /// When kube-scheduler gives up making a member's volumes.
     pub(super) provisioning_until: Option<Uptime>,
 }
@@ -164,6 +166,7 @@ fn deadline(claim: &Claim, delays: Delays, policy: &Policy) -> Option<Uptime> {
         (Preparing { step: Step::ClearSlices | Step::FormSlice, since }, _) => {
             since + policy.slice_timeout + policy.bind_timeout
         }
+        (Preparing { step: Step::Preempt, since }, _) if delays.has_stuck_victim => since,
         (Preparing { step: Step::Preempt, since }, _)
         | (Open { since }, Some(Obstacle::Predecessor)) => {
             delays.leaving_until.map_or(since, |gone| gone.max(since)) + policy.bind_timeout

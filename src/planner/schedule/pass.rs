@@ -119,10 +119,11 @@ impl<'a> Pass<'a> {
             }
             None => {
                 let Err(outcome) = self.place(entry) else { return };
-                let is_hopeless = outcome.is_hopeless();
-                if is_hopeless != self.snapshot.state.gangs.get(&entry.head).status().is_hopeless()
+                let (state, is_hopeless) = (self.snapshot.state, outcome.is_hopeless());
+                if is_hopeless != entry.is_hopeless(state)
+                    && let Some(gang) = entry.assessed_gang(state).cloned()
                 {
-                    self.decisions.push(Decision::Assess { gang: entry.head.clone(), is_hopeless });
+                    self.decisions.push(Decision::Assess { gang, is_hopeless });
                 }
                 let wait = self.seek_hosts(entry, &outcome).unwrap_or_else(|| outcome.explain());
                 (wait, true, matches!(outcome, NoRoom::Unsynced(_)))

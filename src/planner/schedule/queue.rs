@@ -145,12 +145,22 @@ impl Entry {
     pub(crate) fn could_start(&self, state: &State) -> bool {
         let gang = state.gangs.get(&self.head);
         let missing = self.missing_pods(state);
-        !(gang.status().is_hopeless()
+        !(self.is_hopeless(state)
             || gang.waiting().any(|pod| pod.gated_by_others)
             || state.phase_of(&self.lead).gives_up_slices()
             || state.inventory.exhausted_quota(&self.lead, missing).is_some()
             || (missing > 0 && state.stuck_member(&self.head).is_some())
             || self.lacks_volumes(state))
+    }
+
+    /// The gang that remembers the last pass's verdict. A replica that has no pod yet can't.
+    pub(super) fn assessed_gang(&self, state: &State) -> Option<&GangId> {
+        self.gangs.iter().find(|id| state.gangs.contains(id))
+    }
+
+    /// Whether the last pass found that even an empty fleet could not serve it.
+    pub(super) fn is_hopeless(&self, state: &State) -> bool {
+        self.assessed_gang(state).is_some_and(|id| state.gangs.get(id).status().is_hopeless())
     }
 
     pub(super) fn is_starving(&self, state: &State) -> bool {

@@ -55,7 +55,7 @@ pub(crate) fn turns(state: &State, entries: Vec<Entry>) -> Vec<Entry> {
         };
         let check = rights::quota_checks(&snapshot, &entry, &rights).into_iter().next();
         let usage = check.map_or(0.0, |check| {
-            let may_start = !state.gangs.get(&entry.head).status().is_hopeless();
+            let may_start = !entry.is_hopeless(state);
             usage.before(state, check.account(), if may_start { check.need() } else { 0 })
         });
         (round, usage, entry)

@@ -78,7 +78,16 @@ impl State {
         let is_uncounted = pod.tracking != Tracking::None
             && !known.is_refused(StopWrite::Untrack)
             && self.inventory.owner(pod).is_some_and(|job| !job.stop_rules.fails_on_eviction);
-        !known.is_refused(StopWrite::Evict) && (is_uncounted || self.inventory.would_recreate(pods))
+        !known.is_refused(StopWrite::Evict) && (is_uncounted || self.has_retries_for(pods))
+    }
+
+    /// Whether these pods would be replaced even if their ends were counted. Once one is evicted the
+    /// others may crash before their turn, and a Job that ignores evictions still counts crashes.
+    fn has_retries_for(&self, pods: &[Arc<Worker>]) -> bool {
+        let tracked = pods.iter().filter(|pod| pod.is_live() && pod.tracking == Tracking::Tracked);
+        let job = tracked.clone().find_map(|pod| self.inventory.owner(pod));
+        self.inventory.would_recreate(pods)
+            && job.is_none_or(|it| tracked.count() - 1 <= it.retries_for_crashes)
     }
 
     /// Whether the cluster has refused a gentle stop of these pods, and the rough one that is left
@@ -90,9 +99,7 @@ impl State {
             || pods.iter().any(|pod| pod.is_live() && pod.tracking == Tracking::Tracked);
         known.is_refused(StopWrite::Evict)
             || (known.is_refused(StopWrite::Suspend) && self.stop_rules(pod).fails_on_eviction)
-            || (known.is_refused(StopWrite::Untrack)
-                && is_counted()
-                && !self.inventory.would_recreate(pods))
+            || (known.is_refused(StopWrite::Untrack) && is_counted() && !self.has_retries_for(pods))
     }
 
     /// Whether a gang is left alone because every way of stopping it is closed to us.

@@ -14,6 +14,8 @@ use crate::{
 const JOB_CONTROLLER: &str = "kubernetes.io/job-controller";
 /// A pod that is shut down ends by SIGTERM, or by SIGKILL after it.
 const SHUTDOWN_CODES: [i32; 2] = [143, 137];
+/// How a pod most likely ends when it loses a peer.
+const CRASH_CODE: i32 = 1;
 
 /// Reads a Job, StatefulSet, Deployment or ReplicaSet.
 pub(super) fn built_in(
@@ -26,13 +28,11 @@ pub(super) fn built_in(
         return None;
     }
     let actions = actions_on_eviction(spec);
+    let spare = spec.backoff_limit.unwrap_or(0).saturating_sub(status.failed);
     let (retries, retries_per_index) = if actions.iter().any(|action| action.starts_with("Fail")) {
         (0, None)
     } else if actions.contains(&"Count") {
-        (
-            spec.backoff_limit.unwrap_or(0).saturating_sub(status.failed),
-            spec.backoff_limit_per_index,
-        )
+        (spare, spec.backoff_limit_per_index)
     } else {
         (usize::MAX, None)
     };
@@ -42,6 +42,11 @@ pub(super) fn built_in(
         completions: spec.completions.unwrap_or(size),
         first_index: spec.ordinals.as_ref().map_or(0, |ordinals| ordinals.start),
         retries,
+        retries_for_crashes: match action(spec, Some(CRASH_CODE), false) {
+            "Ignore" => usize::MAX,
+            "Count" => spare,
+            _ => 0,
+        },
         retries_per_index,
         finishing: status.succeeded > 0,
         started: status.start_time,

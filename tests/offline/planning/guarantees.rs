@@ -346,3 +346,14 @@ fn a_recorded_place_is_read_as_it_was_first_released() {
     assert_eq!([&first, &second].map(|it| is_guaranteed(&scene, it)), [false, true]);
     assert_eq!(running(&scene, &[first, second]), 2);
 }
+
+#[test]
+fn a_job_set_that_can_never_run_is_judged_once_though_its_first_replica_has_no_pod() {
+    let mut scene = with_jobs(&nodes::pool("pool", SHAPE));
+    scene.set_queue("red", &slices(SHAPE, 2, None));
+    let set: Vec<_> =
+        Workload::job_set("set", SHAPE, 2).into_iter().map(|it| it.namespace("red")).collect();
+    scene.refuse(&set[1]);
+    scene.run(&of("red", "0"));
+    assert!(is_guaranteed(&scene, &of("red", "0")));
+}

@@ -128,14 +128,14 @@ fn a_job_set_is_found_through_its_jobs_where_its_pods_lack_its_uid() {
 }
 
 /// The pods of one ReplicaSet of the Deployment `serve`.
-fn revision(scene: &mut Scene, name: &str) -> Workload {
+fn revision(scene: &mut Scene, name: &str, shape: Shape) -> Workload {
     let owner =
         |kind, name| json!([{ "kind": kind, "name": name, "uid": name, "controller": true }]);
-    let mut set = Workload::deployment(name, SHAPE).manifest().unwrap();
+    let mut set = Workload::deployment(name, shape).manifest().unwrap();
     set["metadata"]["uid"] = name.into();
     set["metadata"]["ownerReferences"] = owner("Deployment", "serve");
     scene.show::<wire::Workload>(&set);
-    Workload::bare_pods(name, SHAPE)
+    Workload::bare_pods(name, shape)
         .template(&json!({ "metadata": { "ownerReferences": owner("ReplicaSet", name) } }))
 }
 
@@ -147,7 +147,7 @@ fn a_deployment_keeps_its_slice_through_a_rollout_but_not_when_it_is_scaled_down
         deployment["metadata"]["uid"] = "serve".into();
         deployment["spec"]["strategy"] = json!({ "type": "Recreate" });
         scene.show::<wire::Workload>(&deployment);
-        let old = revision(&mut scene, "old");
+        let old = revision(&mut scene, "old", SHAPE);
         scene.run(&old);
         scene.refuse(&rival);
 
@@ -156,10 +156,35 @@ fn a_deployment_keeps_its_slice_through_a_rollout_but_not_when_it_is_scaled_down
         scene.end(&old);
         assert_eq!(scene.runs(&rival), replicas == 0);
         if replicas > 0 {
-            let new = revision(&mut scene, "new");
+            let new = revision(&mut scene, "new", SHAPE);
             scene.run(&new);
         }
     }
+}
+
+#[test]
+fn a_deployment_keeps_a_single_host_whose_pod_has_failed() {
+    let (mut scene, rival) =
+        (with_jobs(&nodes::single_hosts("p", 1, HOST)), outsider("rival", HOST));
+    let mut deployment = Workload::deployment("serve", HOST).manifest().unwrap();
+    deployment["metadata"]["uid"] = "serve".into();
+    deployment["spec"]["strategy"] = json!({ "type": "Recreate" });
+    scene.show::<wire::Workload>(&deployment);
+    let pods = revision(&mut scene, "only", HOST);
+    scene.run(&pods);
+    scene.refuse(&rival);
+    scene.exit(&pods, "Failed");
+    assert!(!scene.runs(&rival));
+}
+
+#[test]
+fn a_job_that_loses_all_its_gangs_at_once_keeps_all_their_slices() {
+    let (mut scene, rival) = (with_jobs(&nodes::pools("p", 3, SHAPE)), outsider("rival", SHAPE));
+    let sweep = Workload::job("sweep", SHAPE).size(6);
+    scene.run(&sweep);
+    scene.refuse(&rival);
+    scene.end(&sweep);
+    assert!(!scene.runs(&rival));
 }
 
 #[test]

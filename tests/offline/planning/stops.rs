@@ -166,9 +166,16 @@ fn a_job_set_whose_suspend_never_shows_is_untracked_whole_and_then_evicted() {
 
 #[test]
 fn without_the_gentle_ways_a_job_is_evicted_only_if_it_has_the_retries() {
-    for (retries, is_evicted) in [(0, false), (2, true)] {
-        let job =
-            Workload::job("job", SHAPE).patch(&json!({ "spec": { "backoffLimit": retries } }));
+    // Such a rule doesn't cover the pod that crashes when its peer is evicted.
+    let disrupted = json!([{ "type": "DisruptionTarget", "status": "True" }]);
+    let ignore = json!({ "rules": [{ "action": "Ignore", "onPodConditions": disrupted }] });
+    for (spec, is_evicted) in [
+        (json!({ "backoffLimit": 0 }), false),
+        (json!({ "backoffLimit": 2 }), true),
+        (json!({ "backoffLimit": 0, "podFailurePolicy": ignore }), false),
+        (json!({ "backoffLimit": 1, "podFailurePolicy": ignore }), true),
+    ] {
+        let job = Workload::job("job", SHAPE).patch(&json!({ "spec": spec }));
         let mut scene = with_jobs(&nodes::pool("p", SHAPE));
         scene.run(&job);
         (scene.refuses_suspends, scene.refuses_evictions) = (true, true);

@@ -104,6 +104,23 @@ fn a_preemptor_looks_elsewhere_when_its_victim_never_leaves() {
 }
 
 #[test]
+fn a_victim_that_was_late_already_gets_no_more_time_from_a_new_preemptor() {
+    let (mut scene, stuck) = (with_slices(2), outsider("stuck", SHAPE));
+    scene.run(&job("old"));
+    scene.skip_to("01:00");
+    scene.run(&stuck);
+    for pod in scene.running(&stuck) {
+        let gone_by = json!({ "metadata": { "deletionTimestamp": super::at("01:01") } });
+        scene.patch_pod(pod.uid(), &gone_by);
+    }
+    scene.pass(90);
+    scene.refuse(&high());
+    assert!(scene.suspended().is_empty());
+    scene.pass(30);
+    assert_eq!(scene.pools(&high()), ["p0"]);
+}
+
+#[test]
 fn a_job_that_its_quota_cuts_short_preempts_nobody_and_takes_no_slice() {
     let (mut scene, short) = (with_slices(1), urgent(job("short")).namespace("team"));
     scene.run(&job("low"));
