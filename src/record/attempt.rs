@@ -3,7 +3,7 @@
 //! A run ends once none of the pods that it had on hosts is left there, unless the next ones only
 //! carry on its work, as a sweep's do. The cause may show only later, in its workload's status.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use super::{
     news::{News, Stop},
@@ -23,6 +23,8 @@ use crate::{
 const JOB_PATIENCE: Duration = Duration::from_mins(10);
 /// Other controllers replace a pod at once, if they mean to.
 const CONTROLLER_PATIENCE: Duration = Duration::from_secs(30);
+/// How late a watch that keeps up may show a binding.
+const USUAL_LAG: Duration = Duration::from_secs(2);
 const MOST_SLICES: usize = 8;
 /// A bend in the meter that is worth less than this many seconds of the run's chips is not stored.
 const SMOOTHING: u64 = 10;
@@ -32,8 +34,6 @@ const SECOND: Duration = Duration::from_secs(1);
 pub(super) struct Look<'a> {
     pub(super) planner: &'a Planner,
     pub(super) news: &'a News,
-    /// The time of the look before. A new decider has had none.
-    pub(super) last: Option<Time>,
     pub(super) now: Time,
 }
 
@@ -42,6 +42,8 @@ struct Member {
     uid: Name,
     chips: u32,
     bound_at: Option<Time>,
+    /// Up to when its chips are counted.
+    counted: Time,
     stop: Option<Arc<Stop>>,
     outcome: Option<RunCause>,
 }
@@ -146,7 +148,7 @@ impl Attempt {
         present.sort_unstable();
         let gone: Vec<_> =
             self.members.extract_if(.., |it| present.binary_search(&&it.uid).is_err()).collect();
-        self.bury(&gone, look.planner.inventory());
+        self.bury(&gone, look);
 
         let has_started = self.run.status.started.is_some();
         let goes_on = if !has_started {
@@ -154,7 +156,11 @@ impl Attempt {
         } else if self.is_recalled {
             pods.iter().any(|pod| bound_at(pod).is_some_and(|at| at <= self.counted))
         } else {
-            self.members.iter().any(|it| it.bound_at.is_some())
+            // A replacement may have joined, and the others left, since the last look.
+            let has_joined = |pod: &&Arc<Worker>| {
+                look.news.bound_at(&pod.uid).is_some_and(|at| at < self.counted)
+            };
+            self.members.iter().any(|it| it.bound_at.is_some()) || pods.iter().any(has_joined)
         };
         if goes_on {
             self.let_go = None;
@@ -176,17 +182,30 @@ impl Attempt {
         }
     }
 
-    fn bury(&mut self, gone: &[Member], inventory: &Inventory) {
+    fn bury(&mut self, gone: &[Member], look: &Look) {
         let has_started = self.run.status.started.is_some();
         for member in gone.iter().filter(|it| it.bound_at.is_some() || !has_started) {
-            let fate = member.fate();
+            let (fate, chips) = (member.fate(), u64::from(member.chips));
             self.fate = self.fate.max(fate);
+            let left = look.news.left_at(&member.uid).unwrap_or(member.counted).min(look.now);
+            if member.bound_at.is_some() {
+                self.add(left, chips * left.since(member.counted).as_secs());
+            }
             if fate.is_some_and(RunCause::is_interruption) {
-                let held = self.counted.since(member.bound_at.unwrap_or(self.counted)).as_secs();
-                self.interrupt(held.saturating_mul(member.chips.into()));
-                self.note_stop(member.stop.clone(), inventory);
+                self.interrupt(chips * left.since(member.bound_at.unwrap_or(left)).as_secs());
+                self.note_stop(member.stop.clone(), look.planner.inventory());
             }
         }
+    }
+
+    /// Counts chip-seconds, of which as large a part is borrowed as of the chips that it holds.
+    fn add(&mut self, at: Time, used: u64) {
+        let status = &mut self.run.status;
+        let holds = status.holds.unwrap_or_default();
+        status
+            .chip_seconds
+            .add(at, Use { used, borrowed: share(used, holds.borrowed, holds.used) });
+        self.counted = self.counted.max(at);
     }
 
     fn interrupt(&mut self, chip_seconds: u64) {
@@ -274,8 +293,6 @@ impl Attempt {
             let is_prompt = lead.origin.recreation == Recreation::Always;
             self.patience = if is_prompt { CONTROLLER_PATIENCE } else { JOB_PATIENCE };
         }
-        // Both a start and an end show a little late, which evens out if both count from a look.
-        let from = look.last.map_or(self.counted, |last| last.max(self.counted));
         let recalled = self.run.status.stopping.filter(|_| self.is_recalled);
         let recalled = recalled.map(|cause| Arc::new(Stop { cause, by: None }));
         let mut members: Vec<_> =
@@ -290,9 +307,8 @@ impl Attempt {
         if let Some(first) = bound().map(|(at, _)| at).min().filter(|_| status.started.is_none()) {
             let started = first.max(status.submitted).min(look.now);
             (status.phase, status.started) = (RunPhase::Running, Some(started));
-            status.chip_seconds = Meter::starting(started.max(from).min(look.now));
+            status.chip_seconds = Meter::starting(started);
         }
-        let used = bound().map(|(at, chips)| chips * look.now.since(at.max(from)).as_secs()).sum();
         let holds = Use { used: bound().map(|(_, chips)| chips).sum(), borrowed: 0 };
         status.holds = status.started.map(|_| holds);
         let stop = self.members.iter().find_map(|it| it.stop.as_ref());
@@ -300,7 +316,12 @@ impl Attempt {
         if let Some(name) = stop.and_then(|it| redacted(it, &self.run.namespace, inventory)) {
             status.stopped_for = Some(name);
         }
-        used
+        let count = |member: &mut Member| {
+            let until = look.news.left_at(&member.uid).unwrap_or(look.now).max(member.counted);
+            u64::from(member.chips)
+                * until.since(mem::replace(&mut member.counted, until)).as_secs()
+        };
+        self.members.iter_mut().filter(|it| it.bound_at.is_some()).map(count).sum()
     }
 
     /// The member for a pod, with what is already known of it.
@@ -308,7 +329,13 @@ impl Attempt {
         let is_leaving = !pod.is_live() || look.planner.is_stopping(&pod.uid);
         let known = self.member(&pod.uid);
         let stop = known.and_then(|it| it.stop.as_ref()).or(recalled);
+        // A pod's end shows a little late, which evens out if its start counts from when that showed.
+        let start =
+            bound_at(pod).map(|at| look.news.bound_at(&pod.uid).unwrap_or(at).min(at + USUAL_LAG));
+        let counted = known.filter(|it| it.bound_at.is_some()).map(|it| it.counted);
+        let floor = if self.is_recalled { self.counted } else { self.run.status.submitted };
         let member = Member {
+            counted: counted.or(start).unwrap_or(look.now).clamp(floor.min(look.now), look.now),
             uid: pod.uid.clone(),
             chips: pod.chips,
             bound_at: bound_at(pod).map(|at| at.floor(SECOND)),
@@ -334,10 +361,7 @@ impl Attempt {
         let seconds = used.div_ceil(holds.used);
         // The chips were not there for all of the time since the last reading.
         status.chip_seconds.run_on(Use::default(), now - Duration::from_secs(seconds));
-        status
-            .chip_seconds
-            .add(now, Use { used, borrowed: share(used, borrowed_chips, holds.used) });
-        self.counted = now;
+        self.add(now, used);
     }
 
     /// Its record as it is to be stored.

@@ -137,7 +137,7 @@ impl Recorder {
             self.take_over(now);
         }
         let last = self.last_look.replace(now);
-        let endings = self.follow(&Look { planner, news, last, now });
+        let endings = self.follow(&Look { planner, news, now });
         news.mark_read(now);
         self.publish(now);
 
@@ -272,11 +272,12 @@ impl Recorder {
     /// Whether pods begin a run, and are not just left over from the last.
     fn begins(&self, key: &Name, pods: &[&Arc<Worker>], look: &Look) -> bool {
         let inventory = look.planner.inventory();
-        // A pod can show before the ReplicaSet that tells which Deployment it belongs to.
+        // A pod can show before the owner that tells which workload it belongs to.
         let is_early = |pod: &&Arc<Worker>| {
             let origin = &pod.origin;
             origin.follows_owner
-                && origin.unit.is_none()
+                && origin.owner.as_ref().is_some_and(|uid| look.news.outcome(uid).is_none())
+                && look.news.left_at(&pod.uid).is_none()
                 && inventory.owner(pod).is_none()
                 && look.now < pod.created + OWNER_LAG
         };

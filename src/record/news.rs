@@ -31,6 +31,9 @@ pub struct News {
     stops: HashMap<Name, Arc<Stop>>,
     /// The last state of each pod that has finished or gone. A run can be shorter than a tick.
     departed: Vec<Arc<Worker>>,
+    /// When each pod was seen to be bound, and to leave.
+    bound_at: HashMap<Name, Time>,
+    left_at: HashMap<Name, Time>,
 }
 
 impl News {
@@ -55,14 +58,33 @@ impl News {
     }
 
     /// Call it before the inventory gets the change.
-    pub fn note_change(&mut self, inventory: &Inventory, change: &Change) {
-        let uid = match change {
-            Change::Pod(uid, Some(pod)) if pod.pod().is_finished() => uid,
-            Change::Pod(uid, None) | Change::PodDeleted(uid) => uid,
+    pub fn note_change(&mut self, inventory: &Inventory, change: &Change, now: Time) {
+        let (uid, new) = match change {
+            Change::Pod(uid, pod) => (uid, pod.as_ref().filter(|it| !it.pod().is_finished())),
+            Change::PodDeleted(uid) => (uid, None),
             _ => return,
         };
         let old = inventory.worker(uid).filter(|old| !old.is_finished());
-        self.departed.extend(old.filter(|_| self.departed.len() < MOST).cloned());
+        let now = now.floor(Duration::from_secs(1));
+        match (old, new) {
+            _ if self.departed.len() + self.bound_at.len() >= MOST => {}
+            (Some(old), None) => {
+                self.departed.push(old.clone());
+                self.left_at.insert(uid.clone(), now);
+            }
+            (Some(old), Some(new)) if !old.is_bound() && new.pod().is_bound() => {
+                self.bound_at.insert(uid.clone(), now);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn bound_at(&self, pod: &str) -> Option<Time> {
+        self.bound_at.get(pod).copied()
+    }
+
+    pub(super) fn left_at(&self, pod: &str) -> Option<Time> {
+        self.left_at.get(pod).copied()
     }
 
     pub(super) fn outcome(&self, uid: &str) -> Option<&Outcome> {
@@ -79,7 +101,7 @@ impl News {
 
     /// Ends a look.
     pub(super) fn mark_read(&mut self, now: Time) {
-        (self.stops, self.departed) = Default::default();
+        (self.stops, self.departed, self.bound_at, self.left_at) = Default::default();
         self.outcomes.retain(|_, (_, read)| now < *read.get_or_insert(now) + KEPT_FOR);
         // A list of the cluster brings the outcome of every workload that it still has.
         self.outcomes.shrink_to(2 * self.outcomes.len());

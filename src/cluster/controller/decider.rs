@@ -69,7 +69,9 @@ impl Decider {
         for (kind, update) in updates {
             match (&mut self.unrecorded, &update) {
                 (Some(news), Update::Ended(outcome)) => news.note_outcome(outcome.clone()),
-                (Some(news), Update::Changed(it)) => news.note_change(self.planner.inventory(), it),
+                (Some(news), Update::Changed(it)) => {
+                    news.note_change(self.planner.inventory(), it, Time::now())
+                }
                 _ => {}
             }
             if let Some(change) = self.coverage.note(kind, update) {

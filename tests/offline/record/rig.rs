@@ -89,7 +89,7 @@ impl Rig {
             self.news.note_outcome(outcome);
         }
         let change: Change = if exists { object.applied() } else { object.deleted() };
-        self.news.note_change(self.planner.inventory(), &change);
+        self.news.note_change(self.planner.inventory(), &change, self.now);
         self.planner.apply(change);
     }
 
