@@ -10,7 +10,10 @@ use serde::Serialize;
 
 use super::Title;
 use crate::{
-    model::{Certainty, Name, QuotaUse, SliceId, Time, Topology, Worker},
+    model::{
+        Certainty, Name, QuotaUse, SliceId, Time, Topology, Worker,
+        names::{gke, ours},
+    },
     planner::{
         Overrun, Site, Wait,
         gang_id::GangId,
@@ -352,6 +355,17 @@ fn name_site(state: &State, site: &Site, is_prospect: bool) -> String {
     match site.partitions.as_slice() {
         [only] if is_new => format!("a new Slice of {}", SliceId::Partition(only.clone())),
         [_, _, ..] if is_new => format!("a new Slice of {} cubes", site.partitions.len()),
-        _ => site.id.to_string(),
+        _ => site.id.to_string() + &cubes(state, site).unwrap_or_default(),
     }
+}
+
+/// Where a Slice of ours is, since its name is only a digest. A cube is a node pool.
+fn cubes(state: &State, site: &Site) -> Option<String> {
+    site.slice_name().filter(|name| name.starts_with(ours::NAME))?;
+    let pool = |host: &Name| state.inventory.host(host)?.labels.get(gke::NODE_POOL);
+    let pools: BTreeSet<_> = site.hosts.iter().filter_map(pool).collect();
+    Some(match (pools.first()?, pools.len() - 1) {
+        (only, 0) => format!(" in cube {only}"),
+        (first, others) => format!(" in cube {first} and {others} more"),
+    })
 }

@@ -7,6 +7,9 @@ use crate::{
     planner::{Reason, Wait},
 };
 
+/// Longer than the usual grace period, for which a slice may be only partly free.
+const HAND_OVER: Duration = Duration::from_secs(45);
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Gang {
     /// The members that are live or still on a host, first index first.
@@ -117,6 +120,8 @@ pub(crate) struct AtStake {
 pub(crate) struct Status {
     /// Why its members wait, and since when. For people only: no decision reads it.
     wait: Option<(Wait, Time)>,
+    /// Since when there have been free hosts that are kept for others, while it is not told so.
+    kept_since: Option<Time>,
     /// Whether the queue's last answer holds for any pods with the same demands.
     is_answered: bool,
     /// Whether that answer was that the fleet could not serve it even if it were empty.
@@ -155,7 +160,13 @@ impl Status {
     }
 
     pub(crate) fn turn_away(&mut self, wait: Wait, is_lasting: bool, now: Time) {
-        self.set_wait(Some(wait), now);
+        // Hosts are kept for a moment at each hand-over, which is no news to a long queue.
+        let was_crowded_out = matches!(self.wait(), Some(Wait::Busy | Wait::TooFew(_)));
+        let is_kept = was_crowded_out && wait == Wait::Kept;
+        self.kept_since = is_kept.then(|| self.kept_since.unwrap_or(now));
+        if self.kept_since.is_none_or(|since| since + HAND_OVER <= now) {
+            self.set_wait(Some(wait), now);
+        }
         self.is_answered = is_lasting;
     }
 
@@ -182,5 +193,27 @@ impl Status {
 
     pub(super) fn begin_claim(&mut self) {
         *self = Self { opening: self.opening, ..Self::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hand_over_changes_no_reason_and_hosts_that_stay_kept_do() {
+        let mut status = Status::default();
+        for (second, found, told) in [
+            (0, Wait::Busy, Wait::Busy),
+            (10, Wait::Kept, Wait::Busy),
+            (40, Wait::Busy, Wait::Busy),
+            (60, Wait::Kept, Wait::Busy),
+            (105, Wait::Kept, Wait::Kept),
+            (106, Wait::Kept, Wait::Kept),
+            (107, Wait::Busy, Wait::Busy),
+        ] {
+            status.turn_away(found, true, Time(second * 1000));
+            assert_eq!(status.wait(), Some(&told), "at {second}s");
+        }
     }
 }

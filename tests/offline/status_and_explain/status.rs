@@ -7,8 +7,30 @@ use super::{V6E, busy_cluster, fake_api::FakeApi};
 use crate::support::{
     Shape, Workload, nodes,
     shape::{SLICE, TOPOLOGY},
-    tools,
+    slices, tools,
 };
+
+#[test]
+fn a_suspension_a_cordon_and_a_slice_of_ours_are_named_for_people() {
+    const OURS: &str = "slicekeeper-0123456789abcdef";
+    let (mut cluster, mut hosts) = (FakeApi::default(), nodes::cubes("b1", 1));
+    for host in &mut hosts {
+        host.label(SLICE, OURS).label(TOPOLOGY, "4x4x4");
+    }
+    hosts[3].0["spec"]["unschedulable"] = true.into();
+    cluster.add_nodes(hosts);
+    cluster.add(slices::manifest(OURS, "4x4x4", &[nodes::partition_id("b1-c0", "4x4x4", 0)]));
+    let llm = Workload::job("llm", Shape::tpu7x("4x4x4"));
+    cluster.run(&llm, &(0..16).map(|host| format!("b1-c0-{host}")).collect::<Vec<_>>());
+    let paused = Workload::job("paused", V6E).patch(&json!({ "spec": { "suspend": true } }));
+    cluster.add(paused.manifest().unwrap());
+
+    let text = cluster.serve().transcript(&["status"]);
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for expected in ["job/paused suspended", "b1-c0-3 job/llm cordoned", "abcdef in cube b1-c0"] {
+        assert!(words.contains(expected), "{text}");
+    }
+}
 
 #[test]
 fn a_busy_cluster() {
