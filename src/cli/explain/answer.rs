@@ -306,7 +306,8 @@ fn predicate(run: &[GangReport], tense: Tense) -> String {
         GangState::Running => format!("runs on {slices}"),
         GangState::Incomplete => {
             let (bound, hosts) = (gang.bound_pods, gang.hosts.unwrap_or_default());
-            format!("holds {slices}, but is incomplete, with {bound} of {hosts} pods bound")
+            let why = stuck_pod(gang).map(|wait| format!(": {wait}")).unwrap_or_default();
+            format!("holds {slices}, but is incomplete, with {bound} of {hosts} pods bound{why}")
         }
         GangState::Split if gang.placed_by_others => format!("is split: {cause}"),
         GangState::Split => "is split: it has pods outside any slice that it holds".to_owned(),
@@ -315,15 +316,21 @@ fn predicate(run: &[GangReport], tense: Tense) -> String {
     }
 }
 
+/// The terminating pod that keeps an incomplete gang's missing pod from being made.
+fn stuck_pod(gang: &GangReport) -> Option<&Wait> {
+    gang.wait.as_ref().filter(|wait| matches!(wait, Wait::Terminating(_)))
+}
+
 fn advice(gang: &GangReport, tense: Tense) -> Option<&'static str> {
     match gang.state {
         GangState::Waiting => gang.wait.as_ref().map(Wait::advice),
         GangState::Startable if tense == Tense::Is && gang.age_seconds > PROMPT => Some(
             "If this lasts, check that slicekeeper and its scheduler run, and read their logs.",
         ),
-        GangState::Incomplete => {
-            Some("It needs a pod on every host. Check its size, and its controller's events.")
-        }
+        GangState::Incomplete => Some(stuck_pod(gang).map_or(
+            "It needs a pod on every host. Check its size, and its controller's events.",
+            Wait::advice,
+        )),
         GangState::Split if gang.placed_by_others => {
             Some("Let slicekeeper place it, then delete its pods so that it starts on one slice.")
         }
