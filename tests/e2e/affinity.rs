@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Cluster, Mode, Node, Shape, SliceController, Workload, nodes, shape::NODE_POOL, wait_until,
+    Cluster, Mode, Node, Shape, SliceController, Workload, in_both_modes, nodes, shape::NODE_POOL,
+    stays, wait_until,
 };
+
+in_both_modes!(a_first_pod_that_would_repel_its_own_gang_is_not_bound);
 
 const SHAPE: Shape = Shape::v6e("2x4");
 /// Every node of the rig is in one zone.
@@ -94,4 +97,18 @@ fn a_gang_that_must_share_a_node_pool_gets_no_slice_of_two_cubes() {
     assert!(gke.history().is_empty(), "a Slice was formed that half of the pods can't bind to");
     let answer = cluster.slicekeeper(&["explain", "job/train-workers-0"]).success();
     assert!(answer.contains("exclusive-topology"), "{answer}");
+}
+
+fn a_first_pod_that_would_repel_its_own_gang_is_not_bound(mode: Mode) {
+    let cluster = Cluster::start(mode);
+    cluster.add_nodes(nodes::pool("a", SHAPE));
+    let term =
+        json!({ "labelSelector": { "matchLabels": { "app": "gang" } }, "topologyKey": ZONE });
+    let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": [term] });
+    let gang = Workload::job("gang", SHAPE)
+        .pod_spec(&json!({ "affinity": { "podAntiAffinity": required } }));
+    cluster.submit_pods(&gang, [0]);
+    cluster.wait_waiting(&gang);
+    stays("the pod waits", 1, || cluster.bound_pods_of(&gang).is_empty());
+    assert_eq!(cluster.place(&Workload::job("other", SHAPE)), "a");
 }

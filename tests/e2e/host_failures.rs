@@ -106,9 +106,10 @@ fn an_incomplete_gang_is_evicted_on_request(mode: Mode) {
 }
 
 fn an_eviction_that_a_budget_refuses_is_called_off(mode: Mode) {
-    let cluster = Cluster::with_flags(mode, &[&EVICTING[..], &["--bind-timeout=5s"]].concat());
+    let (cluster, proxy) =
+        Cluster::behind_proxy(mode, &[&EVICTING[..], &["--bind-timeout=5s"]].concat());
     cluster.add_nodes(nodes::pools("a", 2, SHAPE));
-    cluster.wait_whole(&cluster.jam_eviction(SHAPE));
+    cluster.wait_whole(&cluster.jam_eviction(&proxy, SHAPE));
 }
 
 fn a_gang_whose_members_finish_at_different_times_is_not_incomplete(mode: Mode) {

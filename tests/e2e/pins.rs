@@ -95,7 +95,8 @@ fn a_gang_moves_at_once_when_the_host_of_an_unbound_pin_breaks() {
 fn pinned_pods_that_nothing_would_recreate_are_reported_and_left() {
     let cluster = Cluster::with_flags(Mode::Gates, &IMPATIENT);
     cluster.add_nodes(nodes::pools("pool", 2, SHAPE));
-    let no_retries = json!({ "spec": { "backoffLimit": 0 } });
+    let rule = json!({ "action": "FailJob", "onPodConditions": [{ "type": "DisruptionTarget" }] });
+    let no_retries = json!({ "spec": { "podFailurePolicy": { "rules": [rule] } } });
     // The label makes the Job a plain gang, which is not requeued.
     let stuck = [
         ("pool0", Workload::bare_pods("bare", SHAPE)),

@@ -94,7 +94,7 @@ fn victims_get_their_grace_and_the_slice_is_held_meanwhile_even_across_a_crash(m
     }
     assert!(cluster.wait_event(&victim, "Preempted").contains("job/urgent"));
     assert!(cluster.wait_event(&urgent, "Preempting").contains("4 pods"));
-    assert!(cluster.wait_waiting(&urgent).contains("preempted pods are leaving"));
+    cluster.wait_told(&urgent, "preempted pods are leaving");
 
     cluster.replica().restart_server();
     stays("the victims have their time", 2, || {
@@ -115,8 +115,8 @@ fn a_budget_must_cover_every_victim(mode: Mode) {
     allow_evictions(&cluster, 3);
 
     let urgent = job("urgent", 100);
-    let reason = cluster.enqueue(&urgent);
-    assert!(reason.contains("disruption budget"), "{reason}");
+    cluster.submit(&urgent);
+    cluster.wait_told(&urgent, "disruption budget");
     cluster.assert_undisturbed(&[&victim]);
 
     allow_evictions(&cluster, 4);

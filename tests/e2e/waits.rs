@@ -65,6 +65,8 @@ fn every_reason_is_brought_about() {
         include_str!("provisioning/thrift.rs"),
         include_str!("queues.rs"),
         include_str!("waits.rs"),
+        include_str!("workloads/moves.rs"),
+        include_str!("workloads/quotas.rs"),
         include_str!("workloads/restarts.rs"),
         include_str!("workloads/victims.rs"),
     ]
@@ -208,9 +210,9 @@ fn for_its_own_slice(mode: Mode) {
 #[test]
 fn for_an_eviction_that_is_refused() {
     let flags = [FLAG, "--evict-incomplete", "--incomplete-after=4s"];
-    let cluster = Cluster::with_flags(Mode::Gates, &flags);
+    let (cluster, proxy) = Cluster::behind_proxy(Mode::Gates, &flags);
     cluster.add_nodes(nodes::pool("a", PAIR));
-    told(&cluster, &[&cluster.jam_eviction(PAIR)], &Wait::Displaced);
+    told(&cluster, &[&cluster.jam_eviction(&proxy, PAIR)], &Wait::Displaced);
 }
 
 fn for_gke(mode: Mode) {

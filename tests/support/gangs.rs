@@ -134,6 +134,15 @@ impl Cluster {
         })
     }
 
+    /// Like [`Self::wait_waiting`], until the reason has these words. The first can be another,
+    /// since a gang preempts nobody until all its pods are there.
+    #[track_caller]
+    pub fn wait_told(&self, workload: &Workload, words: &str) {
+        wait_until(&format!("{} to be told {words:?}", workload.name), || {
+            self.wait_waiting(workload).contains(words)
+        });
+    }
+
     /// Waits for an event on any of the workload's pods, even one now gone, and returns its message.
     #[track_caller]
     pub fn wait_event(&self, workload: &Workload, reason: &str) -> String {

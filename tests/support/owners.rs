@@ -37,6 +37,7 @@ impl Owner {
         Self { name: name.to_owned(), gangs: Vec::new(), manifest }
     }
 
+    /// A Deployment will do too.
     pub fn job(job: Workload) -> Self {
         Self { name: job.name.clone(), manifest: job.manifest().expect("a Job"), gangs: vec![job] }
     }

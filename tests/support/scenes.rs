@@ -5,8 +5,12 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Kind, Object, Shape, Workload, api::path_of, object::now, shape::NODE_POOL, stays,
-    tools, wait_until,
+    Cluster, Kind, Object, Shape, Workload,
+    api::path_of,
+    object::now,
+    proxy::{Proxy, Traffic},
+    shape::NODE_POOL,
+    stays, tools, wait_until,
 };
 
 /// Flags under which a claim that should have been dropped is not hidden by its timing out.
@@ -52,23 +56,20 @@ impl Cluster {
         stays("nobody is evicted", 2, || workloads.iter().all(|it| self.is_running(it)));
     }
 
-    /// Leaves a gang one pod short until its eviction begins, under a budget that needs all its
-    /// pods. Then asks for the missing one. The server must evict incomplete gangs.
+    /// Leaves a gang one pod short until its eviction begins, and lets a budget that needs all its
+    /// pods arrive first. Then asks for the missing one. The server must evict incomplete gangs.
     #[track_caller]
-    pub fn jam_eviction(&self, shape: Shape) -> Workload {
+    pub fn jam_eviction(&self, proxy: &Proxy, shape: Shape) -> Workload {
         let gang = Workload::deployment("jammed", shape);
         self.place(&gang);
-        self.create(&json!({
-            "apiVersion": "policy/v1",
-            "kind": "PodDisruptionBudget",
-            "metadata": { "name": "jam", "namespace": "default" },
-            "spec": { "minAvailable": gang.size, "selector": {} },
-        }));
+        proxy.hold(Traffic::Evictions);
         let scale = |pods: usize| {
             self.kubectl(&["scale", "deployment/jammed", &format!("--replicas={pods}")]).success()
         };
         scale(gang.size - 1);
         assert!(self.wait_event(&gang, "GangIncomplete").starts_with("evicted"));
+        self.protect(&gang.clone().size(gang.size - 1));
+        proxy.release();
         scale(gang.size);
         gang
     }
@@ -93,7 +94,7 @@ impl Cluster {
         }
     }
 
-    /// Sets the ResourceQuota `few-pods`, and waits until it is in force.
+    /// Sets the quota `few-pods`, and waits until it is in force.
     #[track_caller]
     pub fn allow_pods(&self, namespace: &str, pods: usize) {
         let hard = json!({ "pods": pods.to_string() });

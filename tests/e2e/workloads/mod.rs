@@ -2,12 +2,17 @@
 //!
 //! These run under the controllers of JobSet, LeaderWorkerSet and Kueue, real or stood in for.
 
+mod lingering;
 mod moves;
 mod neighbours;
+mod obstacles;
 mod parts;
+mod quotas;
 mod releases;
 mod requeues;
 pub(super) mod restarts;
+mod rollouts;
+mod smallest_part;
 mod victims;
 
 use serde_json::{Value, json};
@@ -21,8 +26,10 @@ use crate::support::{
 pub(super) const SHAPE: Shape = Shape::v5p("2x2x2");
 /// Two hosts of a cube.
 const DYNAMIC: Shape = Shape::tpu7x("2x2x2");
+pub(super) const HOST: Shape = Shape::v5p("2x2x1");
+pub(super) const DAY: u64 = 24 * 60 * 60;
 
-const JOB_SET: &[Controller] = &[Controller::JobSet];
+pub(super) const JOB_SET: &[Controller] = &[Controller::JobSet];
 
 /// A cluster with this many slices, called `pool0`, `pool1` and so on.
 fn start(mode: Mode, controllers: &[Controller], slices: usize, flags: &[&str]) -> Cluster {
@@ -42,7 +49,7 @@ fn start_dynamic(mode: Mode, flags: &[&str]) -> (Cluster, SliceController) {
 }
 
 /// A Job that fails with its first pod. In a JobSet it also restarts with no back-off.
-fn fragile(job: Workload) -> Workload {
+pub(super) fn fragile(job: Workload) -> Workload {
     job.patch(&json!({ "spec": { "backoffLimit": 0 } }))
 }
 
@@ -81,13 +88,13 @@ fn run_all<const N: usize>(cluster: &Cluster, owners: &[Owner; N]) -> [Run; N] {
     owners.each_ref().map(|owner| cluster.wait_run(owner))
 }
 
-fn is_bound(cluster: &Cluster, gang: &Workload) -> bool {
+pub(super) fn is_bound(cluster: &Cluster, gang: &Workload) -> bool {
     !cluster.bound_pods_of(gang).is_empty()
 }
 
 /// Waits until slicekeeper has answered a gang: a pod of it is bound, or is told why not.
 #[track_caller]
-fn wait_answered(cluster: &Cluster, gang: &Workload) {
+pub(super) fn wait_answered(cluster: &Cluster, gang: &Workload) {
     wait_until(&format!("{} to be placed or told to wait", gang.name), || {
         let is_told = |pod| !cluster.messages(pod, "WaitingForSlice").is_empty();
         cluster.pods_of(gang).iter().any(|pod| pod.host().is_some() || is_told(pod))
@@ -105,7 +112,7 @@ fn wait_event(cluster: &Cluster, owner: &Owner, reason: &str) {
 
 /// Checks that no pod of a Job or a JobSet has counted as failed, and that it has not restarted.
 #[track_caller]
-fn assert_unharmed(cluster: &Cluster, owner: &Owner) {
+pub(super) fn assert_unharmed(cluster: &Cluster, owner: &Owner) {
     let stored = cluster.stored(owner);
     assert!(!stored.is("Failed"), "{} failed for good", owner.name);
     assert_eq!(stored.number("/status/restarts"), 0, "{} spent a restart", owner.name);
@@ -116,7 +123,7 @@ fn assert_unharmed(cluster: &Cluster, owner: &Owner) {
 
 /// Waits until all pods of a run have been replaced, at no cost to their owner.
 #[track_caller]
-fn wait_requeued(cluster: &Cluster, owner: &Owner, before: &Run) {
+pub(super) fn wait_requeued(cluster: &Cluster, owner: &Owner, before: &Run) {
     wait_until(&format!("{} to be requeued", owner.name), || {
         assert_unharmed(cluster, owner);
         let pods = cluster.uids_of(&owner.gangs);
@@ -127,9 +134,21 @@ fn wait_requeued(cluster: &Cluster, owner: &Owner, before: &Run) {
 
 /// Checks that these runs go on, with the same pods, for two rounds of decisions.
 #[track_caller]
-fn assert_untouched(cluster: &Cluster, runs: &[(&Owner, &Run)]) {
+pub(super) fn assert_untouched(cluster: &Cluster, runs: &[(&Owner, &Run)]) {
     stays("no running pod is touched", 2, || {
         runs.iter().all(|(owner, run)| cluster.uids_of(&owner.gangs) == run.pods)
     });
     assert!(runs.iter().all(|(owner, _)| !cluster.stored(owner).is_suspended()));
+}
+
+/// Waits until every pod of a gang is terminating.
+#[track_caller]
+pub(super) fn wait_stopping(cluster: &Cluster, gang: &Workload) {
+    wait_until(&format!("{} to be stopped", gang.name), || {
+        cluster.all_pods_of(gang).iter().filter(|pod| pod.is_terminating()).count() == gang.size
+    });
+}
+
+pub(super) fn explain(cluster: &Cluster, arguments: &str) -> String {
+    cluster.words(&format!("explain {arguments}"))
 }

@@ -174,8 +174,8 @@ fn a_budget_on_any_pod_of_a_workload_forbids_its_suspend() {
     });
 
     let preemptor = urgent("urgent");
-    let reason = cluster.enqueue(&preemptor);
-    assert!(reason.contains("disruption budget"), "{reason}");
+    cluster.submit(&preemptor);
+    cluster.wait_told(&preemptor, "disruption budget");
     assert_untouched(&cluster, &[(&set, &before)]);
 
     cluster.delete(&budget);

@@ -47,7 +47,7 @@ pub(crate) fn begin_restart(cluster: &Cluster, set: &Owner) {
     wait_until("the old pods to go", || cluster.has_no_pods(set));
 }
 
-fn finish_restart(cluster: &Cluster, set: &Owner) {
+pub(crate) fn finish_restart(cluster: &Cluster, set: &Owner) {
     set_finalizers(cluster, set, &Value::Null);
 }
 
