@@ -6,7 +6,10 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::promises::holds_host;
-use crate::support::{Cluster, Node, Object, Shape, Workload, api::path_of, nodes};
+use crate::{
+    support::{Cluster, Node, Object, Owner, Shape, Workload, api::path_of, nodes},
+    workloads::fragile,
+};
 
 const HOST: Shape = Shape::v6e("2x2");
 const POOL: Shape = Shape::v6e("4x4");
@@ -30,8 +33,7 @@ pub(super) fn fill_the_fleet(cluster: &Cluster) {
 
 /// A Job, a Deployment or a JobSet, from its submission until its pods are gone.
 pub(super) struct Run {
-    /// Several for a JobSet, whose replicas start together.
-    pub(super) gangs: Vec<Workload>,
+    pub(super) owner: Owner,
     pub(super) priority: i32,
     /// The topology that its pods select, which is their pool's.
     pub(super) pool_topology: &'static str,
@@ -58,19 +60,19 @@ impl Run {
             7 => (POOL, LARGE),
             _ => (Shape::v6e("2x4"), LARGE),
         };
-        let (gangs, is_job) = match rng.u8(..4) {
-            0 if shape != HOST => (Workload::job_set(name, shape, 2), true),
-            1 => (vec![Workload::deployment(name, shape)], false),
-            _ => (vec![Workload::job(name, shape)], true),
-        };
-        // A JobSet that preempts can lose one slice to a higher priority, and then gives up both.
-        let priorities: &[i32] = if gangs.len() > 1 { &[1, 1, 3] } else { &[1, 1, 1, 2, 3] };
+        let priorities = [1, 1, 1, 2, 3];
         let priority = priorities[rng.usize(..priorities.len())];
         let dress = |gang: Workload| {
             if shape == pool { gang } else { gang.inside(pool.topology) }.priority(priority)
         };
+        let job = |name| dress(fragile(Workload::job(name, shape)));
+        let (owner, is_job) = match rng.u8(..4) {
+            0 if shape != HOST => (Owner::job_set(name).replicated(&job("workers"), 2), true),
+            1 => (Owner::job(dress(Workload::deployment(name, shape))), false),
+            _ => (Owner::job(job(name)), true),
+        };
         Self {
-            gangs: gangs.into_iter().map(dress).collect(),
+            owner,
             priority,
             pool_topology: pool.topology,
             is_ending: false,
@@ -81,7 +83,7 @@ impl Run {
     }
 
     pub(super) fn pods<'a>(&'a self, pods: &'a [Object]) -> impl Iterator<Item = &'a Object> {
-        pods.iter().filter(|pod| self.gangs.iter().any(|gang| gang.owns(pod)))
+        pods.iter().filter(|pod| self.owner.gangs.iter().any(|gang| gang.owns(pod)))
     }
 }
 
@@ -95,23 +97,21 @@ impl Load {
         self.runs.retain(|run| !run.is_ending || run.pods(pods).next().is_some());
         for run in self.runs.iter_mut().filter(|run| !run.is_ending) {
             let running = run.pods(pods).filter(|pod| pod.is_live() && holds_host(pod)).count();
-            let is_whole = running == run.gangs.iter().map(|gang| gang.size).sum::<usize>();
+            let is_whole = running == run.owner.gangs.iter().map(|gang| gang.size).sum::<usize>();
             run.whole_since = is_whole.then(|| run.whole_since.unwrap_or_else(Instant::now));
             let is_done = run.whole_since.is_some_and(|since| since.elapsed() >= run.work);
-            // The Job controller would wait minutes before it replaced a whole evicted gang.
-            let is_lost = run.is_job && run.pods(pods).any(|pod| !pod.is_live());
-            run.is_ending = is_done || is_lost;
-            self.completed += usize::from(is_done);
-            for gang in run.gangs.iter().filter(|_| run.is_ending) {
-                if is_done && run.is_job {
+            if is_done {
+                run.is_ending = true;
+                self.completed += 1;
+                for gang in run.owner.gangs.iter().filter(|_| run.is_job) {
                     succeed(cluster, gang);
                 }
-                cluster.remove(gang);
+                cluster.delete(&run.owner.manifest);
             }
         }
         if is_open && self.runs.len() < AT_ONCE {
             let run = Run::random(&format!("run{}", self.submitted), &mut self.rng);
-            cluster.submit_all(&run.gangs);
+            cluster.apply(&run.owner);
             self.submitted += 1;
             self.runs.push(run);
         }

@@ -19,7 +19,7 @@ use std::{
 use fastrand::Rng;
 
 use self::{load::Load, promises::Promises};
-use crate::support::{Cluster, Kind, Mode, PATIENT, Replica, wait::wait_within};
+use crate::support::{Cluster, Controller, Kind, Mode, PATIENT, Replica, wait::wait_within};
 
 /// The part of the run in which the server is not killed.
 const CALM: Range<f64> = 0.3..0.7;
@@ -44,7 +44,8 @@ fn churn() {
     };
     println!("make soak SOAK_SECONDS={} SOAK_SEED={seed} SOAK_MODE={mode}", length.as_secs());
 
-    let cluster = Cluster::with_flags(mode, &[PATIENT, ["--starvation-after", "10s"]].concat());
+    let mut cluster = Cluster::with_controllers(&[Controller::JobSet]);
+    cluster.serve(mode, &[PATIENT, ["--starvation-after", "10s"]].concat());
     cluster.add_nodes(load::fleet());
     let mut rng = Rng::with_seed(seed);
     let mut load = Load::new(rng.fork());

@@ -1,4 +1,4 @@
-//! Judges the four promises from nodes' labels and pods alone. It shares no code with the product.
+//! Judges the promises from nodes' labels and pods alone. It shares no code with the product.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,12 +6,7 @@ use std::{
 };
 
 use super::load::Run;
-use crate::support::{
-    Object, Shape, Workload,
-    gangs::slice_of,
-    shape::{NODE_POOL, TOPOLOGY},
-    wait::PATIENCE,
-};
+use crate::support::{Object, Shape, Workload, gangs::slice_of, shape::TOPOLOGY, wait::PATIENCE};
 
 type Hosts = BTreeSet<String>;
 /// How long a server has been ready in all. Nothing falls due while there is none.
@@ -37,7 +32,7 @@ pub(super) struct Promises {
 struct Placed {
     gang: String,
     priority: i32,
-    pool: String,
+    pool_topology: &'static str,
 }
 
 pub(super) fn holds_host(pod: &Object) -> bool {
@@ -80,6 +75,9 @@ impl Promises {
             let other = tenants.insert(pod.host(), pod.name());
             assert_eq!(other, None, "the host of {} is given twice", pod.name());
         }
+        for pod in runs.iter().filter(|run| !run.is_ending).flat_map(|run| run.pods(pods)) {
+            assert!(pod.is_live() || !pod.is_tracked(), "stopping {} spent a retry", pod.name());
+        }
         self.check_slices(runs, pods);
         self.check_waiting(runs, pods);
         self.check_evictions(runs, pods);
@@ -97,7 +95,8 @@ impl Promises {
     /// No gang is split, and none shares a host of its slice with another's.
     fn check_slices(&mut self, runs: &[Run], pods: &[Object]) {
         let mut holders = BTreeMap::new();
-        for (run, gang) in runs.iter().flat_map(|run| run.gangs.iter().map(move |gang| (run, gang)))
+        for (run, gang) in
+            runs.iter().flat_map(|run| run.owner.gangs.iter().map(move |gang| (run, gang)))
         {
             let live = pods.iter().filter(|pod| gang.owns(pod) && pod.is_live());
             let hosts: Hosts = live.filter_map(Object::host).map(str::to_owned).collect();
@@ -123,8 +122,8 @@ impl Promises {
         };
         let open = || runs.iter().filter(|run| !run.is_ending);
         let names = |run| -> Vec<&String> {
-            let Run { gangs, .. }: &Run = run;
-            gangs.iter().filter(waits).map(|gang| &gang.name).collect()
+            let Run { owner, .. }: &Run = run;
+            owner.gangs.iter().filter(waits).map(|gang| &gang.name).collect()
         };
         let has_begun = |run: &&Run| run.pods(pods).any(holds_host);
         keep_clocks(&mut self.waiting, self.now, open().flat_map(names).collect());
@@ -138,12 +137,12 @@ impl Promises {
             assert!(!self.is_overdue(*since), "{gang} waits while the rest of its run is placed");
         }
         for run in open() {
-            let gang = &run.gangs[0];
+            let gang = &run.owner.gangs[0];
             if self.waiting.get(&gang.name).is_some_and(|since| self.is_overdue(*since)) {
                 let mut free = self.slices(gang.shape, run.pool_topology);
                 free.retain(|hosts| hosts.iter().all(|host| self.is_overdue(self.last_used[host])));
                 assert!(
-                    free.len() < run.gangs.len(),
+                    free.len() < run.owner.gangs.len(),
                     "{} waits while {free:?} stand free",
                     gang.name
                 );
@@ -151,20 +150,25 @@ impl Promises {
         }
     }
 
-    /// After every eviction, a gang of higher priority starts in the victim's pool.
+    /// After every stop, a gang of higher priority starts in a pool like the victim's. It need not
+    /// be the same pool, since a preemptor takes whichever slice comes free first.
     fn check_evictions(&mut self, runs: &[Run], pods: &[Object]) {
         let mut running = BTreeMap::new();
-        for (run, gang) in runs.iter().flat_map(|run| run.gangs.iter().map(move |gang| (run, gang)))
+        for (run, gang) in
+            runs.iter().flat_map(|run| run.owner.gangs.iter().map(move |gang| (run, gang)))
         {
             for pod in pods.iter().filter(|pod| gang.owns(pod) && pod.is_live()) {
-                let Some(host) = pod.host() else { continue };
-                let pool = self.nodes[host].label(NODE_POOL).unwrap().to_owned();
-                let placed = Placed { gang: gang.name.clone(), priority: run.priority, pool };
+                if pod.host().is_none() {
+                    continue;
+                }
+                let Run { priority, pool_topology, .. } = *run;
+                let placed = Placed { gang: gang.name.clone(), priority, pool_topology };
                 running.insert(pod.uid().to_owned(), placed);
             }
         }
         let is_open = |name: &String| {
-            runs.iter().any(|run| !run.is_ending && run.gangs.iter().any(|it| it.name == *name))
+            runs.iter()
+                .any(|run| !run.is_ending && run.owner.gangs.iter().any(|it| it.name == *name))
         };
         for (uid, victim) in &self.running {
             if !running.contains_key(uid) && is_open(&victim.gang) {
@@ -175,7 +179,8 @@ impl Promises {
         }
         for (_, newcomer) in running.iter().filter(|(uid, _)| !self.running.contains_key(*uid)) {
             self.debts.retain(|_, (victim, _)| {
-                victim.pool != newcomer.pool || victim.priority >= newcomer.priority
+                victim.pool_topology != newcomer.pool_topology
+                    || victim.priority >= newcomer.priority
             });
         }
         for (victim, since) in self.debts.values() {
