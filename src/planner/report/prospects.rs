@@ -20,8 +20,8 @@ const MOST_EFFORT: usize = 500_000;
 
 /// For a guaranteed gang that finds no borrowers to stop. A guarantee counts chips, and not slices.
 pub(super) const SCATTERED: &str = "It fits in its guarantee, but work that it may not stop is spread over every \
-     slice that it could have. Wait for that to end, ask its owners to move it, or book this shape \
-     with a TpuReservation that lends.";
+     slice that it could have. Wait for that to end, or ask its owners to move it. To keep later \
+     work from doing the same, book this shape with a TpuReservation that lends.";
 
 /// `planned` is the cluster once the entries of `queue` have had their turns.
 pub(super) fn add(

@@ -11,7 +11,7 @@ use crate::{
         shape::NODE_POOL,
         wait_until,
     },
-    workloads::{SHAPE, explain},
+    workloads::{SHAPE, explain, wait_answered},
 };
 
 in_both_modes!(
@@ -21,14 +21,15 @@ in_both_modes!(
 
 fn a_guaranteed_job_behind_scattered_guaranteed_ones_is_pointed_to_a_reservation(mode: Mode) {
     let (small, cube) = (Shape::tpu7x("2x2x2"), Shape::tpu7x("4x4x4"));
-    let queues = [("red", slices(small, 2, None)), ("blue", slices(cube, 1, None))];
+    let queues = [("red", slices(small, 3, None)), ("blue", slices(cube, 1, None))];
     let cluster = start(mode, &[], nodes::cubes("b", 2), &queues, &[]);
     let _gke = SliceController::start(&cluster);
     // The server would take a few seconds to notice the new kind.
     cluster.replica().restart_server();
-    for pool in ["b-c0", "b-c1"] {
-        cluster.place(&job("red", pool, small).selector(NODE_POOL, pool));
-    }
+    let [first, second, later] = [("first", "b-c0"), ("second", "b-c1"), ("later", "b-c0")]
+        .map(|(name, pool)| job("red", name, small).selector(NODE_POOL, pool));
+    cluster.place(&first);
+    cluster.place(&second);
 
     let large = job("blue", "large", cube);
     cluster.enqueue(&large);
@@ -37,6 +38,11 @@ fn a_guaranteed_job_behind_scattered_guaranteed_ones_is_pointed_to_a_reservation
 
     let spec = json!({ "namespaces": ["blue"], "lend": true, "end": null });
     cluster.create(&reservations::manifest("advised", cube, &spec));
+    cluster.wait_usage("advised", "Short", 0, 0);
+    // Without the reservation, a guaranteed newcomer could keep the cube for as long as it liked.
+    cluster.submit(&later);
+    wait_answered(&cluster, &later);
+    cluster.finish(&first);
     cluster.wait_whole(&large);
 }
 
