@@ -309,7 +309,28 @@ impl Inventory {
         self.occupied_at(None, shape).keys().filter_map(|id| all.get_key_value(id))
     }
 
-    /// Those that have an occupant on every host.
+    /// The same, each with the number of its hosts that have one.
+    pub fn open_slices_with_load(
+        &self,
+        shape: &Shape,
+    ) -> impl Iterator<Item = (Listing<'_>, usize)> + use<'_> {
+        let all = self.wired.slices(shape);
+        self.occupied_at(None, shape).iter().filter_map(|(id, open)| {
+            let listing = all.get_key_value(id)?;
+            Some((listing, listing.1.len().saturating_sub(open.len())))
+        })
+    }
+
+    /// The hosts of a slice or partition that have no occupant.
+    pub fn open_members(
+        &self,
+        shape: &Shape,
+        id: &SliceId,
+    ) -> impl Iterator<Item = &Name> + use<'_> {
+        self.occupied_at(None, shape).get(id).into_iter().flatten()
+    }
+
+    /// The slices and partitions that have an occupant on every host.
     pub fn full_slices(&self, shape: &Shape) -> impl Iterator<Item = Listing<'_>> + use<'_> {
         let open = self.occupied_at(None, shape);
         self.wired.slices(shape).iter().filter(|(id, _)| !open.contains_key(id))

@@ -208,8 +208,8 @@ impl Replica<'_> {
     /// The parts that have a slice, in the order in which they get more pods: those with live pods on
     /// it, then those whose pods are all leaving, then those that have yet to start.
     fn parts_with_slices(&self, placed: &Parts) -> Vec<u32> {
-        let gangs = self.state.gangs.range(self.id(0)..=self.id(u32::MAX));
-        let claimed = gangs.filter(|(id, _)| self.state.claims.contains(id)).map(|(id, _)| id.part);
+        let gangs = self.state.gangs.in_replica(self.key, self.index);
+        let claimed = gangs.filter(|id| self.state.claims.contains(id)).map(|id| id.part);
         let mut parts: Vec<_> = claimed.chain(placed.keys().copied()).collect();
         let is_leaving = |pods: &Pods| !pods.iter().any(|pod| pod.is_live());
         parts.sort_by_cached_key(|&part| {

@@ -75,10 +75,10 @@ impl QueueServer {
 
 fn begin(state: &mut State, effort: usize) -> (Plan, FailureCache) {
     state.purchases.begin_pass(state.clock.uptime());
-    let queue = lifecycle::line_up(state);
+    let (queue, tally) = lifecycle::line_up_and_tally(state);
     let sorting = queue.len() * SORTING;
-    let (mut plan, failures) =
-        Pass::begin(&Snapshot::of(state), &queue).serve(&queue, effort.saturating_sub(sorting));
+    let (mut plan, failures) = Pass::begin(&Snapshot::tallied(state, tally), &queue)
+        .serve(&queue, effort.saturating_sub(sorting));
     plan.effort += sorting;
     let is_releasing = |group: &Name| {
         let mut claims = state.gangs.in_group(group).filter_map(|(id, _)| state.claims.get(id));

@@ -102,6 +102,7 @@ impl Site {
             id: Cow::Borrowed(&self.id),
             hosts: Hosts::Listed(Cow::Borrowed(&self.hosts)),
             size: self.shape.hosts(),
+            occupied: 0,
         }
     }
 }
@@ -114,6 +115,8 @@ pub(crate) struct Piece<'a> {
     hosts: Hosts<'a>,
     /// The hosts that it should have.
     pub(super) size: usize,
+    /// At least this many of them have an occupant. It lets a search pass over it unseen.
+    pub(super) occupied: usize,
 }
 
 /// Borrowed where possible, since a search looks at every piece and keeps one.
@@ -226,11 +229,13 @@ pub(super) fn pieces<'a: 'f, 'f>(
                 Box::new(iter::from_fn(move || is_wanted(size).then(|| full.next())?))
             }
         };
-        inventory.open_slices(of).chain(full).map(move |(id, hosts)| Piece {
+        let full = full.map(|listing| (listing, listing.1.len()));
+        inventory.open_slices_with_load(of).chain(full).map(move |((id, hosts), occupied)| Piece {
             shape,
             id: Cow::Borrowed(id),
             hosts: Hosts::Labelled(hosts),
             size,
+            occupied,
         })
     };
     let is_whole = move |piece: &Piece| {
@@ -253,6 +258,7 @@ pub(super) fn pieces<'a: 'f, 'f>(
             id: Cow::Owned(SliceId::Dynamic(slice.name.clone())),
             hosts: Hosts::Listed(inventory.footprint(slice.topology, &slice.partitions).into()),
             size: shape.hosts(),
+            occupied: 0,
         });
     let formable = topology_stated && may_form && can_be_formed(shape.topology);
     let unformed = formable.then(|| labelled(&shape.unit()).filter(Piece::is_unformed));

@@ -34,7 +34,7 @@ pub(super) use self::{
     host_marks::{mark_hosts, restore_kept_slices, workloads_with_holds},
     limits::watch_deadline,
     nomination::{choose_host, is_nominating},
-    places::line_up,
+    places::{line_up, line_up_and_tally},
     protection::protect_hosts,
     purchase::sweep_requests,
     record::{restore_formed_slices, restore_holds, restore_startups, restore_tenures},
@@ -88,14 +88,15 @@ pub(super) fn assess(state: &mut State, key: &Name) {
     }
 }
 
-/// Whether a group has finished, or runs whole with no deadline. Then only a change can call for a
-/// decision.
+/// Whether a group has finished, or runs whole with any deadline in its kubelets' hands. Then only
+/// a change can call for a decision.
 pub(super) fn is_at_rest(state: &State, key: &Name, group: &Group) -> bool {
     let has_several_gangs = state.gangs.in_group(key).nth(1).is_some();
     let runs_whole = state.gangs.in_group(key).all(|(id, gang)| {
         let claim = state.claims.get(id).filter(|claim| claim.state() == ClaimState::Running);
         claim.is_some_and(|claim| claim.site().hosts.len() == gang.pods().len())
-            && state.histories.get(id).deadline().is_none()
+            && (state.histories.get(id).deadline().is_none()
+                || gang.pods().iter().all(|pod| pod.marks.deadline.is_some()))
     });
     let just_runs = |pod: &Worker| {
         pod.is_bound()

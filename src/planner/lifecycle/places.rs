@@ -8,20 +8,25 @@ use crate::{
     model::{Name, Shape},
     planner::{
         gang_id::GangId,
-        schedule::{self, Entry, Listed, Promotion, Snapshot},
+        schedule::{self, Entry, Listed, Promotion, Snapshot, Tally},
         state::{State, Waiter, WorkloadPhase},
     },
 };
 
 /// The entries of the queue, in the order of their turns.
 pub(crate) fn line_up(state: &mut State) -> Vec<Entry> {
+    line_up_and_tally(state).0
+}
+
+/// The same, with what a pass would otherwise have to work out again.
+pub(crate) fn line_up_and_tally(state: &mut State) -> (Vec<Entry>, Tally) {
     let entries = schedule::entries(state);
     review_absentees(state);
-    review_waiters(state, &entries);
-    let snapshot = Snapshot::of(state);
+    let tally = review_waiters(state, &entries);
+    let snapshot = Snapshot::tallied(state, tally);
     let (mut guarantees, promotions) =
         (snapshot.guarantees(), schedule::promotions(&snapshot, &entries));
-    drop(snapshot);
+    let mut tally = snapshot.into_tally();
 
     // What has no slice and doesn't fit gives up its place. With that, it would turn all that have
     // become guaranteed behind it into borrowers on the day that it starts.
@@ -34,7 +39,9 @@ pub(crate) fn line_up(state: &mut State) -> Vec<Entry> {
     }
     if !promotions.is_empty() {
         promotions.into_iter().for_each(|promotion| promote(state, promotion));
-        guarantees = Snapshot::of(state).guarantees();
+        let snapshot = Snapshot::tallied(state, tally.without_guarantees());
+        guarantees = snapshot.guarantees();
+        tally = snapshot.into_tally();
     }
 
     // Their pods' records must say so.
@@ -48,7 +55,13 @@ pub(crate) fn line_up(state: &mut State) -> Vec<Entry> {
         open_above.entry(queue.clone()).and_modify(|it| *it = bar.min(*it)).or_insert(bar);
     }
     state.places.set_open_above(open_above);
-    schedule::turns(state, entries)
+    let snapshot = Snapshot::tallied(state, tally);
+    let turns = schedule::turns(&snapshot, entries);
+    // A pass books the reservations afresh, and what counts against one is on no list.
+    let is_booked =
+        !(state.inventory.reservations.is_empty() && snapshot.bookings().all().is_empty());
+    let tally = snapshot.into_tally();
+    (turns, if is_booked { tally.without_guarantees() } else { tally })
 }
 
 /// A gang that is expected back keeps its place while its old pods leave, and for a while after.
@@ -73,8 +86,8 @@ fn review_absentees(state: &mut State) {
 }
 
 /// Forgets the waiters that have started or gone, and hands absentees' places to their new pods.
-fn review_waiters(state: &mut State, entries: &[Entry]) {
-    let mut waiting = BTreeSet::new();
+fn review_waiters(state: &mut State, entries: &[Entry]) -> Tally {
+    let (mut waiting, mut tally) = (BTreeSet::new(), Tally::default());
     let has_any =
         state.places.waiters().next().is_some() || state.places.absentees().next().is_some();
     for entry in entries.iter().filter(|it| has_any && !it.is_preempting) {
@@ -88,9 +101,10 @@ fn review_waiters(state: &mut State, entries: &[Entry]) {
             known.extend(own.or_else(absent));
         }
         let Some((place, since)) = known.into_iter().min() else { continue };
-        if entry.could_start(state)
-            && let Some((account, chips)) = schedule::request_of(&Snapshot::of(state), entry)
-        {
+        let snapshot = Snapshot::tallied(state, tally);
+        let request = entry.could_start(state).then(|| schedule::request_of(&snapshot, entry));
+        tally = snapshot.into_tally().without_guarantees();
+        if let Some((account, chips)) = request.flatten() {
             add_waiters(state, &entry.gangs, Waiter { account, chips, place, since });
             waiting.extend(&entry.gangs);
         }
@@ -105,6 +119,7 @@ fn review_waiters(state: &mut State, entries: &[Entry]) {
     for id in done.cloned().collect::<Vec<_>>() {
         state.places.set_waiter(&id, None);
     }
+    tally
 }
 
 fn add_waiters(state: &mut State, gangs: &[GangId], mut waiter: Waiter) {

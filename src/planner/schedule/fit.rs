@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{
-        Creator, Health, Host, Maintenance, Resources, SliceId, SliceState, Time, Worker,
+        Creator, Demand, Health, Host, Maintenance, Resources, SliceId, SliceState, Time, Worker,
         names::gke,
     },
     planner::{Flaw, gang_id::GangId, site::Piece, state::State},
@@ -98,6 +98,11 @@ impl<'a> Fit<'a> {
     /// A quick test that most slices fail which the pods' selectors rule out.
     pub(super) fn may_select(&self, state: &State, piece: &Piece) -> bool {
         let Some(pod) = self.workers.first() else { return true };
+        // A piece of the right shape has the right accelerator.
+        let Demand { node_selector, node_terms, .. } = &pod.demand;
+        if node_terms.is_empty() && node_selector.iter().all(|(key, _)| key == gke::ACCELERATOR) {
+            return true;
+        }
         let pool = self.pool.get_or_init(|| pod.demand.node_selector.get(gke::NODE_POOL));
         let is_elsewhere =
             matches!((&*piece.id, pool), (SliceId::Pool(name), Some(pool)) if **name != **pool);

@@ -7,9 +7,9 @@
 //!
 //! What we may not stop heads the list. What counts against a reservation is not on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, hash_map::Entry};
 
-use ahash::HashSet;
+use ahash::{HashMap, HashSet};
 
 use super::ledger::{Ledger, chips};
 use crate::{
@@ -71,22 +71,30 @@ pub(super) struct Claims<'a> {
     pub(super) contains: &'a dyn Fn(&GangId) -> bool,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum PartKey<'a> {
     Workload(&'a Unit),
     Alone(Listed),
 }
 
 /// The parts of every account that has a guarantee, in no order yet.
-struct Parts<'a>(BTreeMap<Account, BTreeMap<PartKey<'a>, ListedPart>>);
+struct Parts<'a>(HashMap<Account, HashMap<PartKey<'a>, ListedPart>>);
 
 impl<'a> Parts<'a> {
     /// `whole` is the workload that the one member of `part` stops with, if any.
-    fn add(&mut self, account: &Account, whole: Option<&'a Unit>, mut part: ListedPart) {
-        let Some((parts, member)) = self.0.get_mut(account).zip(part.members.pop()) else { return };
+    fn add(&mut self, account: &Account, whole: Option<&'a Unit>, part: ListedPart) {
+        let Some((parts, member)) = self.0.get_mut(account).zip(part.members.first()) else {
+            return;
+        };
         let key = whole.map_or_else(|| PartKey::Alone(member.clone()), PartKey::Workload);
-        let sum = parts.entry(key).or_insert(ListedPart { chips: 0, ..part.clone() });
-        sum.members.push(member);
+        let sum = match parts.entry(key) {
+            Entry::Vacant(slot) => {
+                slot.insert(part);
+                return;
+            }
+            Entry::Occupied(slot) => slot.into_mut(),
+        };
+        sum.members.extend(part.members);
         sum.chips = sum.chips.saturating_add(part.chips);
         sum.place = sum.place.min(part.place);
         sum.priority = sum.priority.max(part.priority);
@@ -168,8 +176,9 @@ impl Guarantees {
         holds: &'a KeptSlices,
         ledger: &Ledger,
     ) -> Self {
-        let mut parts = Parts(guarantees(state).map(|(it, _)| (it, BTreeMap::new())).collect());
+        let mut parts = Parts(guarantees(state).map(|(it, _)| (it, HashMap::default())).collect());
         let mut all = Self::default();
+        all.guaranteed.reserve(claims.listed.len());
 
         parts.add_gangs(state, claims);
         parts.add_absent(state, holds);
@@ -182,8 +191,11 @@ impl Guarantees {
                 has_slice: true,
             };
             parts.add(&account, None, unplaced);
-            let parts = parts.0.remove(&account).unwrap_or_default();
-            let list = List::new(parts.into_values().collect(), room);
+            let mut parts = Vec::from_iter(parts.0.remove(&account).unwrap_or_default());
+            parts.sort_unstable_by(|(a, first), (b, second)| {
+                (first.place, a).cmp(&(second.place, b))
+            });
+            let list = List::new(parts.into_iter().map(|(_, part)| part), room);
             all.guaranteed.extend(list.guaranteed.iter().flat_map(|it| &it.members).cloned());
             all.lists.insert(account, list);
         }
@@ -225,8 +237,8 @@ impl Guarantees {
 }
 
 impl List {
-    fn new(mut parts: Vec<ListedPart>, guarantee: u64) -> Self {
-        parts.sort_by_key(|part| part.place);
+    /// `parts` are in the order of their places.
+    fn new(parts: impl Iterator<Item = ListedPart>, guarantee: u64) -> Self {
         let mut list = Self { room: guarantee, ..Self::default() };
         for part in parts {
             match list.room.checked_sub(part.chips) {

@@ -47,7 +47,7 @@ pub(crate) use self::{
     scope::Scope,
     search::Search,
     shortfall::{PartShortfall, SETTLING, Shortfall},
-    snapshot::{Access, Overlay, Rights, Snapshot},
+    snapshot::{Access, Overlay, Rights, Snapshot, Tally},
     turns::turns,
     victims::{may_preempt_on, victims_of},
     volumes::{Assignment, Volumes},

@@ -66,7 +66,7 @@ impl<'a> Packing<'a> {
 
     fn free_hosts(&mut self, shape: &Shape, id: &'a SliceId) -> usize {
         *self.free_hosts.entry((shape.topology, id)).or_insert_with(|| {
-            self.inventory.members(shape, id).filter(|name| (self.is_free)(name)).count()
+            self.inventory.open_members(shape, id).filter(|name| (self.is_free)(name)).count()
         })
     }
 

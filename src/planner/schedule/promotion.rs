@@ -5,7 +5,7 @@
 //! hold no more chips than it asks for. Otherwise an urgent notebook would turn a whole pretraining
 //! run into a borrower.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeSet};
 
 use ahash::HashMap;
 
@@ -45,7 +45,11 @@ pub(crate) fn request_of(snapshot: &Snapshot, entry: &Entry) -> Option<(Account,
 /// `queue` is in queue order.
 pub(crate) fn promotions(snapshot: &Snapshot, queue: &[Entry]) -> Vec<Promotion> {
     let (state, guarantees) = (snapshot.state, snapshot.guarantees());
-    let mut lists = guarantees.lists().clone();
+    let mut lists: HashMap<_, _> = guarantees
+        .lists()
+        .iter()
+        .map(|(account, list)| (account.clone(), Cow::Borrowed(list)))
+        .collect();
     let open: HashMap<_, _> =
         guarantees.open_above().fold(HashMap::default(), |mut all, (queue, bar)| {
             all.entry(queue).and_modify(|it: &mut Option<i32>| *it = bar.min(*it)).or_insert(bar);
@@ -76,7 +80,7 @@ pub(crate) fn promotions(snapshot: &Snapshot, queue: &[Entry]) -> Vec<Promotion>
             if !(displaced.is_empty() || could_ever_be_served(snapshot, entry, &rights)) {
                 return None;
             }
-            Some(admit(list, entry, check, &displaced))
+            Some(admit(list.to_mut(), entry, check, &displaced))
         });
         match (promotion, checks.first()) {
             (Some(promotion), _) => promotions.push(promotion),

@@ -251,7 +251,10 @@ impl<'a> Finder<'a> {
             self.survey(&unkept.without_reservations(), Scope::Eventually, &|_| false);
         let is_free = nearest.len() == slices && nearest.iter().all(|it| it.rank.busy == 0);
         let is_kept = || {
-            let pick = || self.pick(&unkept, Scope::Vacant, &|_| false);
+            let pick = || match slices {
+                1 => self.survey(&unkept, Scope::Vacant, &|_| false).placements.pop().map(drop),
+                _ => self.pick(&unkept, Scope::Vacant, &|_| false).map(drop),
+            };
             snapshot.overlay.set_aside.keeps_any() && self.follow(Route::Unkept, pick).is_some()
         };
         let reserved = |host: &Name| match snapshot.access(host, self.rights) {
@@ -337,9 +340,10 @@ impl<'a> Finder<'a> {
 
     /// As many sites as the entry needs, in one search that takes all its gangs to be alike.
     fn survey(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Found {
-        let search =
-            Search { excluded, ..search_for(snapshot, self.entry, &self.entry.head, self.rights) };
-        self.run(&search, scope, self.entry.gangs.len())
+        // Which of several free sites is found decides only which reservation is blamed.
+        let packs = !snapshot.state.inventory.reservations.is_empty();
+        let search = search_for(snapshot, self.entry, &self.entry.head, self.rights);
+        self.run(&Search { excluded, packs, ..search }, scope, self.entry.gangs.len())
     }
 
     /// A site for each gang.

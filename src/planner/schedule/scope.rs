@@ -126,10 +126,20 @@ impl<'a> Reach<'a> {
         self.scope.priority().is_some() && (self.is_guaranteed() || self.rights.recall.is_some())
     }
 
-    /// The price of these hosts, if they are in scope.
+    /// Whether every guaranteed gang is out of its reach, since it can only reclaim from borrowers.
+    pub(super) fn only_reclaims(&self) -> bool {
+        let inventory = &self.snapshot.state.inventory;
+        self.scope.priority().is_some_and(|priority| !inventory.has_worker_below(priority))
+            && self.is_guaranteed()
+            && self.rights.recall.is_none()
+            && !self.rights.relieves_idlers
+    }
+
+    /// The price of these hosts, if they are in scope, and no worse than `most` in `ready_at` and `busy`.
     pub(super) fn price<'h>(
         &self,
         hosts: impl Iterator<Item = &'h Name>,
+        most: Option<(Option<Time>, usize)>,
         appraisals: &mut Appraisals<'a>,
     ) -> Option<Price> {
         let (snapshot, mut price) = (self.snapshot, Price::default());
@@ -165,6 +175,9 @@ impl<'a> Reach<'a> {
                     self.clear(host, &mut price, appraisals)?;
                 }
                 (Access::Reserved(_) | Access::Kept(_) | Access::Awaited, _) => return None,
+            }
+            if most.is_some_and(|most| most < (price.ready_at, price.busy)) {
+                return None;
             }
         }
         Some(price)

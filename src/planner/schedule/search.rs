@@ -55,6 +55,8 @@ pub(crate) struct Search<'a> {
     pub(super) paid_for: &'a BTreeSet<GangId>,
     /// The siblings that have yet to find a site after it.
     pub(super) later: usize,
+    /// False where any site will do that is no busier, since nobody is to have it.
+    pub(super) packs: bool,
 }
 
 /// The best sites, which don't overlap, and the nearest miss among the rest.
@@ -83,6 +85,7 @@ impl<'a> Search<'a> {
             excluded,
             paid_for,
             later: 0,
+            packs: true,
         }
     }
 
@@ -191,6 +194,12 @@ impl<'a> Search<'a> {
         };
         let ties = Ties::new(self.snapshot, self.gang, self.rights.unit.as_ref());
         let mut appraisals = Appraisals::new(state, self.paid_for);
+        // Most of a shared fleet is guaranteed, and judging each holder in full is slow.
+        let guarantees = reach.only_reclaims().then(|| self.snapshot.guarantees());
+        let is_safe = |host: &Name| {
+            let holder = guarantees.as_ref().and_then(|it| Some((it, self.snapshot.holder(host)?)));
+            holder.is_some_and(|(guarantees, id)| guarantees.covers_gang(id))
+        };
         // One piece is then enough to give the reason.
         let most = if self.fit.selects_nothing(state) { 1 } else { usize::MAX };
         for piece in self.pieces(shape, full).take(most) {
@@ -199,20 +208,6 @@ impl<'a> Search<'a> {
                 break;
             }
             self.snapshot.spend(2);
-            if !self.fit.may_select(state, &piece) {
-                *miss = (*miss).max(Some(Flaw::Selector));
-                continue;
-            }
-            let Some(Price { victims, busy, ready_at }) =
-                self.price(reach, &piece, &mut appraisals)
-            else {
-                continue;
-            };
-            self.snapshot.spend(piece.size * (1 + victims.len()));
-            if busy == shape.hosts() && whole_slices.get() >= count {
-                continue;
-            }
-            // The rank is filled in from the cheapest part to the dearest, and can only get worse.
             let contest = self.contest(&piece);
             // A runner-up may be needed where sites overlap, share victims between their cubes, or
             // are ranked anew across queues.
@@ -221,13 +216,37 @@ impl<'a> Search<'a> {
                 && !reach.exceeds_priority()
                 && (contest.places == 1
                     || matches!(scope, Scope::Vacant | Scope::Expiring | Scope::Eventually));
-            let cutoff = shortlist.cutoff(contest).filter(|_| is_decisive);
+            let cutoff: Option<Rank> = shortlist.cutoff(contest).filter(|_| is_decisive);
+            let most_busy = match scope {
+                Scope::Vacant => Some(0),
+                Scope::Eventually => cutoff.map(|rank| rank.busy),
+                _ => None,
+            };
+            if most_busy.is_some_and(|most| most < piece.occupied)
+                || (guarantees.is_some() && piece.hosts().any(is_safe))
+            {
+                continue;
+            }
+            if !self.fit.may_select(state, &piece) {
+                *miss = (*miss).max(Some(Flaw::Selector));
+                continue;
+            }
+            let Some(Price { victims, busy, ready_at }) =
+                self.price(reach, &piece, cutoff, &mut appraisals)
+            else {
+                continue;
+            };
+            self.snapshot.spend(piece.size * (1 + victims.len()));
+            if busy == shape.hosts() && whole_slices.get() >= count {
+                continue;
+            }
+            // The rank is filled in from the cheapest part to the dearest, and can only get worse.
             let is_beaten = |rank: Rank| cutoff.is_some_and(|cutoff| cutoff <= rank);
             let rank = Rank { ready_at, busy, unformed: piece.is_unformed(), ..Rank::default() };
             if is_beaten(rank) {
                 continue;
             }
-            let slack = packing.slack(&piece);
+            let slack = if self.packs { packing.slack(&piece) } else { Slack::none(&piece) };
             let rank = ties.weigh(&piece, Rank { cost: appraisals.cost(&victims), slack, ..rank });
             if is_beaten(rank) {
                 continue;
@@ -259,11 +278,12 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// What it takes to have a piece, if it is in scope.
+    /// What it takes to have a piece, if it is in scope and may yet beat the cutoff.
     fn price<'s>(
         &self,
         reach: &Reach<'s>,
         piece: &Piece,
+        cutoff: Option<Rank>,
         appraisals: &mut Appraisals<'s>,
     ) -> Option<Price> {
         let mut is_excluded = false;
@@ -271,7 +291,7 @@ impl<'a> Search<'a> {
             is_excluded = (self.excluded)(host);
             !is_excluded
         });
-        let price = reach.price(hosts, appraisals)?;
+        let price = reach.price(hosts, cutoff.map(|it| (it.ready_at, it.busy)), appraisals)?;
         (!is_excluded).then_some(price)
     }
 

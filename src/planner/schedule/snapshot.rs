@@ -1,7 +1,7 @@
 //! The state as it would be after some decisions, and who may have each host in it.
 
 use std::{
-    cell::{Cell, OnceCell},
+    cell::{Cell, OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
@@ -109,6 +109,23 @@ pub(crate) struct Snapshot<'a> {
     ledger: OnceCell<Rc<Ledger>>,
     /// The same. A plain grant moves nobody across the end of a guarantee.
     guarantees: OnceCell<Rc<Guarantees>>,
+    /// What [`State::leaves_at`] has said. Each search for a window asks about every gang.
+    departures: Rc<RefCell<HashMap<GangId, Option<Time>>>>,
+}
+
+/// A state's ledger and guarantees, which take a look at every claim to work out.
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    ledger: OnceCell<Rc<Ledger>>,
+    guarantees: OnceCell<Rc<Guarantees>>,
+}
+
+impl Tally {
+    /// What is still true once places have changed hands.
+    #[must_use]
+    pub(crate) fn without_guarantees(&self) -> Self {
+        Self { ledger: self.ledger.clone(), ..Self::default() }
+    }
 }
 
 /// How a snapshot differs from the state.
@@ -144,7 +161,18 @@ impl<'a> Snapshot<'a> {
             effort: Rc::default(),
             ledger: OnceCell::new(),
             guarantees: OnceCell::new(),
+            departures: Rc::default(),
         }
+    }
+
+    /// The same as [`Self::of`], for a state whose claims and holds are as they were tallied.
+    pub(crate) fn tallied(state: &'a State, Tally { ledger, guarantees }: Tally) -> Self {
+        Self { ledger, guarantees, ..Self::of(state) }
+    }
+
+    /// What it has worked out so far.
+    pub(crate) fn into_tally(self) -> Tally {
+        Tally { ledger: self.ledger, guarantees: self.guarantees }
     }
 
     pub(super) fn spend(&self, effort: usize) {
@@ -201,10 +229,16 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn vacant_at(&self, host: &str) -> Option<Time> {
         let now = self.state.clock.now();
         let kept_until = self.kept_slices().of_host(host).map_or(Some(now), |it| it.leaves_at)?;
-        let mut tenants: Vec<_> = self.tenants(host).collect::<Option<_>>()?;
-        tenants.dedup();
-        let latest = |end: Time, id| Some(end.max(self.state.leaves_at(id)?));
-        tenants.into_iter().try_fold(now.max(kept_until), latest)
+        let latest = |end: Time, id: Option<_>| Some(end.max(self.leaves_at(id?)?));
+        self.tenants(host).try_fold(now.max(kept_until), latest)
+    }
+
+    fn leaves_at(&self, id: &GangId) -> Option<Time> {
+        let mut known = self.departures.borrow_mut();
+        known
+            .get(id)
+            .copied()
+            .unwrap_or_else(|| *known.entry(id.clone()).or_insert(self.state.leaves_at(id)))
     }
 
     /// The chips that each queue holds.

@@ -35,25 +35,24 @@ enum Round {
 }
 
 /// `entries` are in queue order.
-pub(crate) fn turns(state: &State, entries: Vec<Entry>) -> Vec<Entry> {
-    let inventory = &state.inventory;
+pub(crate) fn turns(snapshot: &Snapshot, entries: Vec<Entry>) -> Vec<Entry> {
+    let (state, inventory) = (snapshot.state, &snapshot.state.inventory);
     if inventory.queues.is_empty() && !inventory.reservations.values().any(|it| it.lends) {
         return entries;
     }
-    let snapshot = Snapshot::of(state);
-    let (mut usage, mut recalled) = (Usage::of(&snapshot), HashMap::default());
+    let (mut usage, mut recalled) = (Usage::of(snapshot), HashMap::default());
     let weigh = |entry: Entry| {
-        let rights = rights(&snapshot, &entry);
+        let rights = rights(snapshot, &entry);
         let round = if entry.goes_last(state) {
             Round::Last
-        } else if takes_back_loan(&snapshot, &rights, &mut recalled) {
+        } else if takes_back_loan(snapshot, &rights, &mut recalled) {
             Round::Recall
         } else if state.places.is_guaranteed(&entry.head) {
             Round::Guaranteed
         } else {
             Round::Open
         };
-        let check = rights::quota_checks(&snapshot, &entry, &rights).into_iter().next();
+        let check = rights::quota_checks(snapshot, &entry, &rights).into_iter().next();
         let usage = check.map_or(0.0, |check| {
             let may_start = !entry.is_hopeless(state);
             usage.before(state, check.account(), if may_start { check.need() } else { 0 })

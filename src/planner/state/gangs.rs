@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::RangeInclusive,
     sync::{Arc, LazyLock},
 };
 
@@ -58,8 +57,12 @@ impl Group {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Gangs {
-    groups: BTreeMap<Name, Group>,
-    by_id: BTreeMap<GangId, Gang>,
+    groups: HashMap<Name, Group>,
+    /// The groups' keys, for whatever goes through them in order.
+    keys: BTreeSet<Name>,
+    by_id: HashMap<GangId, Gang>,
+    /// Each group's gangs, in order.
+    by_group: HashMap<Name, Vec<GangId>>,
     /// The gangs that have a pod on a host.
     with_hosts: HashSet<GangId>,
     /// By UID. A finished pod stays listed under the gang that it was in.
@@ -96,8 +99,11 @@ impl Gangs {
         self.by_id.contains_key(id)
     }
 
+    /// In order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&GangId, &Gang)> {
-        self.by_id.iter()
+        let mut gangs: Vec<_> = self.by_id.iter().collect();
+        gangs.sort_unstable_by_key(|(id, _)| *id);
+        gangs.into_iter()
     }
 
     /// The gangs that have a pod on a host, in no order.
@@ -106,14 +112,14 @@ impl Gangs {
     }
 
     pub(crate) fn in_group(&self, key: &Name) -> impl Iterator<Item = (&GangId, &Gang)> + use<'_> {
-        self.range(GangId::all_in(key))
+        self.by_group.get(key).into_iter().flatten().map(|id| (id, self.get(id)))
     }
 
-    pub(crate) fn range(
-        &self,
-        ids: RangeInclusive<GangId>,
-    ) -> impl Iterator<Item = (&GangId, &Gang)> {
-        self.by_id.range(ids)
+    /// The gangs of one replica of a group, in order.
+    pub(crate) fn in_replica(&self, key: &Name, replica: u32) -> impl Iterator<Item = &GangId> {
+        let ids = self.by_group.get(key).map_or(&[][..], Vec::as_slice);
+        let onwards = ids.iter().skip(ids.partition_point(|id| id.replica < replica));
+        onwards.take_while(move |id| id.replica == replica)
     }
 
     pub(crate) fn ids(&self, key: &Name) -> Vec<GangId> {
@@ -134,14 +140,14 @@ impl Gangs {
     }
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = (&Name, &Group)> {
-        self.groups.iter()
+        self.keys.iter().filter_map(|key| self.groups.get_key_value(key))
     }
 
     pub(crate) fn groups_from(
         &self,
         key: &Name,
     ) -> impl Iterator<Item = (&Name, &Group)> + use<'_> {
-        self.groups.range(key.clone()..)
+        self.keys.range(key.clone()..).filter_map(|key| self.groups.get_key_value(key))
     }
 
     pub(crate) fn unit(&self, key: &Name) -> Option<&Unit> {
@@ -206,7 +212,10 @@ impl Gangs {
         if let Some(owner) = owner.clone().filter(|_| pod.is_live()) {
             *self.by_owner.entry(owner).or_default() += 1;
         }
-        let group = self.groups.entry(key.clone()).or_default();
+        let group = self.groups.entry(key.clone()).or_insert_with(|| {
+            self.keys.insert(key.clone());
+            Group::default()
+        });
         // A pod can come before the owner that tells its workload.
         if let Some(unit) = unit.as_ref().filter(|_| group.unit.is_none()) {
             self.by_unit.entry(unit.clone()).or_default().insert(key.clone());
@@ -279,22 +288,41 @@ impl Gangs {
         } else if !self.with_hosts.contains(id) {
             self.with_hosts.insert(id.clone());
         }
-        self.by_id.entry(id.clone()).or_default().set_pods(pods, is_finishing)
+        self.entry(id).set_pods(pods, is_finishing)
     }
 
     /// A replica can have a claim before it has pods.
     pub(super) fn begin_claim(&mut self, id: &GangId) {
-        self.by_id.entry(id.clone()).or_default().status.begin_claim();
+        self.entry(id).status.begin_claim();
+    }
+
+    fn entry(&mut self, id: &GangId) -> &mut Gang {
+        self.by_id.entry(id.clone()).or_insert_with(|| {
+            // Most groups have one gang.
+            let ids =
+                self.by_group.entry(id.group.clone()).or_insert_with(|| Vec::with_capacity(1));
+            ids.insert(ids.partition_point(|other| other < id), id.clone());
+            Gang::default()
+        })
     }
 
     pub(super) fn remove(&mut self, id: &GangId) {
         self.by_id.remove(id);
+        if let Some(ids) = self.by_group.get_mut(&id.group)
+            && let Ok(position) = ids.binary_search(id)
+        {
+            ids.remove(position);
+            if ids.is_empty() {
+                self.by_group.remove(&id.group);
+            }
+        }
         self.with_hosts.remove(id);
     }
 
     /// Removes a group that has no pods.
     pub(super) fn prune(&mut self, key: &Name) {
         if self.group(key).is_some_and(|group| group.pods.is_empty())
+            && self.keys.remove(key)
             && let Some(unit) = self.groups.remove(key).and_then(|group| group.unit)
             && self.by_unit.get_mut(&unit).is_some_and(|keys| keys.remove(key) && keys.is_empty())
         {
