@@ -46,7 +46,7 @@ bench-packing: ## Compare packing with first-fit and random; takes SEEDS, JOBS a
 bench-scale: ## Measure how the planner's memory and work grow with the fleet
 	cargo bench --locked --bench scale
 
-bench-sharing: ## Replay teams' jobs with and without queues; takes TRACE and FLOODS
+bench-sharing: ## Replay teams' jobs with and without queues; takes TRACE, FLOODS and STEP
 	cargo bench --locked --bench sharing
 
 bench-starts: ## Measure expected starts on such a trace; takes TRACE and FLOODS

@@ -7,14 +7,14 @@ use serde_json::json;
 use slicekeeper::{
     model::{Time, approximate},
     planner::Policy,
-    replay::{Attempt, Fleet, Outcome, Replay, Run, Summary},
+    replay::{Attempt, Fleet, Outcome, Replay, Run, Summary, usual_pause},
     translate::{index::Indexed, queue},
 };
 
 use crate::{
     harness::{
         objects::{self, EPOCH},
-        timed, usage,
+        setting, timed, usage,
     },
     support::{nodes, queues},
     trace::{POOL, POOL_CHIPS, TOPOLOGIES, Trace},
@@ -56,6 +56,8 @@ pub(crate) struct Figures {
     pub(crate) most_stops: f64,
     /// The chip time of preempted attempts, as a part of all that was used.
     pub(crate) lost: f64,
+    /// Of the waits from becoming guaranteed to starting: the 99th percentile, and the worst.
+    pub(crate) guaranteed: [f64; 2],
     /// The waiting jobs whose expected start was asked for.
     pub(crate) asked: usize,
     /// For each that was given a time, how much later it started.
@@ -86,7 +88,12 @@ impl Case {
         let is_other = |run: &Run| run.namespace != trace.teams[self.flooder];
         let total = Summary::new(&runs, &fleet, &outcome).total;
         let most_stops = attempts.iter().map(|it| it.len() - 1).max().unwrap_or(0);
+        let owed = |it: &Attempt| Some(it.start.since(it.guaranteed?).as_secs_f64());
+        let mut owed: Vec<_> = outcome.attempts.iter().filter_map(owed).collect();
+        owed.sort_by(f64::total_cmp);
+        let percentile = |nth| owed.get(owed.len().saturating_sub(1) * nth / 100).copied();
         Figures {
+            guaranteed: [99, 100].map(|nth| percentile(nth).unwrap_or(0.0)),
             utilisation: outcome.utilisation(&runs, &fleet, EPOCH, trace.end()).expect("jobs"),
             by_team: trace.teams.iter().map(|team| wait(&|run| run.namespace == *team)).collect(),
             others: wait(&is_other),
@@ -109,7 +116,9 @@ impl Case {
         fleet: &Fleet,
         end: Time,
     ) -> (Outcome, Vec<(usize, Time, Option<Time>)>) {
-        let (mut replay, mut forecasts) = (Replay::new(runs, fleet, Policy::default()), Vec::new());
+        let pause = Duration::from_secs(setting("STEP", usual_pause(runs).as_secs()));
+        let mut replay = Replay::new(runs, fleet, Policy::default()).with_pause(pause);
+        let mut forecasts = Vec::new();
         for nth in (1..=FORECASTS).filter(|_| self.has_limits) {
             let now = EPOCH + Duration::from_secs((end.since(EPOCH) * nth / FORECASTS).as_secs());
             replay.advance_to(now);

@@ -118,6 +118,8 @@ fn print_figures(set_ups: &[Floods], flooders: &[usize]) {
         "Preempted",
         "Most stops of a job",
         "Lost",
+        "99% of guaranteed jobs' waits",
+        "Their worst",
     ]);
     for ((name, _), floods) in SET_UPS.iter().zip(set_ups) {
         let own = floods.iter().zip(flooders).map(|(it, &flooder)| it.by_team[flooder]);
@@ -130,6 +132,8 @@ fn print_figures(set_ups: &[Floods], flooders: &[usize]) {
             format!("{:.0}", average(floods, |it| it.preemptions)),
             format!("{:.0}", worst(floods, |it| it.most_stops)),
             format!("{:.2}%", 100.0 * average(floods, |it| it.lost)),
+            minutes(worst(floods, |it| it.guaranteed[0])),
+            minutes(worst(floods, |it| it.guaranteed[1])),
         ]);
     }
     table.print();

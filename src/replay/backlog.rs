@@ -38,6 +38,7 @@ pub(super) struct Backlog {
     /// The lines that may have a task to show.
     changed: BTreeSet<usize>,
     shown: usize,
+    has_news: bool,
     /// For each line.
     most_shown: usize,
 }
@@ -51,16 +52,31 @@ impl Backlog {
             line_of.push(*kinds.entry((namespace, shape, *slices, *priority)).or_insert(next));
         }
         let lines = kinds.iter().map(|_| Line::default()).collect();
-        Self { lines, line_of, changed: BTreeSet::new(), shown: 0, most_shown: SHOWN }
+        Self {
+            lines,
+            line_of,
+            changed: BTreeSet::new(),
+            shown: 0,
+            has_news: false,
+            most_shown: SHOWN,
+        }
     }
 
-    pub(super) fn push(&mut self, task: Task) {
-        self.line(task.run).hidden.push_back(task);
+    /// `may_backfill` says whether it could start before the older tasks of its kind.
+    pub(super) fn push(&mut self, task: Task, may_backfill: bool) {
+        let most_shown = self.most_shown;
+        let Line { shown, hidden } = self.line(task.run);
+        hidden.push_back(task);
+        let is_news = *shown == 0 || (may_backfill && *shown + hidden.len() <= most_shown);
+        self.has_news |= is_news;
     }
 
     /// Notes that a task which the planner sees has stopped waiting.
     pub(super) fn note_start(&mut self, run: usize) {
-        self.line(run).shown -= 1;
+        let Line { shown, hidden } = self.line(run);
+        *shown -= 1;
+        let is_news = *shown == 0 && !hidden.is_empty();
+        self.has_news |= is_news;
         self.shown -= 1;
     }
 
@@ -76,10 +92,16 @@ impl Backlog {
 
     pub(super) fn show_all(&mut self) {
         (self.most_shown, self.changed) = (usize::MAX, (0..self.lines.len()).collect());
+        self.has_news = true;
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.shown == 0 && self.changed.is_empty()
+        self.shown == 0 && !self.has_news
+    }
+
+    /// Whether a hidden task might start now. Others can wait until the planner next has work.
+    pub(super) fn has_news(&self) -> bool {
+        self.has_news
     }
 
     /// The tasks that the planner should now be shown, oldest first.
@@ -91,7 +113,7 @@ impl Backlog {
             due.extend(hidden.drain(..count));
             *shown += count;
         }
-        self.shown += due.len();
+        (self.shown, self.has_news) = (self.shown + due.len(), false);
         due.sort_by_key(|task| (task.queued, task.run));
         due
     }

@@ -89,6 +89,10 @@ impl<'a> Cluster<'a> {
         job::number(&self.inventory().occupants(host).next()?.uid)
     }
 
+    pub(super) fn is_guaranteed(&self, number: usize) -> bool {
+        self.jobs.get(&number).and_then(Job::lead).is_some_and(|it| self.planner.is_guaranteed(it))
+    }
+
     pub(super) fn reason(&self, number: usize) -> Option<&String> {
         self.reasons.get(&number)
     }
@@ -146,14 +150,21 @@ impl<'a> Cluster<'a> {
             }
             Action::DeleteSlice { name, .. } => self.dissolve(name),
             Action::RecordUse { host, record } => {
-                self.edit_host(&host, |host| host.recent_use = record);
+                self.mark_host(&host, |host| host.recent_use = record);
             }
             Action::MarkHost { host, record } => {
-                self.edit_host(&host, |host| host.kept_for = record);
+                self.mark_host(&host, |host| host.kept_for = record);
             }
             // The rest is for people, the autoscaler or a later decider, and a replay has none.
             _ => {}
         }
+    }
+
+    /// A record for a later decider changes no decision, so it is not worth a step of its own.
+    fn mark_host(&mut self, name: &str, edit: impl FnOnce(&mut Host)) {
+        let had_changed = self.has_changed;
+        self.edit_host(name, edit);
+        self.has_changed = had_changed;
     }
 
     fn change_job(&mut self, uid: &str, action: WorkloadAction, now: Time) -> Option<()> {

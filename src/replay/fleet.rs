@@ -190,10 +190,8 @@ impl Fleet {
         [Change::SliceApi(true)].into_iter().chain(rules)
     }
 
-    /// Whether anything could be preempted for another queue's sake.
     pub(super) fn has_guarantees(&self) -> bool {
         self.queues().flat_map(|queue| queue.quotas.values()).any(|quota| quota.guaranteed > 0)
-            || self.reservations().any(|reservation| reservation.lends)
     }
 
     fn pools(&self) -> BTreeMap<(Shape, &SliceId), Vec<&Host>> {

@@ -124,6 +124,11 @@ impl<'a> Job<'a> {
         self.pods.get_mut(position).filter(|pod| pod.metadata.uid == uid)
     }
 
+    /// The UID of its first pod.
+    pub(super) fn lead(&self) -> Option<&str> {
+        self.pods.first().map(|pod| pod.metadata.uid.as_str())
+    }
+
     /// Whether every pod has a host.
     pub(super) fn is_whole(&self) -> bool {
         !self.pods.is_empty() && self.pods.iter().rev().all(|pod| pod.spec.node_name.is_some())

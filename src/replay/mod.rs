@@ -17,12 +17,15 @@ mod run;
 mod summary;
 mod ticks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use self::{
     backlog::SHOWN,
     fleet::{Fleet, FleetError, Pools},
-    run::{Attempt, Ending, Outcome, Run},
+    run::{Attempt, Ending, Outcome, Run, usual_pause},
     summary::{Figures, Row, Summary},
 };
 use self::{
@@ -41,6 +44,8 @@ struct Shown {
     task: Task,
     /// Its start and its end, while it runs.
     running: Option<(Time, Time)>,
+    /// Since when it has been guaranteed, or had been as it started.
+    guaranteed: Option<Time>,
 }
 
 /// A replay that is under way. A caller may look at it, and change its hosts, between two steps.
@@ -49,6 +54,9 @@ pub struct Replay<'a> {
     fleet: &'a Fleet,
     policy: Policy,
     now: Time,
+    /// The least time from one step to the next, and when that has passed.
+    pause: Duration,
+    paused_until: Time,
     cluster: Cluster<'a>,
     backlog: Backlog,
     ticks: Ticks,
@@ -76,7 +84,8 @@ impl<'a> Replay<'a> {
         arrivals.sort_by_key(|&run| std::cmp::Reverse((runs[run].submitted, run)));
         let now = arrivals.last().map_or(Time::default(), |&run| runs[run].submitted);
         let cluster = Cluster::new(fleet, policy.clone());
-        let mut ticks = Ticks::new(now);
+        let last = arrivals.first().map_or(now, |&run| runs[run].submitted);
+        let mut ticks = Ticks::new(now, last.since(now));
         for it in cluster.inventory().reservations.values() {
             for deadline in [it.start - policy.reservation_lead, it.start, it.end] {
                 ticks.add_deadline(deadline);
@@ -87,6 +96,8 @@ impl<'a> Replay<'a> {
             fleet,
             policy,
             now,
+            pause: Duration::ZERO,
+            paused_until: now,
             cluster,
             backlog: Backlog::new(runs),
             ticks,
@@ -100,13 +111,23 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// Lets the planner decide at most once in this time, so that it takes a burst of events at once.
+    #[must_use]
+    pub fn with_pause(self, pause: Duration) -> Self {
+        Self { pause, ..self }
+    }
+
     /// When something next happens. Absent once the replay is over.
     pub fn next_time(&self) -> Option<Time> {
         let arrival = self.arrivals.last().map(|&run| self.runs[run].submitted);
         let event = arrival.into_iter().chain(self.ends.first().map(|(at, _)| *at)).min();
         let tick = self.ticks.next(event.is_some()).filter(|_| !self.backlog.is_empty());
-        let unsettled = (!self.cluster.is_settled()).then_some(self.now);
-        [event, tick, unsettled].into_iter().flatten().min().map(|at| at.max(self.now))
+        let unsettled = (self.backlog.has_news() || self.needs_planner()).then_some(self.now);
+        [event, tick, unsettled]
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|at| at.max(self.now).max(self.paused_until))
     }
 
     /// Plays everything that happens until this time, and at it.
@@ -185,7 +206,7 @@ impl<'a> Replay<'a> {
             && let Some(task) = self.end_attempt(number, Ending::HostFailed)
         {
             self.remove(number);
-            self.backlog.push(task);
+            self.backlog.push(task, true);
         }
     }
 
@@ -200,23 +221,29 @@ impl<'a> Replay<'a> {
         gangs.iter().filter_map(|it| Some((run(&it.lead.uid)?, it.expected_start))).collect()
     }
 
+    /// With nothing waiting, no recorder and no Slice to delete, the planner can catch up later.
+    fn needs_planner(&self) -> bool {
+        let is_idle = self.backlog.is_empty()
+            && self.cluster.news.is_none()
+            && self.inventory().dynamic().is_empty();
+        !(is_idle || self.cluster.is_settled())
+    }
+
     fn step(&mut self) {
-        let mut is_tick = self.ticks.take_due(self.now);
+        let ended = self.ended;
         while let Some(&(_, number)) = self.ends.first().filter(|(at, _)| *at <= self.now) {
             self.complete(number);
         }
         while let Some(run) = self.arrivals.pop_if(|run| self.runs[*run].submitted <= self.now) {
             self.submit(run);
         }
-        loop {
-            for task in self.backlog.take_due() {
-                self.next_number += 1;
-                self.cluster.submit(self.next_number, &self.runs[task.run], task.queued);
-                self.shown.insert(self.next_number, Shown { task, running: None });
-            }
-            if !is_tick && self.cluster.is_settled() {
-                return;
-            }
+        let mut is_tick = self.ticks.take_due(self.now, self.ended > ended);
+        if !(is_tick || self.backlog.has_news() || self.needs_planner()) {
+            return;
+        }
+        self.paused_until = self.now + self.pause;
+        self.show_more();
+        while is_tick || !self.cluster.is_settled() {
             for effect in self.cluster.step(self.now, std::mem::take(&mut is_tick)) {
                 match effect {
                     Effect::Started(number) => self.start(number),
@@ -224,7 +251,31 @@ impl<'a> Replay<'a> {
                     Effect::Limited(number, deadline) => self.limit(number, deadline),
                 }
             }
+            if self.backlog.has_news() {
+                self.show_more();
+            }
         }
+        if self.fleet.has_guarantees() {
+            self.note_guaranteed();
+        }
+    }
+
+    fn show_more(&mut self) {
+        for task in self.backlog.take_due() {
+            self.next_number += 1;
+            self.cluster.submit(self.next_number, &self.runs[task.run], task.queued);
+            self.shown.insert(self.next_number, Shown { task, running: None, guaranteed: None });
+        }
+    }
+
+    fn note_guaranteed(&mut self) {
+        let mut is_owed = false;
+        for (&number, shown) in self.shown.iter_mut().filter(|(_, it)| it.running.is_none()) {
+            let is_guaranteed = self.cluster.is_guaranteed(number);
+            shown.guaranteed = is_guaranteed.then(|| shown.guaranteed.unwrap_or(self.now));
+            is_owed |= is_guaranteed;
+        }
+        self.ticks.set_owed(is_owed);
     }
 
     fn submit(&mut self, position: usize) {
@@ -239,20 +290,22 @@ impl<'a> Replay<'a> {
         }
         self.held_back[position] = run.tasks;
         for _ in 0..run.parallelism.min(run.tasks) {
-            self.release(position);
+            self.release(position, run.submitted);
         }
     }
 
     /// Queues a run's next task, if it has one.
-    fn release(&mut self, run: usize) {
+    fn release(&mut self, run: usize, queued: Time) {
         let Some(rest) = self.held_back[run].checked_sub(1) else { return };
         self.held_back[run] = rest;
-        self.backlog.push(Task { run, queued: self.now, left: self.runs[run].length });
+        let Run { length, max_run, .. } = self.runs[run];
+        self.backlog.push(Task { run, queued, left: length }, max_run.is_some());
         self.ticks.note_change(self.now);
     }
 
     fn start(&mut self, number: usize) {
-        let Some(Shown { task, running }) = self.shown.get_mut(&number) else { return };
+        let Some(Shown { task, running, guaranteed }) = self.shown.get_mut(&number) else { return };
+        *guaranteed = self.cluster.is_guaranteed(number).then(|| guaranteed.unwrap_or(self.now));
         let end = self.now + task.left;
         *running = Some((self.now, end));
         self.ends.insert((end, number));
@@ -260,8 +313,8 @@ impl<'a> Replay<'a> {
         self.ticks.note_change(self.now);
         let queues = &self.cluster.inventory().queues;
         let spared_until = self.now + queues.of(&self.runs[task.run].namespace).min_run;
-        if spared_until < end && self.fleet.has_guarantees() {
-            self.ticks.add_deadline(spared_until);
+        if guaranteed.is_none() && self.now < spared_until && spared_until < end {
+            self.ticks.add_min_run(spared_until);
         }
     }
 
@@ -284,7 +337,7 @@ impl<'a> Replay<'a> {
         if let Some(task) = self.end_attempt(number, Ending::Completed) {
             self.remove(number);
             self.ended += 1;
-            self.release(task.run);
+            self.release(task.run, task.queued);
         }
     }
 
@@ -298,11 +351,12 @@ impl<'a> Replay<'a> {
 
     /// Records the attempt of a running job, and gives what is left of its task.
     fn end_attempt(&mut self, number: usize, mut ending: Ending) -> Option<Task> {
-        let Shown { task, running } = self.shown.get_mut(&number)?;
+        let Shown { task, running, guaranteed } = self.shown.get_mut(&number)?;
         let (start, due) = running.take()?;
         self.ends.remove(&(due, number));
         self.ticks.note_change(self.now);
-        let (Task { run, queued, left }, end) = (*task, self.now);
+        let (Task { run, queued, left }, end) = (*task, self.now.min(due));
+        let guaranteed = guaranteed.take();
         let useful = match ending {
             Ending::Completed | Ending::MaxRun => end.since(start),
             Ending::Preempted | Ending::HostFailed => self.runs[run].saved_after(end.since(start)),
@@ -310,7 +364,7 @@ impl<'a> Replay<'a> {
         if ending == Ending::Completed && end < start + left {
             ending = Ending::MaxRun;
         }
-        self.outcome.attempts.push(Attempt { run, queued, start, end, useful, ending });
+        self.outcome.attempts.push(Attempt { run, queued, guaranteed, start, end, useful, ending });
         *task = Task { run, queued: end, left: left.saturating_sub(useful) };
         Some(*task)
     }

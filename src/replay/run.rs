@@ -53,6 +53,20 @@ impl Run {
     }
 }
 
+/// The [pause](super::Replay::with_pause) that keeps a long replay to about 20,000 steps. It is at
+/// most a hundredth of the median run, since a freed slice may stay idle for that long.
+pub fn usual_pause(runs: &[Run]) -> Duration {
+    const STEPS: u32 = 20_000;
+    let mut lengths: Vec<_> = runs.iter().map(|run| run.length).collect();
+    lengths.sort_unstable();
+    let times = || runs.iter().map(|run| run.submitted);
+    let span = times().max().unwrap_or_default().since(times().min().unwrap_or_default());
+    // Each task has a start and an end, so fewer than this need no pause.
+    let is_long = runs.iter().map(|run| u64::from(run.tasks)).sum::<u64>() > (STEPS / 2).into();
+    let median = lengths.get(lengths.len() / 2).filter(|_| is_long).copied().unwrap_or_default();
+    Duration::from_secs((span / STEPS).min(median / 100).as_secs())
+}
+
 /// One stretch of time for which a task held its slices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attempt {
@@ -60,6 +74,8 @@ pub struct Attempt {
     pub run: usize,
     /// When it began to wait.
     pub queued: Time,
+    /// Since when it had been guaranteed as it started. Absent if it started as a borrower.
+    pub guaranteed: Option<Time>,
     pub start: Time,
     pub end: Time,
     /// The time from its start whose work was not lost.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use slicekeeper::{
     model::{self, Change, Outage, Time, catalog::Catalog},
     planner::Policy,
-    replay::{Attempt, Ending, Fleet, Outcome, Replay, Run, SHOWN, Summary},
+    replay::{Attempt, Ending, Fleet, Outcome, Replay, Run, SHOWN, Summary, usual_pause},
     translate::{
         index::{Indexed, TpuReservation},
         queue, wire,
@@ -83,6 +83,8 @@ fn a_guarantee_takes_a_slice_back_the_moment_that_min_run_ends() {
     let runs = [run("guest", 0, HOUR), run("owner", 70, 100)];
     let outcome = play(&runs, &fleet);
     assert_eq!(spans(&outcome), [(0, 0, 600), (1, 600, 700), (0, 700, 700 + HOUR)]);
+    let guaranteed: Vec<_> = outcome.attempts.iter().map(|it| it.guaranteed).collect();
+    assert_eq!(guaranteed, [None, Some(at(70)), None]);
 
     let summary = Summary::new(&runs, &fleet, &outcome);
     let waits: Vec<_> =
@@ -107,6 +109,18 @@ fn the_slices_of_a_run_start_together_and_stop_together() {
     let runs = [run("a", 0, 100), large, Run { priority: 1, ..run("a", 200, 50) }];
     let expected = [(0, 0, 100), (1, 100, 200), (2, 200, 250), (1, 250, 1250)];
     assert_eq!(spans(&play(&runs, &pools(2))), expected);
+}
+
+#[test]
+fn a_pause_delays_starts_and_never_ends_and_only_long_replays_have_one() {
+    let (runs, fleet) = ([run("a", 0, 10), run("a", 5, 100), run("a", 500, 10)], pools(1));
+    let replay = Replay::new(&runs, &fleet, Policy::default()).with_pause(Duration::from_secs(30));
+    assert_eq!(spans(&replay.finish()), [(0, 0, 10), (1, 30, 130), (2, 500, 510)]);
+
+    for (count, seconds, pause) in [(9_000, HOUR, 0), (20_001, HOUR, 36), (20_001, 9 * HOUR, 100)] {
+        let runs: Vec<_> = (0..count).map(|nth| run("a", 100 * nth, seconds)).collect();
+        assert_eq!(usual_pause(&runs), Duration::from_secs(pause));
+    }
 }
 
 #[test]

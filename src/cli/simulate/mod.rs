@@ -6,7 +6,7 @@ mod progress;
 mod report;
 mod runs;
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, ensure};
 
@@ -19,12 +19,13 @@ use super::{
     layout::listing,
     manifest,
     output::Output,
+    policy::DurationArg,
     view::{self, ClusterView},
 };
 use crate::{
-    model::{Change, Time, catalog::Catalog},
+    model::{Change, Time, catalog::Catalog, format_duration},
     planner::{Policy, report::Forecast},
-    replay::{Fleet, Pools, Replay, SHOWN, Summary},
+    replay::{Fleet, Pools, Replay, SHOWN, Summary, usual_pause},
 };
 
 const EXAMPLES: &str = "\
@@ -56,6 +57,9 @@ pub(super) struct Args {
     /// Read no cluster, even if the files have no Nodes
     #[arg(long)]
     offline: bool,
+    /// Let the planner decide at most this often [default: 0 up to 10,000 tasks, then at most 1% of the median run]
+    #[arg(long, value_name = "DURATION")]
+    step: Option<DurationArg>,
     /// Accelerators to add to the built-in catalogue
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
@@ -119,9 +123,15 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     notes.push(format!(
         "The planner sees the {SHOWN} oldest waiting runs of each namespace, shape and priority."
     ));
+    let pause = args.step.map_or_else(|| usual_pause(&file.runs), |step| step.0);
+    if !pause.is_zero() {
+        let step = format_duration(pause);
+        notes
+            .push(format!("A start may be up to {step} late, to save time; --step 0 avoids that."));
+    }
     let report = Report {
-        baseline: compare.then(|| replay(&file, &before, &policy, "without the changes")),
-        replayed: replay(&file, &after, &policy, "the runs"),
+        baseline: compare.then(|| replay(&file, &before, &policy, pause, "without the changes")),
+        replayed: replay(&file, &after, &policy, pause, "the runs"),
         notes,
     };
     args.output.print(&report, Report::text)?;
@@ -191,10 +201,11 @@ fn doubts(fleet: &Fleet, file: &RunFile, policy: &Policy) -> Vec<String> {
     doubts.into_iter().collect()
 }
 
-fn replay(file: &RunFile, fleet: &Fleet, policy: &Policy, what: &str) -> Replayed {
+fn replay(file: &RunFile, fleet: &Fleet, policy: &Policy, pause: Duration, what: &str) -> Replayed {
     let RunFile { runs, labels, .. } = file;
     let tasks = runs.iter().map(|run| run.tasks as usize).sum();
-    let outcome = progress::play(Replay::new(runs, fleet, policy.clone()), what, tasks);
+    let outcome =
+        progress::play(Replay::new(runs, fleet, policy.clone()).with_pause(pause), what, tasks);
     let summary = Summary::new(runs, fleet, &outcome);
     let unserved = |(run, reason): (usize, String)| {
         let (line, name) = labels[run].clone();
