@@ -7,7 +7,11 @@ use tempfile::NamedTempFile;
 
 use crate::{
     program::{Outcome, run},
-    support::{Shape, nodes, queues, tools},
+    support::{
+        Shape, nodes,
+        queues::{self, QUEUE},
+        tools,
+    },
 };
 
 const HEADER: &str = "submitted,namespace,accelerator,topology,hosts,seconds";
@@ -164,6 +168,10 @@ fn a_mistake_in_the_set_up_is_refused_and_never_passed_over() {
         (quota(json!({ "accelerator": "tpu7x", "guaranteed": 4, "limit": 2 })), "above limit"),
         (queues::manifest("q", &json!({ "minRun": "soon" })), "TpuQueue/q: minRun"),
         (unwired.unlabel("cloud.google.com/gke-nodepool").0.clone(), "Node/p-0: it has no cloud"),
+        (
+            json!({ "apiVersion": QUEUE.0, "kind": "Queue", "metadata": { "name": "q" } }),
+            "its kind",
+        ),
         (json!({ "kind": "Job", "metadata": { "name": "j" } }), "it has no Node, TpuQueue or"),
     ] {
         assert_refused(&simulate(&runs, &["--offline", "-f", path(&file(&[object]))]), words);

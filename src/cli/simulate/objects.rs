@@ -11,7 +11,11 @@ use serde_json::Value;
 
 use crate::{
     cli::manifest::{self, Document, ReadError},
-    model::{Change, Time, Topology, names::gke, parse_duration},
+    model::{
+        Change, Time, Topology,
+        names::{gke, ours},
+        parse_duration,
+    },
     translate::{
         index::{self, Indexed},
         queue::{self, TpuQueueSpec},
@@ -47,8 +51,8 @@ fn read_any(path: &Path) -> anyhow::Result<Vec<Change>> {
             "Node" => node,
             "TpuQueue" => tpu_queue,
             "TpuReservation" => reservation,
-            _ if ["node", "tpuqueue", "tpureservation"].contains(&&*kind.to_lowercase()) => {
-                |_: &Value| Err("spell its kind Node, TpuQueue or TpuReservation".to_owned())
+            _ if is_mistyped(kind, &object) => {
+                |_: &Value| Err("write its kind as Node, TpuQueue or TpuReservation".to_owned())
             }
             _ => continue,
         };
@@ -59,6 +63,14 @@ fn read_any(path: &Path) -> anyhow::Result<Vec<Change>> {
         })?);
     }
     Ok(objects)
+}
+
+/// Whether an object of some other kind was meant to be one that a replay reads.
+fn is_mistyped(kind: &str, object: &Value) -> bool {
+    let is_ours = object["apiVersion"].as_str().is_some_and(|it| it.starts_with(ours::NAME));
+    (is_ours && kind != "TpuRun")
+        || (kind.is_empty() && object["metadata"].is_object())
+        || ["node", "tpuqueue", "tpureservation"].contains(&&*kind.to_lowercase())
 }
 
 fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
