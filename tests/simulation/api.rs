@@ -114,7 +114,7 @@ fn evict(cluster: &mut Cluster, checker: &mut Checker, uid: usize) {
         checker.evicting(cluster, uid);
         budgets::spend(cluster, uid);
         cluster.pods.entry(uid).and_modify(|pod| pod.is_evicted = true);
-        failures::ending(cluster, checker, uid, Blame::Planner);
+        failures::ending(cluster, uid, Blame::Planner);
         cluster.delete_pod(uid);
     }
 }
@@ -126,7 +126,7 @@ fn delete(cluster: &mut Cluster, checker: &mut Checker, uid: usize, grace: Secon
     if cluster.pods[&uid].is_live() {
         checker.evicting(cluster, uid);
         budgets::spend(cluster, uid);
-        failures::ending(cluster, checker, uid, Blame::Planner);
+        failures::ending(cluster, uid, Blame::Planner);
     }
     cluster.delete_pod_within(uid, grace);
 }

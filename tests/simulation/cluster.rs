@@ -57,7 +57,8 @@ pub(crate) enum Object {
     },
     /// What owns those: a JobSet or a Deployment.
     Set(usize),
-    Quota,
+    /// By namespace.
+    Quota(&'static str),
     Slice(String),
     Budget(usize),
     Filler(usize),
@@ -173,9 +174,19 @@ impl Cluster {
     pub(crate) fn may_outbid(&self, job: usize, victim: usize) -> bool {
         let (own, theirs) = (&self.jobs[job], &self.jobs[victim]);
         let has_lent = self.reservation.as_ref().is_some_and(|it| it.lends && it.serves(own));
-        own.priority > theirs.priority
-            || (!self.queues.is_empty() && own.namespace != theirs.namespace)
-            || (has_lent && job != victim)
+        let is_peer = self.queues.is_empty() || own.namespace == theirs.namespace;
+        let may_reclaim =
+            own.shape.hosts <= self.guarantee(job) && (!is_peer || own.priority >= theirs.priority);
+        job != victim && (has_lent || may_reclaim || (is_peer && own.priority > theirs.priority))
+    }
+
+    /// The hosts that a job's queue is guaranteed.
+    pub(crate) fn guarantee(&self, job: usize) -> usize {
+        self.queue_of(job).map_or(0, |queue| queue.guaranteed)
+    }
+
+    pub(crate) fn min_run(&self, job: usize) -> Second {
+        self.queue_of(job).map_or(600, |queue| queue.min_run)
     }
 
     pub(crate) fn log(&mut self, line: String) {
@@ -195,9 +206,7 @@ impl Cluster {
     }
 
     pub(crate) fn edit_pod(&mut self, uid: usize, edit: impl FnOnce(&mut Pod)) {
-        let pod = self.pods.get_mut(&uid).expect("the pod exists");
-        edit(pod);
-        pod.version += 1;
+        edit(self.pods.get_mut(&uid).expect("the pod exists"));
         self.changed.push(Object::Pod(uid));
     }
 

@@ -23,7 +23,7 @@ pub(crate) enum Blame {
 }
 
 /// Call it just before a live pod is deleted or fails.
-pub(crate) fn ending(cluster: &mut Cluster, checker: &mut Checker, uid: usize, blame: Blame) {
+pub(crate) fn ending(cluster: &mut Cluster, uid: usize, blame: Blame) {
     doom_peers(cluster, uid, blame);
     let pod = &cluster.pods[&uid];
     let number = pod.gang.0;
@@ -38,7 +38,7 @@ pub(crate) fn ending(cluster: &mut Cluster, checker: &mut Checker, uid: usize, b
         workload.version += 1;
         cluster.log(format!("pod {uid} costs job{number} a retry"));
         cluster.touch(number);
-        checker.retry_spent(cluster, uid);
+        Checker::retry_spent(cluster, uid);
     }
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn advance(cluster: &mut Cluster, checker: &mut Checker) {
         cluster.log(format!("pod {uid} crashes without its peer"));
         cluster.count("pod crashed without its peer");
         checker.pod_lost(cluster, uid);
-        ending(cluster, checker, uid, blame);
+        ending(cluster, uid, blame);
         cluster.edit_pod(uid, |pod| pod.phase = Phase::Failed);
     }
     // Such a rule needs no finalizer, so no stop is safe from it.

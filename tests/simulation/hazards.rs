@@ -11,13 +11,8 @@ use crate::{
     themes::Theme,
 };
 
-/// The planner does not yet meet every hazard, so `HAZ=all` or a list of names turns them on.
-fn on(name: &str) -> bool {
-    std::env::var("HAZ").is_ok_and(|it| it.split(',').any(|it| it == name || it == "all"))
-}
-
 pub(crate) fn apply(cluster: &mut Cluster, rng: &mut Rng) {
-    if cluster.mode == Mode::Extender && rng.usize(..24) == 0 && on("nom") {
+    if cluster.mode == Mode::Extender && rng.usize(..24) == 0 {
         cluster.settings.other_nodes = 500;
     }
     if cluster.theme == Theme::Backfill {
@@ -36,14 +31,12 @@ pub(crate) fn apply(cluster: &mut Cluster, rng: &mut Rng) {
 fn divide(job: &mut Job, rng: &mut Rng) {
     match (job.kind, rng.usize(..3)) {
         // A sweep of independent tasks.
-        (Kind::Indexed, 0) if job.shape.hosts <= 4 && on("tasks") => {
+        (Kind::Indexed, 0) if job.shape.hosts <= 4 => {
             (job.has_subdomain, job.gangs, job.max_run) = (false, rng.usize(2..=4), None);
         }
-        (Kind::JobSet, 0) if job.gangs > 1 && on("elastic") => {
-            job.min_slices = Some(rng.usize(1..job.gangs))
-        }
+        (Kind::JobSet, 0) if job.gangs > 1 => job.min_slices = Some(rng.usize(1..job.gangs)),
         // A ReplicaSet's pods have no index, so the model can tell its gangs apart only on single hosts.
-        (Kind::Plain, 0 | 1) if on("deploy") => {
+        (Kind::Plain, 0 | 1) => {
             (job.kind, job.manager, job.has_subdomain) = (Kind::Deployment, Manager::Usual, false);
             job.gangs = if job.shape.hosts == 1 { rng.usize(1..=3) } else { 1 };
             (job.max_run, job.max_wait) = (None, None);
@@ -53,8 +46,8 @@ fn divide(job: &mut Job, rng: &mut Rng) {
 }
 
 fn make_fragile(job: &mut Job, rng: &mut Rng) {
-    job.is_fragile = rng.bool() && on("fragile");
-    if job.is_batch() && on("retries") {
+    job.is_fragile = rng.bool();
+    if job.is_batch() {
         job.retries = [0, 0, 2, 1_000][rng.usize(..4)];
         job.failure_policy = match rng.usize(..12) {
             0 => FailurePolicy::FailOnShutdown,
@@ -70,28 +63,26 @@ fn add_trouble(cluster: &mut Cluster, rng: &mut Rng) {
     let pods = cluster.jobs[any].gangs * cluster.jobs[any].shape.hosts;
     match rng.usize(..12) {
         // One budget covers a namespace, and allows about one job's pods.
-        0 if on("budget") => {
+        0 => {
             for job in cluster.jobs.iter_mut().filter(|job| job.namespace == namespace) {
                 job.budget = Some(cluster.budgets.len());
             }
             cluster.budgets.push(Budget::new(pods + rng.usize(..2)));
         }
         // Victims save their work for a minute.
-        1 if on("linger") => {
+        1 => {
             for job in cluster.jobs.iter_mut().filter(|job| job.priority == 0 && rng.bool()) {
                 job.grace = 60;
             }
         }
         // A victim's pods stay for longer than any preemptor should wait.
-        2 if on("stuck") => cluster.jobs[any].overstay = 150,
-        3 if on("quota") => {
-            cluster.quota = Some(Quota { namespace, hard: rng.usize(1..=2 * pods), used: 0 })
-        }
-        4 | 5 if on("refuse") => {
+        2 => cluster.jobs[any].overstay = 150,
+        3 => cluster.quota = Some(Quota { namespace, hard: rng.usize(1..=2 * pods), used: 0 }),
+        4 | 5 => {
             let write = [Write::Suspend, Write::Resume, Write::Untrack][rng.usize(..3)];
             cluster.settings.refusal = Some(Refusal { write, until: STORM + rng.i64(0..40) });
         }
-        6 if on("outage") => {
+        6 => {
             let start = rng.i64(0..STORM);
             cluster.settings.outage = start..start + rng.i64(25..80);
         }

@@ -8,7 +8,7 @@ use crate::{
     cluster::{Cluster, Gang, Object},
     pod::{Phase, Pod},
     quota,
-    scenario::{Kind, Manager, Mode, Second},
+    scenario::{Job, Kind, Manager, Mode, Second},
     themes::{THAW, Theme},
     workloads::Workload,
 };
@@ -53,11 +53,10 @@ impl Jobs {
         for job in cluster.active.clone() {
             let mut gangs = (0..cluster.jobs[job].gangs).map(|gang| (job, gang));
             gangs.clone().for_each(|gang| self.run_gang(cluster, gang, rng));
-            let has_served = |gang| {
-                cluster.jobs[job].kind == Kind::Deployment
-                    && self.progress[&gang] >= cluster.jobs[job].work
-            };
-            if gangs.all(|gang| cluster.has_completed(gang) || has_served(gang)) {
+            let Job { kind, work, .. } = cluster.jobs[job];
+            let has_served =
+                kind == Kind::Deployment && gangs.clone().any(|it| self.progress[&it] >= work);
+            if has_served || gangs.all(|gang| cluster.has_completed(gang)) {
                 end(cluster, job, "completes");
             }
         }

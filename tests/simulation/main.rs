@@ -5,8 +5,9 @@
 //! checker reads only the model, never the planner, and asserts the promises after every step.
 //!
 //! `SEEDS=100000` runs more seeds, and `FIRST_SEED=n` starts them from `n`. `SEED=n` replays one, and
-//! prints what happened. The digest that is printed covers every write that the planner asked for, so
-//! a change that should alter no decision leaves it equal.
+//! prints what happened, with the planner's own log under `RUST_LOG=debug`. The digest that is printed
+//! covers every write that the planner asked for, so a change that should alter no decision leaves it
+//! equal.
 
 mod api;
 mod autoscaler;
@@ -80,9 +81,18 @@ const MUST_HAPPEN: &[&str] = &[
     "suspended by its user",
     "work left for the next step",
     "room refused by a limit",
-    "preempted by another queue",
+    "preempted for a guarantee",
+    "deleted after max-grace",
     "started when expected",
     "backfilled",
+    "part stopped alone",
+    "pod crashed without its peer",
+    "finalizer restored",
+    "retry spent for want of a right",
+    "preemptor took another slice",
+    "Deployment rolled out",
+    "pod refused by a quota",
+    "write refused",
 ];
 /// The same, of what only gates mode has.
 const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[
@@ -92,6 +102,9 @@ const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[
     "scout followed",
     "scout evicted",
 ];
+
+/// The same, of what only extender mode has.
+const MUST_HAPPEN_IN_EXTENDER_MODE: &[&str] = &["nomination followed"];
 
 fn number(variable: &str) -> Option<u64> {
     env::var(variable).ok().map(|text| text.parse().expect("a whole number"))
@@ -117,7 +130,8 @@ fn play_all(seeds: impl Iterator<Item = u64>) -> Outcome {
                 }
             }
             Err(cause) => {
-                let cause = cause.downcast_ref::<String>().map_or("see above", String::as_str);
+                let text = cause.downcast_ref::<String>().map(String::as_str);
+                let cause = text.or(cause.downcast_ref().copied()).unwrap_or("see above");
                 eprintln!("SEED={seed}: {cause}");
                 outcome.failures.push(seed);
             }
@@ -129,6 +143,8 @@ fn play_all(seeds: impl Iterator<Item = u64>) -> Outcome {
 #[test]
 fn the_promises_hold() {
     if let Some(seed) = number("SEED") {
+        let filter = tracing_subscriber::EnvFilter::from_default_env();
+        tracing_subscriber::fmt().with_env_filter(filter).without_time().init();
         Run::new(seed, true).play();
         return;
     }
@@ -146,13 +162,17 @@ fn the_promises_hold() {
     assert!(failures.is_empty(), "these seeds failed; set SEED to replay one: {failures:?}");
 
     let mut missing = Vec::new();
-    for &what in MUST_HAPPEN.iter().chain(MUST_HAPPEN_BEHIND_GATES) {
+    for &what in
+        MUST_HAPPEN.iter().chain(MUST_HAPPEN_BEHIND_GATES).chain(MUST_HAPPEN_IN_EXTENDER_MODE)
+    {
         let [extender, gates] = [Mode::Extender, Mode::Gates].map(|mode| {
             outcomes.iter().filter_map(|it| it.tally.get(&(what, mode))).sum::<usize>()
         });
         println!("{what}: {extender} times in extender mode, {gates} in gates mode");
         let needs_gates = MUST_HAPPEN_BEHIND_GATES.contains(&what);
-        if (extender == 0 && !needs_gates) || gates == 0 {
+        if (extender == 0 && !needs_gates)
+            || (gates == 0 && !MUST_HAPPEN_IN_EXTENDER_MODE.contains(&what))
+        {
             missing.push(what);
         }
     }

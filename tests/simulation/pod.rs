@@ -16,7 +16,6 @@ pub(crate) enum Phase {
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 pub(crate) struct Pod {
-    pub(crate) version: usize,
     pub(crate) gang: Gang,
     /// Its place in its gang.
     pub(crate) rank: usize,

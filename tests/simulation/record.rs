@@ -15,8 +15,9 @@ pub(crate) fn read(cluster: &Cluster, (job, own): Gang, text: &str) -> Vec<(Gang
         let number = |field: &str| {
             claim[field].as_u64().and_then(|n| usize::try_from(n).ok()).expect("a number")
         };
-        // Each single-host gang is a group of its own.
-        let is_alone = cluster.jobs[job].shape.hosts == 1;
+        // Each single-host gang is a group of its own, unless it starts with others.
+        let is_alone =
+            cluster.jobs[job].shape.hosts == 1 && (cluster.jobs[job].min_slices.is_none());
         let gang = if is_alone { own } else { number("replica") + number("part") };
         ((job, gang), held_hosts(cluster, claim))
     };

@@ -20,6 +20,8 @@ use crate::{
 
 /// Far longer than every job takes, one after another.
 const END: Second = 4_000;
+/// Far more than an overloaded planner needs for a pass.
+const MOST_STEPS: usize = 500;
 
 pub(crate) struct Run {
     cluster: Cluster,
@@ -164,7 +166,10 @@ impl Run {
             self.step(|run| run.server.deliver(&mut run.cluster, watch, usize::MAX, due));
         }
         self.step(|run| run.server.settle(&mut run.cluster));
+        let mut steps = 0;
         while self.server.planner.is_behind() {
+            steps += 1;
+            assert!(steps < MOST_STEPS, "the planner never catches up");
             self.cluster.count("work left for the next step");
             self.step(|run| run.server.settle(&mut run.cluster));
         }
@@ -199,7 +204,7 @@ impl Run {
                 };
                 cluster.log(format!("pod {uid} dies"));
                 checker.pod_lost(cluster, uid);
-                failures::ending(cluster, checker, uid, Blame::Fault);
+                failures::ending(cluster, uid, Blame::Fault);
                 if cluster.pods[&uid].bound.is_some() && rng.bool() {
                     cluster.edit_pod(uid, |pod| pod.phase = Phase::Failed);
                 } else {

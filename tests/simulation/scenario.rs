@@ -18,6 +18,7 @@ pub(crate) const STORM: Second = 60;
 /// The longest that an event, a write or a binding that needs no volume is under way.
 pub(crate) const LAG: Second = 2;
 pub(crate) const STARVATION: Second = 25;
+pub(crate) const MAX_GRACE: Second = 10;
 pub(crate) const LEAD: Second = 20;
 pub(crate) const SLICE_IDLE: Second = 5;
 pub(crate) const SLICE_TIMEOUT: Second = 12;
@@ -88,6 +89,7 @@ impl Settings {
             restart_grace: seconds(self.restart_grace),
             move_after: self.move_after.map(seconds),
             provision_class: self.provisions.then(|| "class".into()),
+            max_grace: seconds(MAX_GRACE),
             audits_caches: true,
             step_effort: if self.is_overloaded { 100 } else { usize::MAX },
             ..Policy::default()

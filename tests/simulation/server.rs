@@ -45,7 +45,7 @@ fn watch_of(object: &Object) -> usize {
         Object::VolumeClaim(_) => 5,
         Object::Set(_) => 6,
         Object::Request(..) => 7,
-        Object::Quota => 8,
+        Object::Quota(_) => 8,
     }
 }
 
@@ -60,14 +60,14 @@ fn objects(cluster: &Cluster) -> impl Iterator<Item = Object> {
         .chain(cluster.requests.iter().map(|(name, it)| Object::Request(it.job, name.clone())))
         .chain(cluster.active.iter().flat_map(of_job))
         .chain((0..cluster.budgets.len()).map(Object::Budget))
-        .chain(cluster.quota.map(|_| Object::Quota))
+        .chain(cluster.quota.map(|it| Object::Quota(it.namespace)))
 }
 
 /// What anyone finds who lists the cluster now.
 pub(crate) fn list(cluster: &Cluster) -> impl Iterator<Item = Change> {
     [Change::SliceApi(cluster.fleet.is_dynamic), Change::RequestApi(true)]
         .into_iter()
-        .chain(objects(cluster).filter_map(|object| wire::change(cluster, &object)))
+        .chain(objects(cluster).map(|object| wire::change(cluster, &object)))
         .chain((0..cluster.settings.other_nodes).map(wire::other_node))
         .chain(wire::reservation(cluster))
         .chain(wire::queues(cluster))
@@ -103,7 +103,7 @@ impl Server {
     /// Queues an event for each change to the cluster.
     pub(crate) fn observe(&mut self, cluster: &mut Cluster) {
         for object in std::mem::take(&mut cluster.changed) {
-            let Some(change) = wire::change(cluster, &object) else { continue };
+            let change = wire::change(cluster, &object);
             self.watches[watch_of(&object)].push_back((cluster.now, object, change));
         }
     }
@@ -142,7 +142,7 @@ impl Server {
         let missed = self.watches[watch].drain(..).map(|(_, object, _)| object);
         let listed: BTreeSet<_> =
             missed.chain(objects(cluster).filter(|object| watch_of(object) == watch)).collect();
-        for change in listed.iter().filter_map(|object| wire::change(cluster, object)) {
+        for change in listed.iter().map(|object| wire::change(cluster, object)) {
             self.planner.apply(change);
         }
         self.last[watch] = None;

@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 
 use super::holds;
 use crate::{
+    api::Write,
     cluster::{Cluster, Gang},
     fleet::{Hosts, each},
     pod::{Phase, Pod},
-    scenario::{LAG, Second},
+    scenario::{FailurePolicy, LAG, Second},
 };
 
 /// How long a hold may be off the record: the pod that carried it has gone, and the planner has
@@ -34,6 +35,8 @@ pub(super) enum Cause {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Hold {
     pub(super) preemptor: Gang,
+    /// The gang that is in its way.
+    pub(super) victim: Gang,
     pub(super) hosts: Hosts,
     pub(super) since: Second,
 }
@@ -71,6 +74,8 @@ pub(super) struct Watch {
     facts: BTreeMap<Fact, Spell>,
     /// By pod: the repair that it was last asked to leave for, and when.
     repairs: BTreeMap<usize, (Cause, Second)>,
+    /// When each gang last lost a pod or a peer to a stop.
+    bereaved: BTreeMap<Gang, Second>,
 }
 
 impl Watch {
@@ -124,15 +129,37 @@ impl Watch {
     /// The cause for which the planner may ask now that this pod be evicted.
     pub(super) fn find(&mut self, cluster: &Cluster, uid: usize) -> Option<Cause> {
         let pod = &cluster.pods[&uid];
-        let slice = cluster.slice_at(pod.host()?, cluster.jobs[pod.gang.0].shape)?;
-        if let Some(repair) = self.repair(cluster, pod.gang, slice, Some(pod)) {
+        // A pod also goes when a gang that it can't work without must.
+        let mut slices = self.slices_of(cluster, pod.gang.0);
+        slices.retain(|(gang, _)| {
+            cluster.stop_with(*gang).any(|it| it == pod.gang) || is_delicate(cluster, gang.0)
+        });
+        slices.extend(cluster.slice_of(pod).map(|slice| (pod.gang, slice)));
+        let repair = |&(gang, slice): &(Gang, Hosts)| self.repair(cluster, gang, slice, Some(pod));
+        if let Some(repair) = slices.iter().rev().find_map(repair) {
             self.repairs.insert(uid, (repair, cluster.now));
         }
         // A repair stands until it is carried out or called off, though its first evictions may
         // remove the cause.
         let stands = |(_, at): &&(Cause, Second)| cluster.now <= at + cluster.settings.bind_timeout;
         let repair = self.repairs.get(&uid).filter(stands).map(|(repair, _)| *repair);
-        repair.or_else(|| self.hold(cluster, pod.gang, slice, REWRITE).map(Cause::Hold))
+        let hold = |&(gang, slice): &(Gang, Hosts)| self.hold(cluster, gang, slice, REWRITE);
+        let needed = repair.or_else(|| slices.iter().rev().find_map(hold).map(Cause::Hold));
+        needed
+            .or(self.is_bereaved(cluster, uid).then_some(Cause::Repair("evicted after its peers")))
+    }
+
+    /// Once one pod has gone the rest can do no work, even if their hosts are no longer wanted.
+    pub(super) fn is_bereaved(&self, cluster: &Cluster, uid: usize) -> bool {
+        let pod = &cluster.pods[&uid];
+        self.bereaved.get(&pod.gang).is_some_and(|at| {
+            pod.created <= *at && cluster.now <= at + cluster.settings.bind_timeout + REWRITE
+        })
+    }
+
+    /// A gang's pods are still wanted gone, and some have left.
+    pub(super) fn bereave(&mut self, cluster: &Cluster, gang: Gang) {
+        self.bereaved.extend(cluster.stop_with(gang).map(|gang| (gang, cluster.now)));
     }
 
     /// The cause for which the planner may ask now that a workload be suspended, and whose it is.
@@ -141,23 +168,45 @@ impl Watch {
         cluster: &Cluster,
         job: usize,
     ) -> Option<(Gang, Cause)> {
-        let slices = || {
-            self.lately(cluster, LAG).filter_map(|(fact, _)| match fact {
-                Fact::On(gang, slice) if gang.0 == job => Some((gang, slice)),
-                _ => None,
-            })
+        let cause = |&(gang, slice): &(Gang, Hosts)| {
+            let hold = || self.hold(cluster, gang, slice, REWRITE).map(Cause::Hold);
+            Some((gang, self.repair(cluster, gang, slice, None).or_else(hold)?))
         };
-        let repair = |(gang, slice)| Some((gang, self.repair(cluster, gang, slice, None)?));
-        let hold =
-            |(gang, slice)| Some((gang, Cause::Hold(self.hold(cluster, gang, slice, REWRITE)?)));
-        let Some((gang, repair)) = slices().find_map(repair) else {
-            return slices().find_map(hold);
+        let mut causes: Vec<_> = self.slices_of(cluster, job).iter().filter_map(cause).collect();
+        causes.sort_by_key(|(_, cause)| matches!(cause, Cause::Hold(_)));
+        let &(gang, first) = causes.first()?;
+        // One task of a sweep is wanted, and a suspend would stop all four.
+        let must_stop: Vec<_> = causes.iter().flat_map(|it| cluster.stop_with(it.0)).collect();
+        let is_bystander = |pod: &&Pod| {
+            pod.gang.0 == job
+                && pod.is_live()
+                && pod.bound.is_some_and(|(_, at)| at + LAG < cluster.now)
+                && !must_stop.contains(&pod.gang)
         };
-        // Its pods are evicted for the same cause if the suspend fails.
-        for uid in cluster.uids(|pod| pod.gang == gang) {
-            self.repairs.insert(uid, (repair, cluster.now));
+        if !is_delicate(cluster, job)
+            && let Some(Pod { gang: bystander, .. }) = cluster.pods.values().find(is_bystander)
+        {
+            panic!("gang {bystander:?} is suspended with {gang:?}, and its slice is not needed");
         }
-        Some((gang, repair))
+        // Its pods are evicted for the same cause if the suspend fails.
+        if !matches!(first, Cause::Hold(_)) {
+            let pods = cluster.uids(|pod| must_stop.contains(&pod.gang));
+            self.repairs.extend(pods.into_iter().map(|uid| (uid, (first, cluster.now))));
+        }
+        Some((gang, first))
+    }
+
+    /// The slices that a workload's gangs have lately been on.
+    fn slices_of(&self, cluster: &Cluster, job: usize) -> Vec<(Gang, Hosts)> {
+        let slices = self.lately(cluster, LAG).filter_map(|(fact, _)| match fact {
+            Fact::On(gang, slice) if gang.0 == job => Some((gang, slice)),
+            _ => None,
+        });
+        slices.collect()
+    }
+
+    pub(super) fn held_since(&self, gang: Gang, hosts: Hosts) -> Second {
+        self.facts[&Fact::Held(gang, hosts)].since
     }
 
     /// The hosts that a record has held for this long, and still does.
@@ -173,10 +222,17 @@ impl Watch {
             let Fact::Held(preemptor, hosts) = fact else { return None };
             let outranks =
                 cluster.jobs[preemptor.0].preempts && cluster.may_outbid(preemptor.0, gang.0);
-            (outranks && hosts & slice != 0)
-                .then_some((spell.until, Hold { preemptor, hosts, since: spell.since }))
+            // At its queue's limit, it needs the chips of lower priorities wherever they are.
+            let (own, theirs) = (&cluster.jobs[preemptor.0], &cluster.jobs[gang.0]);
+            let needs_chips = own.namespace == theirs.namespace
+                && own.priority > theirs.priority
+                && cluster.queue_of(gang.0).is_some_and(|queue| queue.limit.is_some());
+            (outranks && (hosts & slice != 0 || needs_chips)).then_some((
+                (hosts & slice != 0, spell.until),
+                Hold { preemptor, victim: gang, hosts, since: spell.since },
+            ))
         });
-        holds.max_by_key(|(until, _)| *until).map(|(_, hold)| hold)
+        holds.max_by_key(|(rank, _)| *rank).map(|(_, hold)| hold)
     }
 
     /// For one pod of a gang, or else for any.
@@ -242,6 +298,12 @@ impl Watch {
         let facts = self.facts.iter().map(|(fact, spell)| (*fact, *spell));
         facts.filter(move |(_, spell)| cluster.now <= spell.until + age)
     }
+}
+
+/// Whether an eviction could fail a job. It is then better to stop all of it than only what is needed.
+fn is_delicate(cluster: &Cluster, job: usize) -> bool {
+    cluster.jobs[job].failure_policy == FailurePolicy::FailOnShutdown
+        || cluster.was_refusing(Write::Untrack, cluster.jobs[job].arrives)
 }
 
 /// The gangs that have a pod on a host and lack another, unless that is because it has finished.

@@ -1,25 +1,26 @@
 //! Nobody is evicted in vain.
 //!
 //! A preemptor must start on the hosts that it cleared, unless they break, it ends, a budget
-//! shrinks under it, or a still higher priority takes them.
+//! shrinks under it, a still higher priority takes them, or another slice is free sooner.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Checker, PATIENCE,
     causes::{Cause, Hold},
-    holds,
+    has_outstayed, holds, in_the_way, requeues,
 };
 use crate::{
     cluster::{Cluster, Gang},
     fleet::Hosts,
     pod::Pod,
+    quota,
     scenario::{LAG, Manager, Second},
 };
 
 #[derive(Default)]
 pub(super) struct Watch {
-    /// The hosts that each preemptor has had cleared, and when.
+    /// The hosts that each preemptor has had cleared, and when a victim was last on any that its job needs.
     debts: BTreeMap<Gang, (Hosts, Second)>,
     /// When each gang last lost a pod to preemption, and the pods that it had then.
     victims: BTreeMap<Gang, Victim>,
@@ -53,13 +54,26 @@ impl Checker {
                 panic!("pod {uid} of gang {:?} is evicted for no reason", pod.gang);
             };
             assert!(
-                !matches!(cause, Cause::Hold(_))
-                    || self.requeues.cannot_suspend(cluster, pod.gang.0),
+                !matches!(cause, Cause::Hold(_)) || self.requeues.cannot_suspend(cluster, pod.gang),
                 "pod {uid} of gang {:?} is preempted by eviction, though it can be suspended",
                 pod.gang
             );
+            let gang = pod.gang;
+            if matches!(cause, Cause::Hold(_)) && self.causes.is_bereaved(cluster, uid) {
+                self.causes.bereave(cluster, gang);
+            }
+            self.asking(cluster, gang, cause);
             self.evictions.causes.insert(uid, cause);
-            self.evictions.asked(pod.gang, cluster.now);
+            self.evictions.asked(gang, cluster.now);
+        }
+    }
+
+    /// A stop is judged as it begins. What becomes true after that doesn't call it off.
+    pub(super) fn asking(&self, cluster: &mut Cluster, gang: Gang, cause: Cause) {
+        if let Cause::Hold(hold) = cause
+            && !self.evictions.is_being_evicted(cluster, gang)
+        {
+            self.check_right(cluster, hold);
         }
     }
 
@@ -80,16 +94,23 @@ impl Checker {
             pod.gang
         );
         watch.excuse(hold.preemptor.0);
+        self.preemptors.thwart(hold.preemptor.0);
     }
 
     pub(crate) fn evicting(&mut self, cluster: &mut Cluster, uid: usize) {
         let gang = cluster.pods[&uid].gang;
+        self.causes.bereave(cluster, gang);
         match self.evictions.causes[&uid] {
             Cause::Repair(what) => cluster.count(what),
             Cause::Move => cluster.count("evicted to move"),
             Cause::Hold(hold) => {
                 if cluster.workloads.contains_key(&gang.0) {
-                    cluster.count("evicted in place of a suspend");
+                    let is_part = cluster.jobs[gang.0].stops_alone(gang.1);
+                    cluster.count(if is_part {
+                        "part stopped alone"
+                    } else {
+                        "evicted in place of a suspend"
+                    });
                 }
                 self.preempting(cluster, gang, hold);
             }
@@ -97,7 +118,7 @@ impl Checker {
     }
 
     pub(super) fn preempting(&mut self, cluster: &mut Cluster, gang: Gang, hold: Hold) {
-        Self::check_preemption(cluster, gang, hold.preemptor);
+        self.check_need(cluster, gang, hold);
         let (watch, Hold { preemptor, hosts, .. }) = (&mut self.evictions, hold);
         // Replicas start together, so a fault under any of their slices frees them all.
         let theirs = holds(cluster).into_iter().filter(|((job, _), _)| *job == preemptor.0);
@@ -127,6 +148,10 @@ impl Watch {
         self.evicted.insert(gang, now);
     }
 
+    pub(super) fn was_just_asked(&self, cluster: &Cluster, gang: Gang) -> bool {
+        self.evicted.get(&gang).is_some_and(|at| cluster.now <= at + LAG)
+    }
+
     pub(super) fn has_shrunk(&self, cluster: &Cluster, job: usize, since: Second) -> bool {
         cluster.jobs[job].budget.and_then(|it| self.shrunk.get(&it)).is_some_and(|at| since <= *at)
     }
@@ -151,17 +176,19 @@ impl Watch {
                 .any(|(at, faulty)| faulty & hosts != 0 && cluster.now < at + PATIENCE)
     }
 
-    pub(super) fn starting(&mut self, cluster: &Cluster, gang: Gang, slice: Hosts) {
+    pub(super) fn starting(&mut self, cluster: &mut Cluster, gang: Gang, slice: Hosts) {
         // A pod that finishes takes its group's record with it.
         let excuses = |pod: &Pod| {
             outbids(cluster, pod, gang.0) || (pod.is_finished() && pod.gang.0 == gang.0)
         };
         let debt = self.debts.remove(&gang);
-        if let Some((hosts, _)) = debt.filter(|_| !cluster.pods.values().any(excuses)) {
+        let debt = debt.filter(|(hosts, _)| *hosts != slice && !cluster.pods.values().any(excuses));
+        if let Some((hosts, blocked)) = debt {
             assert!(
-                hosts == slice,
+                cluster.now <= blocked + PATIENCE,
                 "gang {gang:?} had {hosts:#b} cleared, and started on {slice:#b}"
             );
+            cluster.count("preemptor took another slice");
         }
         let robbed: Vec<_> = self
             .debtors()
@@ -204,6 +231,8 @@ impl Watch {
                     |pod: &Pod| pod.created + LAG >= cluster.now && outbids(cluster, pod, *job);
                 !cluster.active.contains(job)
                     || is_outbid(*job, *hosts)
+                    || in_the_way(cluster, *job, *hosts).any(|pod| has_outstayed(cluster, pod))
+                    || quota::holds_back(cluster, *job)
                     || cluster.pods.values().any(is_rival)
             })
             .collect();
@@ -211,7 +240,10 @@ impl Watch {
             self.excuse(job);
         }
         for (gang, (hosts, since)) in &mut self.debts {
-            if cluster.awaits_volume(gang.0) {
+            let is_blocked = in_the_way(cluster, gang.0, self.stakes[&gang.0]).any(|pod| {
+                !pod.is_live() || requeues::is_unattended(cluster, pod.gang.0, cluster.now)
+            });
+            if is_blocked || cluster.awaits_volume(gang.0) {
                 *since = cluster.now;
             }
             assert!(
@@ -219,9 +251,12 @@ impl Watch {
                 "gang {gang:?} had {hosts:#b} cleared at {since}s, and has not started"
             );
         }
-        for (gang, victim) in
-            self.victims.extract_if(.., |_, victim| victim.since + PATIENCE < cluster.now)
-        {
+        let is_due = |gang: &Gang, victim: &mut Victim| {
+            let is_slow = requeues::is_unattended(cluster, gang.0, victim.since);
+            let delay = if is_slow { cluster.settings.suspend_timeout() } else { 0 };
+            victim.since + delay + PATIENCE < cluster.now
+        };
+        for (gang, victim) in self.victims.extract_if(.., is_due) {
             let survivor =
                 victim.pods.iter().find(|uid| cluster.pods.get(uid).is_some_and(Pod::is_live));
             let was_called_off = victim.is_shaken

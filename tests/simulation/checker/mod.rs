@@ -5,21 +5,26 @@
 //! 3. Nobody is evicted without a cause (`causes`) or in vain (`evictions`).
 //! 4. Replicas start together, reservations keep their slices, and time limits hold (`starts`).
 //! 5. A restart loses no slice to an equal priority (`restarts`).
-//! 6. No preemption fails a workload that can be suspended (`requeues`).
-//! 7. Slices are bought for the gangs that lack one, and only for those (`purchases`).
-//! 8. Queues keep their limits, get their guarantees and stop preempting (`sharing`).
-//! 9. Backfill delays nobody past the start that was expected (`backfill`).
+//! 6. A workload that stops whole is suspended, and resumed (`requeues`).
+//! 7. A stop fails nobody, and leaves no pod without its finalizer (`stops`).
+//! 8. A gang preempts when it must, and only then (`preemptors`).
+//! 9. Slices are bought for the gangs that lack one, and only for those (`purchases`).
+//! 10. Guarantees and limits hold, and preemption ends (`sharing`, with the lists of `guarantees`).
+//! 11. Backfill delays nobody past the start that was expected (`backfill`).
 //!
 //! The planner sees the cluster late, so a promise about progress allows it [`PATIENCE`].
 
 mod backfill;
 mod causes;
 mod evictions;
+mod guarantees;
+mod preemptors;
 mod purchases;
 mod requeues;
 mod restarts;
 mod sharing;
 mod starts;
+mod stops;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +32,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     cluster::{Cluster, Gang},
     fleet::{Hosts, disjoint},
+    pod::Pod,
     scenario::{LAG, Second},
 };
 
@@ -49,8 +55,10 @@ pub(crate) struct Checker {
     starts: starts::Watch,
     restarts: restarts::Watch,
     requeues: requeues::Watch,
+    stops: stops::Watch,
+    preemptors: preemptors::Watch,
     purchases: purchases::Watch,
-    sharing: sharing::Watch,
+    lists: guarantees::Lists,
     backfill: backfill::Watch,
 }
 
@@ -102,6 +110,8 @@ impl Checker {
             if cluster.pods.values().any(|pod| pod.gang == gang && pod.is_scout && pod.is_live()) {
                 cluster.count("scout followed");
             }
+            stops::check_predecessors(cluster, gang);
+            self.check_start_within_limit(cluster, gang);
             self.starting(cluster, gang, slice);
             self.evictions.starting(cluster, gang, slice);
             self.restarts.starting(cluster, gang, slice);
@@ -118,7 +128,9 @@ impl Checker {
         self.landed
             .extend(unaided.filter(|pod| cluster.destination(pod).is_some()).map(|pod| pod.gang));
         self.causes.observe(cluster);
+        self.preemptors.observe(cluster);
         self.note_lacks(cluster);
+        self.note_places(cluster);
     }
 
     pub(crate) fn each_second(&mut self, cluster: &mut Cluster) {
@@ -129,6 +141,8 @@ impl Checker {
         self.check_limits(cluster);
         self.check_requests(cluster);
         self.evictions.each_second(cluster);
+        self.check_untracked(cluster);
+        self.check_max_grace(cluster);
         requeues::check_resumed(cluster);
     }
 
@@ -159,7 +173,7 @@ impl Checker {
     pub(crate) fn restarted(&mut self, cluster: &mut Cluster) {
         self.restarts.restart(cluster);
         self.waiting.restart();
-        self.sharing.restart();
+        self.preemptors.restart();
         self.starts.restart(cluster);
     }
 
@@ -226,4 +240,16 @@ fn others_slices(cluster: &Cluster) -> Hosts {
 fn holds(cluster: &Cluster) -> Vec<(Gang, Hosts)> {
     let live = cluster.pods.values().filter(|pod| pod.is_live());
     live.flat_map(|pod| &pod.holds).copied().collect()
+}
+
+/// The pods of other jobs that are on these hosts.
+fn in_the_way(cluster: &Cluster, job: usize, hosts: Hosts) -> impl Iterator<Item = &Pod> {
+    cluster.pods.values().filter(move |pod| {
+        pod.gang.0 != job && pod.host().is_some_and(|host| hosts >> host & 1 == 1)
+    })
+}
+
+/// Whether a pod has outstayed its grace period by as long as any preemptor waits.
+fn has_outstayed(cluster: &Cluster, pod: &Pod) -> bool {
+    pod.gone_by.is_some_and(|at| at + cluster.settings.bind_timeout <= cluster.now)
 }

@@ -8,6 +8,7 @@ use crate::{
     cluster::Cluster,
     fleet::{Hosts, disjoint},
     pod::Pod,
+    quota,
     scenario::{LAG, Second},
 };
 
@@ -112,6 +113,7 @@ impl Checker {
         let barred = live.fold(cluster.fleet.broken(), |all, host| all | 1 << host);
         let has_begun = self.started.iter().any(|(of, _)| *of == number);
         cluster.pods.values().any(is_homeless)
+            && !quota::holds_back(cluster, number)
             && self.purchases.asked.get(&number).is_none_or(|at| at + pause < now)
             && self.purchases.failures.get(&number).is_none_or(|(_, due)| *due < now)
             && holds(cluster).iter().all(|((holder, _), _)| *holder != number)

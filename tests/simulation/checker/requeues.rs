@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Checker, PATIENCE, causes::Cause};
 use crate::{
+    api::Write,
     cluster::{Cluster, Gang},
     pod::{Phase, Pod},
-    scenario::{LAG, Second},
+    scenario::{Kind, LAG, Second},
     workloads::Suspension,
 };
 
@@ -28,15 +29,25 @@ struct Request {
 }
 
 impl Watch {
-    /// Whether evicting a job's pods is all that is left.
-    pub(super) fn cannot_suspend(&self, cluster: &Cluster, job: usize) -> bool {
+    /// Whether evicting a gang's pods is the only way to stop it, or to stop no more than it.
+    pub(super) fn cannot_suspend(&self, cluster: &Cluster, (job, gang): Gang) -> bool {
         // Requests are repeated until the suspend shows, so one that went on for long has failed.
-        let has_failed =
-            |it: &Request| it.since + cluster.settings.suspend_timeout() <= it.until + 1;
+        let has_failed = |it: &Request| {
+            it.since + cluster.settings.suspend_timeout() <= it.until + 1
+                || cluster.was_refusing(Write::Suspend, it.since)
+                || is_unattended(cluster, job, it.since)
+        };
         !cluster.workloads.contains_key(&job)
+            || cluster.jobs[job].stops_alone(gang)
             || self.undone.contains(&job)
             || self.requests.get(&job).is_some_and(has_failed)
     }
+}
+
+/// Whether a job's controller has been down at any time since then.
+pub(super) fn is_unattended(cluster: &Cluster, job: usize, since: Second) -> bool {
+    let outage = &cluster.settings.outage;
+    cluster.jobs[job].kind == Kind::JobSet && outage.start <= cluster.now && since < outage.end
 }
 
 impl Checker {
@@ -55,6 +66,7 @@ impl Checker {
             let Some((gang, cause)) = found.or(standing.map(|last| (last.gang, last.cause))) else {
                 panic!("job{job} is suspended for no reason");
             };
+            self.asking(cluster, gang, cause);
             self.requeues.requests.insert(job, Request { gang, cause, since, until: now });
             (0..cluster.jobs[job].gangs).for_each(|gang| self.evictions.asked((job, gang), now));
         }
@@ -87,8 +99,6 @@ impl Checker {
         self.preempting(cluster, gang, hold);
     }
 
-    pub(crate) fn retry_spent(&mut self, _cluster: &mut Cluster, _uid: usize) {}
-
     pub(crate) fn suspend_undone(&mut self, job: usize) {
         self.requeues.undone.insert(job);
     }
@@ -98,7 +108,12 @@ impl Checker {
 pub(super) fn check_resumed(cluster: &Cluster) {
     for (job, workload) in &cluster.workloads {
         if let Some(Suspension::Ours { since }) = workload.suspension {
-            let due = since + cluster.jobs[*job].grace + PATIENCE;
+            let settings = &cluster.settings;
+            let stopped =
+                if is_unattended(cluster, *job, since) { settings.outage.end } else { since };
+            let refused =
+                settings.refusal.filter(|it| it.write == Write::Resume).map_or(0, |it| it.until);
+            let due = refused.max(stopped + cluster.jobs[*job].grace) + PATIENCE;
             assert!(cluster.now <= due, "job{job} has been left suspended since {since}s");
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Cluster, Gang},
     fleet::{Hosts, each},
     pod::{Phase, Pod},
-    scenario::{LAG, Mode, Second},
+    scenario::{Kind, LAG, Mode, Second},
     wire,
     workloads::Suspension,
 };
@@ -20,6 +20,8 @@ pub(super) struct Watch {
     owed: BTreeMap<Gang, Owed>,
     /// When each workload was last on each slice.
     left: BTreeMap<(usize, Hosts), Second>,
+    /// When each slice was last among those.
+    kept: BTreeMap<Hosts, Second>,
 }
 
 /// A slice that a gang has run whole on.
@@ -50,6 +52,15 @@ impl Watch {
     /// The hosts that may be kept for this workload.
     pub(super) fn kept_for(&self, job: usize) -> Hosts {
         self.left.keys().filter(|(of, _)| *of == job).fold(0, |all, (_, slice)| all | slice)
+    }
+
+    /// The hosts that may have been kept for any workload since then.
+    pub(super) fn kept_since(&self, since: Second) -> Hosts {
+        self.kept.iter().filter(|(_, at)| since <= **at).fold(0, |all, (slice, _)| all | slice)
+    }
+
+    pub(super) fn is_owed(&self, gang: Gang) -> bool {
+        self.owed.contains_key(&gang)
     }
 
     pub(super) fn owed_hosts(&self) -> Hosts {
@@ -106,6 +117,7 @@ impl Checker {
 
     pub(super) fn check_keeps(&mut self, cluster: &Cluster) {
         let (now, grace) = (cluster.now, cluster.settings.restart_grace);
+        self.restarts.kept.extend(self.restarts.left.keys().map(|(_, slice)| (*slice, now)));
         self.restarts.left.retain(|(job, _), at| {
             let is_wanted = cluster.workloads.get(job).is_some_and(|workload| {
                 !matches!(workload.suspension, Some(Suspension::Users { .. }))
@@ -161,7 +173,16 @@ impl Checker {
             && has(Pod::is_waiting)
             && seems_present
             && cluster.fleet.sites(job.shape).any(is_spare);
+        // Until the watch shows a new ReplicaSet, nothing says whose its pods are.
+        let is_unclaimed = job.kind == Kind::Deployment
+            && has(Pod::is_waiting)
+            && cluster.workloads.get(&gang.0).is_some_and(|it| now <= it.started + LAG)
+            && cluster
+                .fleet
+                .sites(job.shape)
+                .any(|site| !touches(site) && site & cluster.occupied() == 0);
         owed.last_whole + cluster.settings.restart_grace <= now
+            || is_unclaimed
             || is_replaced_elsewhere
             || cluster.workloads.get(&gang.0).is_none_or(|it| it.suspension.is_some())
             || cluster.pods.values().any(|pod| has_succeeded(pod) || outbids(pod))

@@ -1,42 +1,22 @@
-//! Queues keep within their limits, get their guarantees, and stop preempting each other.
+//! What fits in a guarantee takes borrowed slices back, and no other queue stops it. No limit is
+//! passed, and with no arrivals preemption stops.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::{Checker, PATIENCE, holds, others_slices};
+use super::{Checker, PATIENCE, causes::Hold, guarantees::part_of, has_outstayed, holds};
 use crate::{
     cluster::{Cluster, Gang},
-    fleet::{Hosts, disjoint},
+    fleet::Hosts,
     pod::Pod,
-    scenario::{LAG, Manager, STARVATION, STORM, Second},
+    scenario::{LAG, MAX_GRACE, STARVATION, Second},
     themes::{THAW, Theme},
 };
 
-/// With nothing arriving or ending, every queue has its share this long before [`THAW`].
+/// With nothing arriving or ending, every queue has its guarantee this long before [`THAW`].
 const QUIET: Second = 40;
-
-#[derive(Default)]
-pub(super) struct Watch {
-    /// Since when a gang within its guarantee could have had these hosts.
-    chances: BTreeMap<(Gang, Hosts), Second>,
-}
-
-impl Watch {
-    pub(super) fn restart(&mut self) {
-        self.chances.clear();
-    }
-}
 
 fn size(hosts: Hosts) -> usize {
     hosts.count_ones() as usize
-}
-
-/// Each union of `count` of these sites that don't overlap.
-fn unions(sites: &[Hosts], count: usize) -> Vec<Hosts> {
-    let with = |(nth, site): (usize, &Hosts)| {
-        let rests = unions(&sites[nth + 1..], count - 1).into_iter();
-        rests.filter(|rest| rest & site == 0).map(|rest| rest | site).collect::<Vec<_>>()
-    };
-    if count == 0 { vec![0] } else { sites.iter().enumerate().flat_map(with).collect() }
 }
 
 impl Checker {
@@ -55,6 +35,30 @@ impl Checker {
                 queue.name
             );
         }
+    }
+
+    /// A team can't pass its limit by deleting jobs whose pods take a day to go.
+    pub(super) fn check_start_within_limit(&self, cluster: &Cluster, gang: Gang) {
+        let Some((queue, limit)) =
+            cluster.queue_of(gang.0).and_then(|it| Some((it.name, it.limit?)))
+        else {
+            return;
+        };
+        // A move's two slices count once, and a pod that was deleted just now may be unheard of.
+        let is_leaving = |pod: &&Pod| {
+            let job = &cluster.jobs[pod.gang.0];
+            job.namespace == queue
+                && !self.slices.keys().any(|(of, _)| *of == pod.gang.0)
+                && !pod.is_scout
+                && !has_outstayed(cluster, pod)
+                && pod.gone_by.is_some_and(|at| at - job.grace + PATIENCE < cluster.now)
+        };
+        let leaving = cluster.pods.values().filter(is_leaving).filter_map(Pod::host);
+        let used = size(leaving.fold(self.hosts_of(cluster, queue), |all, host| all | 1 << host));
+        assert!(
+            used <= limit,
+            "gang {gang:?} takes {queue} to {used} hosts with those that are leaving"
+        );
     }
 
     /// All the hosts that the planner may be counting as a queue's, apart from this gang's.
@@ -98,141 +102,82 @@ impl Checker {
         })
     }
 
-    pub(super) fn check_guarantees(
-        &mut self,
-        cluster: &mut Cluster,
-        waiters: &BTreeMap<Gang, Second>,
-    ) {
-        let (now, mut chances) = (cluster.now, BTreeMap::new());
-        for &gang in waiters.keys().filter(|gang| !self.slices.contains_key(gang)) {
-            for hosts in self.reclaimable(cluster, gang, waiters) {
-                let since = self.sharing.chances.get(&(gang, hosts)).copied().unwrap_or(now);
-                let min_run = cluster.queues.iter().map(|queue| queue.min_run).max().unwrap_or(0);
-                assert!(
-                    now <= since + min_run + PATIENCE,
-                    "gang {gang:?} is within its guarantee, and could have had {hosts:#b} since {since}s"
-                );
-                chances.insert((gang, hosts), since);
-            }
+    /// Whether a gang surely has the right to stop another that runs.
+    pub(super) fn has_right(&self, cluster: &Cluster, claimant: Gang, victim: Gang) -> bool {
+        let (own, theirs) = (&cluster.jobs[claimant.0], &cluster.jobs[victim.0]);
+        if cluster.queues.is_empty() || own.namespace == theirs.namespace {
+            return own.priority > theirs.priority && theirs.budget.is_none();
         }
-        self.sharing.chances = chances;
+        let part = part_of(cluster, victim);
+        let has_had_min_run = |at| at + cluster.min_run(victim.0) <= cluster.now;
+        // All of an elastic JobSet goes with its first replicas.
+        self.lists.surely_fits(cluster, part_of(cluster, claimant))
+            && self.lists.surely_borrows(cluster, part, self.lists.running(part))
+            && cluster
+                .stop_with(victim)
+                .all(|gang| self.lists.latest(part_of(cluster, gang)).is_some_and(has_had_min_run))
     }
 
-    /// Every choice of hosts that a gang within its guarantee could take back, `minRun` aside.
-    fn reclaimable(
-        &self,
-        cluster: &Cluster,
-        gang: Gang,
-        waiters: &BTreeMap<Gang, Second>,
-    ) -> Vec<Hosts> {
-        let job = &cluster.jobs[gang.0];
-        let fits = |gang: Gang, held: usize, slices: usize| {
-            let need = slices * cluster.jobs[gang.0].shape.hosts;
-            cluster.queue_of(gang.0).is_some_and(|queue| held + need <= queue.guaranteed)
-        };
-        let slices = self.needs_at_most(cluster, gang);
-        let is_placed = cluster
-            .pods
-            .values()
-            .any(|pod| pod.gang.0 == gang.0 && cluster.destination(pod).is_some());
-        let is_booked = cluster.reservation.as_ref().is_some_and(|it| it.is_in_force(cluster.now));
-        if !job.preempts
-            || !fits(gang, self.hosts_at_most(cluster, gang), slices)
-            || (is_placed && job.slices_at_once() > 1)
-            || is_booked
-            || self.may_be_limited(cluster, gang, slices)
-            || self.last_fault.is_some()
-            || job.provisioning.is_some()
-            || holds(cluster).iter().any(|((holder, _), _)| *holder == gang.0)
-        {
-            return Vec::new();
+    /// Whether one waiting gang may have its turn before another.
+    pub(super) fn may_go_before(&self, cluster: &Cluster, other: Gang, gang: Gang) -> bool {
+        let (own, theirs) = (&cluster.jobs[gang.0], &cluster.jobs[other.0]);
+        let may_be_guaranteed =
+            !self.lists.surely_borrows(cluster, part_of(cluster, other), theirs.shape.hosts);
+        if cluster.queues.is_empty() {
+            theirs.priority >= own.priority
+        } else if self.lists.surely_fits(cluster, part_of(cluster, gang)) {
+            may_be_guaranteed
+        } else {
+            may_be_guaranteed
+                || own.namespace != theirs.namespace
+                || theirs.priority >= own.priority
         }
-        // Others within their guarantees may be ahead of it, and have room kept.
-        let rivals = waiters.keys().filter(|&&other| {
-            other != gang
-                && fits(other, size(self.hosts_of(cluster, cluster.jobs[other.0].namespace)), 1)
-        });
-        let contested = rivals.flat_map(|other| cluster.fleet.sites(cluster.jobs[other.0].shape));
-        let live = self.slices.values().fold(0, |all, slice| all | slice);
-        let leaving = cluster.pods.values().filter_map(|pod| cluster.slice_of(pod));
-        let barred = contested
-            .chain(holds(cluster).into_iter().map(|(_, hosts)| hosts))
-            .chain(leaving.chain([self.restarts.kept_from(gang.0)]).map(|hosts| hosts & !live))
-            .fold(
-                cluster.fleet.broken() | others_slices(cluster) | cluster.filled(|_| true),
-                |all, it| all | it,
-            );
-        let sites: Vec<_> =
-            cluster.fleet.sites(job.shape).filter(|site| site & barred == 0).collect();
-        // A cube has too many ways to hold several small slices.
-        let sites = if slices > 1 { disjoint(sites.into_iter().take(12)) } else { sites };
-        let mut choices = unions(&sites, slices);
-        choices.retain(|hosts| hosts & live != 0 && self.may_all_go(cluster, gang.0, *hosts));
-        choices
     }
 
-    /// Whether all on these hosts could go one after another, each from a queue above its guarantee.
-    fn may_all_go(&self, cluster: &Cluster, claimant: usize, hosts: Hosts) -> bool {
-        let victims: Vec<_> =
-            self.slices.iter().filter(|(_, slice)| *slice & hosts != 0).map(|it| *it.0).collect();
-        // What a namespace loses but for its largest loss, if the jobs of these managers go whole.
-        let before_last = |namespace: &str, whole: &[Manager]| {
-            let mut losses = BTreeMap::<_, usize>::new();
-            for (&(job, gang), slice) in &self.slices {
-                let part = |gang| (!whole.contains(&cluster.jobs[job].manager)).then_some(gang);
-                if cluster.jobs[job].namespace == namespace
-                    && victims.iter().any(|it| it.0 == job && part(it.1) == part(gang))
-                {
-                    *losses.entry((job, part(gang))).or_default() += size(*slice);
-                }
-            }
-            losses.values().sum::<usize>() - losses.values().max().unwrap_or(&0)
-        };
-        victims.iter().all(|&(victim, _)| {
-            let (job, Some(queue)) = (&cluster.jobs[victim], cluster.queue_of(victim)) else {
-                return false;
-            };
-            // A synced Job goes gang by gang once its suspend has been undone.
-            let before_last = before_last(job.namespace, &[Manager::Usual])
-                .max(before_last(job.namespace, &[Manager::Usual, Manager::Synced]));
-            let is_settled = cluster
-                .pods
-                .values()
-                .filter(|pod| pod.gang.0 == victim)
-                .all(|pod| pod.is_live() && pod.bound.is_some());
-            job.namespace != cluster.jobs[claimant].namespace
-                && job.budget.is_none()
-                && is_settled
-                && size(self.hosts_of(cluster, job.namespace)) > queue.guaranteed + before_last
-        })
-    }
-
-    /// Judges a preemption that has just been carried out.
-    pub(super) fn check_preemption(cluster: &mut Cluster, victim: Gang, preemptor: Gang) {
-        let now = cluster.now;
-        // Recent use can reorder the queues at any time, so a gang can be a victim for the first time.
-        let began = |pod: &Pod| pod.bound.filter(|_| pod.gang == victim).map(|(_, at)| at);
-        let is_settled = cluster.pods.values().filter_map(began).any(|at| at <= STORM);
+    /// Judges the right to a stop that the planner has just begun to ask for.
+    pub(super) fn check_right(&self, cluster: &mut Cluster, hold: Hold) {
+        let (now, Hold { preemptor, victim, .. }) = (cluster.now, hold);
         assert!(
-            cluster.theme != Theme::Deadlock || !(THAW - QUIET..THAW).contains(&now) || is_settled,
+            cluster.theme != Theme::Deadlock || !(THAW - QUIET..THAW).contains(&now),
             "gang {preemptor:?} preempts {victim:?}, long after the last arrival"
         );
         let (theirs, own) = (&cluster.jobs[victim.0], &cluster.jobs[preemptor.0]);
+        let is_peer = cluster.queues.is_empty() || theirs.namespace == own.namespace;
         if cluster.reservation.as_ref().is_some_and(|it| it.lends && it.serves(own)) {
             return cluster.count("preempted for a reservation that lends");
-        } else if cluster.queues.is_empty() || theirs.namespace == own.namespace {
+        } else if is_peer && own.priority > theirs.priority {
             return;
         }
-        // It can't have had a slice before it arrived.
-        let min_run = cluster.queue_of(victim.0).map_or(600, |queue| queue.min_run);
-        let is_going = cluster
-            .workloads
-            .get(&victim.0)
-            .is_some_and(|it| it.suspension.is_some() || it.mark.is_some() || it.was_requeued);
+        let (part, decided) = (part_of(cluster, victim), hold.since - 4 * LAG);
         assert!(
-            theirs.arrives + min_run <= now + LAG || is_going,
-            "gang {victim:?} is preempted by another queue within its minRun"
+            self.lists.guaranteed_since(part).is_none_or(|since| decided < since),
+            "gang {victim:?} is guaranteed, and is stopped for {preemptor:?}"
         );
-        cluster.count("preempted by another queue");
+        assert!(
+            !self.lists.surely_borrows(cluster, part_of(cluster, preemptor), own.shape.hosts),
+            "gang {preemptor:?} borrows, and preempts {victim:?}"
+        );
+        assert!(
+            self.lists.earliest(part).is_none_or(|at| at + cluster.min_run(victim.0) <= now),
+            "gang {victim:?} is preempted for a guarantee within its minRun"
+        );
+        cluster.count("preempted for a guarantee");
+    }
+
+    /// Neither a budget nor a grace period keeps a guaranteed gang from its slice for long.
+    pub(super) fn check_max_grace(&self, cluster: &Cluster) {
+        for (gang, hosts) in holds(cluster) {
+            let is_due = self.causes.held_since(gang, hosts) + MAX_GRACE + 2 * PATIENCE
+                < cluster.now
+                && self.lists.surely_fits(cluster, part_of(cluster, gang));
+            let holds_it_up = |pod: &&Pod| {
+                cluster.jobs[pod.gang.0].namespace != cluster.jobs[gang.0].namespace
+                    && pod.gone_by.is_none_or(|at| cluster.now + PATIENCE < at)
+            };
+            if is_due && let Some(pod) = super::in_the_way(cluster, gang.0, hosts).find(holds_it_up)
+            {
+                panic!("gang {:?} holds up guaranteed gang {gang:?} past max-grace", pod.gang);
+            }
+        }
     }
 }

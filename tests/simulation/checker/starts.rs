@@ -138,8 +138,8 @@ impl Checker {
         {
             let is_excused = self.starts.excused.contains(&job)
                 || self.last_fault.is_some_and(|at| at + PATIENCE >= begun);
-            let is_whole =
-                (0..cluster.jobs[job].gangs).all(|gang| self.started.contains(&(job, gang)));
+            let is_whole = (0..cluster.jobs[job].slices_at_once())
+                .all(|gang| self.started.contains(&(job, gang)));
             assert!(
                 is_whole || is_excused || now <= begun + PATIENCE,
                 "job{job} has had only some of its slices since {begun}s"
@@ -149,9 +149,8 @@ impl Checker {
             let job = &cluster.jobs[pod.gang.0];
             if let Some((limit, first)) = job.max_run.zip(self.starts.bound.get(&pod.gang)) {
                 // A workload that is between pods can't be failed.
-                let returned = cluster.workloads.get(&pod.gang.0).map_or(0, |it| it.returns);
                 assert!(
-                    now <= (first + limit).max(returned) + PATIENCE,
+                    now <= (first + limit).max(pod.created) + PATIENCE,
                     "gang {:?} outlives its max-run",
                     pod.gang
                 );

@@ -4,10 +4,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Checker, PATIENCE, holds, others_slices};
+use super::{Checker, PATIENCE, holds, in_the_way, others_slices};
 use crate::{
     cluster::{Cluster, Gang},
     fleet::{Hosts, disjoint},
+    quota,
     scenario::{STARVATION, Second},
 };
 
@@ -27,7 +28,7 @@ impl Watch {
 }
 
 /// The gangs that have a waiting pod, and when the oldest was created.
-fn waiters(cluster: &Cluster) -> BTreeMap<Gang, Second> {
+pub(super) fn waiters(cluster: &Cluster) -> BTreeMap<Gang, Second> {
     let mut waiters = BTreeMap::new();
     for pod in cluster.pods.values().filter(|pod| pod.is_waiting()) {
         waiters.entry(pod.gang).or_insert(pod.created);
@@ -36,7 +37,7 @@ fn waiters(cluster: &Cluster) -> BTreeMap<Gang, Second> {
 }
 
 /// The hosts that are down, or that lack the CPU or memory for this gang even after preemption.
-fn unfit(cluster: &Cluster, (job, _): Gang) -> Hosts {
+pub(super) fn unfit(cluster: &Cluster, (job, _): Gang) -> Hosts {
     cluster.fleet.broken() | cluster.filled(|filler| !filler.yields_to(&cluster.jobs[job]))
 }
 
@@ -83,7 +84,7 @@ impl Checker {
             }
         }
         self.waiting = Watch { chances, vacancies };
-        self.check_guarantees(cluster, &waiters);
+        self.check_preemptors(cluster, &waiters);
         self.check_backfill(cluster, &waiters);
     }
 
@@ -101,7 +102,7 @@ impl Checker {
     }
 
     /// The sites that a gang may take now.
-    fn chances(
+    pub(super) fn chances(
         &self,
         cluster: &mut Cluster,
         gang: Gang,
@@ -109,10 +110,27 @@ impl Checker {
     ) -> Vec<Hosts> {
         let job = cluster.jobs[gang.0].clone();
         let holds = holds(cluster);
-        let is_leaving =
-            cluster.pods.values().any(|pod| pod.gang == gang && cluster.destination(pod).is_some());
+        let own: Vec<_> = cluster.stop_with(gang).collect();
+        let is_leaving = cluster.pods.values().any(|pod| {
+            own.contains(&pod.gang)
+                && cluster.destination(pod).is_some()
+                && (pod.gang == gang || !pod.is_live())
+        });
         let is_backing_off = cluster.fleet.is_dynamic && self.is_shaken(cluster);
-        if is_leaving || is_backing_off || holds.iter().any(|(holder, _)| *holder == gang) {
+        // A preemptor whose victims have yet to leave is as free as any to take another slice.
+        let is_served = holds.iter().any(|(holder, hosts)| {
+            *holder == gang && in_the_way(cluster, gang.0, *hosts).next().is_none()
+        });
+        // An elastic replica joins once those that its JobSet can't do without have begun.
+        let is_early = job.min_slices.is_some_and(|fewest| {
+            gang.1 >= fewest && !self.slices.keys().any(|it| it.0 == gang.0 && it.1 < fewest)
+        });
+        if is_leaving
+            || is_early
+            || is_backing_off
+            || is_served
+            || quota::holds_back(cluster, gang.0)
+        {
             return Vec::new();
         }
 

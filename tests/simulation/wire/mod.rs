@@ -56,8 +56,8 @@ pub(crate) fn partition_id(host: usize, size: usize) -> String {
 }
 
 /// The change that the watch of an object reports now.
-pub(crate) fn change(cluster: &Cluster, object: &Object) -> Option<Change> {
-    Some(match object {
+pub(crate) fn change(cluster: &Cluster, object: &Object) -> Change {
+    match object {
         Object::Node(host) => wire::Node::change(
             node_name(*host).into(),
             cluster.fleet.hosts[*host].registered.map(|at| node(cluster, *host, at)),
@@ -88,8 +88,10 @@ pub(crate) fn change(cluster: &Cluster, object: &Object) -> Option<Change> {
             format!("{}/data{job}", cluster.jobs[*job].namespace).into(),
             volume_claim(cluster, *job),
         ),
-        Object::Quota => return None,
-    })
+        Object::Quota(namespace) => {
+            wire::ResourceQuota::change(format!("{namespace}/pods").into(), quota(cluster))
+        }
+    }
 }
 
 fn amount(text: &str) -> Amount {
@@ -222,6 +224,15 @@ fn budget(cluster: &Cluster, number: usize) -> Option<wire::Budget> {
         "status": {"disruptionsAllowed": cluster.budgets[number].allowed},
     });
     Some(from_value(budget).expect("a budget"))
+}
+
+fn quota(cluster: &Cluster) -> Option<wire::ResourceQuota> {
+    let quota = cluster.quota?;
+    let object = json!({
+        "metadata": {"namespace": quota.namespace, "name": "pods"},
+        "status": {"hard": {"pods": quota.hard.to_string()}, "used": {"pods": quota.used.to_string()}},
+    });
+    Some(from_value(object).expect("a quota"))
 }
 
 pub(crate) fn reservation(cluster: &Cluster) -> Option<Change> {

@@ -42,6 +42,9 @@ pub(super) fn owner(cluster: &Cluster, number: usize, replica: usize, attempt: u
         (_, None) => {
             object["spec"] = job_spec(job);
             object["spec"]["managedBy"] = json!("example.com/another-controller");
+            if job.kind == Kind::JobSet {
+                object["metadata"]["ownerReferences"] = owned_by("JobSet");
+            }
         }
         (Kind::Deployment, Some(_)) => {
             let replicas = if is_old { 0 } else { job.gangs * job.shape.hosts };

@@ -121,13 +121,15 @@ fn pod_metadata(cluster: &Cluster, uid: usize, pod: &Pod) -> Metadata {
     let limits = limits.into_iter().filter_map(|(key, limit)| Some((key, format!("{}s", limit?))));
     let sub_slice =
         job.shape.sub_slice.then(|| (gke::SLICE_TOPOLOGY, job.shape.topology.to_owned()));
+    let exclusive = job
+        .leader_first
+        .then(|| ("alpha.jobset.sigs.k8s.io/exclusive-topology", gke::NODE_POOL.to_owned()));
     let min_slices = job.min_slices.map(|fewest| (ours::MIN_SLICES, fewest.to_string()));
     let owner = owners::owner_name(job, number, gang, pod.attempt);
     Metadata {
         name: format!("{name}-{gang}-{}-{uid}", pod.rank),
         namespace: job.namespace.to_owned(),
         uid: uid.to_string(),
-        resource_version: pod.version.to_string(),
         creation_timestamp: Some(time(pod.created)),
         // The Job controller removes its finalizer once it has counted a pod's end.
         finalizers: (pod.is_tracked && pod.is_live())
@@ -143,6 +145,7 @@ fn pod_metadata(cluster: &Cluster, uid: usize, pod: &Pod) -> Metadata {
             .chain(limits)
             .chain(sub_slice)
             .chain(min_slices)
+            .chain(exclusive)
             .collect(),
         owner_references: vec![wire::OwnerReference {
             kind: if job.kind == Kind::Deployment { "ReplicaSet" } else { "Job" }.to_owned(),
