@@ -40,7 +40,24 @@ fn is_sound(state: &State, id: &GangId, claim: &Claim) -> bool {
     (claim.is_unformed() || !site.slice_name().is_some_and(is_gone))
         && !state.gangs.get(id).waiting().any(|pod| pod.gated_by_others)
         && !is_preempted
+        && !has_lost_room_under_limit(state, id, claim)
         && Fit::of(&Snapshot::of(state), id).judge(state, &site.as_piece()).is_ok()
+}
+
+/// Whether a preemptor would pass its queue's limit even once all that are leaving have gone, as when
+/// a victim's pods have come back to a slice that was held for them.
+fn has_lost_room_under_limit(state: &State, id: &GangId, claim: &Claim) -> bool {
+    if claim.victims().is_empty()
+        || state.has_begun(&id.group) && state.gangs.startup(&id.group).awaits(id)
+    {
+        return false;
+    }
+    let (snapshot, accelerator) = (Snapshot::of(state), &claim.site().shape.accelerator);
+    state.gangs.representative(id).is_some_and(|pod| {
+        let headroom = snapshot.headroom(&pod.namespace, accelerator);
+        let leaving = || snapshot.ledger().of(&state.account(&pod.namespace, accelerator)).leaving;
+        headroom < 0 && headroom + i128::from(leaving()) < 0
+    })
 }
 
 fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {

@@ -50,7 +50,7 @@ pub(crate) enum ClaimEnd {
     Replaced,
     /// The replicas that it starts with have no slices.
     Revoked,
-    /// Its workload has been stopped.
+    /// Its workload has been stopped, or the part of it that the gang is.
     Suspended,
     /// Its gang is being stopped, to start again elsewhere.
     Repaired,

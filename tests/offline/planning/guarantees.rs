@@ -218,6 +218,22 @@ fn at_its_limit_a_higher_priority_stops_lower_ones_of_another_shape_and_waits_fo
 }
 
 #[test]
+fn a_victim_that_is_evicted_for_the_limit_does_not_return_to_its_own_hosts() {
+    let mut scene =
+        Scene::new(&[nodes::pool("pool", SHAPE), nodes::single_hosts("one", 1, HOST)].concat());
+    scene.set_queue("red", &slices(SHAPE, 0, Some(1)));
+    let (low, high) = (of("red", "low"), urgent(outsider("high", HOST).namespace("red")));
+    scene.run(&low);
+    scene.pods_linger = true;
+    scene.refuse(&high);
+    let old = scene.pods_of(&low);
+    scene.submit(&low);
+    old.iter().for_each(|pod| scene.remove_pod(pod.uid()));
+    scene.pass(5);
+    assert!(scene.runs(&high) && !scene.runs(&low));
+}
+
+#[test]
 fn terminating_pods_count_against_the_limit() {
     let (mut scene, [first, second]) = (with_slices(2), several("red"));
     scene.set_queue("red", &slices(SHAPE, 0, Some(1)));

@@ -5,14 +5,20 @@ use std::{sync::Arc, time::Duration};
 
 use tracing::debug;
 
-use super::{gate::members, inherit::inherit_suspends, victims::Wanted};
+use super::{
+    gate::{disown_leavers, members},
+    inherit::inherit_suspends,
+    victims::Wanted,
+};
 use crate::{
     model::{Name, Phase, Suspension, Tracking, Unit, Worker},
     planner::{
         Action, Milestone, Outbox, PodAction, Reason, Site, WorkloadAction,
         clock::Uptime,
         gang_id::GangId,
-        state::{Disruption, Purpose, Startup, State, StopStep, StopWrite, Target, Vacating},
+        state::{
+            ClaimEnd, Disruption, Purpose, Startup, State, StopStep, StopWrite, Target, Vacating,
+        },
     },
 };
 
@@ -206,8 +212,8 @@ fn announce_requeue(state: &State, outbox: &mut Outbox, unit: &Unit, purpose: &N
     outbox.milestones.push(Milestone::Requeued);
 }
 
-/// Gives a part that has been evicted what a suspend would have: a new run limit and, for a whole
-/// workload, a start of all its replicas together.
+/// Gives a part that has been evicted what a suspend would have: a new run limit, a return to the
+/// queue and, for a whole workload, a start of all its replicas together.
 fn begin_afresh(state: &mut State, target: &Target, disruption: &Disruption) {
     if matches!(target, Target::Pods(_)) || !disruption.has_lost_pod() {
         return;
@@ -218,6 +224,13 @@ fn begin_afresh(state: &mut State, target: &Target, disruption: &Disruption) {
         }
         if matches!(target, Target::Workload(_)) {
             state.gangs.update_startup(&id.group, Startup::begin_again);
+        }
+        // A victim that was stopped for its queue's limit still has its hosts. Its replacements
+        // would start there at once, beside the gang that it was to make room for.
+        let gang = state.gangs.get(id);
+        if !disruption.is_repair() && gang.running().next().is_none() && !state.is_landing(gang) {
+            disown_leavers(state, id);
+            state.end_claim(id, ClaimEnd::Suspended);
         }
     }
 }
