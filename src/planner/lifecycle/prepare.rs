@@ -59,10 +59,7 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let site = claim.site();
     let readiness = Readiness {
         lacks_record: !claim.is_recorded() && record::needs_record(state, id, claim),
-        has_victims_left: !claim.victims().is_empty()
-            && (victims_in_the_way(state, claim).next().is_some()
-                || review::intruders(state, id, site).next().is_some()
-                || awaits_room_under_limit(state, id, site)),
+        has_victims_left: has_victims_left(state, id, claim),
         is_covered: claim.is_unformed() && slices::is_covered(state, site),
         is_wired: site.hosts.iter().all(|host| site.is_wired(&state.inventory, host)),
     };
@@ -74,6 +71,13 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         // The record is the whole group's, and has been asked for.
         Step::Record => {}
     }
+}
+
+pub(super) fn has_victims_left(state: &State, id: &GangId, claim: &Claim) -> bool {
+    !claim.victims().is_empty()
+        && (victims_in_the_way(state, claim).next().is_some()
+            || review::intruders(state, id, claim.site()).next().is_some()
+            || awaits_room_under_limit(state, id, claim.site()))
 }
 
 /// Whether a preemptor would take its queue past the limit until its own queue's victims have gone.

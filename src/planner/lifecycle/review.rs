@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::transition::{Delays, Effect, Event, advance};
+use super::{
+    prepare,
+    transition::{Delays, Effect, Event, advance},
+};
 use crate::{
     model::{Name, Pod, format_duration},
     planner::{
@@ -71,6 +74,7 @@ fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {
     Delays {
         has_no_pods: gang.pods().is_empty(),
         leaving_until: leaving.max().map(|gone| state.clock.uptime_at(gone)),
+        has_victims_left: prepare::has_victims_left(state, id, claim),
         has_stuck_victim: has_stuck_victim(state, id, claim),
         provisioning_until: provisioning.map(|landing| landing.until).max(),
     }

@@ -31,6 +31,7 @@ pub(super) struct Delays {
     pub(super) has_no_pods: bool,
     /// When the grace period of the last pod on its hosts ends.
     pub(super) leaving_until: Option<Uptime>,
+    pub(super) has_victims_left: bool,
     /// Whether one of those pods is so late that it may never go.
     pub(super) has_stuck_victim: bool,
     /// When kube-scheduler gives up making a member's volumes.
@@ -166,6 +167,8 @@ fn deadline(claim: &Claim, delays: Delays, policy: &Policy) -> Option<Uptime> {
         (Preparing { step: Step::ClearSlices | Step::FormSlice, since }, _) => {
             since + policy.slice_timeout + policy.bind_timeout
         }
+        // Its victims may have used hours of grace, and it must not lapse just as the last one goes.
+        (Preparing { step: Step::Preempt, .. }, _) if !delays.has_victims_left => return None,
         (Preparing { step: Step::Preempt, since }, _) if delays.has_stuck_victim => since,
         (Preparing { step: Step::Preempt, since }, _)
         | (Open { since }, Some(Obstacle::Predecessor)) => {

@@ -121,6 +121,20 @@ fn a_victim_that_was_late_already_gets_no_more_time_from_a_new_preemptor() {
 }
 
 #[test]
+fn a_preemptor_keeps_its_slice_when_its_victim_goes_after_a_long_grace_period() {
+    let (mut scene, rival) = (with_slices(1), outsider("rival", SHAPE));
+    let slow = outsider("slow", SHAPE).pod_spec(&json!({ "terminationGracePeriodSeconds": 600 }));
+    scene.run(&slow);
+    scene.pods_linger = true;
+    scene.refuse(&high());
+    scene.refuse(&rival);
+    scene.skip_to("00:09");
+    scene.end(&slow);
+    assert!(scene.runs(&high()));
+    assert_eq!(scene.told(&high(), Reason::PlacementFailed), None);
+}
+
+#[test]
 fn a_job_that_its_quota_cuts_short_preempts_nobody_and_takes_no_slice() {
     let (mut scene, short) = (with_slices(1), urgent(job("short")).namespace("team"));
     scene.run(&job("low"));
