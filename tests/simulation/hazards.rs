@@ -61,7 +61,9 @@ fn add_trouble(cluster: &mut Cluster, rng: &mut Rng) {
     let any = rng.usize(..cluster.jobs.len());
     let namespace = cluster.jobs[any].namespace;
     let pods = cluster.jobs[any].gangs * cluster.jobs[any].shape.hosts;
-    match rng.usize(..12) {
+    // `--max-grace` applies only between queues, so those seeds get the first two more often.
+    let kinds = if cluster.theme == Theme::Queues && rng.bool() { 2 } else { 12 };
+    match rng.usize(..kinds) {
         // One budget covers a namespace, and allows about one job's pods.
         0 => {
             for job in cluster.jobs.iter_mut().filter(|job| job.namespace == namespace) {
@@ -69,10 +71,10 @@ fn add_trouble(cluster: &mut Cluster, rng: &mut Rng) {
             }
             cluster.budgets.push(Budget::new(pods + rng.usize(..2)));
         }
-        // Victims save their work for a minute.
+        // Victims save their work for a long time.
         1 => {
-            for job in cluster.jobs.iter_mut().filter(|job| job.priority == 0 && rng.bool()) {
-                job.grace = 60;
+            for job in cluster.jobs.iter_mut().filter(|job| job.priority == 0) {
+                job.grace = 90;
             }
         }
         // A victim's pods stay for longer than any preemptor should wait.

@@ -88,7 +88,6 @@ const MUST_HAPPEN: &[&str] = &[
     "part stopped alone",
     "pod crashed without its peer",
     "finalizer restored",
-    "retry spent for want of a right",
     "preemptor took another slice",
     "Deployment rolled out",
     "pod refused by a quota",

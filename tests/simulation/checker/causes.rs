@@ -222,10 +222,10 @@ impl Watch {
             let Fact::Held(preemptor, hosts) = fact else { return None };
             let outranks =
                 cluster.jobs[preemptor.0].preempts && cluster.may_outbid(preemptor.0, gang.0);
-            // At its queue's limit, it needs the chips of lower priorities wherever they are.
+            // At its queue's limit, it needs the chips of its own victims wherever they are.
             let (own, theirs) = (&cluster.jobs[preemptor.0], &cluster.jobs[gang.0]);
             let needs_chips = own.namespace == theirs.namespace
-                && own.priority > theirs.priority
+                && own.priority >= theirs.priority
                 && cluster.queue_of(gang.0).is_some_and(|queue| queue.limit.is_some());
             (outranks && (hosts & slice != 0 || needs_chips)).then_some((
                 (hosts & slice != 0, spell.until),

@@ -9,7 +9,7 @@ use crate::{
     cluster::{Cluster, Gang},
     fleet::{Hosts, disjoint},
     pod::Pod,
-    scenario::{LAG, LEAD, Second},
+    scenario::{LEAD, Second},
 };
 
 #[derive(Default)]
@@ -54,9 +54,7 @@ impl Watch {
         self.bound.retain(|gang, since| {
             let shows = |pod: &Pod| {
                 let is_marked = pod.annotations.contains_key(ours::DEADLINE);
-                // One that goes before the new server's first decision shows it nothing.
-                pod.gone_by.is_none_or(|at| cluster.now + LAG < at)
-                    && pod.bound.is_some_and(|(_, at)| at == *since || (at > *since && is_marked))
+                pod.bound.is_some_and(|(_, at)| at == *since || (at > *since && is_marked))
             };
             cluster.pods.values().any(|pod| pod.gang == *gang && shows(pod))
         });

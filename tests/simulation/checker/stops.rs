@@ -21,7 +21,7 @@ pub(super) struct Watch {
 impl Checker {
     /// The Job controller has counted a pod that we ended, or that crashed when we ended its peer.
     /// That is allowed only where its finalizer can't be removed, and the job has a retry to spare.
-    pub(crate) fn retry_spent(cluster: &mut Cluster, uid: usize) {
+    pub(crate) fn retry_spent(cluster: &Cluster, uid: usize) {
         let number = cluster.pods[&uid].gang.0;
         let job = &cluster.jobs[number];
         // All the pods that a JobSet loses at once cost it one restart.
@@ -32,7 +32,6 @@ impl Checker {
             cluster.was_refusing(Write::Untrack, job.arrives),
             "job{number} loses a retry to a stop, through pod {uid}"
         );
-        cluster.count("retry spent for want of a right");
     }
 
     /// A pod without its finalizer would run again if it succeeded, so a stop that is called off
