@@ -36,7 +36,8 @@ const PROGRAMS: [(&str, &str); 6] = [
     ("Kueue", "manager"),
 ];
 /// What `CONTENDERS` may name besides contenders. `status` runs on the cluster that the last one fills.
-const OTHER_PARTS: [&str; 5] = ["status", "records", "restart", "tenants", "mutate"];
+const OTHER_PARTS: [&str; 7] =
+    ["status", "records", "archive", "still", "restart", "tenants", "mutate"];
 
 fn main() {
     let pools = setting("POOLS", 144);
@@ -51,7 +52,13 @@ fn main() {
         status::measure(&scenario).report(&mut targets);
     }
     if is_chosen("records") {
-        records::measure(pools, &mut targets);
+        records::compare_bursts(pools, &mut targets);
+    }
+    if is_chosen("archive") {
+        records::measure_archive(pools, &mut targets);
+    }
+    if is_chosen("still") {
+        records::measure_still_queue(&mut targets);
     }
     if is_chosen("restart") {
         compare_restarts(pools, &mut targets);

@@ -12,7 +12,7 @@ use slicekeeper::{
 use crate::{
     contender::Contender,
     harness::{report::Targets, timed, usage},
-    scenario::{SHAPE, Scenario},
+    scenario::{Outcome, SHAPE, Scenario},
     support::{Cluster, Mode, Shape, Workload, nodes, runs::RUN, tools, wait::wait_within},
 };
 
@@ -20,29 +20,36 @@ const TEAMS: usize = 10;
 const WAITING: usize = 1_500;
 const STILL: Duration = Duration::from_mins(1);
 
-pub(crate) fn measure(pools: usize, targets: &mut Targets) {
-    let burst = |stored: usize, flags: &[&str]| {
-        let scenario = Scenario::prepare_with(Contender::Gates, pools, 0, |cluster| {
-            cluster.install_records();
-            store(cluster, stored);
-            cluster.serve(Mode::Gates, flags);
-        });
-        (scenario.run(), scenario)
-    };
-    let [off, on] = [&["--history=off"][..], &[]].map(|flags| burst(0, flags).0);
-    println!("A burst takes {:.1?} without records, and {:.1?} with.", off.burst, on.burst);
-    targets.ratio("records: burst, against none", on.burst, off.burst, 1.1);
+fn burst(pools: usize, stored: usize, flags: &[&str]) -> (Outcome, Scenario) {
+    let scenario = Scenario::prepare_with(Contender::Gates, pools, 0, |cluster| {
+        cluster.install_records();
+        store(cluster, stored);
+        cluster.serve(Mode::Gates, flags);
+    });
+    (scenario.run(), scenario)
+}
 
-    let (full, Scenario { cluster, .. }) = burst(MOST_RECORDS - 1_000, &[]);
-    let memory = full.peak_memory.expect("slicekeeper ran");
+pub(crate) fn compare_bursts(pools: usize, targets: &mut Targets) {
+    let [off, on] = [&["--history=off"][..], &[]].map(|flags| burst(pools, 0, flags).0.burst);
+    println!("A burst takes {off:.1?} without records, and {on:.1?} with.");
+    targets.ratio("records: burst, against none", on, off, 1.1);
+}
+
+/// With as many records as are ever kept, once the burst's own have been added.
+pub(crate) fn measure_archive(pools: usize, targets: &mut Targets) {
+    let (_, Scenario { cluster, .. }) = burst(pools, MOST_RECORDS - pools, &[]);
+    wait_within(Duration::from_mins(5), "the records to be taken up and added to", || {
+        thread::sleep(Duration::from_secs(2));
+        let open = cluster.must("GET", &RUN.path("default"), &Value::Null);
+        (open.items("/items").len() == pools).then_some(())
+    });
+    let memory = usage::peak_resident(cluster.replica().server.id());
     targets.at_most("records: peak memory with a full archive", memory, 44.0, " MiB");
     for command in ["history -A", "history -A -ojson", "usage -A"] {
         let (took, memory) = cost(&cluster, command);
         targets.at_most(&format!("{command}: time"), took.as_secs_f64(), 5.0, " s");
         targets.at_most(&format!("{command}: memory"), memory, 200.0, " MiB");
     }
-    drop(cluster);
-    targets.at_most("records: writes of runs in a still minute", still_writes(), 0.0, "");
 }
 
 /// Records of runs that ended in the last week.
@@ -109,7 +116,7 @@ fn cost(cluster: &Cluster, line: &str) -> (Duration, f64) {
 }
 
 /// With a long queue behind one holder, once every run has been told its place.
-fn still_writes() -> f64 {
+pub(crate) fn measure_still_queue(targets: &mut Targets) {
     let (mut cluster, shape) = (Cluster::bare(), Shape::v6e("2x2"));
     cluster.never_reuse();
     cluster.stop_watching();
@@ -130,5 +137,6 @@ fn still_writes() -> f64 {
     };
     let before = versions();
     thread::sleep(STILL);
-    before.iter().zip(&versions()).filter(|(before, after)| before != after).count() as f64
+    let written = before.iter().zip(&versions()).filter(|(before, after)| before != after).count();
+    targets.at_most("records: runs written in a still minute", written as f64, 0.0, "");
 }
