@@ -96,7 +96,7 @@ fn a_guarantee_takes_a_slice_back_the_moment_that_min_run_ends() {
 
 #[test]
 fn a_preempted_run_keeps_its_place_and_its_last_checkpoint() {
-    let saver = Run { checkpoint: Some(Duration::from_secs(300)), ..run("a", 0, 1000) };
+    let saver = Run { checkpoint: Some(Duration::from_mins(5)), ..run("a", 0, 1000) };
     let runs = [saver, run("a", 10, 50), Run { priority: 1, ..run("a", 700, 100) }];
     let outcome = play(&runs, &pools(1));
     assert_eq!(spans(&outcome), [(0, 0, 700), (2, 700, 800), (0, 800, 1200), (1, 1200, 1250)]);

@@ -196,7 +196,7 @@ fn the_example_prints_what_its_page_shows() {
     let example = example.split("```").next().unwrap().replace("\\\n", "");
     let (command, shown) = example.split_once('\n').unwrap();
     let command = command.replace("examples/", "../../../examples/");
-    let Outcome { stdout, stderr, .. } = run(&Vec::from_iter(command.split_whitespace()), "");
+    let Outcome { stdout, stderr, .. } = run(&command.split_whitespace().collect::<Vec<_>>(), "");
     assert!(shown.contains("QUEUE"));
     assert!(stdout.starts_with(shown), "docs/simulate.md is out of date:\n{stdout}{stderr}");
     assert!(stdout.contains("are not modelled"));

@@ -124,8 +124,8 @@ impl Report {
         }
         let row = |name: &String| {
             let cell = |(_, cell): (_, Cell<Figures>)| {
-                let text = |it: &Option<&Figures>| it.map_or_else(|| NONE.to_owned(), cell);
-                let mut texts: Vec<_> = figures[name].iter().map(text).collect();
+                let text = |it: Option<&Figures>| it.map_or_else(|| NONE.to_owned(), cell);
+                let mut texts: Vec<_> = figures[name].iter().copied().map(text).collect();
                 texts.dedup();
                 Span::plain(texts.join(" -> "))
             };
