@@ -1,4 +1,4 @@
-//! A ResourceQuota on the number of pods in one namespace.
+//! A `ResourceQuota` on the number of pods in one namespace.
 
 use crate::{
     cluster::{Cluster, Object},

@@ -177,7 +177,7 @@ pub(crate) fn perform(
             });
         }
         WorkloadAction::WaiveMaxWait => {
-            edit(cluster, job, "has its max-wait waived", |it| it.was_requeued = true)
+            edit(cluster, job, "has its max-wait waived", |it| it.was_requeued = true);
         }
         WorkloadAction::Unmark => edit(cluster, job, "is unmarked", |it| it.mark = None),
     }

@@ -167,8 +167,11 @@ fn deadline(claim: &Claim, delays: Delays, policy: &Policy) -> Option<Uptime> {
         (Preparing { step: Step::ClearSlices | Step::FormSlice, since }, _) => {
             since + policy.slice_timeout + policy.bind_timeout
         }
-        // Its victims may have used hours of grace, and it must not lapse just as the last one goes.
+        // Those in its way may have used hours of grace, and it must not lapse just as the last goes.
         (Preparing { step: Step::Preempt, .. }, _) if !delays.has_victims_left => return None,
+        (Open { .. }, Some(Obstacle::Predecessor)) if delays.leaving_until.is_none() => {
+            return None;
+        }
         (Preparing { step: Step::Preempt, since }, _) if delays.has_stuck_victim => since,
         (Preparing { step: Step::Preempt, since }, _)
         | (Open { since }, Some(Obstacle::Predecessor)) => {

@@ -135,6 +135,25 @@ fn a_preemptor_keeps_its_slice_when_its_victim_goes_after_a_long_grace_period() 
 }
 
 #[test]
+fn so_does_a_gang_whose_own_pods_go_after_a_long_grace_period() {
+    let (mut scene, gang) = (with_slices(1), outsider("gang", SHAPE));
+    scene.run(&gang);
+    let old = scene.running(&gang);
+    for pod in &old {
+        let gone_by = json!({ "metadata": { "deletionTimestamp": super::at("00:10") } });
+        scene.patch_pod(pod.uid(), &gone_by);
+    }
+    scene.submit(&gang);
+    scene.skip_to("00:09");
+    for pod in &old {
+        scene.remove_pod(pod.uid());
+    }
+    scene.pass(5);
+    assert!(scene.runs(&gang));
+    assert_eq!(scene.told(&gang, Reason::PlacementFailed), None);
+}
+
+#[test]
 fn a_job_that_its_quota_cuts_short_preempts_nobody_and_takes_no_slice() {
     let (mut scene, short) = (with_slices(1), urgent(job("short")).namespace("team"));
     scene.run(&job("low"));
