@@ -6,7 +6,7 @@ use crate::{
     checker::Checker,
     cluster::{Cluster, Object},
     pod::{Phase, Pod},
-    scenario::{Job, STORM},
+    scenario::{Job, STORM, Second},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -14,11 +14,13 @@ pub(crate) struct Budget {
     /// Its `disruptionsAllowed` when all is well.
     pub(crate) full: usize,
     pub(crate) allowed: usize,
+    /// When that last changed.
+    pub(crate) since: Second,
 }
 
 impl Budget {
     pub(crate) fn new(full: usize) -> Self {
-        Self { full, allowed: full }
+        Self { full, allowed: full, since: 0 }
     }
 }
 
@@ -48,13 +50,13 @@ pub(crate) fn spend(cluster: &mut Cluster, uid: usize) {
 
 fn set(cluster: &mut Cluster, budget: usize, allowed: usize) {
     cluster.log(format!("budget{budget} allows {allowed}"));
-    cluster.budgets[budget].allowed = allowed;
+    cluster.budgets[budget] = Budget { allowed, since: cluster.now, ..cluster.budgets[budget] };
     cluster.changed.push(Object::Budget(budget));
 }
 
 /// A budget recovers sooner if all its jobs run whole.
 pub(crate) fn vary(cluster: &mut Cluster, checker: &mut Checker, rng: &mut Rng) {
-    for (budget, Budget { full, allowed }) in cluster.budgets.clone().into_iter().enumerate() {
+    for (budget, Budget { full, allowed, .. }) in cluster.budgets.clone().into_iter().enumerate() {
         let jobs = cluster.active.iter().map(|&job| &cluster.jobs[job]);
         let jobs = jobs.filter(|job| job.budget == Some(budget));
         let expected: usize = jobs.map(|job| job.gangs * job.shape.hosts).sum();

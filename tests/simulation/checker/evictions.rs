@@ -74,6 +74,7 @@ impl Checker {
             && !self.evictions.is_being_evicted(cluster, gang)
         {
             self.check_right(cluster, hold);
+            check_budget(cluster, hold);
         }
     }
 
@@ -135,6 +136,23 @@ impl Checker {
             cluster.count("gang preempted");
         }
     }
+}
+
+/// Against a mere priority, no stop begins that the victim's budget doesn't allow in full.
+fn check_budget(cluster: &Cluster, Hold { preemptor, victim, .. }: Hold) {
+    let may_be_owed = cluster.guarantee(preemptor.0) > 0
+        || cluster.reservation.as_ref().is_some_and(|it| it.lends);
+    let budget = cluster.jobs[victim.0].budget.map(|it| cluster.budgets[it]);
+    let Some(budget) = budget.filter(|it| !may_be_owed && it.since + LAG < cluster.now) else {
+        return;
+    };
+    let gangs: Vec<_> = cluster.stop_with(victim).collect();
+    let covered = cluster.uids(|pod| {
+        gangs.contains(&pod.gang)
+            && pod.is_live()
+            && pod.bound.is_some_and(|(_, at)| at + LAG < cluster.now)
+    });
+    assert!(covered.len() <= budget.allowed, "gang {victim:?} is to be stopped past its budget");
 }
 
 /// Whether a pod may take the hosts that a job has cleared. The cluster need not show it if it does.
