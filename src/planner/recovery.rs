@@ -22,8 +22,9 @@ pub(super) fn recover(state: &mut State, outbox: &mut Outbox) -> BTreeSet<Name> 
     intake::recall_callers(state, outbox);
     // 4. The gangs that those pods form.
     let groups = lifecycle::regroup(state, outbox, |state, _| state.agenda.add_queue());
-    // 5. The stops that are under way. A preempted gang's terminating pods must not claim their
-    //    slice again in the next step, while those of a repaired one must.
+    // 5. The stops that are under way. Terminating pods would otherwise claim their slice again in the
+    //    next step, and take it from their preemptor. A workload with holds was stopped for a repair,
+    //    and does get its slices back.
     let repaired = lifecycle::workloads_with_holds(state);
     lifecycle::inherit_disruptions(state, |unit| repaired.contains(unit));
     // 6. The claims that pods on hosts show, and which replicas have yet to start.

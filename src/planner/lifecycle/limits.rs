@@ -52,41 +52,56 @@ fn hosts_end(state: &State, id: &GangId) -> Option<Time> {
     state.claims.site(id)?.as_piece().present(&state.inventory).filter_map(|host| host.ends).min()
 }
 
-/// The deadline that the gang's pods show, past and present.
-fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
-    let hosts_end = hosts_end(state, id);
-    let deadline_of = |pod: &Arc<Worker>| {
-        // A gang that we evicted starts a new run, as one that we suspended does.
-        let is_of_earlier_run = pod.tracking == Tracking::Untracked
-            || state.histories.get(id).evicted_at().is_some_and(|at| pod.created <= at);
-        if is_of_earlier_run && !pod.is_live() {
-            return None;
-        }
-        let start = started_at(state, pod).filter(|_| pod.is_bound());
-        // The annotation holds whole seconds.
-        let from_start = || Some(Time((start? + pod.demand.max_run?).0.div_euclid(1000) * 1000));
-        // One that was cut to its hosts' end doesn't show when the run began.
-        let stored = pod.marks.deadline.filter(|&it| hosts_end.is_none_or(|end| it < end));
-        stored.or_else(from_start).filter(|&deadline| is_current(state, pod, deadline))
+/// The deadline of the run that one pod belongs to, unless a new run has begun since.
+fn deadline_of(state: &State, id: &GangId, pod: &Worker, hosts_end: Option<Time>) -> Option<Time> {
+    // A gang that we evicted starts a new run, as one that we suspended does.
+    let was_evicted = pod.tracking == Tracking::Untracked
+        || state.histories.get(id).evicted_at().is_some_and(|at| pod.created <= at);
+    if was_evicted && !pod.is_live() {
+        return None;
+    }
+    let start = started_at(state, pod).filter(|_| pod.is_bound());
+    // The annotation holds whole seconds.
+    let from_start = || Some(Time((start? + pod.demand.max_run?).0.div_euclid(1000) * 1000));
+    // One that was cut to its hosts' end doesn't show when the run began.
+    let stored = pod.marks.deadline.filter(|&it| hosts_end.is_none_or(|end| it < end));
+    stored.or_else(from_start).filter(|&deadline| is_current(state, pod, deadline))
+}
+
+/// The pods of a gang that have ended or are terminating, and are still in the cluster.
+fn former_members<'a>(state: &'a State, id: &GangId) -> Vec<&'a Arc<Worker>> {
+    let Some((lead, group)) = state.gangs.get(id).pods().first().zip(state.gangs.group(&id.group))
+    else {
+        return Vec::new();
     };
-    let lead = state.gangs.get(id).pods().first()?;
     let has_one_gang = has_one_gang(state, lead);
     let was_member = |pod: &Worker| match state.gangs.of_pod(&pod.uid) {
         _ if has_one_gang && pod.origin.owner == lead.origin.owner => true,
         Some(gang) => gang == id,
         None => pod.replica() == id.replica && id.part == 0,
     };
-    let ended =
-        state.gangs.group(&id.group)?.pods().filter(|pod| !pod.is_live() && was_member(pod));
-    let completed =
-        ended.clone().filter(|pod| pod.phase == Phase::Succeeded && !runs_once(state, pod));
-    let completed = completed.filter_map(deadline_of).max();
-    // Only a Job retries, and not once a later run has completed.
-    let retried = ended
-        .filter(|pod| pod.origin.recreation == Recreation::WithRetries)
-        .filter_map(deadline_of);
-    let retried = retried.filter(|&deadline| Some(deadline) > completed);
-    state.gangs.get(id).placed().filter_map(deadline_of).chain(retried).min()
+    group.pods().filter(|pod| !pod.is_live() && was_member(pod)).collect()
+}
+
+/// A gang's deadline, as a decider that doesn't remember it reads it off the pods.
+///
+/// The pods that have failed count too. A Job that crashes every 50 minutes would otherwise get a
+/// fresh hour with each retry, and never reach its `max-run`.
+fn deadline_shown(state: &State, id: &GangId) -> Option<Time> {
+    let (hosts_end, former) = (hosts_end(state, id), former_members(state, id));
+    let deadline = |pod: &Arc<Worker>| deadline_of(state, id, pod, hosts_end);
+
+    // A Job may use one gang for task after task. What failed before a task completed belongs to a
+    // run that is over.
+    let has_completed_a_task =
+        |pod: &&Arc<Worker>| pod.phase == Phase::Succeeded && !runs_once(state, pod);
+    let last_completed =
+        former.iter().copied().filter(has_completed_a_task).filter_map(deadline).max();
+    let is_retried = |pod: &&Arc<Worker>| pod.origin.recreation == Recreation::WithRetries;
+    let retried = former.iter().copied().filter(is_retried).filter_map(deadline);
+    let of_this_run = retried.filter(|&it| Some(it) > last_completed);
+
+    state.gangs.get(id).placed().filter_map(deadline).chain(of_this_run).min()
 }
 
 /// Fixes the gang's deadline, and fails the pods that come after it.

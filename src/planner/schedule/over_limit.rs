@@ -8,8 +8,11 @@ use super::{
 };
 use crate::{model::Shape, planner::gang_id::GangId};
 
-/// The further gangs of its queue, of any shape, that must stop for the entry to have these
-/// sites. None if it can't have them, or need only wait for pods that are leaving anyway.
+/// The gangs of the entry's queue, of any shape, that must stop besides those on these sites.
+///
+/// Say a queue at its limit runs four small jobs, and an urgent large one finds a free slice. No
+/// pod is in its way, but it needs the small jobs' chips. None means that stopping all that it may
+/// would not be enough, or that it need only wait for pods that are leaving anyway.
 pub(super) fn further_victims(
     check: &QuotaCheck,
     reach: &Reach,

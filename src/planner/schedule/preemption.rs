@@ -89,7 +89,7 @@ pub(super) fn can_yield(snapshot: &Snapshot, victim: &GangId) -> bool {
     })
 }
 
-/// What these victims would lose beyond what is lost already, by a requeue or for those `paid_for`.
+/// What these victims would lose beyond what is lost already, by a requeue or with the `paid_for`.
 pub(super) fn cost<'a>(
     state: &'a State,
     victims: impl IntoIterator<Item = &'a GangId>,

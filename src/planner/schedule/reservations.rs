@@ -186,7 +186,7 @@ fn book(
         }
         let is_free = |it: &&Placement| it.rank.busy == 0 && it.victims.is_empty();
         drop(search);
-        // Two owners would make the bookings copy themselves.
+        // The view shares the bookings. If it lived on, the change below would first copy them all.
         drop(view);
         let bookings = snapshot.overlay.set_aside.bookings_mut();
         let sites = lent.iter().chain(picked.iter().map(|it| &it.site));

@@ -57,7 +57,7 @@ impl Scope {
     }
 }
 
-/// What it takes to have some hosts.
+/// Who must leave some hosts before a gang can have them.
 #[derive(Default)]
 pub(super) struct Price {
     pub(super) victims: BTreeSet<GangId>,
@@ -67,7 +67,7 @@ pub(super) struct Price {
     pub(super) ready_at: Option<Time>,
 }
 
-/// How far one gang reaches, for slices of one shape.
+/// Tells whom one gang may displace or wait for, on slices of one shape.
 pub(super) struct Reach<'a> {
     pub(super) snapshot: &'a Snapshot<'a>,
     pub(super) scope: Scope,
@@ -76,7 +76,7 @@ pub(super) struct Reach<'a> {
     pub(super) rights: &'a Rights,
     /// The slices that its entry has yet to find after this one.
     pub(super) later: usize,
-    /// A large workload stands on thousands of pieces.
+    /// Each is worked out once, since a large workload stands on thousands of pieces.
     unit_ages: RefCell<HashMap<&'a Unit, Time>>,
 }
 
@@ -135,7 +135,7 @@ impl<'a> Reach<'a> {
             && !self.rights.relieves_idlers
     }
 
-    /// The price of these hosts, if they are in scope, and no worse than `most` in `ready_at` and `busy`.
+    /// Who is on these hosts, if they are in scope, and no worse than `most` in `ready_at` and `busy`.
     pub(super) fn price<'h>(
         &self,
         hosts: impl Iterator<Item = &'h Name>,
@@ -150,12 +150,12 @@ impl<'a> Reach<'a> {
                 (Access::Held | Access::Awaited, Scope::Eventually) => price.busy += 1,
 
                 (Access::Held, Scope::Vacant) => {
-                    snapshot.tenants(host).all(|tenant| self.is_itself(tenant)).then_some(())?;
+                    if !snapshot.tenants(host).all(|tenant| self.is_itself(tenant)) {
+                        return None;
+                    }
                 }
-                (Access::Held, Scope::Soon) => {
-                    snapshot.is_being_vacated(host).then_some(())?;
-                    price.busy += 1;
-                }
+                (Access::Held, Scope::Soon) if snapshot.is_being_vacated(host) => price.busy += 1,
+                (Access::Held, Scope::Soon) => return None,
                 (Access::Held | Access::Awaited, Scope::Expiring) => {
                     price.ready_at = price.ready_at.max(Some(snapshot.vacant_at(host)?));
                 }
@@ -195,7 +195,9 @@ impl<'a> Reach<'a> {
             if price.victims.contains(tenant) {
                 continue;
             }
-            appraisals.may_displace(tenant, || self.may_displace(tenant)).then_some(())?;
+            if !appraisals.may_displace(tenant, || self.may_displace(tenant)) {
+                return None;
+            }
             price.victims.insert(tenant.clone());
             if matches!(self.scope, Scope::Impatient(_)) {
                 price.ready_at =

@@ -51,7 +51,7 @@ pub(crate) struct Search<'a> {
     pub(crate) fit: Fit<'a>,
     pub(super) rights: &'a Rights,
     pub(super) excluded: HostSet<'a>,
-    /// Victims that the gang's sibling replicas have already paid for.
+    /// Victims that the gang's sibling replicas stop anyway, so that their other slices cost nothing.
     pub(super) paid_for: &'a BTreeSet<GangId>,
     /// The siblings that have yet to find a site after it.
     pub(super) later: usize,
@@ -64,6 +64,28 @@ pub(crate) struct Search<'a> {
 pub(crate) struct Found {
     pub(crate) placements: Vec<Placement>,
     pub(super) miss: Option<Flaw>,
+}
+
+/// What a search has found so far, and whether that is enough. A fleet has thousands of pieces, and a
+/// long queue can't afford to look at them all for every gang.
+struct Progress {
+    /// The sites that are asked for.
+    wanted: usize,
+    /// Candidates that are whole slices, and could be had without waiting.
+    ready: usize,
+    /// Candidates that nothing could rank above.
+    ideal: usize,
+    /// The pieces still to look at once there are enough ready ones. None is all of them.
+    sample: Option<usize>,
+}
+
+impl Progress {
+    fn goes_on(&mut self) -> bool {
+        if let Some(left) = self.sample.as_mut().filter(|_| self.ready >= self.wanted) {
+            *left -= 1;
+        }
+        self.sample != Some(0) && self.ideal < self.wanted
+    }
 }
 
 impl<'a> Search<'a> {
@@ -161,6 +183,32 @@ impl<'a> Search<'a> {
         )
     }
 
+    /// Whether a disruption budget may rule out any number of the best candidates later on.
+    fn may_break_budget(&self, scope: Scope) -> bool {
+        scope.heeds_budgets() && !self.snapshot.state.inventory.budgets.is_empty()
+    }
+
+    fn sample_size(&self, scope: Scope) -> Option<usize> {
+        match scope {
+            _ if self.may_break_budget(scope) => None,
+            Scope::Eventually if self.gang.is_none() => Some(BOOKING_SAMPLE),
+            _ if scope.priority().is_some() => Some(VICTIM_SAMPLE),
+            _ => None,
+        }
+    }
+
+    /// Whether a piece can be dropped as soon as it ranks below the best so far. A runner-up may be
+    /// needed where sites overlap, share victims between their cubes, or are ranked anew across queues.
+    fn needs_only_the_best(&self, reach: &Reach, count: usize, contest: Contest) -> bool {
+        count == 1
+            && !self.may_break_budget(reach.scope)
+            && !reach.exceeds_priority()
+            && (contest.places == 1
+                || matches!(reach.scope, Scope::Vacant | Scope::Expiring | Scope::Eventually))
+    }
+
+    /// The pieces that the gang could use, each with its victims and its rank. The worst flaw of the
+    /// others goes into `miss`.
     fn candidates<'s>(
         &'s self,
         reach: &Reach<'s>,
@@ -172,16 +220,10 @@ impl<'a> Search<'a> {
             !(self.excluded)(host) && self.snapshot.access(host, self.rights) == Access::Free
         };
         let mut packing = Packing::new(&state.inventory, &is_free);
-        // A budget may rule out any number of the best.
-        let may_break_budget = scope.heeds_budgets() && !state.inventory.budgets.is_empty();
-        let mut patience = match scope {
-            _ if may_break_budget => usize::MAX,
-            Scope::Eventually if self.gang.is_none() => BOOKING_SAMPLE,
-            _ if scope.priority().is_some() => VICTIM_SAMPLE,
-            _ => usize::MAX,
-        };
+        let mut progress =
+            Progress { wanted: count, ready: 0, ideal: 0, sample: self.sample_size(scope) };
         let (mut candidates, mut shortlist) = (Vec::new(), Shortlist::default());
-        let (whole_slices, mut ready, mut ideal) = (Cell::new(0), 0, 0);
+        let whole_slices = Cell::new(0);
         // One wholly busy slice is as good as another, so a few are enough.
         let wants_busy = |size| size < shape.hosts() || whole_slices.get() < count;
         let full = match scope {
@@ -200,23 +242,17 @@ impl<'a> Search<'a> {
             let holder = guarantees.as_ref().and_then(|it| Some((it, self.snapshot.holder(host)?)));
             holder.is_some_and(|(guarantees, id)| guarantees.covers_gang(id))
         };
-        // One piece is then enough to give the reason.
-        let most = if self.fit.selects_nothing(state) { 1 } else { usize::MAX };
-        for piece in self.pieces(shape, full).take(most) {
-            patience -= usize::from(ready >= count);
-            if patience == 0 || ideal >= count {
+        let selects_nothing = self.fit.selects_nothing(state);
+
+        for (nth, piece) in self.pieces(shape, full).enumerate() {
+            // If its selector matches no host, one piece is enough to give the reason.
+            if (selects_nothing && nth > 0) || !progress.goes_on() {
                 break;
             }
+            // 1. May the gang have these hosts, and who is on them?
             self.snapshot.spend(2);
             let contest = self.contest(&piece);
-            // A runner-up may be needed where sites overlap, share victims between their cubes, or
-            // are ranked anew across queues.
-            let is_decisive = count == 1
-                && !may_break_budget
-                && !reach.exceeds_priority()
-                && (contest.places == 1
-                    || matches!(scope, Scope::Vacant | Scope::Expiring | Scope::Eventually));
-            let cutoff: Option<Rank> = shortlist.cutoff(contest).filter(|_| is_decisive);
+            let cutoff: Option<Rank> = shortlist.cutoff(contest).filter(|_| self.needs_only_the_best(reach, count, contest));
             let most_busy = match scope {
                 Scope::Vacant => Some(0),
                 Scope::Eventually => cutoff.map(|rank| rank.busy),
@@ -240,7 +276,8 @@ impl<'a> Search<'a> {
             if busy == shape.hosts() && whole_slices.get() >= count {
                 continue;
             }
-            // The rank is filled in from the cheapest part to the dearest, and can only get worse.
+            // 2. Could they be the best? The rank's fields are filled in from the cheapest to work
+            //    out to the dearest. Each can only make it worse, so a loser is dropped early.
             let is_beaten = |rank: Rank| cutoff.is_some_and(|cutoff| cutoff <= rank);
             let rank = Rank { ready_at, busy, unformed: piece.is_unformed(), ..Rank::default() };
             if is_beaten(rank) {
@@ -251,6 +288,7 @@ impl<'a> Search<'a> {
             if is_beaten(rank) {
                 continue;
             }
+            // 3. Do they suit its pods?
             self.snapshot.spend(piece.size * JUDGEMENT);
             let rank = match self.fit.judge(state, &piece) {
                 Ok(drawbacks) => rank.with(drawbacks, self.fit.ends.is_some()),
@@ -261,8 +299,9 @@ impl<'a> Search<'a> {
             };
             let is_whole = piece.size == shape.hosts();
             whole_slices.update(|found| found + usize::from(is_whole));
-            ready += usize::from(is_whole && busy == 0);
-            ideal += usize::from(rank == Rank { slack: Slack::none(&piece), ..Rank::default() });
+            progress.ready += usize::from(is_whole && busy == 0);
+            progress.ideal +=
+                usize::from(rank == Rank { slack: Slack::none(&piece), ..Rank::default() });
             shortlist.add(contest, rank);
             candidates.push(Candidate { piece, victims, rank });
         }
@@ -338,7 +377,7 @@ impl<'a> Search<'a> {
             (a.rank, &a.victims, &a.piece.id).cmp(&(b.rank, &b.victims, &b.piece.id))
         });
         let promised = OnceCell::new();
-        let has_budgets = scope.heeds_budgets() && !state.inventory.budgets.is_empty();
+        let has_budgets = self.may_break_budget(scope);
         let affordable = |parts: &[&Candidate]| {
             let victims = parts.iter().flat_map(|part| &part.victims).chain(self.paid_for);
             let promised = || promised.get_or_init(|| self.snapshot.promised_evictions());

@@ -1,4 +1,4 @@
-//! Slices that are kept for workloads whose pods are yet to come.
+//! Holds: empty slices that wait for a workload whose pods are yet to come.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ pub(crate) enum Purpose {
     Restart,
     /// Its gang has lost a host elsewhere, and is being stopped there.
     Move,
-    /// A part that starts with others has no pods yet.
+    /// A replicated job that starts with others has no pods yet.
     Start,
 }
 

@@ -17,7 +17,8 @@ pub(crate) const LANDING_WINDOW: Duration = Duration::from_secs(10);
 /// The same for a pod whose volumes must be made first. kube-scheduler waits 10 minutes for them.
 pub(crate) const PROVISIONING_WINDOW: Duration = Duration::from_secs(610);
 
-/// A pod's way to a host.
+/// A binding that may be on its way: we have offered the pod a host, and the cluster doesn't show it
+/// there yet. kube-scheduler calls such a pod assumed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Landing {
     pub(crate) until: Uptime,

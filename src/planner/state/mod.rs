@@ -3,6 +3,7 @@
 //! A change that spans several of those types is a method of [`State`]. Nothing here decides.
 
 mod agenda;
+mod bookings;
 mod claim;
 mod claims;
 mod disruptions;
@@ -32,6 +33,7 @@ use tracing::debug;
 pub use self::scope::Guarded;
 pub(crate) use self::{
     agenda::*,
+    bookings::*,
     claim::*,
     claims::*,
     disruptions::*,
