@@ -27,7 +27,9 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
         Decision::Backfill(id) => {
             state.histories.entry(&id, state.clock.uptime()).set_backfilled(true);
         }
-        Decision::TakePlace(id, place) => state.claims.update(&id, |claim| claim.set_place(place)),
+        Decision::TakePlace(id, place) => {
+            state.claims.update(&id, |claim| claim.take_victims_place(place))
+        }
         Decision::Assess { gang, is_hopeless } => {
             state.gangs.update(&gang, |status| status.set_hopeless(is_hopeless));
             // The room that it had in a guarantee, or lacked, is dealt out again.

@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// Returns the group's gangs, each with what holds it back whichever hosts are free.
+/// Returns the group's gangs, each with any obstacle other than the hosts themselves.
 pub(super) fn prepare(
     state: &mut State,
     outbox: &mut Outbox,

@@ -130,6 +130,10 @@ fn count_members(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let count = if present >= hosts {
         state.gangs.update(id, |status| status.set_reported(None));
         state.histories.forgive(id);
+        let unit = state.gangs.unit(&id.group);
+        if let Some(unit) = unit.filter(|_| state.returns.get(unit).has_given_way()) {
+            state.returns.entry(unit).set_given_way(false);
+        }
         Headcount::Whole
     } else if gang.is_finishing() && gang.waiting().next().is_none() {
         Headcount::Finishing

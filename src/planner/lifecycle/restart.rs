@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use crate::{
     model::{
-        Name, Phase, Recreation, Suspension, Unit, Worker, Workload, WorkloadKind, format_duration,
-        names::kinds,
+        Name, Phase, Recreation, Shape, Suspension, Unit, Worker, Workload, WorkloadKind,
+        format_duration, names::kinds,
     },
     planner::{
         Milestone, Outbox, Reason, Site,
         gang_id::GangId,
         schedule::Snapshot,
-        state::{ClaimState, Group, KeptSlice, Purpose, State, WorkloadPhase},
+        state::{ClaimState, Group, KeptSlice, Purpose, State, Tenure, WorkloadPhase},
     },
 };
 
@@ -47,7 +47,14 @@ pub(super) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
     let kept = state.kept_slice(id, &last, site, Purpose::Restart, grace);
     let Some(kept) = kept.filter(|kept| may_keep(state, id, &last, kept)) else {
         let tenure = state.claims.get(id)?.tenure();
-        state.expect_back(unit, shape, last.priority, tenure);
+        match successor(state, id, unit, &shape, tenure) {
+            Some(next) => {
+                state.claims.update(&next, |claim| claim.set_place(tenure.place));
+                state.claims.update(&next, |claim| claim.backdate(tenure.since));
+                state.agenda.add_group(&next.group);
+            }
+            None => state.expect_back(unit, shape, last.priority, tenure),
+        }
         return None;
     };
     state.add_hold(kept);
@@ -59,6 +66,24 @@ pub(super) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
         outbox.milestones.push(Milestone::RestartKept);
     }
     Some(())
+}
+
+/// The gang that has replaced this one already, as in a rollout that starts new pods before it stops
+/// the old. It is the workload's newest of that shape.
+fn successor(
+    state: &State,
+    id: &GangId,
+    unit: &Unit,
+    shape: &Shape,
+    tenure: Tenure,
+) -> Option<GangId> {
+    if hosts_lacked(state, unit, Some(id)) != Some(0) {
+        return None;
+    }
+    let claims = state.gangs.in_unit(unit).filter_map(|(id, _)| Some((id, state.claims.get(id)?)));
+    let later =
+        claims.filter(|(_, it)| it.site().shape == *shape && it.tenure().place > tenure.place);
+    later.max_by_key(|(_, it)| it.tenure().place).map(|(id, _)| id.clone())
 }
 
 /// Whether a pod that has left its host, of which this is the last copy before that, did not complete.
@@ -97,7 +122,7 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, kept: &KeptSlice) -> bool
     };
     let held = state.set_aside.kept_slices().of_unit(&kept.unit).map(|it| it.site.hosts.len());
     is_expected(state, kept)
-        && !is_scaled_down(state, kept, held.sum(), Some(id))
+        && hosts_lacked(state, &kept.unit, Some(id)).is_none_or(|lacked| lacked > held.sum())
         && !was_rejected
         && !was_sent_away
         && !site.hosts.iter().any(is_wanted)
@@ -131,14 +156,16 @@ fn is_usable(state: &State, site: &Site) -> bool {
 /// Gives up the slices that have been kept for too long, or that are no longer needed or fit.
 pub(crate) fn review_kept_slices(state: &mut State) {
     let (mut unwanted, mut broken) = (Vec::new(), Vec::new());
-    let mut so_far: Option<(&Unit, usize)> = None;
+    // Holds come workload by workload. This is the present one, and the hosts that it still lacks.
+    let mut present: Option<(&Unit, Option<usize>)> = None;
     for kept in state.set_aside.kept_slices().iter() {
-        let hosts = so_far.filter(|(unit, _)| **unit == kept.unit).map_or(0, |(_, hosts)| hosts);
-        so_far = Some((&kept.unit, hosts + kept.site.hosts.len()));
-        if state.clock.has_reached(kept.until)
-            || !is_expected(state, kept)
-            || is_scaled_down(state, kept, hosts, None)
-        {
+        let lacked = match present {
+            Some((unit, lacked)) if *unit == kept.unit => lacked,
+            _ => hosts_lacked(state, &kept.unit, None),
+        };
+        present = Some((&kept.unit, lacked.map(|it| it.saturating_sub(kept.site.hosts.len()))));
+        let is_scaled_down = lacked == Some(0);
+        if state.clock.has_reached(kept.until) || !is_expected(state, kept) || is_scaled_down {
             unwanted.extend(kept.site.hosts.iter().cloned());
             broken.extend((!is_usable(state, &kept.site)).then(|| kept.clone()));
         }
@@ -199,27 +226,22 @@ fn is_whole(state: &State, unit: &Unit, workload: &Workload) -> bool {
     whole().next().is_some() && workload.parts.iter().all(|part| runs(&part.name))
 }
 
-/// Whether a workload has as many hosts as it runs pods without this slice, counting `hosts_kept`
-/// and the claims of all its gangs but the one that has just `ended`.
-fn is_scaled_down(
-    state: &State,
-    kept: &KeptSlice,
-    hosts_kept: usize,
-    ended: Option<&GangId>,
-) -> bool {
+/// How many more pods a workload runs than its gangs have hosts, leaving out one that has just
+/// `ended`. None where its size doesn't tell.
+fn hosts_lacked(state: &State, unit: &Unit, ended: Option<&GangId>) -> Option<usize> {
     let has_own_pods = |workload: &&Workload| match workload.id.kind {
         WorkloadKind::Job | WorkloadKind::Deployment | WorkloadKind::StatefulSet => true,
         WorkloadKind::JobSet | WorkloadKind::LeaderWorkerSet | WorkloadKind::TrainJob => false,
     };
-    let workload = state.inventory.workload(&kept.unit).filter(has_own_pods);
-    let Some(owner) = workload.and_then(|it| state.inventory.owner_by_uid(&it.id.uid)) else {
-        return false;
-    };
-    let others = state.gangs.in_unit(&kept.unit).filter(|(id, _)| Some(*id) != ended);
+    let workload = state.inventory.workload(unit).filter(has_own_pods)?;
+    let owner = state.inventory.owner_by_uid(&workload.id.uid)?;
+    if state.phase(Some(unit)).is_requeuing() {
+        return None;
+    }
+    let others = state.gangs.in_unit(unit).filter(|(id, _)| Some(*id) != ended);
     // Gangs that end together still have their claims, beside the holds that replace them.
     let is_held = |host: &Name| state.set_aside.kept_slices().of_host(host).is_some();
     let sites = others.filter_map(|(id, _)| state.claims.site(id));
     let claimed = sites.filter(|site| !site.hosts.iter().any(is_held)).map(|site| site.hosts.len());
-    !state.phase(Some(&kept.unit)).is_requeuing()
-        && hosts_kept + claimed.sum::<usize>() >= owner.size
+    Some(owner.size.saturating_sub(claimed.sum()))
 }

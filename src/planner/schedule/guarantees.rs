@@ -156,6 +156,23 @@ impl<'a> Parts<'a> {
     }
 }
 
+/// An elastic replica stops with the replicas that its job needs, so it can't be safer than they are.
+fn put_behind_required_replicas(state: &State, parts: &mut [(PartKey, ListedPart)]) {
+    let mut required = BTreeMap::new();
+    for (key, part) in &*parts {
+        if let PartKey::Workload(unit) = key {
+            required.insert(*unit, part.place);
+        }
+    }
+    for (key, part) in parts.iter_mut().filter(|_| !required.is_empty()) {
+        if let PartKey::Alone(Listed::Gang(id)) = key
+            && let Some(&place) = state.gangs.unit(&id.group).and_then(|unit| required.get(unit))
+        {
+            part.place = part.place.max(place);
+        }
+    }
+}
+
 /// The accounts that have a guarantee, each with its chips.
 pub(super) fn guarantees(state: &State) -> impl Iterator<Item = (Account, u64)> {
     state.inventory.queues.iter().flat_map(|queue| {
@@ -192,6 +209,7 @@ impl Guarantees {
             };
             parts.add(&account, None, unplaced);
             let mut parts = Vec::from_iter(parts.0.remove(&account).unwrap_or_default());
+            put_behind_required_replicas(state, &mut parts);
             parts.sort_unstable_by(|(a, first), (b, second)| {
                 (first.place, a).cmp(&(second.place, b))
             });

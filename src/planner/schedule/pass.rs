@@ -272,7 +272,12 @@ impl<'a> Pass<'a> {
             let is_backfill = snapshot.overlay.set_aside.keeps_any()
                 && (site.hosts.iter())
                     .any(|it| matches!(snapshot.access(it, &unhurried), Access::Kept(_)));
+            let is_return =
+                site.hosts.iter().any(|host| snapshot.kept_slices().of_host(host).is_some());
             snapshot.grant(id, &site, &victims);
+            if !is_return {
+                snapshot.end_hold_past_limit(entry.lead.origin.unit.as_ref(), &site.shape);
+            }
             self.decisions.push(Decision::Grant(id.clone(), site, victims));
             self.decisions.extend(is_backfill.then(|| Decision::Backfill(id.clone())));
             self.decisions.extend(place.map(|place| Decision::TakePlace(id.clone(), place)));

@@ -137,7 +137,7 @@ impl Entry {
         (self.goes_last(state), Reverse(self.priority), self.age, name)
     }
 
-    pub(super) fn waiting_since(&self) -> Time {
+    pub(crate) fn waiting_since(&self) -> Time {
         self.since
     }
 
@@ -150,6 +150,7 @@ impl Entry {
             || state.phase_of(&self.lead).gives_up_slices()
             || state.inventory.exhausted_quota(&self.lead, missing).is_some()
             || (missing > 0 && state.stuck_member(&self.head).is_some())
+            || self.awaits_required_replicas(state)
             || self.lacks_volumes(state))
     }
 
@@ -199,6 +200,21 @@ impl Entry {
         self.gangs.iter().map(|id| state.missing_pods(id, &self.lead)).sum()
     }
 
+    /// Whether its missing pods may never come, as under a ResourceQuota, so that victims would go in
+    /// vain. Pods that wait for the first one to start are trusted to come, until they once have not.
+    fn may_stay_short(&self, state: &State) -> bool {
+        let has_given_way = state.returns.get(self.lead.origin.unit.as_ref()).has_given_way();
+        (has_given_way || state.creates_pods_at_once(&self.lead)) && self.missing_pods(state) > 0
+    }
+
+    /// Whether it is an elastic replica, and the replicas that its job needs have yet to start.
+    fn awaits_required_replicas(&self, state: &State) -> bool {
+        let startup = state.gangs.startup(&self.group);
+        self.lead.origin.replica.is_some_and(|it| self.head.replica >= it.count)
+            && startup.is_under_way()
+            && !startup.has_begun()
+    }
+
     pub(crate) fn may_preempt(&self, state: &State) -> bool {
         let mut stalls = self.gangs.iter().filter_map(|id| state.histories.get(id).stalled_at());
         state.policy.preemption
@@ -208,8 +224,7 @@ impl Entry {
             && !(self.lead.demand.shape.hosts() == Some(1)
                 && (state.phase_of(&self.lead).is_coming_back() || state.is_surplus(&self.lead)))
             && !self.lacks_volumes(state)
-            // The rest may never come, as under a ResourceQuota, and the victims would go in vain.
-            && !(state.creates_pods_at_once(&self.lead) && self.missing_pods(state) > 0)
+            && !self.may_stay_short(state)
             // The pods of a suspended workload wait until its controller has deleted them.
             && !state.is_going(&self.head)
             // With the first of the slices that it has bought, it would evict in place of the rest.
@@ -244,10 +259,7 @@ impl Entry {
                 (Wait::Restarting, false)
             } else if let Some(pod) = state.stuck_member(id).filter(|_| missing > 0) {
                 (Wait::Terminating(pod.name.clone()), false)
-            } else if self.lead.origin.replica.is_some_and(|it| id.replica >= it.count)
-                && startup.is_under_way()
-                && !startup.has_begun()
-            {
+            } else if self.awaits_required_replicas(state) {
                 (Wait::TooFew(startup.replicas()), false)
             } else if scout_of(state, gang).is_some() {
                 (Wait::Scouting, true)

@@ -85,7 +85,9 @@ fn quota_request(snapshot: &Snapshot, entry: &Entry) -> Option<QuotaRequest> {
     // The others are kept for parts that are yet to come.
     let is_for_it =
         |site: &&Site| needs.iter().any(|(pod, _)| pod.demand.shape.admits(&site.shape));
-    for site in kept.map(|kept| &kept.site).filter(is_for_it).chain(claimed) {
+    // A sweep that restarts has thousands, and each of its gangs returns to one.
+    let most = if needs.len() == 1 { entry.gangs.len() } else { usize::MAX };
+    for site in kept.map(|kept| &kept.site).filter(is_for_it).take(most).chain(claimed) {
         *quota_request.own.entry(site.shape.accelerator.clone()).or_default() +=
             ledger::chips(&site.shape);
     }

@@ -45,7 +45,7 @@ pub(super) struct Finder<'a> {
     dead_ends: &'a DeadEnds,
     /// Whether its pods have ruled a host out on the present route.
     has_objected: Cell<bool>,
-    /// Whether anything has counted that its signature doesn't tell.
+    /// Whether the outcome depends on something that is not in the cache's key.
     is_particular: Cell<bool>,
 }
 

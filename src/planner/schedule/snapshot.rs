@@ -438,6 +438,19 @@ impl<'a> Snapshot<'a> {
         self.recount();
     }
 
+    /// Ends a like hold of a workload whose gang has gone elsewhere, if its queue has no room for
+    /// both. The gang was let in under the limit on that hold's chips, and each of its siblings would
+    /// otherwise be too.
+    pub(super) fn end_hold_past_limit(&mut self, unit: Option<&Unit>, shape: &Shape) {
+        let Some(unit) = unit else { return };
+        let like = self.kept_slices().of_unit(unit).find(|it| it.site.shape == *shape);
+        let Some(host) = like.and_then(|it| it.site.hosts.first()).cloned() else { return };
+        if self.headroom(unit.namespace(), &shape.accelerator) < 0 {
+            self.overlay.set_aside.free_slice(&host);
+            self.recount();
+        }
+    }
+
     /// Takes back a claim that nobody else needs. A slice that was kept for the gang is kept again.
     pub(super) fn give_back(&mut self, id: &GangId) {
         let kept = self.state.claims.get(id).and_then(Claim::kept);

@@ -124,6 +124,8 @@ pub(crate) struct Claim {
     site: Site,
     state: ClaimState,
     tenure: Tenure,
+    /// Whether its place was a victim's, which it has a right to only if it does stop that victim.
+    has_victims_place: bool,
     obstacle: Option<Obstacle>,
     offer: Offer,
     /// Set if it was taken by preemption.
@@ -213,6 +215,7 @@ impl Claim {
             site,
             state,
             tenure,
+            has_victims_place: false,
             obstacle: None,
             offer,
             victims: (!victims.pods.is_empty()).then(|| victims.into()),
@@ -236,6 +239,15 @@ impl Claim {
 
     pub(crate) fn set_place(&mut self, place: Time) {
         self.tenure.place = place;
+    }
+
+    pub(crate) fn take_victims_place(&mut self, place: Time) {
+        (self.tenure.place, self.has_victims_place) = (place, true);
+    }
+
+    /// What it would bring to another slice.
+    pub(super) fn own_tenure(&self) -> Option<Tenure> {
+        (!self.has_victims_place || self.state.has_started()).then_some(self.tenure)
     }
 
     /// For an earlier decider's word that its workload had the slice before these pods.
@@ -316,6 +328,7 @@ impl Claim {
         self.kept.as_deref().filter(|kept| kept.site == self.site)
     }
 
+    /// Its slice will not be held for its workload again if the claim ends.
     pub(crate) fn forget_keeping(&mut self) {
         self.kept = None;
     }

@@ -47,7 +47,7 @@ pub(crate) enum StopStep {
 pub(crate) struct Disruption {
     step: StopStep,
     step_began: Uptime,
-    /// Ends the words "requeued for".
+    /// The text for the event "requeued for …".
     purpose: Name,
     /// Whether it is for the workload's own good, so that its other slices are held for it.
     is_repair: bool,

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use super::places::Tenure;
 use crate::{
     model::{Name, Time},
     planner::{Site, clock::Uptime, gang_id::GangId},
@@ -34,6 +35,8 @@ pub(crate) struct History {
     retry_at: Uptime,
     /// Whether it got its slice only because it would have left in time.
     is_backfilled: bool,
+    /// What it had earned when a preemptor took its claim. The stop may yet be called off.
+    lost_tenure: Option<Tenure>,
     /// When its gang last existed.
     seen: Uptime,
 }
@@ -53,6 +56,14 @@ impl History {
 
     pub(crate) fn note_eviction(&mut self, now: Time) {
         (self.evicted_at, self.deadline) = (Some(now), None);
+    }
+
+    pub(super) fn lost_tenure(&self) -> Option<Tenure> {
+        self.lost_tenure
+    }
+
+    pub(super) fn set_lost_tenure(&mut self, tenure: Option<Tenure>) {
+        self.lost_tenure = tenure;
     }
 
     pub(crate) fn is_backfilled(&self) -> bool {
@@ -76,6 +87,7 @@ impl History {
         self.stalled_at
     }
 
+    /// It could not start on this site, so it tries others first, and preempts nobody for a while.
     pub(crate) fn stall(&mut self, site: &Site) {
         self.avoided.extend(site.hosts.iter().cloned());
         self.stalled_at = Some(self.seen);

@@ -235,11 +235,13 @@ impl State {
             self.members.update(uid, Member::displace);
         }
         self.claims.update(id, Claim::forget_keeping);
-        let former = self.claims.get(id).map(Claim::tenure);
+        let (is_first, former) =
+            (!self.claims.contains(id), self.claims.get(id).and_then(Claim::own_tenure));
+        victims.gangs.iter().for_each(|gang| self.note_preempted(gang));
         for gang in victims.gangs.iter().chain([id]) {
             self.end_claim(gang, if gang == id { ClaimEnd::Replaced } else { ClaimEnd::Preempted });
         }
-        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group), former.is_none());
+        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group), is_first);
         let is_unformed = site.slice_name().is_some_and(|name| {
             self.inventory.slice_api
                 && self.policy.may_form(name)
@@ -256,8 +258,28 @@ impl State {
         self.agenda.add_group(&id.group);
     }
 
+    /// Remembers what a gang will need to know once it has lost its claim to a preemptor.
+    fn note_preempted(&mut self, id: &GangId) {
+        if self.claims.has_started(id) {
+            let tenure = self.tenure(id);
+            self.histories.entry(id, self.clock.uptime()).set_lost_tenure(Some(tenure));
+        }
+        if let Some(unit) =
+            self.gangs.unit(&id.group).filter(|_| self.claims.never_whole().contains(id))
+        {
+            self.returns.entry(unit).set_given_way(true);
+        }
+    }
+
     /// The tenure of a gang that had no claim, and is not returning to a slice that was held for it.
     fn first_tenure(&mut self, id: &GangId, site: &Site) -> Tenure {
+        if let Some(tenure) = self.histories.get(id).lost_tenure() {
+            self.histories.entry(id, self.clock.uptime()).set_lost_tenure(None);
+            // It was never stopped after all.
+            if self.gangs.get(id).running().any(|pod| site.has(pod)) {
+                return tenure;
+            }
+        }
         if self.places.waiter(id).is_some() {
             return self.tenure(id);
         }

@@ -3,7 +3,7 @@
 //! | A gang of | Stops alone |
 //! |---|---|
 //! | A Job | If the Job has several gangs, and they are independent |
-//! | A JobSet | If it is an elastic replica; for a repair, also if the JobSet restarts replicas alone |
+//! | A JobSet | If it is an elastic replica; for a failed Slice or a move, also if replicas restart alone |
 //! | A LeaderWorkerSet | Never: its group restarts whole |
 //! | Anything else | Always |
 

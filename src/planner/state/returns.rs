@@ -30,6 +30,8 @@ pub(crate) struct Return {
     undoes_suspends: bool,
     /// Whether we have evicted a part of it, and the workload has yet to show that.
     is_owed_waiver: bool,
+    /// Whether it has lost a slice for never having been whole, and has not been whole since.
+    has_given_way: bool,
     /// When the holds ended, or will, that it has had since it was last whole.
     holds_end: BTreeMap<Purpose, Uptime>,
 }
@@ -75,6 +77,14 @@ impl Return {
         self.is_owed_waiver = is_owed;
     }
 
+    pub(crate) fn has_given_way(&self) -> bool {
+        self.has_given_way
+    }
+
+    pub(crate) fn set_given_way(&mut self, has_given_way: bool) {
+        self.has_given_way = has_given_way;
+    }
+
     pub(crate) fn holds_end(&self, purpose: Purpose) -> Option<Uptime> {
         self.holds_end.get(&purpose).copied()
     }
@@ -103,6 +113,7 @@ impl Returns {
             refused: BTreeMap::new(),
             undoes_suspends: false,
             is_owed_waiver: false,
+            has_given_way: false,
             holds_end: BTreeMap::new(),
         };
         unit.and_then(|unit| self.0.get(unit)).unwrap_or(&NONE)

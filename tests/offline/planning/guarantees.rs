@@ -373,3 +373,75 @@ fn a_job_set_that_can_never_run_is_judged_once_though_its_first_replica_has_no_p
     scene.run(&of("red", "0"));
     assert!(is_guaranteed(&scene, &of("red", "0")));
 }
+
+#[test]
+fn a_preemption_that_is_called_off_leaves_every_place_as_it_was() {
+    for takes_a_free_slice in [false, true] {
+        let large = Shape::v6e("4x4");
+        let single_host = nodes::single_hosts("one", 1, HOST);
+        let mut scene =
+            Scene::new(&[nodes::sub_sliced_pool("pool", large, &["2x4"]), single_host].concat());
+        scene.set_queue("red", &slices(large, 1, None));
+        let [low, borrower] = [("low", large), ("borrower", HOST)]
+            .map(|(name, it)| outsider(name, it).namespace("red"));
+        let high = urgent(of("red", "high").inside("4x4"));
+        scene.run(&low);
+        scene.run(&borrower);
+        scene.refuses_evictions = true;
+        scene.refuse(&high);
+        if takes_a_free_slice {
+            scene.add_nodes(&nodes::sub_sliced_pool("spare", large, &["2x4"]));
+        } else {
+            scene.end(&high);
+        }
+        scene.pass(10);
+        assert_eq!(scene.runs(&high), takes_a_free_slice);
+        assert!(scene.runs(&low) && is_guaranteed(&scene, &low), "{takes_a_free_slice}");
+    }
+}
+
+#[test]
+fn an_elastic_replica_is_not_guaranteed_without_the_replicas_that_it_needs() {
+    let mut scene = with_slices(3);
+    scene.has_job_controller = true;
+    scene.set_queue("red", &slices(SHAPE, 1, None));
+    let elastic = |it: Workload| it.namespace("red").annotation("slicekeeper.io/min-slices", "2");
+    let set: Vec<_> = Workload::job_set("set", SHAPE, 3).into_iter().map(elastic).collect();
+    scene.submit_set(&set, &json!({}));
+    let is_safe = |replica| scene.planner.is_guaranteed(scene.pods_of(replica)[0].uid());
+    assert!(set.iter().all(|replica| scene.runs(replica) && !is_safe(replica)));
+}
+
+#[test]
+fn a_part_keeps_its_place_while_a_quota_briefly_holds_its_replacements_back() {
+    let (mut scene, [first, second]) =
+        (with_slices(3), ["first", "second"].map(|it| job("red", it, SHAPE)));
+    scene.has_job_controller = true;
+    scene.set_queue("red", &slices(SHAPE, 1, None));
+    scene.run(&first);
+    scene.run(&second);
+    scene.patch_node("pool0-0", &nodes::pool("pool0", SHAPE)[0].ready(false).0);
+    scene.end(&first);
+    scene.set_pod_quota("red", 3, 3);
+    scene.submit_pods(&first, 0..1);
+    scene.pass(5);
+    scene.set_pod_quota("red", 4, 3);
+    scene.submit_pods(&first, 1..2);
+    assert!(scene.runs(&first) && is_guaranteed(&scene, &first));
+}
+
+#[test]
+fn a_hold_that_its_workload_does_not_return_to_makes_room_under_the_limit_only_once() {
+    let mut scene = with_jobs(&[nodes::pool("old", SHAPE), nodes::pools("new", 2, SHAPE)].concat());
+    scene.set_queue("red", &slices(SHAPE, 0, Some(1)));
+    let sweep = job("red", "sweep", SHAPE).size(4);
+    scene.submit_pods(&sweep.clone().selector(NODE_POOL, "old"), 0..2);
+    scene.end(&sweep);
+    let pools = json!([{ "key": NODE_POOL, "operator": "NotIn", "values": ["old"] }]);
+    let terms = json!({ "nodeSelectorTerms": [{ "matchExpressions": pools }] });
+    let affinity =
+        json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": terms } });
+    let edited = sweep.pod_spec(&json!({ "affinity": affinity }));
+    scene.submit(&edited);
+    assert_eq!(scene.hosts(&edited).len(), 2);
+}

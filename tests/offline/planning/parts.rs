@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use slicekeeper::{model::Change, planner::Wait, translate::wire};
 
 use super::{Scene, at, job_set, outsider, urgent, with_jobs};
-use crate::support::{Shape, Workload, nodes, shape::NODE_POOL};
+use crate::support::{Shape, Workload, nodes, queues::slices, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
 const HOST: Shape = Shape::v6e("2x2");
@@ -271,4 +271,21 @@ fn the_first_of_pods_that_repel_each_other_does_not_bind_alone() {
         scene.pass(5);
         assert!(scene.hosts(&job).is_empty());
     }
+}
+
+#[test]
+fn a_deployment_keeps_its_guarantee_when_its_new_pods_start_before_the_old_ones_go() {
+    let (mut scene, borrower) = (with_jobs(&nodes::pools("p", 3, SHAPE)), outsider("late", SHAPE));
+    scene.set_queue("default", &slices(SHAPE, 1, None));
+    let mut deployment = Workload::deployment("serve", SHAPE).manifest().unwrap();
+    deployment["metadata"]["uid"] = "serve".into();
+    deployment["spec"]["strategy"] = json!({ "type": "RollingUpdate" });
+    scene.show::<wire::Workload>(&deployment);
+    let [old, new] = ["old", "new"].map(|name| revision(&mut scene, name, SHAPE));
+    for gang in [&old, &borrower, &new] {
+        scene.run(gang);
+    }
+    scene.end(&old);
+    scene.skip_to("00:10");
+    assert!(scene.planner.is_guaranteed(scene.pods_of(&new)[0].uid()));
 }

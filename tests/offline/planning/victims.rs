@@ -1,9 +1,9 @@
 //! Who is preempted first, who may preempt at all, and what a preemptor does while it waits.
 
 use serde_json::json;
-use slicekeeper::planner::Reason;
+use slicekeeper::{planner::Reason, translate::wire};
 
-use super::{Scene, outsider, urgent, with_jobs};
+use super::{Scene, job_set, outsider, urgent, with_jobs};
 use crate::support::{Shape, Workload, nodes, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
@@ -212,4 +212,22 @@ fn a_gang_that_may_not_preempt_its_sibling_does_not_speak_for_one_that_may() {
     scene.submit_pods(&set, 0..2);
     scene.submit_pods(&urgent(set.clone()), 2..4);
     scene.run(&high().namespace("other"));
+}
+
+#[test]
+fn a_gang_that_has_given_way_does_not_preempt_its_way_back_while_it_is_still_short() {
+    let (mut scene, whole) = (with_slices(1), outsider("whole", SHAPE));
+    // Its second pod is to come once the first is bound, and never does.
+    let replica = Workload::job_set("stuck", SHAPE, 1).remove(0);
+    let stuck =
+        [urgent(replica).annotation("alpha.jobset.sigs.k8s.io/exclusive-topology", NODE_POOL)];
+    scene.show::<wire::JobSet>(&job_set(&stuck, &json!({})));
+    scene.submit_pods(&stuck[0], 0..1);
+    scene.skip_to("00:11");
+    scene.submit(&whole);
+    scene.pass(30);
+    assert!(scene.runs(&whole));
+    scene.submit_pods(&stuck[0], 0..1);
+    scene.skip_to("01:00");
+    assert!(scene.runs(&whole));
 }

@@ -60,6 +60,37 @@ impl<'a> Cause<'a> {
         }
     }
 
+    /// Whether it leaves alone what Kueue has admitted. A repair does not, since Kueue makes none.
+    pub(super) fn defers_to_kueue(self) -> bool {
+        match self {
+            Self::Preempted { .. } => true,
+            Self::SliceFailed { .. }
+            | Self::Moved { .. }
+            | Self::Incomplete { .. }
+            | Self::Misplaced { .. } => false,
+        }
+    }
+
+    /// Whether the pods can do no work where they are. They then need not wait until a budget allows
+    /// the rest of their workload to go.
+    pub(super) fn finds_pods_useless(self) -> bool {
+        match self {
+            Self::SliceFailed { .. } | Self::Misplaced { .. } => true,
+            Self::Preempted { .. } | Self::Moved { .. } | Self::Incomplete { .. } => false,
+        }
+    }
+
+    /// Whether the gang's slice is gone, so that it could not stay there if the stop were called off.
+    pub(super) fn has_lost_slice(self) -> bool {
+        match self {
+            Self::SliceFailed { .. } => true,
+            Self::Preempted { .. }
+            | Self::Moved { .. }
+            | Self::Incomplete { .. }
+            | Self::Misplaced { .. } => false,
+        }
+    }
+
     /// What the stop is for, in words that name nothing of another namespace.
     pub(super) fn purpose(self, namespace: &str) -> &'a str {
         match self {

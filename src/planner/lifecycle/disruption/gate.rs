@@ -11,7 +11,7 @@ use super::{cause::Cause, notices};
 use crate::{
     model::{Name, Pod, Route, Worker},
     planner::{
-        Outbox, StopCause, blindness,
+        Outbox, blindness,
         gang_id::GangId,
         schedule::{Snapshot, budget_against},
         state::{ClaimEnd, Disruption, State, StopStep, Target},
@@ -93,19 +93,18 @@ fn plan(
         }
     }
     let stops: Vec<_> = stops.into_values().collect();
-    match (check(state, &stops, cause), cause.kind()) {
-        // Pods that can do no work where they are need not wait until a budget allows the rest of
-        // their workload to go. The Eviction API judges them one by one.
-        (Err(Refusal::Budget(_)), StopCause::SliceFailed | StopCause::Misplaced) => {
+    match check(state, &stops, cause) {
+        // They go without the rest of their workload, and the Eviction API judges them one by one.
+        Err(Refusal::Budget(_)) if cause.finds_pods_useless() => {
             let alone =
                 |(id, pods): (&GangId, &Vec<_>)| Stop::of(state, Target::Pods(id.clone()), pods);
             let stops: Vec<_> = by_gang.iter().map(alone).collect();
             match check(state, &stops, cause) {
-                Err(Refusal::Budget(_)) if cause.kind() == StopCause::SliceFailed => Ok(stops),
+                Err(Refusal::Budget(_)) if cause.has_lost_slice() => Ok(stops),
                 verdict => verdict.map(|()| stops),
             }
         }
-        (verdict, _) => verdict.map(|()| stops),
+        verdict => verdict.map(|()| stops),
     }
 }
 
@@ -170,13 +169,13 @@ pub(super) fn members(state: &State, target: &Target) -> (Vec<Arc<Worker>>, Vec<
 
 fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
     let inventory = &state.inventory;
-    let is_preemption = cause.kind() == StopCause::Preempted;
+
     for Stop { target, step, workers, .. } in stops {
         let (gangs, evicts) = (gangs_of(state, target), *step == StopStep::Evicting);
         if workers.iter().any(|pod| blindness::protects(inventory, pod)) {
             return Err(Refusal::Unsynced);
         }
-        if is_preemption && workers.iter().any(|pod| inventory.is_admitted(pod)) {
+        if cause.defers_to_kueue() && workers.iter().any(|pod| inventory.is_admitted(pod)) {
             return Err(Refusal::Kueue);
         }
         if cause.waits_for_pods_in_flight()
@@ -200,7 +199,8 @@ fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
     // A suspend bypasses budgets, so we must not. A repair also leaves their share to the
     // preemptors that have chosen victims, and have yet to come here.
     let snapshot = Snapshot::of(state);
-    let promised = if is_preemption { BTreeSet::new() } else { snapshot.promised_evictions() };
+    let promised =
+        if cause.as_repair().is_some() { snapshot.promised_evictions() } else { BTreeSet::new() };
     let pods = stops.iter().flat_map(Stop::pods).map(|pod| &**pod);
     budget_against(state, pods, &promised)
         .map_or(Ok(()), |it| Err(Refusal::Budget(it.name.clone())))
@@ -240,7 +240,7 @@ fn send_away(state: &mut State, id: &GangId, pods: &[Arc<Worker>], cause: Cause)
     if !(state.claims.has_started(id) && staying(state, id).is_empty()) {
         return;
     }
-    let is_slice_lost = cause.kind() == StopCause::SliceFailed;
+    let is_slice_lost = cause.has_lost_slice();
     if !is_slice_lost {
         disown_leavers(state, id);
     }

@@ -22,7 +22,8 @@ use crate::{
     },
 };
 
-/// How long a suspend may take to show, and then to end the pods. After that we evict them.
+/// How long a suspend may take to show, and then to end the pods. After that we evict them. Half of
+/// `--bind-timeout` applies if that is shorter.
 const SUSPEND_PATIENCE: Duration = Duration::from_secs(20);
 /// How long a stop that nobody needs stays open. An eviction that is already on its way must show
 /// before the finalizers go back on, or the peers that it crashes would spend retries.
@@ -51,7 +52,7 @@ pub(crate) fn follow_disruptions(state: &mut State, outbox: &mut Outbox) {
         if state.disruptions.get(target).is_some_and(|it| wanted.includes(state, it)) {
             state.disruptions.update(target, |it| it.mark_wanted(now));
         }
-        // No step leads back to itself, and there are four.
+        // There are four steps, and any more must wait for the cluster.
         for _ in 0..4 {
             let Some(disruption) = state.disruptions.get(target) else { break };
             match next(state, target, disruption) {
