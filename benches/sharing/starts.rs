@@ -47,9 +47,9 @@ pub(crate) fn measure(trace: &Trace, flooders: &[usize]) {
         }
         replay.show_all();
         let (waiters, took) = timed(|| ask(&replay, &runs));
-        let timed = waiters.iter().filter(|it| it.prospect.expected_start.is_some()).count();
+        let answered = waiters.iter().filter(|it| it.prospect.expected_start.is_some()).count();
         let what = format!("Team {flooder} floods: given a time, of {}", waiters.len());
-        targets.at_least(&what, percent(timed, waiters.len()), 95.0, "%");
+        targets.at_least(&what, percent(answered, waiters.len()), 95.0, "%");
         targets.at_most("The time to work those out", took.as_secs_f64(), 2.0, " s");
     }
     targets.print();

@@ -64,8 +64,8 @@ pub async fn list_runs(
     selection: Selection<'_>,
     mut take: impl FnMut(Result<Run, Box<Run>>),
 ) -> Result<(), Unlisted> {
-    let mut params = ListParams::default();
-    params.label_selector = selection.only_open.then(|| format!("{}=true", ours::OPEN));
+    let label_selector = selection.only_open.then(|| format!("{}=true", ours::OPEN));
+    let params = ListParams { label_selector, ..ListParams::default() };
     let path = collection(kinds::RUNS, selection.namespace);
     Ok(list(client, &path, params, |stored| take(run::read(stored))).await?)
 }

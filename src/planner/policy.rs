@@ -8,6 +8,7 @@ use crate::model::{
 
 /// What an administrator can choose. `docs/reference.md` describes each setting.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Policy {
     pub scheduler_name: Name,
     /// The namespaces whose pods we place. None where we only observe.

@@ -100,35 +100,35 @@ impl Archive {
 
     /// Drops these from memory only. Returns those that it had.
     pub(super) fn forget(&mut self, namespace: &str, names: &BTreeSet<Name>) -> Vec<Name> {
-        let Some(shelf) = self.shelves.get_mut(namespace) else { return Vec::new() };
-        shelf.extract_if(.., |it| names.contains(&it.name)).map(|it| it.name).collect()
+        let Some(stored) = self.shelves.get_mut(namespace) else { return Vec::new() };
+        stored.extract_if(.., |it| names.contains(&it.name)).map(|it| it.name).collect()
     }
 
     pub(super) fn set_submitter(&mut self, run: &Run) {
         let payer = self.intern(run.spec.payer.clone());
-        let mut shelf = self.shelves.get_mut(&run.namespace).into_iter().flatten();
-        if let Some(entry) = shelf.rfind(|entry| entry.name == run.name) {
+        let mut stored = self.shelves.get_mut(&run.namespace).into_iter().flatten();
+        if let Some(entry) = stored.rfind(|entry| entry.name == run.name) {
             entry.payer = payer;
         }
     }
 
     /// How many seconds past runs took, with their namespace and shape.
     pub(super) fn lengths(&self) -> impl Iterator<Item = (&Name, &Payer, u32)> {
-        self.shelves.iter().flat_map(|(namespace, shelf)| {
-            let telling = shelf.iter().filter(|entry| entry.seconds > 0);
+        self.shelves.iter().flat_map(|(namespace, stored)| {
+            let telling = stored.iter().filter(|entry| entry.seconds > 0);
             telling.map(move |it| (namespace, &*it.payer, it.seconds))
         })
     }
 
     /// Deletes what ended before `cutoff`.
     pub(super) fn expire(&mut self, cutoff: Time, writes: &mut Writes, now: Time) {
-        for (namespace, shelf) in &mut self.shelves {
-            for Entry { name, .. } in shelf.extract_if(.., |entry| entry.ended < cutoff) {
+        for (namespace, stored) in &mut self.shelves {
+            for Entry { name, .. } in stored.extract_if(.., |entry| entry.ended < cutoff) {
                 let write = Write::DeleteRun { namespace: namespace.clone(), name };
                 writes.push(write, Urgency::Tidying, now);
             }
         }
-        self.shelves.retain(|_, shelf| !shelf.is_empty());
+        self.shelves.retain(|_, stored| !stored.is_empty());
         self.payers.retain(|payer| Arc::strong_count(payer) > 1);
     }
 
@@ -141,9 +141,9 @@ impl Archive {
         now: Time,
     ) {
         let can_go = |entry: &Entry| !entry.is_total() || entry.is_detailed_total();
-        let shelves = self.shelves.iter().filter(|(_, shelf)| shelf.iter().any(can_go));
-        let size = |(namespace, shelf): &(&Name, &Vec<Entry>)| {
-            shelf.len() + open.get(*namespace).unwrap_or(&0)
+        let shelves = self.shelves.iter().filter(|(_, stored)| stored.iter().any(can_go));
+        let size = |(namespace, stored): &(&Name, &Vec<Entry>)| {
+            stored.len() + open.get(*namespace).unwrap_or(&0)
         };
         let Some(namespace) = shelves.max_by_key(size).map(|(name, _)| name.clone()) else {
             return;
@@ -152,16 +152,16 @@ impl Archive {
         if writes.is_tidying(&namespace) {
             return;
         }
-        let Some(shelf) = self.shelves.get_mut(&namespace) else { return };
-        let detailed = shelf.iter().filter(|it| it.is_detailed_total()).count();
-        let coarsens = detailed > shelf.iter().filter(|it| !it.is_total()).count();
+        let Some(stored) = self.shelves.get_mut(&namespace) else { return };
+        let detailed = stored.iter().filter(|it| it.is_detailed_total()).count();
+        let coarsens = detailed > stored.iter().filter(|it| !it.is_total()).count();
         let is_chosen = |it: &Entry| if coarsens { it.is_detailed_total() } else { !it.is_total() };
-        shelf.sort_by_key(|entry| (Reverse(is_chosen(entry)), entry.ended));
+        stored.sort_by_key(|entry| (Reverse(is_chosen(entry)), entry.ended));
         let batch = excess.saturating_mul(2).min(BATCH);
-        let count = shelf.iter().take(batch).take_while(|it| is_chosen(it)).count();
+        let count = stored.iter().take(batch).take_while(|it| is_chosen(it)).count();
 
         let mut totals = BTreeMap::<_, Vec<Entry>>::new();
-        for entry in shelf.drain(..count) {
+        for entry in stored.drain(..count) {
             let payer = if coarsens { coarse(&entry.payer) } else { Payer::clone(&entry.payer) };
             totals.entry((entry.ended.date(), payer)).or_default().push(entry);
         }
@@ -182,8 +182,8 @@ impl Archive {
         let digest = fnv(&serde_json::json!(payer).to_string());
         let name = Name::from(format!("total-{date}-{digest:016x}"));
         let replaces: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
-        let shelf = self.shelves.entry(namespace.clone()).or_default();
-        entries.extend(shelf.extract_if(.., |entry| entry.name == name));
+        let stored = self.shelves.entry(namespace.clone()).or_default();
+        entries.extend(stored.extract_if(.., |entry| entry.name == name));
         let status = RunStatus {
             phase: RunPhase::Total,
             submitted: entries.iter().map(|it| it.submitted).min().unwrap_or(now),

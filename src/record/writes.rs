@@ -100,7 +100,7 @@ impl Writes {
             match (&earlier.write, &mut turn.write) {
                 (Write::Run { novelty: Novelty::Known, .. }, _) => {}
                 (Write::Run { novelty: first, .. }, Write::Run { novelty, .. }) => {
-                    *novelty = *first
+                    *novelty = *first;
                 }
                 // The cluster never had it.
                 (Write::Run { .. }, Write::DeleteRun { .. }) => return,

@@ -75,7 +75,7 @@ pub type Stored = wire::Object<Box<RawValue>, Box<RawValue>>;
 pub fn manifest(run: &Run) -> Value {
     let Run { namespace, name, spec, status } = run;
     let expected = status.prospect.expected_start.zip(status.prospect.certainty);
-    let start = status.started.map(|time| time.to_the_minute()).or_else(|| {
+    let start = status.started.map(crate::model::Time::to_the_minute).or_else(|| {
         let (time, certainty) = expected?;
         let word = if certainty == Certainty::By { "by " } else { "~" };
         Some(format!("{word}{}", time.to_the_minute()))

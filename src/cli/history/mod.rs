@@ -103,7 +103,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Format::Text => drop(output::print(&history.text(args, namespace.as_deref()))?),
         Format::Json => drop(output::print(&output::json(&history)?)?),
         Format::Csv => {
-            print_csv(&csv(&Row::HEADINGS, history.runs.iter().map(Row::cells))?, &history.notes)?
+            print_csv(&csv(&Row::HEADINGS, history.runs.iter().map(Row::cells))?, &history.notes)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -70,7 +70,7 @@ impl Decider {
             match (&mut self.unrecorded, &update) {
                 (Some(news), Update::Ended(outcome)) => news.note_outcome(outcome.clone()),
                 (Some(news), Update::Changed(it)) => {
-                    news.note_change(self.planner.inventory(), it, Time::now())
+                    news.note_change(self.planner.inventory(), it, Time::now());
                 }
                 _ => {}
             }

@@ -90,7 +90,9 @@ impl Recording {
         };
         let (kind, cause, error) = match load.await {
             Ok(days) => {
-                days.into_iter().for_each(|day| recorder.recall_day(day));
+                for day in days {
+                    recorder.recall_day(day);
+                }
                 *self.trouble.lock() = None;
                 return Some(recorder);
             }

@@ -39,9 +39,9 @@ pub(super) async fn untrack(client: &Client, pod: &PodRef, is_forced: bool) -> R
             && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
     };
     let Some(current) = found.items.into_iter().find(is_due) else { return Ok(()) };
-    let mut patch = pod_write(pod, &PodAction::Untrack { is_forced }, Time::now());
-    patch.body["metadata"]["resourceVersion"] = current.metadata.resource_version.into();
-    send(client, patch).await
+    let mut write = pod_write(pod, &PodAction::Untrack { is_forced }, Time::now());
+    write.body["metadata"]["resourceVersion"] = current.metadata.resource_version.into();
+    send(client, write).await
 }
 
 /// Clears a Job's start time, and then resumes it.

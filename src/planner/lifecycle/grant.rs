@@ -28,7 +28,7 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
             state.histories.entry(&id, state.clock.uptime()).set_backfilled(true);
         }
         Decision::TakePlace(id, place) => {
-            state.claims.update(&id, |claim| claim.take_victims_place(place))
+            state.claims.update(&id, |claim| claim.take_victims_place(place));
         }
         Decision::Assess { gang, is_hopeless } => {
             state.gangs.update(&gang, |status| status.set_hopeless(is_hopeless));

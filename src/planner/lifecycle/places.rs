@@ -38,7 +38,9 @@ pub(crate) fn line_up_and_tally(state: &mut State) -> (Vec<Entry>, Tally) {
         send_to_the_end(state, &member);
     }
     if !promotions.is_empty() {
-        promotions.into_iter().for_each(|promotion| promote(state, promotion));
+        for promotion in promotions {
+            promote(state, promotion);
+        }
         let snapshot = Snapshot::tallied(state, tally.without_guarantees());
         guarantees = snapshot.guarantees();
         tally = snapshot.into_tally();

@@ -219,7 +219,9 @@ pub(crate) fn restore_tenures(state: &mut State, returned: Vec<(GangId, Time)>) 
             }
         }
     }
-    places.values().for_each(|&place| state.places.note_earlier(place));
+    for &place in places.values() {
+        state.places.note_earlier(place);
+    }
     let mut claims: Vec<_> =
         state.claims.iter().map(|(id, it)| (it.tenure().since, id.clone())).collect();
     claims.sort();

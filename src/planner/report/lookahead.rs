@@ -75,9 +75,11 @@ impl Lookahead {
             Some(describe(id, gang.waiting().next()?, Some(gang.status().wait()?)))
         }));
 
-        let promises = (can_promise(&state) && !heads.is_empty())
-            .then(|| projection::outlooks(state, &heads))
-            .unwrap_or_default();
+        let promises = if can_promise(&state) && !heads.is_empty() {
+            projection::outlooks(state, &heads)
+        } else {
+            BTreeMap::new()
+        };
         for ((Waiter { prospect, .. }, Entry { head, .. }), place) in
             waiters.iter_mut().zip(&queue).zip(1..)
         {

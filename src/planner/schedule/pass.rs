@@ -110,14 +110,13 @@ impl<'a> Pass<'a> {
         if entry.is_preempting {
             return self.offer_free_slice(entry);
         }
-        let (wait, is_lasting, is_unsynced) = match entry.hold_up(self.snapshot.state) {
-            Some(hold_up) => {
+        let (wait, is_lasting, is_unsynced) =
+            if let Some(hold_up) = entry.hold_up(self.snapshot.state) {
                 if hold_up.is_unsynced {
                     self.defer(entry);
                 }
                 (hold_up.wait, hold_up.is_lasting, hold_up.is_unsynced)
-            }
-            None => {
+            } else {
                 let Err(outcome) = self.place(entry) else { return };
                 let (state, is_hopeless) = (self.snapshot.state, outcome.is_hopeless());
                 if is_hopeless != entry.is_hopeless(state)
@@ -127,8 +126,7 @@ impl<'a> Pass<'a> {
                 }
                 let wait = self.seek_hosts(entry, &outcome).unwrap_or_else(|| outcome.explain());
                 (wait, true, matches!(outcome, NoRoom::Unsynced(_)))
-            }
-        };
+            };
         self.refuse(entry, &wait, is_lasting);
         if entry.is_overdue(self.snapshot.state) && !is_unsynced {
             self.decisions.extend(entry.gangs.iter().cloned().map(Decision::Expire));

@@ -200,7 +200,7 @@ impl Disruptions {
         self.open.get_mut(target).map(change);
     }
 
-    pub(crate) fn add_pod(&mut self, target: &Target, pod: Arc<Pod>, gang: Option<GangId>) {
+    pub(crate) fn add_pod(&mut self, target: &Target, pod: &Arc<Pod>, gang: Option<GangId>) {
         let Some(disruption) = self.open.get_mut(target) else { return };
         disruption.gangs.extend(gang);
         disruption.has_untracked |= pod.tracking == Tracking::Untracked;

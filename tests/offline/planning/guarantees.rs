@@ -86,7 +86,9 @@ fn a_job_set_whose_followers_come_late_reclaims_all_its_slices() {
     };
     let set: Vec<_> = Workload::job_set("set", SHAPE, 2).into_iter().map(exclusive).collect();
     scene.show::<slicekeeper::translate::wire::JobSet>(&job_set(&set, &json!({})));
-    set.iter().for_each(|replica| scene.submit_pods(replica, 0..1));
+    for replica in &set {
+        scene.submit_pods(replica, 0..1);
+    }
     assert!(set.iter().all(|replica| scene.hosts(replica).len() == 1));
 }
 

@@ -88,7 +88,9 @@ impl Scene {
     /// Shows a JobSet, and submits its replicas. No controller acts on a suspend of it.
     fn submit_set(&mut self, replicas: &[Workload], patch: &Value) {
         self.show::<wire::JobSet>(&job_set(replicas, patch));
-        replicas.iter().for_each(|replica| self.add_pods(replica, 0..replica.size));
+        for replica in replicas {
+            self.add_pods(replica, 0..replica.size);
+        }
         self.pass(5);
     }
 

@@ -32,6 +32,7 @@ use crate::support::{
     slices,
 };
 
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub(super) struct Scene {
     pub(super) planner: Planner,
     pub(super) now: Time,
@@ -565,13 +566,16 @@ impl Scene {
                 let marks: Value = ours::PROTECTED.into_iter().map(|key| (key, ())).collect();
                 json!({ "metadata": { "annotations": marks } })
             }
-            PodAction::Evict if self.refuses_evictions => return,
+            PodAction::Evict | PodAction::Untrack { is_forced: false }
+                if self.refuses_evictions =>
+            {
+                return;
+            }
             PodAction::Evict => return self.stop_pods(|pod| pod["metadata"]["uid"] == uid),
             PodAction::Wake(opening) => {
                 json!({ "metadata": annotated("slicekeeper.io/wake", opening.0.to_string().into()) })
             }
             PodAction::Nominate(host) => json!({ "status": { "nominatedNodeName": host } }),
-            PodAction::Untrack { is_forced: false } if self.refuses_evictions => return,
             PodAction::Untrack { .. } => {
                 json!({ "metadata": { "finalizers": null, "annotations": { ours::UNTRACKED: "true" } } })
             }

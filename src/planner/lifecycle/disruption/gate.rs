@@ -63,7 +63,9 @@ pub(in crate::planner::lifecycle) fn begin(
         debug!(gangs = ?by_gang.keys(), cause = ?cause.kind(), ?refusal, "a stop is not begun");
     });
     if stops.as_ref().is_err_and(|it| *it == Refusal::NoReplacements) {
-        by_gang.keys().for_each(|id| notices::no_replacements(state, outbox, id, cause));
+        for id in by_gang.keys() {
+            notices::no_replacements(state, outbox, id, cause);
+        }
     }
     for stop in stops? {
         open(state, outbox, &stop, cause);
@@ -213,7 +215,7 @@ fn open(state: &mut State, outbox: &mut Outbox, stop: &Stop, cause: Cause) {
     let disruption = Disruption::new(stop.step, purpose.into(), is_repair, state.clock.uptime());
     state.disruptions.open(stop.target.clone(), disruption);
     for pod in stop.pods() {
-        state.disruptions.add_pod(&stop.target, pod.clone(), state.gangs.of_pod(&pod.uid).cloned());
+        state.disruptions.add_pod(&stop.target, pod, state.gangs.of_pod(&pod.uid).cloned());
     }
     notices::stopped(state, outbox, &stop.workers, cause);
     state.agenda.add_workloads();

@@ -88,7 +88,7 @@ fn count_pods(state: &mut State, target: &Target) {
     let companions = companions.into_iter().filter(|pod| pod.tracking == Tracking::Untracked);
     for pod in workers.into_iter().map(|worker| worker.pod.clone()).chain(companions) {
         let gang = state.gangs.of_pod(&pod.uid).cloned();
-        state.disruptions.add_pod(target, pod, gang);
+        state.disruptions.add_pod(target, &pod, gang);
     }
 }
 
@@ -270,7 +270,9 @@ fn free_destination(state: &mut State, id: &GangId, site: &Site) {
     let holds = holds.flat_map(|unit| state.set_aside.kept_slices().of_unit(unit));
     let alike = holds.filter(|it| it.purpose == Purpose::Move && it.site.shape == site.shape);
     let hosts = alike.max_by_key(|it| it.until).map(|it| it.site.hosts.clone()).unwrap_or_default();
-    hosts.iter().for_each(|host| state.set_aside.free_slice(host));
+    for host in &hosts {
+        state.set_aside.free_slice(host);
+    }
     state.agenda.add_hosts(&hosts);
 }
 

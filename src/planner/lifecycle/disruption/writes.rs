@@ -28,7 +28,7 @@ pub(crate) fn act_on_disruptions(state: &mut State, outbox: &mut Outbox) {
                 outbox.change(it, WorkloadAction::Suspend(disruption.purpose().clone()));
             }
             (StopStep::Evicting, _) if goes_on => {
-                evict(state, outbox, disruption, wanted.forces(disruption))
+                evict(state, outbox, disruption, wanted.forces(disruption));
             }
             (StopStep::Resuming, Some(it)) => outbox.change(it, WorkloadAction::Resume),
             _ => {}
