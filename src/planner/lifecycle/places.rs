@@ -107,7 +107,8 @@ fn review_waiters(state: &mut State, entries: &[Entry]) -> Tally {
         let is_just_back = since.is_some()
             && state.clock.now() < entry.waiting_since() + state.policy.restart_grace;
         let snapshot = Snapshot::tallied(state, tally);
-        let request = (is_just_back || entry.could_start(state)).then(|| schedule::request_of(&snapshot, entry));
+        let request = (is_just_back || entry.could_start(state))
+            .then(|| schedule::request_of(&snapshot, entry));
         tally = snapshot.into_tally().without_guarantees();
         if let Some((account, chips)) = request.flatten() {
             add_waiters(state, &entry.gangs, Waiter { account, chips, place, since });

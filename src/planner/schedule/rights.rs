@@ -35,6 +35,10 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
         ..Rights::default()
     };
     let recalls_from = reservations::add_rights(snapshot, entry, &mut rights);
+    // Its other replicas hold slices until it comes. If a rival needed those too, and had the free
+    // ones kept for it, each would wait for the other for ever.
+    let startup = state.gangs.startup(&entry.group);
+    rights.skips_the_line |= startup.has_begun() && startup.awaits(&entry.head);
     let owed_since = waiter.map(|it| it.place).into_iter().chain(recalls_from).min();
     rights.overrides_budgets = owed_since.is_some_and(|it| {
         it.max(entry.waiting_since()) + state.policy.max_grace <= state.clock.now()

@@ -252,7 +252,9 @@ impl<'a> Search<'a> {
             // 1. May the gang have these hosts, and who is on them?
             self.snapshot.spend(2);
             let contest = self.contest(&piece);
-            let cutoff: Option<Rank> = shortlist.cutoff(contest).filter(|_| self.needs_only_the_best(reach, count, contest));
+            let cutoff: Option<Rank> = shortlist
+                .cutoff(contest)
+                .filter(|_| self.needs_only_the_best(reach, count, contest));
             let most_busy = match scope {
                 Scope::Vacant => Some(0),
                 Scope::Eventually => cutoff.map(|rank| rank.busy),

@@ -51,7 +51,8 @@ pub(crate) struct Rights {
     /// The reservations that lend their slices, or that start after its run limit ends.
     pub(super) lenders: BTreeSet<Name>,
     pub(super) recall: Option<Recall>,
-    /// A reservation's own gangs do not queue behind anyone, however long that has waited.
+    /// A reservation's own gangs, and the rest of a job that has begun, do not queue behind anyone,
+    /// however long that has waited.
     pub(super) skips_the_line: bool,
     pub(super) backfill: Backfill,
     /// The accelerator on which it is guaranteed, and so may take slices back from borrowers.

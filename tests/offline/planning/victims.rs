@@ -231,3 +231,15 @@ fn a_gang_that_has_given_way_does_not_preempt_its_way_back_while_it_is_still_sho
     scene.skip_to("01:00");
     assert!(scene.runs(&whole));
 }
+
+#[test]
+fn the_rest_of_a_job_set_that_has_begun_is_not_kept_out_for_a_rival_that_needs_its_slices_too() {
+    let mut scene = with_slices(2);
+    let begun = Workload::job_set("begun", SHAPE, 2);
+    scene.run(&begun[1]);
+    let polite = |it| urgent(it).pod_spec(&json!({ "preemptionPolicy": "Never" }));
+    let rival: Vec<_> = Workload::job_set("rival", SHAPE, 2).into_iter().map(polite).collect();
+    scene.submit_all(&rival);
+    scene.skip_to("01:00");
+    scene.run(&begun[0]);
+}
