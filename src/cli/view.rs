@@ -164,7 +164,7 @@ impl ClusterView {
     /// Why its queues, reservations and settings may not be the server's.
     pub(super) fn caveats_of_rules(&self) -> Vec<String> {
         let is_unread = |kind: &&str| {
-            self.cache.cannot_list(kind) || self.cache.blind_spots().any(|(it, _)| it == *kind)
+            self.cache.cannot_list(kind) || self.cache.unsynced_kinds().any(|(it, _)| it == *kind)
         };
         let unread = [kinds::QUEUES, kinds::RESERVATIONS].into_iter().filter(is_unread);
         let caveats = unread.map(|kind| format!("Cannot read {kind}; give them with -f."));
@@ -178,7 +178,7 @@ impl ClusterView {
         let mut troubles = self.degradations();
         troubles.retain(|it| it.is_trouble() && !(lacks_record && is_record(it)));
         let mut caveats: Vec<_> = troubles.iter().map(|it| format!("The server {it}.")).collect();
-        for (kind, error) in self.cache.blind_spots() {
+        for (kind, error) in self.cache.unsynced_kinds() {
             caveats.push(format!("Cannot read {kind}: {}.", self.cluster.describe(error)));
         }
         if lacks_record {

@@ -96,7 +96,7 @@ impl Cache {
         // Pods come last, so that none is enrolled twice for its namespace's sake.
         let is_pod = |change: &&Change| matches!(change, Change::Pod(..));
         let others = self.objects.values().filter(move |change| !is_pod(change));
-        let blind = self.blind_spots().map(|(kind, _)| Change::Blind(kind, true));
+        let blind = self.unsynced_kinds().map(|(kind, _)| Change::Blind(kind, true));
         blind.chain(others.chain(self.objects.values().filter(is_pod)).cloned())
     }
 
@@ -116,7 +116,7 @@ impl Cache {
     }
 
     /// The optional kinds that can't be read, and why.
-    pub fn blind_spots(&self) -> impl Iterator<Item = (&'static str, &FetchError)> {
+    pub fn unsynced_kinds(&self) -> impl Iterator<Item = (&'static str, &FetchError)> {
         self.lost_optional.iter().map(|(kind, error)| (*kind, error))
     }
 

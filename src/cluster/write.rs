@@ -217,9 +217,9 @@ fn write(action: &Action, now: Time) -> Write {
             let path = format!("{}/{reservation}/status", RESERVATIONS.path(None));
             (Method::PATCH, path, MERGE, json!({"status": TpuReservationStatus::from(*usage)}))
         }
-        Action::ReportStanding { queue, standing } => {
+        Action::ReportQueueStatus { queue, queue_status } => {
             let path = format!("{}/{queue}/status", QUEUES.path(None));
-            (Method::PATCH, path, MERGE, json!({"status": TpuQueueStatus::from(standing)}))
+            (Method::PATCH, path, MERGE, json!({"status": TpuQueueStatus::from(queue_status)}))
         }
         Action::RecordUse { host, record } => {
             return node_write(host, &json!({ours::RECENT_USE: record}));

@@ -70,7 +70,7 @@ pub struct Wiring {
     /// The slice that the host is wired into. An idle dynamic host has none.
     pub slice: Option<(Topology, SliceId)>,
     /// The labelled groups that the host belongs to, smallest first.
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<PartitionLabel>,
     /// Whether the host has no interconnect until a Slice object joins it to others.
     pub dynamic: bool,
     /// The reservation and block, on a dynamic host that has all that GKE needs to join it.
@@ -79,7 +79,7 @@ pub struct Wiring {
 
 /// A labelled group of hosts.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Partition {
+pub struct PartitionLabel {
     pub topology: Topology,
     /// A [`SliceId::SubSlice`] in a static pool, a [`SliceId::Partition`] on dynamic hosts.
     pub id: SliceId,
@@ -96,7 +96,7 @@ pub enum Health {
 
 impl Host {
     /// The labelled groups that the host belongs to, smallest first.
-    pub fn partitions(&self) -> &[Partition] {
+    pub fn partitions(&self) -> &[PartitionLabel] {
         self.wiring.as_ref().map_or(&[], |wiring| &wiring.partitions)
     }
 
@@ -105,7 +105,7 @@ impl Host {
     }
 
     /// The partition that a slice of this topology would use the host in.
-    pub fn partition(&self, topology: Topology) -> Option<&Partition> {
+    pub fn partition(&self, topology: Topology) -> Option<&PartitionLabel> {
         self.partitions().iter().find(|partition| partition.topology == topology.unit())
     }
 

@@ -14,7 +14,7 @@ use ahash::HashMap;
 use super::{
     Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Origin, Outage, Owner,
     Pod, Protection, Queue, Queues, Recreation, Request, Reservation, ResourceQuota, Shape,
-    SliceId, Slices, Topology, Tracking, Unit, Worker, Workload, WorkloadKind,
+    SliceId, Slices, Topology, Tracking, Worker, Workload, WorkloadKey, WorkloadKind,
     census::Census,
     names::{JOB_SET_NAME, kinds, ours},
     owner::Owners,
@@ -99,7 +99,7 @@ pub struct Inventory {
     pub slice_api: bool,
     requests: BTreeMap<Name, Request>,
     pub request_api: bool,
-    blind_spots: BTreeSet<&'static str>,
+    unsynced_kinds: BTreeSet<&'static str>,
     owners: Owners,
     /// The UIDs of the pods that we have untracked.
     untracked: BTreeSet<Name>,
@@ -147,17 +147,17 @@ impl Inventory {
                 set(&mut self.reservations, name, booked);
             }
             Change::Queue(name, queue) => self.queues.set(name, queue.map(|queue| *queue)),
-            Change::Blind(kind, is_blind) => self.set_blind(kind, is_blind),
+            Change::Blind(kind, is_unsynced) => self.set_unsynced(kind, is_unsynced),
             Change::Namespace(name, labels) => set(&mut self.namespaces, name, labels),
             Change::VolumeClaim(key, volume) => set(&mut self.volume_claims, key, volume),
             Change::Volume(name, terms) => set(&mut self.volumes, name, terms),
         }
     }
 
-    fn set_blind(&mut self, kind: &'static str, is_blind: bool) {
-        if is_blind {
-            self.blind_spots.insert(kind);
-        } else if self.blind_spots.remove(kind) && kind == kinds::RESERVATIONS {
+    fn set_unsynced(&mut self, kind: &'static str, is_unsynced: bool) {
+        if is_unsynced {
+            self.unsynced_kinds.insert(kind);
+        } else if self.unsynced_kinds.remove(kind) && kind == kinds::RESERVATIONS {
             let recalled = std::mem::take(&mut self.recalled);
             self.reservations.retain(|name, _| !recalled.contains(name));
         }
@@ -173,13 +173,13 @@ impl Inventory {
         }
     }
 
-    pub fn is_blind(&self, kind: &str) -> bool {
-        self.blind_spots.contains(kind)
+    pub fn is_unsynced(&self, kind: &str) -> bool {
+        self.unsynced_kinds.contains(kind)
     }
 
     /// The kinds that can't be read at present, in order.
-    pub fn blind_spots(&self) -> impl Iterator<Item = &'static str> {
-        self.blind_spots.iter().copied()
+    pub fn unsynced_kinds(&self) -> impl Iterator<Item = &'static str> {
+        self.unsynced_kinds.iter().copied()
     }
 
     fn set_host(&mut self, name: &Name, host: Option<Host>) {
@@ -385,8 +385,10 @@ impl Inventory {
     }
 
     /// A unit's workload, unless that has ended or been scaled down.
-    pub fn workload(&self, unit: &Unit) -> Option<&Workload> {
-        self.owners.workload(&unit.workload).filter(|workload| unit.index < workload.units)
+    pub fn workload(&self, workload_key: &WorkloadKey) -> Option<&Workload> {
+        self.owners
+            .workload(&workload_key.workload)
+            .filter(|workload| workload_key.index < workload.workload_keys)
     }
 
     /// In no order.
@@ -443,7 +445,11 @@ impl Inventory {
     /// Whether an admitted Workload of Kueue's names a pod or something that it belongs to.
     pub fn is_admitted(&self, pod: &Worker) -> bool {
         self.has_admissions() && {
-            let workload = pod.origin.unit.as_ref().and_then(|unit| self.workload(unit));
+            let workload = pod
+                .origin
+                .workload_key
+                .as_ref()
+                .and_then(|workload_key| self.workload(workload_key));
             let own = workload.map(|it| &it.id.uid);
             let parent = own.and_then(|uid| self.owners.get(uid)?.parent.as_ref());
             let above = own.into_iter().chain(parent);

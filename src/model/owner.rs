@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use ahash::HashMap;
 
-use super::{Name, Origin, Recreation, Suspension, Time, Unit, Worker, Workload, WorkloadKind};
+use super::{
+    Name, Origin, Recreation, Suspension, Time, Worker, Workload, WorkloadKey, WorkloadKind,
+};
 
 /// An unfinished object whose pods ask for chips: a Job, a ReplicaSet, a JobSet or the like.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -173,21 +175,23 @@ impl Owners {
             // The labels stand in for an owner that is not seen yet, if it is of the right kind.
             let is_credible = match origin.recreation {
                 Recreation::Never => false,
-                Recreation::Always => origin.part.is_none(),
+                Recreation::Always => origin.replicated_job.is_none(),
                 Recreation::WithRetries => true,
             };
-            return (origin.unit.is_some() && !is_credible)
-                .then(|| Origin { unit: None, ..origin.clone() });
+            return (origin.workload_key.is_some() && !is_credible)
+                .then(|| Origin { workload_key: None, ..origin.clone() });
         };
-        if origin.unit.as_ref().is_some_and(|it| it.workload == *key) {
+        if origin.workload_key.as_ref().is_some_and(|it| it.workload == *key) {
             return None;
         }
         let mut truth = origin.clone();
-        (truth.unit, truth.workload) =
-            (Some(Unit { workload: key.clone(), index: 0 }), title.clone());
-        if origin.unit.is_some() || (origin.part.is_some() && owner.replica.is_none()) {
+        (truth.workload_key, truth.workload) =
+            (Some(WorkloadKey { workload: key.clone(), index: 0 }), title.clone());
+        if origin.workload_key.is_some()
+            || (origin.replicated_job.is_some() && owner.replica.is_none())
+        {
             truth.group = format!("{key}:{}", origin.group).into();
-            (truth.replica, truth.part, truth.attempt) = (None, None, 0);
+            (truth.replica, truth.replicated_job, truth.attempt) = (None, None, 0);
         }
         Some(truth)
     }

@@ -267,23 +267,23 @@ pub struct Origin {
     pub follows_owner: bool,
     /// Whether its JobSet admits it only beside its Job's first pod, by `exclusive-topology`.
     pub is_exclusive: bool,
-    pub unit: Option<Unit>,
+    pub workload_key: Option<WorkloadKey>,
     /// Its replicated job, in a JobSet.
-    pub part: Option<Name>,
+    pub replicated_job: Option<Name>,
     /// How often its JobSet had restarted when it was made.
     pub attempt: u32,
 }
 
 /// Names a pod's workload: a Job, a JobSet, a Deployment, a StatefulSet or a LeaderWorkerSet's group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Unit {
+pub struct WorkloadKey {
     /// `namespace/UID`, or `namespace/lws/name` since a LeaderWorkerSet's pods don't carry its UID.
     /// The namespace is the pod's own, so labels can't reach another tenant's workload.
     pub workload: Name,
     pub index: u32,
 }
 
-impl Unit {
+impl WorkloadKey {
     pub fn namespace(&self) -> &str {
         self.workload.split('/').next().unwrap_or_default()
     }

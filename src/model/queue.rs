@@ -20,7 +20,7 @@ pub struct Queue {
     /// The `max-run` of its Jobs, JobSets and bare pods that state none, and the most that they get.
     pub max_run: Option<Duration>,
     /// What its status says.
-    pub reported: Option<Standing>,
+    pub reported: Option<QueueStatus>,
 }
 
 /// In chips.
@@ -32,7 +32,7 @@ pub struct Quota {
 
 /// How a queue stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Standing {
+pub struct QueueStatus {
     /// By accelerator.
     pub shares: BTreeMap<Name, Share>,
     /// By accelerator, as its spec has them.

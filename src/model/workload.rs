@@ -27,7 +27,7 @@ pub struct WorkloadRef {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub id: WorkloadRef,
-    /// What its pods know it by: see [`Unit::workload`](super::Unit::workload).
+    /// What its pods know it by: see [`WorkloadKey::workload`](super::WorkloadKey::workload).
     pub key: Name,
     /// Its `resourceVersion`, which guards our writes.
     pub version: Name,
@@ -41,9 +41,9 @@ pub struct Workload {
     /// The TrainJob whose version and suspension these are, if it is a TrainJob's JobSet.
     pub suspended_through: Option<WorkloadRef>,
     /// A LeaderWorkerSet's groups. Other kinds have one, or none at zero replicas.
-    pub units: u32,
+    pub workload_keys: u32,
     /// The replicated jobs of a JobSet that start together, if there are several.
-    pub parts: Vec<Part>,
+    pub replicated_jobs: Vec<ReplicatedJob>,
     /// Each replicated job of a JobSet that asks for chips.
     pub replicas: Vec<Replicas>,
     /// Whether a JobSet recovers from the loss of one replica without restarting the others.
@@ -79,7 +79,7 @@ impl WorkloadRef {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Part {
+pub struct ReplicatedJob {
     pub name: Name,
     /// The slices that it needs in order to start.
     pub slices: usize,

@@ -18,23 +18,23 @@ use crate::model::{AnyPod, LabelSelector};
 /// Brings the stages into line with the namespaces' labels and with the time.
 pub(super) fn review(state: &mut State, outbox: &mut Outbox) {
     let selects_all = state.policy.namespaces == Some(LabelSelector::default());
-    if selects_all && state.scope.guards_all() {
+    if selects_all && state.trust.guards_all() {
         return;
     }
     let selected = state.inventory.namespaces.keys().filter(|name| !state.is_outside(name));
-    if state.scope.select(&selected.cloned().collect(), state.clock.uptime()) {
+    if state.trust.select(&selected.cloned().collect(), state.clock.uptime()) {
         distrust(state, outbox);
     }
-    let crossed = state.scope.take_crossings();
+    let crossed = state.trust.take_crossings();
     if !crossed.is_empty() {
         intake::reconsider(state, outbox, |pod| crossed.contains(&pod.namespace));
     }
-    let suspects = state.scope.suspects().filter_map(|uid| state.inventory.pod(uid));
+    let suspects = state.trust.suspects().filter_map(|uid| state.inventory.pod(uid));
     for pod in suspects.filter(|pod| !state.is_outside(&pod.namespace)) {
         outbox.act(pod, PodAction::Unmark);
     }
     if selects_all {
-        state.scope.guard_all_if_clean();
+        state.trust.guard_all_if_clean();
     }
 }
 
@@ -42,7 +42,7 @@ pub(super) fn review(state: &mut State, outbox: &mut Outbox) {
 fn distrust(state: &mut State, outbox: &mut Outbox) {
     let marked = state.inventory.workers().filter(|pod| pod.is_marked());
     let mut pods: Vec<_> =
-        marked.filter(|pod| !state.scope.trusts(&pod.namespace, &pod.uid)).cloned().collect();
+        marked.filter(|pod| !state.trust.trusts(&pod.namespace, &pod.uid)).cloned().collect();
     pods.sort_by(|a, b| a.uid.cmp(&b.uid));
     for pod in pods {
         intake::set_pod(state, outbox, &pod.uid.clone(), Some(AnyPod::Worker(pod)));
@@ -62,7 +62,7 @@ pub(super) fn withhold(state: &State, outbox: &mut Outbox) {
             | PodAction::Scout
             | PodAction::Record(_)
             | PodAction::Limit { .. },
-        ) => state.scope.trusts(&pod.namespace, &pod.uid),
+        ) => state.trust.trusts(&pod.namespace, &pod.uid),
         // The webhook may have seen the namespace's new label before we have.
         Action::Pod(pod, PodAction::Ungate) if state.is_outside(&pod.namespace) => {
             let pod = state.inventory.worker(&pod.uid);

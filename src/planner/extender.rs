@@ -8,7 +8,7 @@ use super::{
     Planner,
     gang_id::GangId,
     intake, lifecycle,
-    schedule::{Decision, Entry, Placement, Snapshot, find_room, may_be_withheld},
+    schedule::{Decision, Entry, Proposal, Snapshot, find_room, may_be_withheld},
     state::{Claim, Member, Obstacle, Offer, State, Victims},
 };
 use crate::model::{Name, Outage, Time, Worker};
@@ -110,9 +110,9 @@ impl Planner {
     pub fn prioritize(&self, pod: &Worker, offer: &[&str]) -> Vec<u8> {
         let (State { inventory, gangs, claims, .. }, snapshot) =
             (&self.state, Snapshot::of(&self.state));
-        let site = gangs.of_pod(&pod.uid).and_then(|id| claims.site(id));
+        let placement = gangs.of_pod(&pod.uid).and_then(|id| claims.placement(id));
         let score = |node: &&str| {
-            if site.is_some_and(|site| site.contains(node)) {
+            if placement.is_some_and(|placement| placement.contains(node)) {
                 return TOP_SCORE;
             }
             let Some(host) = inventory.host(node).filter(|_| claims.claimant(node).is_none())
@@ -172,8 +172,8 @@ impl Planner {
         intake::hear_of(state, &mut self.outbox, pod);
         // The scheduler would not be asking if its last attempt were still under way.
         state.slices.stop_expecting(&pod.uid);
-        if state.members.get(&pod.uid).landing().is_some() {
-            state.members.update(&pod.uid, Member::end_landing);
+        if state.members.get(&pod.uid).binding().is_some() {
+            state.members.update(&pod.uid, Member::end_binding);
             state.agenda.add_group(&state.inventory.worker(&pod.uid)?.origin.group);
         }
         self.settle(now);
@@ -222,24 +222,24 @@ fn judge_offer(state: &State, id: &GangId, pod: &Worker, offer: &[&str]) -> (Off
     });
     let refused = judged.filter_map(|(id, _)| {
         let claim = state.claims.get(id).filter(|claim| *claim.offer() != Offer::Accepted)?;
-        Some((id, claim, claim.site().hosts.iter().find(|host| is_withheld(host))?))
+        Some((id, claim, claim.placement().hosts.iter().find(|host| is_withheld(host))?))
     });
     let refused: Vec<_> = refused.collect();
     let Some(&(_, _, lacking)) = refused.first() else { return (Offer::Untested, Vec::new()) };
 
     let snapshot = Snapshot::of(state);
-    let grant = |(id, placement): (GangId, Placement)| {
-        let is_free = placement.victims.is_empty() && placement.for_limit.is_empty();
-        let site = placement.into_site(state, &id);
-        is_free.then_some(Decision::Grant(id, site, Victims::default()))
+    let grant = |(id, proposal): (GangId, Proposal)| {
+        let is_free = proposal.victims.is_empty() && proposal.for_limit.is_empty();
+        let placement = proposal.into_placement(state, &id);
+        is_free.then_some(Decision::Grant(id, placement, Victims::default()))
     };
     let moves = || {
         // A claim that cost evictions is not given up for what may be a passing state.
         let ids =
             refused.iter().map(|&(id, claim, _)| claim.victims().is_empty().then(|| id.clone()));
         let entry = Entry::new(state, ids.collect::<Option<_>>()?)?;
-        let placements = find_room(&snapshot, &entry, &is_withheld)?.own;
-        entry.gangs.into_iter().zip(placements).map(grant).collect::<Option<Vec<_>>>()
+        let proposals = find_room(&snapshot, &entry, &is_withheld)?.own;
+        entry.gangs.into_iter().zip(proposals).map(grant).collect::<Option<Vec<_>>>()
     };
     moves().map_or_else(|| (Offer::Lacked(lacking.clone()), Vec::new()), |it| (Offer::Untested, it))
 }

@@ -4,23 +4,23 @@ use std::ops::RangeInclusive;
 
 use crate::model::Name;
 
-/// A group, the replica within it, and the part of that replica.
+/// A group, the replica within it, and which of the gangs that its pods divide into.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct GangId {
     pub(crate) group: Name,
     pub(crate) replica: u32,
-    pub(crate) part: u32,
+    pub(crate) ordinal: u32,
 }
 
 impl GangId {
     pub(crate) fn all_in(group: &Name) -> RangeInclusive<Self> {
-        let at = |n| Self { group: group.clone(), replica: n, part: n };
+        let at = |n| Self { group: group.clone(), replica: n, ordinal: n };
         at(0)..=at(u32::MAX)
     }
 
     /// A short name that is the same in every process and every release.
     pub(crate) fn digest(&self, salt: &str) -> String {
-        let text = format!("{}/{}/{}{salt}", self.group, self.replica, self.part);
+        let text = format!("{}/{}/{}{salt}", self.group, self.replica, self.ordinal);
         format!("{:016x}", fnv(&text))
     }
 }

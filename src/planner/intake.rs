@@ -64,7 +64,7 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
         }
         Change::Namespace(ref name, ref labels) => {
             if state.is_outside(name) != state.policy.leaves_out(labels.as_ref()) {
-                state.scope.note_crossing(name);
+                state.trust.note_crossing(name);
             }
             let opts_out =
                 |labels: Option<&Labels>| labels.is_some_and(|it| it.is_true(ours::IGNORE));
@@ -103,7 +103,7 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
 fn set_owner(state: &mut State, outbox: &mut Outbox, uid: &Name, owner: Option<Owner>) {
     let known = state.inventory.owner_by_uid(uid).into_iter().chain(&owner);
     let matters = |it: &Workload| {
-        it.suspension != Suspension::None || state.set_aside.kept_slices().iter().next().is_some()
+        it.suspension != Suspension::None || state.set_aside.holds().iter().next().is_some()
     };
     if known.filter_map(|owner| owner.workload.as_deref()).any(matters) {
         state.agenda.add_workloads();
@@ -161,7 +161,7 @@ pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
 }
 
 pub(super) fn set_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, mut pod: Option<AnyPod>) {
-    state.scope.screen(uid, &mut pod);
+    state.trust.screen(uid, &mut pod);
     take_in_pod(state, outbox, uid, pod);
 }
 
@@ -256,14 +256,14 @@ fn replace(
     let was_ours = old.is_some_and(|old| state.gangs.remove_pod(old));
     match old {
         Some(old) if was_ours => state.agenda.add_group(&old.origin.group),
-        Some(old) => state.scope.remove_incumbent(old),
+        Some(old) => state.trust.remove_incumbent(old),
         None => {}
     }
     let mut to_ungate = None;
     if let Some(pod) = new.filter(|pod| state.places(pod)) {
         state.gangs.add_pod(pod);
         state.agenda.add_group(&pod.origin.group);
-        let incumbents = state.scope.take_incumbents(&pod.origin.group);
+        let incumbents = state.trust.take_incumbents(&pod.origin.group);
         for sibling in incumbents.iter().filter_map(|uid| state.inventory.worker(uid)) {
             state.gangs.add_pod(sibling);
         }
@@ -277,7 +277,7 @@ fn replace(
         }
         state.forget_pod(uid);
         if let Some(pod) = new.filter(|pod| state.is_incumbent(pod)) {
-            state.scope.add_incumbent(pod);
+            state.trust.add_incumbent(pod);
         }
         to_ungate =
             new.filter(|pod| pod.route == Route::Gated && pod.is_live() && !pod.gated_by_others);

@@ -21,7 +21,6 @@
 #![deny(clippy::indexing_slicing, clippy::expect_used, clippy::panic)]
 
 mod adoption;
-mod blindness;
 mod clock;
 mod extender;
 mod gang_id;
@@ -30,13 +29,14 @@ mod intake;
 mod lifecycle;
 mod max_run;
 mod outbox;
+mod placement;
 mod policy;
 mod recovery;
 pub mod report;
 mod schedule;
 mod serving;
-mod site;
 mod state;
+mod unsynced;
 mod wait;
 
 use std::{collections::BTreeSet, mem, time::Duration};
@@ -52,7 +52,7 @@ pub use self::{
     state::Guarded,
     wait::{Flaw, Wait, need},
 };
-use self::{schedule::Snapshot, serving::QueueServer, site::Site, state::State};
+use self::{placement::Placement, schedule::Snapshot, serving::QueueServer, state::State};
 use crate::model::{Change, Inventory, Name, Queue, Reservation, Time, Usage, Worker};
 
 /// How often [`Planner::tick`] should be called.
@@ -98,7 +98,7 @@ impl Planner {
         let mut recovered = BTreeSet::new();
         if is_first {
             recovered = recovery::recover(&mut self.state, &mut self.outbox);
-        } else if self.state.scope.has_crossings() {
+        } else if self.state.trust.has_crossings() {
             adoption::review(&mut self.state, &mut self.outbox);
         }
         let had_slices = self.state.agenda.has_slices();
@@ -123,7 +123,7 @@ impl Planner {
             if self.state.agenda.take_workloads() {
                 has_stops = true;
                 lifecycle::follow_disruptions(&mut self.state, &mut self.outbox);
-                lifecycle::review_kept_slices(&mut self.state);
+                lifecycle::review_holds(&mut self.state);
             }
             self.review(&groups);
             touched.extend(groups);
@@ -188,7 +188,7 @@ impl Planner {
     }
 
     /// Stops the clocks for a time in which the cluster could not be seen.
-    pub fn excuse(&mut self, outage: Duration) {
+    pub fn pause_timers(&mut self, outage: Duration) {
         self.state.clock.skip(outage);
     }
 
@@ -200,12 +200,12 @@ impl Planner {
 
     /// Where pods' marks can be trusted. The next decider needs this.
     pub fn guarded(&self) -> Guarded {
-        self.state.scope.to_record()
+        self.state.trust.to_record()
     }
 
     /// Takes up what [`Self::guarded`] last gave an earlier decider. Call it before any change.
     pub fn recall_guarded(&mut self, guarded: Guarded) {
-        self.state.scope.recall(guarded);
+        self.state.trust.recall(guarded);
     }
 
     /// Whether there is anything to hand over.

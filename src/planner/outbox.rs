@@ -6,7 +6,8 @@ use strum::{Display, VariantNames};
 
 use super::Wait;
 use crate::model::{
-    Name, NodeTerm, Pod, RequestSpec, Shape, Standing, Time, Usage, Worker, Workload, WorkloadRef,
+    Name, NodeTerm, Pod, QueueStatus, RequestSpec, Shape, Time, Usage, Worker, Workload,
+    WorkloadRef,
 };
 
 /// Everything that decisions have produced since the outbox was last taken.
@@ -54,9 +55,9 @@ pub enum Action {
         reservation: Name,
         usage: Usage,
     },
-    ReportStanding {
+    ReportQueueStatus {
         queue: Name,
-        standing: Standing,
+        queue_status: QueueStatus,
     },
     /// Set or remove a host's record of the queues' recent use.
     RecordUse {

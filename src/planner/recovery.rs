@@ -26,18 +26,18 @@ pub(super) fn recover(state: &mut State, outbox: &mut Outbox) -> BTreeSet<Name> 
     //    next step, and take it from their preemptor. A workload with holds was stopped for a repair,
     //    and does get its slices back.
     let repaired = lifecycle::workloads_with_holds(state);
-    lifecycle::inherit_disruptions(state, |unit| repaired.contains(unit));
+    lifecycle::inherit_disruptions(state, |workload_key| repaired.contains(workload_key));
     // 6. The claims that pods on hosts show, and which replicas have yet to start.
     lifecycle::follow_pods(state, &groups);
     lifecycle::restore_startups(state);
     // 7. The slices that are held for absent pods, unless such a claim has taken them.
-    let returned = lifecycle::restore_kept_slices(state);
+    let returned = lifecycle::restore_holds(state);
     // 8. Which gangs count against reservations, and which of the others are guaranteed.
     state.set_aside = schedule::rebook(&Snapshot::of(state)).into_overlay().set_aside;
     lifecycle::restore_tenures(state, returned);
     lifecycle::line_up(state);
     // 9. The claims that only a pod's record shows. A preemptor's stands only if it still has the
     //    right to its victims, which step 8 decides.
-    lifecycle::restore_holds(state);
+    lifecycle::restore_claims(state);
     groups
 }

@@ -74,7 +74,7 @@ impl QueueServer {
 }
 
 fn begin(state: &mut State, effort: usize) -> (Plan, FailureCache) {
-    state.purchases.begin_pass(state.clock.uptime());
+    state.request_states.begin_pass(state.clock.uptime());
     let (queue, tally) = lifecycle::line_up_and_tally(state);
     let sorting = queue.len() * SORTING;
     let (mut plan, failures) = Pass::begin(&Snapshot::tallied(state, tally), &queue)

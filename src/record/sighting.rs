@@ -22,8 +22,8 @@ pub(super) fn by_workload<'a>(
 
 /// What a pod's runs are filed under. It begins with the pod's namespace.
 pub fn key(pod: &Worker) -> Name {
-    match &pod.origin.unit {
-        Some(unit) => unit.workload.clone(),
+    match &pod.origin.workload_key {
+        Some(workload_key) => workload_key.workload.clone(),
         None if pod.origin.workload.starts_with("pod/") => {
             format!("{}/{}", pod.namespace, pod.uid).into()
         }
@@ -32,7 +32,7 @@ pub fn key(pod: &Worker) -> Name {
 }
 
 pub(super) fn workload<'a>(inventory: &'a Inventory, pod: &Worker) -> Option<&'a Workload> {
-    inventory.workload(pod.origin.unit.as_ref()?)
+    inventory.workload(pod.origin.workload_key.as_ref()?)
 }
 
 /// Brings what a run asks for up to date. Its shape is that of its first pod.

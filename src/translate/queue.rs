@@ -13,7 +13,7 @@ use super::{
     cel::{self, rule},
     wire::{self, Amount},
 };
-use crate::model::{Name, Queue, Quota, Share, Standing, parse_duration};
+use crate::model::{Name, Queue, QueueStatus, Quota, Share, parse_duration};
 
 /// Gives some namespaces a share of the TPU fleet.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -166,9 +166,9 @@ fn positive_duration(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-impl From<&Standing> for Summary {
+impl From<&QueueStatus> for Summary {
     /// Chips of different accelerators are not worth the same, so they are never added up.
-    fn from(Standing { shares, guarantees, .. }: &Standing) -> Self {
+    fn from(QueueStatus { shares, guarantees, .. }: &QueueStatus) -> Self {
         let column = |chips: &dyn Fn(&Name, &Share) -> u64| {
             let figure = |(accelerator, share)| match shares.len() {
                 1 => chips(accelerator, share).to_string(),
@@ -192,9 +192,9 @@ fn short_name(accelerator: &str) -> &str {
     name.strip_suffix("-slice").or(name.strip_suffix("-podslice")).unwrap_or(name)
 }
 
-impl From<&Standing> for TpuQueueStatus {
-    fn from(standing: &Standing) -> Self {
-        let Standing { shares, problems, unmovable, .. } = standing;
+impl From<&QueueStatus> for TpuQueueStatus {
+    fn from(queue_status: &QueueStatus) -> Self {
+        let QueueStatus { shares, problems, unmovable, .. } = queue_status;
         let sum = |of: fn(&Share) -> u64| shares.values().map(of).fold(0, u64::saturating_add);
         let status = |(name, &Share { used, borrowed, waiting }): (&Name, _)| AcceleratorStatus {
             accelerator: name.to_string(),
@@ -209,22 +209,23 @@ impl From<&Standing> for TpuQueueStatus {
             accelerators: shares.iter().map(status).collect(),
             problems: problems.clone(),
             unmovable: unmovable.clone(),
-            summary: Some(standing.into()),
+            summary: Some(queue_status.into()),
         }
     }
 }
 
 impl TpuQueueStatus {
     /// What the status says of a queue, unless its summary is out of date and so must be written.
-    fn of(self, queue: &Queue) -> Option<Standing> {
+    fn of(self, queue: &Queue) -> Option<QueueStatus> {
         let Self { accelerators, problems, unmovable, summary, .. } = self;
         let share = |AcceleratorStatus { accelerator, chips }| {
             let Chips { used, borrowed, waiting } = chips;
             (Name::from(accelerator), Share { used, borrowed, waiting })
         };
         let shares = accelerators.into_iter().map(share).collect();
-        let standing = Standing { shares, guarantees: queue.guarantees(), problems, unmovable };
-        summary.is_none_or(|stored| stored == Summary::from(&standing)).then_some(standing)
+        let queue_status =
+            QueueStatus { shares, guarantees: queue.guarantees(), problems, unmovable };
+        summary.is_none_or(|stored| stored == Summary::from(&queue_status)).then_some(queue_status)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{env, fs};
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::{Change, Reservation, Share, Standing},
+    model::{Change, QueueStatus, Reservation, Share},
     translate::{
         index::{self, Indexed},
         queue::{self, TpuQueue, TpuQueueStatus},
@@ -106,7 +106,7 @@ fn junk_in_any_field_spoils_only_that_queue() {
 }
 
 /// What the server makes of a queue with these guarantees, and the status that it then writes.
-fn summarised(guarantees: &[(&str, u64)], stored: &Value) -> (Option<Standing>, Standing) {
+fn summarised(guarantees: &[(&str, u64)], stored: &Value) -> (Option<QueueStatus>, QueueStatus) {
     let quotas =
         guarantees.iter().map(|(name, chips)| json!({ "accelerator": name, "guaranteed": chips }));
     let mut manifest = queues::manifest("team", &json!({ "quotas": quotas.collect::<Value>() }));
@@ -114,25 +114,25 @@ fn summarised(guarantees: &[(&str, u64)], stored: &Value) -> (Option<Standing>, 
     let watched = serde_json::from_str::<queue::Watched>(&manifest.to_string()).unwrap();
     let Change::Queue(_, Some(queue)) = watched.applied() else { panic!("{manifest}") };
     let shares = queue.quotas.keys().map(|it| (it.clone(), Share { used: 4, ..Share::default() }));
-    let standing = Standing {
+    let queue_status = QueueStatus {
         shares: shares.collect(),
         guarantees: queue.guarantees(),
-        ..Standing::default()
+        ..QueueStatus::default()
     };
-    (queue.reported, standing)
+    (queue.reported, queue_status)
 }
 
 #[test]
 fn a_queues_summary_keeps_accelerators_apart_and_is_written_only_where_the_crd_keeps_it() {
     let both = [("tpu-v6e-slice", 512), ("tpu7x", 64)];
-    let (_, standing) = summarised(&both, &Value::Null);
-    let written = json!(TpuQueueStatus::from(&standing));
+    let (_, queue_status) = summarised(&both, &Value::Null);
+    let written = json!(TpuQueueStatus::from(&queue_status));
     assert_eq!(written["summary"]["guaranteed"], "v6e=512,tpu7x=64");
     assert_eq!(written["summary"]["used"], "v6e=4,tpu7x=4");
 
     let is_current = |guarantees: &[_], stored: &Value| {
-        let (reported, standing) = summarised(guarantees, stored);
-        reported == Some(standing)
+        let (reported, queue_status) = summarised(guarantees, stored);
+        reported == Some(queue_status)
     };
     assert!(is_current(&both, &written));
     assert!(!is_current(&[both[0], ("tpu7x", 128)], &written));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slicekeeper::{
     model::{
-        Change, Origin, Replica, Suspension, Time, Unit, Workload,
+        Change, Origin, Replica, Suspension, Time, Workload, WorkloadKey,
         names::{gke, ours},
     },
     translate::{index::Indexed, wire, workload},
@@ -122,9 +122,9 @@ fn what_has_ended_or_is_run_by_others_is_no_workload() {
 
 #[test]
 fn parts_are_the_jobs_that_start_together() {
-    let parts = |jobs: &[Value]| -> Vec<_> {
-        let parts = workload_of::<wire::JobSet>(&job_set(jobs)).unwrap().parts;
-        parts.iter().map(|part| format!("{} {}", part.name, part.slices)).collect()
+    let replicated_jobs = |jobs: &[Value]| -> Vec<_> {
+        let replicated_jobs = workload_of::<wire::JobSet>(&job_set(jobs)).unwrap().replicated_jobs;
+        replicated_jobs.iter().map(|part| format!("{} {}", part.name, part.slices)).collect()
     };
     let after = |name, other: &str, status: &str| {
         let dependency = json!({"dependsOn": [{"name": other, "status": status}]});
@@ -143,8 +143,8 @@ fn parts_are_the_jobs_that_start_together() {
         replicated("joined", &with("2x2", ours::ALL_OR_NOTHING, "true"), 2, 1),
         replicated("elastic", &with("4x4", ours::MIN_SLICES, "2"), 5, 4),
     ];
-    assert_eq!(parts(&jobs), ["wide 6", "next 1", "joined 2", "elastic 2"]);
-    assert!(parts(&jobs[..7]).is_empty());
+    assert_eq!(replicated_jobs(&jobs), ["wide 6", "next 1", "joined 2", "elastic 2"]);
+    assert!(replicated_jobs(&jobs[..7]).is_empty());
 }
 
 #[test]
@@ -162,10 +162,13 @@ fn replicas_beyond_min_slices_stay_in_their_group() {
         let origin = origin(&patched(pod.clone(), &annotated(ours::MIN_SLICES, fewest)));
         assert_eq!(&*origin.group, "jobset:w/set/a/5 team  4x4 4");
         assert_eq!(origin.replica, Some(Replica { index: 3, count, together: Some(true) }));
-        assert_eq!(origin.unit, Some(Unit { workload: "team/set".into(), index: 0 }));
-        assert_eq!((origin.part.as_deref(), origin.attempt), (Some("a"), 5));
+        assert_eq!(
+            origin.workload_key,
+            Some(WorkloadKey { workload: "team/set".into(), index: 0 })
+        );
+        assert_eq!((origin.replicated_job.as_deref(), origin.attempt), (Some("a"), 5));
     }
-    assert_eq!(origin(&labelled(pod, "slicekeeper.io", &[("gang", "g")])).unit, None);
+    assert_eq!(origin(&labelled(pod, "slicekeeper.io", &[("gang", "g")])).workload_key, None);
 }
 
 #[test]
@@ -174,7 +177,7 @@ fn the_subgroups_of_a_leader_worker_group_are_its_replicas() {
     let set =
         json!({"metadata": metadata(), "spec": {"replicas": 3, "leaderWorkerTemplate": group}});
     let set = workload_of::<wire::LeaderWorkerSet>(&set).unwrap();
-    assert_eq!((&*set.key, set.units, set.can_suspend), ("team/lws/w", 3, false));
+    assert_eq!((&*set.key, set.workload_keys, set.can_suspend), ("team/lws/w", 3, false));
 
     let labels = [
         ("name", "w"),
@@ -189,7 +192,7 @@ fn the_subgroups_of_a_leader_worker_group_are_its_replicas() {
     let together = origin(&pod);
     assert_eq!((&*together.group, together.size), ("lws:group team  4x4 4", Some(4)));
     assert_eq!(together.replica, Some(Replica { index: 1, count: 2, together: Some(true) }));
-    assert_eq!(together.unit, Some(Unit { workload: set.key, index: 2 }));
+    assert_eq!(together.workload_key, Some(WorkloadKey { workload: set.key, index: 2 }));
     let apart = origin(&patched(pod, &annotated(ours::ALL_OR_NOTHING, "false")));
     assert_eq!((&*apart.group, apart.replica), ("lws:sub team  4x4 4", None));
 }

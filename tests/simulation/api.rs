@@ -91,7 +91,7 @@ pub(crate) fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Acti
             cluster.changed.push(Object::Node(host));
         }
         Action::ReportUsage { .. }
-        | Action::ReportStanding { .. }
+        | Action::ReportQueueStatus { .. }
         | Action::CopyReservations { .. }
         | Action::RecordUse { .. } => {}
     }

@@ -182,7 +182,7 @@ impl Server {
             !matches!(
                 action,
                 Action::ReportUsage { .. }
-                    | Action::ReportStanding { .. }
+                    | Action::ReportQueueStatus { .. }
                     | Action::CopyReservations { .. }
                     | Action::RecordUse { .. }
             ) && self.created.iter().all(|(_, created)| created != action)

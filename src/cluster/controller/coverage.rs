@@ -37,7 +37,7 @@ enum Readiness {
 }
 
 impl Gap {
-    fn is_blind(self) -> bool {
+    fn is_unsynced(self) -> bool {
         match self.cause {
             Some(Cause::Missing) => false,
             Some(Cause::Forbidden) => !self.kind.is_add_on(),
@@ -93,12 +93,12 @@ impl Coverage {
             }
             Some(error) => warn!(kind, %error, "{}", gap.describe()),
         }
-        Some(Change::Blind(kind, gap.is_blind()))
+        Some(Change::Blind(kind, gap.is_unsynced()))
     }
 
     /// What tells a new planner of the kinds that it has not seen.
-    pub(super) fn blind_spots(&self) -> impl Iterator<Item = Change> {
-        self.gaps.values().map(|gap| Change::Blind(gap.kind.plural, gap.is_blind()))
+    pub(super) fn unsynced_kinds(&self) -> impl Iterator<Item = Change> {
+        self.gaps.values().map(|gap| Change::Blind(gap.kind.plural, gap.is_unsynced()))
     }
 
     /// Whether there is enough to decide on.
@@ -110,7 +110,7 @@ impl Coverage {
             self.readiness = Readiness::WaitingUntil(now + PATIENCE);
         }
         if let Readiness::WaitingUntil(due) = self.readiness
-            && (due <= now || !gaps.any(|gap| gap.is_blind()))
+            && (due <= now || !gaps.any(|gap| gap.is_unsynced()))
         {
             for gap in self.gaps.values().filter(|gap| gap.cause.is_none()) {
                 warn!(kind = gap.kind.plural, error = "no answer yet", "{}", gap.describe());

@@ -36,7 +36,7 @@ pub(super) struct News {
 impl Decider {
     pub(super) fn new(policy: Policy, is_recorded: bool) -> Self {
         let (mut planner, coverage) = (Planner::new(policy), Coverage::new());
-        coverage.blind_spots().for_each(|change| planner.apply(change));
+        coverage.unsynced_kinds().for_each(|change| planner.apply(change));
         Self {
             planner,
             coverage,
@@ -112,7 +112,7 @@ impl Decider {
         let outage = paused.take().map(|since| since.elapsed());
         if let Some(outage) = outage {
             info!(nodes = planner.inventory().hosts().len(), "synced; deciding");
-            planner.excuse(outage);
+            planner.pause_timers(outage);
             // Nobody knows how reservations were used meanwhile.
             *charged = now;
         }

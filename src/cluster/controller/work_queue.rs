@@ -66,7 +66,7 @@ impl From<&Action> for Lane {
                 resource: "nodes",
                 effect: "slices that are kept are not recorded, and may be scaled down",
             }),
-            Action::ReportStanding { .. } => Self::Records(Records {
+            Action::ReportQueueStatus { .. } => Self::Records(Records {
                 resource: kinds::QUEUES,
                 effect: "their status is out of date",
             }),
@@ -110,7 +110,7 @@ impl From<&Action> for Key {
             Action::MarkHost { host: name, .. }
             | Action::CopyReservations { host: name, .. }
             | Action::RecordUse { host: name, .. }
-            | Action::ReportStanding { queue: name, .. }
+            | Action::ReportQueueStatus { queue: name, .. }
             | Action::Protect { host: name, .. }
             | Action::DeleteRequest { uid: name, .. }
             | Action::CreateSlice { name, .. }

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     model::{Host, Name, Route, Worker},
     planner::{
-        Flaw, Outbox, PodAction, Site,
+        Flaw, Outbox, Placement, PodAction,
         gang_id::GangId,
         schedule::{Assignment, Volumes, may_be_withheld, suits},
         state::{Claim, Gang, Obstacle, Offer, State},
@@ -56,7 +56,7 @@ pub(crate) fn open_hosts<'a>(state: &'a State, id: &GangId, pod: &Worker) -> Vec
         return Vec::new();
     };
     let gang = state.gangs.get(id);
-    let vacancies = vacancies(state, gang, claim.site());
+    let vacancies = vacancies(state, gang, claim.placement());
     let assignment = assignment(state, gang, &vacancies);
     vacancies
         .into_iter()
@@ -66,16 +66,16 @@ pub(crate) fn open_hosts<'a>(state: &'a State, id: &GangId, pod: &Worker) -> Vec
 }
 
 /// The hosts of a gang's slice that are up, wired, empty and promised to no member, in order.
-pub(super) fn vacancies<'a>(state: &'a State, gang: &Gang, site: &Site) -> Vec<&'a Host> {
+pub(super) fn vacancies<'a>(state: &'a State, gang: &Gang, placement: &Placement) -> Vec<&'a Host> {
     let inventory = &state.inventory;
     let pins: HashSet<_> =
         gang.waiting().filter_map(|pod| state.members.get(&pod.uid).pin()).collect();
     let is_open = |name: &&Name| {
         !pins.contains(name)
             && inventory.occupants(name).next().is_none()
-            && site.is_wired(inventory, name)
+            && placement.is_wired(inventory, name)
     };
-    let hosts = site.hosts.iter().filter(is_open).filter_map(|name| inventory.host(name));
+    let hosts = placement.hosts.iter().filter(is_open).filter_map(|name| inventory.host(name));
     hosts.filter(|host| host.outage.is_none()).collect()
 }
 
@@ -90,9 +90,10 @@ fn assignment<'a>(state: &'a State, gang: &'a Gang, vacancies: &[&'a Host]) -> A
 /// Gives each gated pod a host, and asks for its pin.
 fn pin(state: &mut State, outbox: &mut Outbox, id: &GangId, waiting: &[Arc<Worker>]) {
     let mut gated = waiting.iter().filter(|pod| pod.route == Route::Gated).peekable();
-    let Some(site) = gated.peek().and_then(|_| state.claims.site(id)) else { return };
-    let (inventory, gang, piece) = (&state.inventory, state.gangs.get(id), site.as_piece());
-    let vacancies = vacancies(state, gang, site);
+    let Some(placement) = gated.peek().and_then(|_| state.claims.placement(id)) else { return };
+    let (inventory, gang, partition) =
+        (&state.inventory, state.gangs.get(id), placement.as_partition());
+    let vacancies = vacancies(state, gang, placement);
     let assignment = assignment(state, gang, &vacancies);
     let mut vacancies = VecDeque::from(vacancies);
     let mut pins = Vec::new();
@@ -100,7 +101,8 @@ fn pin(state: &mut State, outbox: &mut Outbox, id: &GangId, waiting: &[Arc<Worke
         .map(|pod| (pod, state.members.get(&pod.uid)))
         .filter(|(_, it)| it.order().is_none() && !it.is_leaving())
     {
-        let suits = |host: &Host| host.outage.is_none() && suits(state, pod, &piece, host).is_ok();
+        let suits =
+            |host: &Host| host.outage.is_none() && suits(state, pod, &partition, host).is_ok();
         let host = match member.pin() {
             Some(name) => inventory
                 .host(name)
@@ -110,7 +112,7 @@ fn pin(state: &mut State, outbox: &mut Outbox, id: &GangId, waiting: &[Arc<Worke
                 .and_then(|at| vacancies.remove(at)),
         };
         // A host that has gone bad stays the pod's until its pin can no longer arrive.
-        if host.is_some() || !member.is_landing(state.clock) {
+        if host.is_some() || !member.is_in_flight(state.clock) {
             pins.push((pod, host.map(|host| host.name.clone())));
         }
     }
@@ -151,11 +153,11 @@ fn room_for(
     claim: &Claim,
     pod: &Worker,
 ) -> (Option<Obstacle>, Vec<Name>) {
-    let (inventory, site) = (&state.inventory, claim.site());
-    let piece = site.as_piece();
+    let (inventory, placement) = (&state.inventory, claim.placement());
+    let partition = placement.as_partition();
     let (mut open, mut flaw) = (Vec::new(), None);
-    for host in vacancies(state, gang, site) {
-        match suits(state, pod, &piece, host) {
+    for host in vacancies(state, gang, placement) {
+        match suits(state, pod, &partition, host) {
             Ok(()) => open.push(host.name.clone()),
             Err(found) => flaw = flaw.or(Some(found)),
         }
@@ -166,14 +168,14 @@ fn room_for(
             matches!(claim.offer(), Offer::Lacked(host) if !may_be_withheld(state, pod, host));
         return (is_withheld.then_some(Obstacle::NotOffered), open);
     }
-    let unwired = site
+    let unwired = placement
         .hosts
         .iter()
-        .any(|host| !site.is_wired(inventory, host))
+        .any(|host| !placement.is_wired(inventory, host))
         .then_some(Flaw::SliceNotReady);
-    let obstacle = match flaw.or(piece.health(inventory).err()).or(unwired) {
+    let obstacle = match flaw.or(partition.health(inventory).err()).or(unwired) {
         Some(flaw) => Obstacle::Damaged(flaw),
-        None if site.occupants(inventory).any(|pod| !pod.is_live()) => Obstacle::Predecessor,
+        None if placement.occupants(inventory).any(|pod| !pod.is_live()) => Obstacle::Predecessor,
         None => Obstacle::Full,
     };
     (Some(obstacle), open)

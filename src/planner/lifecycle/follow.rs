@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use super::{
-    disruption::{disown_leavers, spare_strays},
+    disruption::{mark_terminating_as_leaving, spare_strays},
     transition::{Event, advance},
 };
 use crate::{
     model::{Name, Worker},
     planner::{
-        Site,
+        Placement,
         gang_id::GangId,
         state::{ClaimEnd, Gang, Offer, State, Victims},
     },
@@ -39,8 +39,8 @@ fn let_go(state: &mut State, id: &GangId) {
     let gang = state.gangs.get(id);
     let is_stopped = gang.placed().next().is_some_and(|pod| state.phase_of(pod).gives_up_slices());
     if is_stopped && gang.running().next().is_none() {
-        disown_leavers(state, id);
-        if state.claims.has_started(id) && state.is_landing(state.gangs.get(id)) {
+        mark_terminating_as_leaving(state, id);
+        if state.claims.has_started(id) && state.is_in_flight(state.gangs.get(id)) {
             // It lasts only until it is known where the member on its way ends up.
             advance(state, id, Event::NoMember);
             advance(state, id, Event::Unsound);
@@ -56,13 +56,13 @@ fn anchors<'a>(state: &'a State, gang: &'a Gang) -> impl Iterator<Item = &'a Arc
 }
 
 /// Terminating pods keep a slice for their replacements, unless those are better off elsewhere.
-fn is_worth_keeping(state: &State, gang: &Gang, site: &Site) -> bool {
-    let slice = site.slice_name().and_then(|name| state.inventory.dynamic().get(name));
-    anchors(state, gang).any(|pod| pod.is_live() && site.has(pod))
-        || state.is_landing(gang)
-        || ((site.shape.hosts() > 1
+fn is_worth_keeping(state: &State, gang: &Gang, placement: &Placement) -> bool {
+    let slice = placement.slice_name().and_then(|name| state.inventory.dynamic().get(name));
+    anchors(state, gang).any(|pod| pod.is_live() && placement.has(pod))
+        || state.is_in_flight(gang)
+        || ((placement.shape.hosts() > 1
             || gang.placed().any(|pod| state.phase_of(pod).is_coming_back()))
-            && site.as_piece().health(&state.inventory).is_ok()
+            && placement.as_partition().health(&state.inventory).is_ok()
             && slice.is_none_or(|it| {
                 it.state.is_ready() && state.slices.get(&it.name).doomed_at().is_none()
             }))
@@ -70,52 +70,57 @@ fn is_worth_keeping(state: &State, gang: &Gang, site: &Site) -> bool {
 
 /// True if the gang's members have turned up on another slice than the one that it claims.
 fn follow_claim(state: &mut State, id: &GangId) -> bool {
-    if let Some(site) = state.claims.site(id) {
-        let Site { shape, id: slice, partitions, .. } = site;
-        let fresh = Site::find(&state.inventory, shape.clone(), slice.clone(), partitions.clone());
-        if fresh != *site {
+    if let Some(placement) = state.claims.placement(id) {
+        let Placement { shape, id: slice, partitions, .. } = placement;
+        let fresh =
+            Placement::find(&state.inventory, shape.clone(), slice.clone(), partitions.clone());
+        if fresh != *placement {
             state.claims.resize(id, fresh);
         }
     }
-    let (gang, Some(site)) = (state.gangs.get(id), state.claims.site(id)) else { return false };
-    if anchors(state, gang).any(|pod| site.has(pod)) {
-        let is_worth_keeping = is_worth_keeping(state, gang, site);
+    let (gang, Some(placement)) = (state.gangs.get(id), state.claims.placement(id)) else {
+        return false;
+    };
+    if anchors(state, gang).any(|pod| placement.has(pod)) {
+        let is_worth_keeping = is_worth_keeping(state, gang, placement);
         advance(state, id, Event::MemberPresent { is_worth_keeping });
         return false;
     }
-    let (is_landing, is_elsewhere) =
-        (state.is_landing(gang), anchors(state, gang).any(|pod| pod.is_live()));
+    let (is_in_flight, is_elsewhere) =
+        (state.is_in_flight(gang), anchors(state, gang).any(|pod| pod.is_live()));
     if state.claims.has_started(id) {
         advance(state, id, Event::NoMember);
-        if is_landing {
+        if is_in_flight {
             state.claims.update(id, |claim| claim.set_offer(Offer::Accepted));
         }
     }
-    is_elsewhere && !is_landing
+    is_elsewhere && !is_in_flight
 }
 
 /// Gives a gang the slice that most of its members are on, if it can have that.
 fn adopt(state: &mut State, id: &GangId) -> Option<()> {
     let gang = state.gangs.get(id);
-    let mut sites: Vec<(usize, Site)> = Vec::new();
+    let mut placements: Vec<(usize, Placement)> = Vec::new();
     for pod in anchors(state, gang).filter(|pod| pod.is_live() || !state.claims.contains(id)) {
         let weight = usize::from(pod.is_live());
-        match sites.iter_mut().find(|(_, site)| site.has(pod)) {
+        match placements.iter_mut().find(|(_, placement)| placement.has(pod)) {
             Some((pods, _)) => *pods += weight,
-            None => sites.extend(Site::under(&state.inventory, pod).map(|site| (weight, site))),
+            None => placements.extend(
+                Placement::under(&state.inventory, pod).map(|placement| (weight, placement)),
+            ),
         }
     }
-    let (_, site) = sites.into_iter().min_by_key(|(pods, _)| Reverse(*pods))?;
-    let claimants = site.hosts.iter().filter_map(|host| state.claims.claimant(host));
+    let (_, placement) = placements.into_iter().min_by_key(|(pods, _)| Reverse(*pods))?;
+    let claimants = placement.hosts.iter().filter_map(|host| state.claims.claimant(host));
     let rivals: BTreeSet<_> = claimants.filter(|rival| *rival != id).cloned().collect();
     let yields = |rival: &GangId| {
         let gang = state.gangs.get(rival);
         state.claims.get(rival).is_none_or(|claim| claim.victims().is_empty())
             && gang.placed().next().is_none()
-            && !state.is_landing(gang)
+            && !state.is_in_flight(gang)
     };
-    (rivals.iter().all(yields) && is_worth_keeping(state, gang, &site)).then(|| {
-        state.claim(id, site, Victims { gangs: rivals, ..Victims::default() });
+    (rivals.iter().all(yields) && is_worth_keeping(state, gang, &placement)).then(|| {
+        state.claim(id, placement, Victims { gangs: rivals, ..Victims::default() });
         advance(state, id, Event::MemberPresent { is_worth_keeping: true });
     })
 }

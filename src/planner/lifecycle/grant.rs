@@ -1,6 +1,6 @@
 //! Makes the state agree with what was scheduled.
 
-use super::{limits, purchase};
+use super::{limits, provisioning};
 use crate::planner::{
     Milestone, Outbox, Overrun, Reason,
     schedule::Decision,
@@ -10,16 +10,20 @@ use crate::planner::{
 pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decision) {
     let now = state.clock.now();
     match decision {
-        Decision::Grant(id, site, victims) => {
+        Decision::Grant(id, placement, victims) => {
             let gang = state.gangs.get(&id);
             if let Some(first) = gang.waiting().next().filter(|_| !state.claims.contains(&id)) {
-                outbox.tell(first, Reason::SliceClaimed, format!("its gang holds {}", site.id));
+                outbox.tell(
+                    first,
+                    Reason::SliceClaimed,
+                    format!("its gang holds {}", placement.id),
+                );
                 let since = gang.waiting_since().unwrap_or(now);
                 let queue =
                     (!state.inventory.queues.is_empty()).then(|| state.queue_of(&id).name.clone());
                 outbox.milestones.push(Milestone::Claimed(now.since(since), queue));
             }
-            state.claim(&id, site, victims);
+            state.claim(&id, placement, victims);
             if state.histories.get(&id).is_backfilled() {
                 state.histories.entry(&id, state.clock.uptime()).set_backfilled(false);
             }
@@ -42,8 +46,10 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
             state.gangs.update(&gang, |status| status.turn_away(wait, is_lasting, now));
         }
         Decision::Expire(id) => limits::fail_waiting(state, outbox, &id, Overrun::MaxWait),
-        Decision::Provision(shortfall) => purchase::provide(state, outbox, &shortfall),
-        Decision::Defer(buyer) => _ = state.purchases.waits(&buyer, state.clock.uptime()),
+        Decision::Provision(shortfall) => provisioning::provide(state, outbox, &shortfall),
+        Decision::Defer(requester) => {
+            _ = state.request_states.waits(&requester, state.clock.uptime());
+        }
         Decision::Scout { group, pod } => {
             state.members.update(&pod, |member| member.set_order(Some(Order::Scout)));
             state.agenda.add_group(&group);

@@ -1,4 +1,4 @@
-//! The node annotation that lets a kept slice outlast its decider. Tenants can't write to nodes.
+//! The node annotation that lets a hold outlast its decider. Tenants can't write to nodes.
 //!
 //! The first host of a slice carries it. A multi-host gang gets one as soon as it runs whole, since
 //! its pods can all go while no decider is up. Every later release must read the format:
@@ -16,14 +16,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{record::StoredSite, restart};
+use super::{record::StoredPlacement, restart};
 use crate::{
-    model::{Host, Name, Time, Unit},
+    model::{Host, Name, Time, WorkloadKey},
     planner::{
         Action, Outbox,
         gang_id::GangId,
         schedule::Snapshot,
-        state::{Claim, ClaimState, KeptSlice, Purpose, State, Tenure},
+        state::{Claim, ClaimState, Hold, Purpose, State, Tenure},
     },
 };
 
@@ -33,7 +33,8 @@ const VERSION: u32 = 1;
 struct Mark {
     version: u32,
     workload: Name,
-    unit: u32,
+    #[serde(rename = "unit")]
+    index: u32,
     uid: Name,
     priority: i32,
     /// The workload's age in the queue.
@@ -50,38 +51,33 @@ struct Mark {
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<i64>,
     #[serde(flatten)]
-    site: StoredSite,
+    placement: StoredPlacement,
 }
 
-fn text(
-    state: &State,
-    kept: &KeptSlice,
-    created: Option<Time>,
-    until: Option<Time>,
-) -> Option<Name> {
-    let since = state.returns.get(Some(&kept.unit)).since().or(created);
+fn text(state: &State, hold: &Hold, created: Option<Time>, until: Option<Time>) -> Option<Name> {
+    let since = state.requeues.get(Some(&hold.workload_key)).since().or(created);
     let mark = Mark {
         version: VERSION,
-        workload: kept.unit.workload.clone(),
-        unit: kept.unit.index,
-        uid: kept.uid.clone(),
-        priority: kept.priority,
+        workload: hold.workload_key.workload.clone(),
+        index: hold.workload_key.index,
+        uid: hold.uid.clone(),
+        priority: hold.priority,
         since: since.map(|time| time.0),
-        held: Some(kept.tenure.since.0),
-        place: (!state.inventory.queues.is_empty()).then_some(kept.tenure.place.0),
-        leaves: kept.leaves_at.map(|time| time.0),
-        purpose: kept.purpose,
+        held: Some(hold.tenure.since.0),
+        place: (!state.inventory.queues.is_empty()).then_some(hold.tenure.place.0),
+        leaves: hold.leaves_at.map(|time| time.0),
+        purpose: hold.purpose,
         until: until.map(|time| time.0),
-        site: (&kept.site).into(),
+        placement: (&hold.placement).into(),
     };
     serde_json::to_string(&mark).ok().map(Into::into)
 }
 
 /// The UID of the workload that a claim's first host should name.
 fn owner<'a>(state: &'a State, id: &GangId, claim: &Claim) -> Option<&'a Name> {
-    let is_due = claim.site().hosts.len() > 1 && !state.policy.restart_grace.is_zero();
-    let unit = state.gangs.group(&id.group).filter(|_| is_due)?.unit()?;
-    Some(&state.inventory.workload(unit)?.id.uid)
+    let is_due = claim.placement().hosts.len() > 1 && !state.policy.restart_grace.is_zero();
+    let workload_key = state.gangs.group(&id.group).filter(|_| is_due)?.workload_key()?;
+    Some(&state.inventory.workload(workload_key)?.id.uid)
 }
 
 /// Asks for the marks that are missing or outdated, and for the removal of all others.
@@ -96,25 +92,25 @@ pub(crate) fn mark_hosts(state: &State, outbox: &mut Outbox) {
         }
     }
     for (id, claim) in state.claims.iter().filter(|(_, it)| it.state() == ClaimState::Running) {
-        let Some((uid, host)) = owner(state, id, claim).zip(claim.site().hosts.first()) else {
+        let Some((uid, host)) = owner(state, id, claim).zip(claim.placement().hosts.first()) else {
             continue;
         };
         if !mark_of(host).is_some_and(|mark| mark.contains(&**uid) && !mark.contains(r#""until""#))
             && let Some(pod) = state.gangs.representative(id)
-            && let Some(kept) = state.kept_slice(
+            && let Some(hold) = state.new_hold(
                 id,
                 pod,
-                claim.site().clone(),
+                claim.placement().clone(),
                 Purpose::Restart,
                 state.policy.restart_grace,
             )
         {
-            changes.insert(host, text(state, &kept, Some(pod.created), None));
+            changes.insert(host, text(state, &hold, Some(pod.created), None));
         }
     }
-    for kept in state.set_aside.kept_slices().iter() {
-        let record = text(state, kept, None, Some(state.clock.time_at(kept.until)));
-        changes.extend(kept.site.hosts.first().map(|host| (host, record)));
+    for hold in state.set_aside.holds().iter() {
+        let record = text(state, hold, None, Some(state.clock.time_at(hold.until)));
+        changes.extend(hold.placement.hosts.first().map(|host| (host, record)));
     }
     for (host, record) in
         changes.into_iter().filter(|(host, record)| mark_of(host) != record.as_ref())
@@ -129,29 +125,31 @@ fn marks(state: &State) -> Vec<Mark> {
 }
 
 /// The workloads that an earlier decider was holding empty slices for.
-pub(crate) fn workloads_with_holds(state: &State) -> BTreeSet<Unit> {
+pub(crate) fn workloads_with_holds(state: &State) -> BTreeSet<WorkloadKey> {
     let holds = marks(state).into_iter().filter(|mark| mark.until.is_some());
-    holds.map(|mark| Unit { workload: mark.workload, index: mark.unit }).collect()
+    holds.map(|mark| WorkloadKey { workload: mark.workload, index: mark.index }).collect()
 }
 
 /// Keeps the slices that an earlier decider marked, unless they have found another use. Returns the
 /// places of the gangs that have returned to theirs.
-pub(crate) fn restore_kept_slices(state: &mut State) -> Vec<(GangId, Time)> {
+pub(crate) fn restore_holds(state: &mut State) -> Vec<(GangId, Time)> {
     let mut places = Vec::new();
     for mark in marks(state) {
         let Mark { uid, priority, purpose, .. } = mark;
-        let unit = Unit { workload: mark.workload, index: mark.unit };
-        let Some(site) = mark.site.find(&state.inventory) else { continue };
+        let workload_key = WorkloadKey { workload: mark.workload, index: mark.index };
+        let Some(placement) = mark.placement.find(&state.inventory) else { continue };
         let grace = state.policy.restart_grace;
         let until = state.clock.uptime_at(mark.until.map_or(state.clock.now() + grace, Time));
         let held_since = mark.held.map_or(state.clock.now(), Time);
         let leaves_at = mark.leaves.map(Time);
         let tenure = Tenure { since: held_since, place: mark.place.map_or(held_since, Time) };
         state.places.note_earlier(tenure.place);
-        let kept = KeptSlice { unit, uid, site, purpose, priority, tenure, leaves_at, until };
-        let holder = kept.site.hosts.first().and_then(|host| state.claims.claimant(host));
-        if let Some(id) =
-            holder.filter(|id| state.gangs.unit(&id.group) == Some(&kept.unit)).cloned()
+        let hold =
+            Hold { workload_key, uid, placement, purpose, priority, tenure, leaves_at, until };
+        let holder = hold.placement.hosts.first().and_then(|host| state.claims.claimant(host));
+        if let Some(id) = holder
+            .filter(|id| state.gangs.workload_key(&id.group) == Some(&hold.workload_key))
+            .cloned()
         {
             state.claims.update(&id, |claim| claim.backdate(held_since));
             // It has only just come back, and its pods have no record of its place yet.
@@ -160,17 +158,17 @@ pub(crate) fn restore_kept_slices(state: &mut State) -> Vec<(GangId, Time)> {
             }
         }
         let snapshot = Snapshot::of(state);
-        let is_vacant = kept.site.hosts.iter().all(|host| snapshot.is_vacant(host));
-        if state.inventory.workload(&kept.unit).is_some_and(|it| it.id.uid == kept.uid)
+        let is_vacant = hold.placement.hosts.iter().all(|host| snapshot.is_vacant(host));
+        if state.inventory.workload(&hold.workload_key).is_some_and(|it| it.id.uid == hold.uid)
             && let Some(since) = mark.since
         {
-            state.returns.entry(&kept.unit).keep_age(Time(since));
+            state.requeues.entry(&hold.workload_key).keep_age(Time(since));
         }
-        if !restart::is_expected(state, &kept) || state.clock.has_reached(until) {
+        if !restart::is_expected(state, &hold) || state.clock.has_reached(until) {
             continue;
         }
         if is_vacant || purpose == Purpose::Start {
-            state.set_aside.keep_slice(kept);
+            state.set_aside.insert_hold(hold);
         }
     }
     places

@@ -49,7 +49,13 @@ fn is_current(state: &State, pod: &Worker, deadline: Time) -> bool {
 
 /// When the cloud takes a gang's slice away.
 fn hosts_end(state: &State, id: &GangId) -> Option<Time> {
-    state.claims.site(id)?.as_piece().present(&state.inventory).filter_map(|host| host.ends).min()
+    state
+        .claims
+        .placement(id)?
+        .as_partition()
+        .present(&state.inventory)
+        .filter_map(|host| host.ends)
+        .min()
 }
 
 /// The deadline of the run that one pod belongs to, unless a new run has begun since.
@@ -78,7 +84,7 @@ fn former_members<'a>(state: &'a State, id: &GangId) -> Vec<&'a Arc<Worker>> {
     let was_member = |pod: &Worker| match state.gangs.of_pod(&pod.uid) {
         _ if has_one_gang && pod.origin.owner == lead.origin.owner => true,
         Some(gang) => gang == id,
-        None => pod.replica() == id.replica && id.part == 0,
+        None => pod.replica() == id.replica && id.ordinal == 0,
     };
     group.pods().filter(|pod| !pod.is_live() && was_member(pod)).collect()
 }
@@ -152,7 +158,7 @@ pub(super) fn fail_waiting(state: &mut State, outbox: &mut Outbox, id: &GangId, 
     let pinned: Vec<_> = gang.running().filter(is_out_of_time).collect();
     for pod in gang.waiting().chain(pinned) {
         let member = state.members.get(&pod.uid);
-        if !member.is_landing(state.clock) && member.order() != order {
+        if !member.is_in_flight(state.clock) && member.order() != order {
             state.members.update(&pod.uid, |member| member.set_order(order));
             outbox.tell(pod, limit.reason(), limit.message());
             state.agenda.add_group(&id.group);

@@ -10,7 +10,7 @@ mod nomination;
 mod places;
 mod prepare;
 mod protection;
-mod purchase;
+mod provisioning;
 mod record;
 mod refusal;
 mod regroup;
@@ -31,17 +31,17 @@ pub(super) use self::{
     disruption::{act_on_disruptions, follow_disruptions, inherit_disruptions},
     follow::follow_pods,
     grant::carry_out,
-    host_marks::{mark_hosts, restore_kept_slices, workloads_with_holds},
+    host_marks::{mark_hosts, restore_holds, workloads_with_holds},
     limits::watch_deadline,
     nomination::{choose_host, is_nominating},
     places::{line_up, line_up_and_tally},
     protection::protect_hosts,
-    purchase::sweep_requests,
-    record::{restore_formed_slices, restore_holds, restore_startups, restore_tenures},
+    provisioning::sweep_requests,
+    record::{restore_claims, restore_formed_slices, restore_startups, restore_tenures},
     refusal::note_refusal,
     regroup::regroup,
     reservation_copy::{copy_reservations, recall_reservations},
-    restart::review_kept_slices,
+    restart::review_holds,
     review::review,
     slices::{inspect_slices, note_stuck, sweep_slices},
     use_record::{accrue_use, recall_use, record_use},
@@ -94,7 +94,7 @@ pub(super) fn is_at_rest(state: &State, key: &Name, group: &Group) -> bool {
     let has_several_gangs = state.gangs.in_group(key).nth(1).is_some();
     let runs_whole = state.gangs.in_group(key).all(|(id, gang)| {
         let claim = state.claims.get(id).filter(|claim| claim.state() == ClaimState::Running);
-        claim.is_some_and(|claim| claim.site().hosts.len() == gang.pods().len())
+        claim.is_some_and(|claim| claim.placement().hosts.len() == gang.pods().len())
             && (state.histories.get(id).deadline().is_none()
                 || gang.pods().iter().all(|pod| pod.marks.deadline.is_some()))
     });
@@ -121,7 +121,7 @@ fn tell_wait(state: &mut State, outbox: &mut Outbox, id: &GangId) {
             outbox.tell_wait(pod, wait);
             if gang.pods().first() == Some(pod)
                 && id.replica == 0
-                && id.part == 0
+                && id.ordinal == 0
                 && pod.demand.shape.hosts() != Some(1)
                 && let Some(workload) = state.workload_of(pod)
             {
@@ -138,9 +138,13 @@ fn tell_wait(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 /// A ReplicaSet that shrinks removes its cheapest pods. With one cost for each slice, it empties one
 /// slice before it breaks the next.
 fn set_deletion_cost(state: &State, outbox: &mut Outbox, id: &GangId) {
-    let Some(site) = state.claims.site(id).filter(|site| site.shape.hosts() > 1) else { return };
+    let Some(placement) =
+        state.claims.placement(id).filter(|placement| placement.shape.hosts() > 1)
+    else {
+        return;
+    };
     for pod in state.gangs.get(id).running().filter(|pod| pod.marks.lacks_cost) {
         // Any number will do that is positive as an i32, and the same after a restart.
-        outbox.act(pod, PodAction::Cost((fnv(site.id.name()) >> 33) as u32));
+        outbox.act(pod, PodAction::Cost((fnv(placement.id.name()) >> 33) as u32));
     }
 }

@@ -39,8 +39,8 @@ pub(super) fn nominate(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         return;
     }
     for (pod, host) in pods.iter().zip(assign(state, id, &pods)) {
-        let is_landing = state.members.get(&pod.uid).is_landing(state.clock);
-        if pod.nominated != host && (pod.nominated.is_some() || !is_landing) {
+        let is_in_flight = state.members.get(&pod.uid).is_in_flight(state.clock);
+        if pod.nominated != host && (pod.nominated.is_some() || !is_in_flight) {
             outbox.act(pod, PodAction::Nominate(host.clone()));
         }
         state.members.update(&pod.uid, |member| member.set_nominee(host, state.clock.uptime()));
@@ -50,13 +50,14 @@ pub(super) fn nominate(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 /// A different open host for each pod that should have one.
 fn assign(state: &State, id: &GangId, pods: &[Arc<Worker>]) -> Vec<Option<Name>> {
     let claim = state.claims.get(id).filter(|claim| claim.admits().is_ok());
-    let open = claim.iter().flat_map(|claim| vacancies(state, state.gangs.get(id), claim.site()));
+    let open =
+        claim.iter().flat_map(|claim| vacancies(state, state.gangs.get(id), claim.placement()));
     let mut open: BTreeSet<_> = open.map(|host| host.name.clone()).collect();
 
     let members: Vec<_> = pods.iter().map(|pod| state.members.get(&pod.uid)).collect();
     let mut hosts: Vec<_> = members
         .iter()
-        .map(|member| open.take(member.nominee().filter(|_| member.is_landing(state.clock))?))
+        .map(|member| open.take(member.nominee().filter(|_| member.is_in_flight(state.clock))?))
         .collect();
     for (host, pod) in hosts.iter_mut().zip(pods).filter(|(host, _)| host.is_none()) {
         *host = pod.nominated.as_ref().and_then(|name| open.take(name));

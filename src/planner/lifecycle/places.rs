@@ -31,8 +31,10 @@ pub(crate) fn line_up_and_tally(state: &mut State) -> (Vec<Entry>, Tally) {
     // What has no slice and doesn't fit gives up its place. With that, it would turn all that have
     // become guaranteed behind it into borrowers on the day that it starts.
     let waiters = state.places.waiters().filter(|(id, _)| !state.claims.contains(id));
-    let absentees =
-        state.places.absentees().map(|(unit, nth, _)| Listed::Absentee(unit.clone(), nth));
+    let absentees = state
+        .places
+        .absentees()
+        .map(|(workload_key, nth, _)| Listed::Absentee(workload_key.clone(), nth));
     let slotless = waiters.map(|(id, _)| Listed::Gang(id.clone())).chain(absentees);
     for member in slotless.filter(|it| !guarantees.covers(it)).collect::<Vec<_>>() {
         send_to_the_end(state, &member);
@@ -68,11 +70,12 @@ pub(crate) fn line_up_and_tally(state: &mut State) -> (Vec<Entry>, Tally) {
 
 /// A gang that is expected back keeps its place while its old pods leave, and for a while after.
 fn review_absentees(state: &mut State) {
-    let units: BTreeSet<_> = state.places.absentees().map(|(unit, ..)| unit.clone()).collect();
+    let workload_keys: BTreeSet<_> =
+        state.places.absentees().map(|(workload_key, ..)| workload_key.clone()).collect();
     let phases: HashMap<_, _> =
-        units.into_iter().map(|it| (it.clone(), state.phase(Some(&it)))).collect();
+        workload_keys.into_iter().map(|it| (it.clone(), state.phase(Some(&it)))).collect();
     let (clock, grace) = (state.clock, state.policy.restart_grace);
-    state.places.review_absentees(|unit, absentee| match phases.get(unit) {
+    state.places.review_absentees(|workload_key, absentee| match phases.get(workload_key) {
         Some(WorkloadPhase::Restarting | WorkloadPhase::Requeuing { is_repair: true, .. }) => {
             absentee.until = absentee.until.max(clock.uptime() + grace);
             true
@@ -94,12 +97,16 @@ fn review_waiters(state: &mut State, entries: &[Entry]) -> Tally {
         state.places.waiters().next().is_some() || state.places.absentees().next().is_some();
     for entry in entries.iter().filter(|it| has_any && !it.is_preempting) {
         let is_like = |shape: &Shape| entry.lead.demand.shape.admits(shape);
-        let unit = entry.lead.origin.unit.as_ref();
+        let workload_key = entry.lead.origin.workload_key.as_ref();
         let mut known = Vec::new();
         for id in &entry.gangs {
             let own = state.places.waiter(id).map(|it| (it.place, it.since));
-            let absent =
-                || state.places.take_absentee(unit, is_like).map(|it| (it.place, Some(it.since)));
+            let absent = || {
+                state
+                    .places
+                    .take_absentee(workload_key, is_like)
+                    .map(|it| (it.place, Some(it.since)))
+            };
             known.extend(own.or_else(absent));
         }
         let Some((place, since)) = known.into_iter().min() else { continue };
@@ -154,12 +161,14 @@ fn send_to_the_end(state: &mut State, member: &Listed) {
             state.places.set_waiter(id, waiter.map(|it| Waiter { place, ..it.clone() }));
         }
         Listed::Hold(host) => {
-            if let Some(mut hold) = state.set_aside.kept_slices().of_host(host).cloned() {
+            if let Some(mut hold) = state.set_aside.holds().of_host(host).cloned() {
                 hold.tenure.place = place;
-                state.set_aside.keep_slice(hold);
+                state.set_aside.insert_hold(hold);
             }
         }
-        Listed::Absentee(unit, nth) => state.places.set_absentee_place(unit, *nth, place),
+        Listed::Absentee(workload_key, nth) => {
+            state.places.set_absentee_place(workload_key, *nth, place);
+        }
         Listed::Unplaced => {}
     }
 }

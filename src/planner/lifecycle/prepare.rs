@@ -8,7 +8,7 @@ use super::{
 use crate::{
     model::Name,
     planner::{
-        Outbox, Reason, Site,
+        Outbox, Placement, Reason,
         gang_id::GangId,
         schedule::{Access, Entry, Fit, Snapshot, rights},
         state::{Claim, Gang, Obstacle, State, Step, Target},
@@ -21,7 +21,7 @@ pub(super) fn prepare(
     outbox: &mut Outbox,
     key: &Name,
 ) -> Vec<(GangId, Option<Obstacle>)> {
-    record::record_holds(state, outbox, key);
+    record::record_claims(state, outbox, key);
     let ids = state.gangs.ids(key);
     let prepare = |id: GangId| {
         take_step(state, outbox, &id);
@@ -56,12 +56,12 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let Some(claim) = state.claims.get(id).filter(|claim| claim.state().is_pending()) else {
         return;
     };
-    let site = claim.site();
+    let placement = claim.placement();
     let readiness = Readiness {
         lacks_record: !claim.is_recorded() && record::needs_record(state, id, claim),
         has_victims_left: has_victims_left(state, id, claim),
-        is_covered: claim.is_unformed() && slices::is_covered(state, site),
-        is_wired: site.hosts.iter().all(|host| site.is_wired(&state.inventory, host)),
+        is_covered: claim.is_unformed() && slices::is_covered(state, placement),
+        is_wired: placement.hosts.iter().all(|host| placement.is_wired(&state.inventory, host)),
     };
     let Some(Effect::Prepare(step)) = advance(state, id, Event::Checked(readiness)) else { return };
     match step {
@@ -76,13 +76,13 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 pub(super) fn has_victims_left(state: &State, id: &GangId, claim: &Claim) -> bool {
     !claim.victims().is_empty()
         && (victims_in_the_way(state, claim).next().is_some()
-            || review::intruders(state, id, claim.site()).next().is_some()
-            || awaits_room_under_limit(state, id, claim.site()))
+            || review::intruders(state, id, claim.placement()).next().is_some()
+            || awaits_room_under_limit(state, id, claim.placement()))
 }
 
 /// Whether a preemptor would take its queue past the limit until its own queue's victims have gone.
-fn awaits_room_under_limit(state: &State, id: &GangId, site: &Site) -> bool {
-    let (snapshot, accelerator) = (Snapshot::of(state), &site.shape.accelerator);
+fn awaits_room_under_limit(state: &State, id: &GangId, placement: &Placement) -> bool {
+    let (snapshot, accelerator) = (Snapshot::of(state), &placement.shape.accelerator);
     state.gangs.representative(id).is_some_and(|pod| {
         snapshot.headroom(&pod.namespace, accelerator) < 0
             && snapshot.ledger().of(&state.account(&pod.namespace, accelerator)).leaving > 0
@@ -104,7 +104,7 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     };
     let victims: Vec<_> = victims_in_the_way(state, claim).cloned().collect();
     let (slice, is_forced) =
-        (claim.site().id.clone(), claim.preemption().is_some_and(|it| it.is_forced));
+        (claim.placement().id.clone(), claim.preemption().is_some_and(|it| it.is_forced));
     let has_begun = state.gangs.get(id).status().reported() == Some(Reason::Preempting);
     match disruption::begin(state, outbox, &victims, Cause::Preempted { by: &lead, is_forced }) {
         Ok(()) if has_begun || victims.is_empty() => {}
@@ -119,7 +119,9 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         Err(Refusal::Unsynced | Refusal::InFlight) => {}
         Err(Refusal::Budget(_)) if has_begun => {}
         // The next search knows of these too, so it finds other victims if there are any.
-        Err(Refusal::Budget(_) | Refusal::Kueue | Refusal::TooRough | Refusal::NoReplacements) => {
+        Err(
+            Refusal::Budget(_) | Refusal::Kueue | Refusal::RefusedOrFatal | Refusal::NoReplacements,
+        ) => {
             advance(state, id, Event::Unsound);
             state.agenda.add_group(&id.group);
         }
@@ -133,31 +135,34 @@ fn awaits_followers(gang: &Gang) -> bool {
 /// Whether a scout has landed on a slice that the rest of its gang can't have.
 fn is_stranded_scout(state: &State, id: &GangId) -> bool {
     let is_scouted = state.claims.has_started(id) && awaits_followers(state.gangs.get(id));
-    let Some(site) = state.claims.site(id).filter(|_| is_scouted) else { return false };
+    let Some(placement) = state.claims.placement(id).filter(|_| is_scouted) else { return false };
     let snapshot = Snapshot::of(state);
     let trespasses = |entry: Entry| {
         let rights = rights(&snapshot, &entry);
-        site.hosts.iter().any(|host| matches!(snapshot.access(host, &rights), Access::Reserved(_)))
+        placement
+            .hosts
+            .iter()
+            .any(|host| matches!(snapshot.access(host, &rights), Access::Reserved(_)))
     };
-    review::intruders(state, id, site).next().is_some()
+    review::intruders(state, id, placement).next().is_some()
         || (snapshot.bookings().of_gang(id).is_none()
             && Entry::new(state, vec![id.clone()]).is_some_and(trespasses))
-        || Fit::of(&snapshot, id).judge(state, &site.as_piece()).is_err()
-        || is_past_limit(&snapshot, id, site)
+        || Fit::of(&snapshot, id).judge(state, &placement.as_partition()).is_err()
+        || is_past_limit(&snapshot, id, placement)
 }
 
 /// Whether a scout's slice takes its queue past the limit. Of several scouts, the first ones fit.
-fn is_past_limit(snapshot: &Snapshot, id: &GangId, site: &Site) -> bool {
-    let (state, accelerator) = (snapshot.state, &site.shape.accelerator);
-    let can_wait = |gang: &Gang| awaits_followers(gang) && !state.is_landing(gang);
+fn is_past_limit(snapshot: &Snapshot, id: &GangId, placement: &Placement) -> bool {
+    let (state, accelerator) = (snapshot.state, &placement.shape.accelerator);
+    let can_wait = |gang: &Gang| awaits_followers(gang) && !state.is_in_flight(gang);
     let is_later_scout = |(other, claim): &(&GangId, &Claim)| {
         id < *other
             && can_wait(state.gangs.get(other))
             && state.queue_of(other).name == state.queue_of(id).name
-            && claim.site().shape.accelerator == *accelerator
+            && claim.placement().shape.accelerator == *accelerator
     };
     let later = state.claims.iter().filter(is_later_scout);
-    let later: i128 = later.map(|(_, it)| i128::from(it.site().shape.topology.chips())).sum();
+    let later: i128 = later.map(|(_, it)| i128::from(it.placement().shape.topology.chips())).sum();
     (state.gangs.representative(id))
         .is_some_and(|pod| snapshot.headroom(&pod.namespace, accelerator) + later < 0)
 }

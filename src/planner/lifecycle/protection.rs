@@ -17,13 +17,18 @@ pub(crate) fn protect_hosts(state: &State, outbox: &mut Outbox) {
     let inventory = &state.inventory;
     let claims = state.claims.iter().filter(|(id, claim)| {
         let is_marked = || {
-            claim.site().as_piece().present(inventory).any(|it| it.protection == Protection::Ours)
+            claim
+                .placement()
+                .as_partition()
+                .present(inventory)
+                .any(|it| it.protection == Protection::Ours)
         };
         claim.state().idle_since().is_some_and(|since| {
             state.is_unbound(id) && (state.clock.has_reached(since + BRIEF) || is_marked())
         })
     });
-    let held = claims.flat_map(|(_, claim)| &claim.site().hosts).chain(state.set_aside.hosts());
+    let held =
+        claims.flat_map(|(_, claim)| &claim.placement().hosts).chain(state.set_aside.hosts());
     let empty = held.filter(|host| !inventory.occupants(host).any(|pod| pod.is_bound()));
 
     let mut keepers: BTreeMap<&str, &Host> = BTreeMap::new();

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{Creator, Inventory, Name, Route, Shape, SliceId, SliceState, Time, Topology, Worker},
     planner::{
-        Outbox, PodAction, Site,
+        Outbox, Placement, PodAction,
         gang_id::GangId,
         schedule::{Snapshot, may_preempt_on, victims_of},
         state::{Account, Claim, ClaimEnd, Gang, Group, Offer, State, Victims, Waiter},
@@ -38,7 +38,7 @@ const BRIEF: Duration = Duration::from_secs(2);
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u32,
-    claims: Vec<Hold>,
+    claims: Vec<RecordedClaim>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tenures: Vec<StoredTenure>,
 }
@@ -55,17 +55,17 @@ struct StoredTenure {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Hold {
+struct RecordedClaim {
     replica: u32,
     part: u32,
     #[serde(flatten)]
-    site: StoredSite,
+    placement: StoredPlacement,
 }
 
-/// A site, as our annotations name it.
+/// A placement, as our annotations name it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct StoredSite {
+pub(super) struct StoredPlacement {
     accelerator: Name,
     topology: Topology,
     chips_per_host: u32,
@@ -74,10 +74,14 @@ pub(super) struct StoredSite {
     partitions: Vec<Name>,
 }
 
-impl From<&Site> for StoredSite {
-    fn from(site: &Site) -> Self {
-        let Site { shape: Shape { accelerator, topology, chips_per_host }, id, partitions, .. } =
-            site;
+impl From<&Placement> for StoredPlacement {
+    fn from(placement: &Placement) -> Self {
+        let Placement {
+            shape: Shape { accelerator, topology, chips_per_host },
+            id,
+            partitions,
+            ..
+        } = placement;
         let (accelerator, slice, partitions) =
             (accelerator.clone(), id.clone(), partitions.clone());
         Self {
@@ -90,10 +94,10 @@ impl From<&Site> for StoredSite {
     }
 }
 
-impl StoredSite {
-    pub(super) fn find(self, inventory: &Inventory) -> Option<Site> {
+impl StoredPlacement {
+    pub(super) fn find(self, inventory: &Inventory) -> Option<Placement> {
         let shape = Shape::new(self.accelerator, self.topology, self.chips_per_host)?;
-        Some(Site::find(inventory, shape, self.slice, self.partitions))
+        Some(Placement::find(inventory, shape, self.slice, self.partitions))
     }
 }
 
@@ -136,10 +140,13 @@ fn tenure_to_record(state: &State, id: &GangId, gang: &Gang) -> Option<StoredTen
     // A mark on its host says the same of a workload's multi-host gang.
     let first_pod = gang.pods().iter().map(|pod| pod.created).min()?;
     let has_run_before = tenure.since + BRIEF < first_pod
-        && !state.claims.site(id).is_some_and(|site| site.shows_a_run(&state.inventory));
+        && !state
+            .claims
+            .placement(id)
+            .is_some_and(|placement| placement.shows_a_run(&state.inventory));
     (is_guaranteed || has_run_before).then(|| StoredTenure {
         replica: id.replica,
-        part: id.part,
+        part: id.ordinal,
         place: is_guaranteed.then_some(tenure.place.0),
         since: has_run_before.then_some(tenure.since.0),
     })
@@ -151,7 +158,14 @@ fn current<'a>(state: &'a State, key: &Name) -> (Option<Name>, Vec<&'a GangId>) 
     let claims = claims.filter(|(id, claim)| needs_record(state, id, claim));
     let (ids, claims): (Vec<_>, Vec<_>) = claims
         .map(|(id, claim)| {
-            (id, Hold { replica: id.replica, part: id.part, site: claim.site().into() })
+            (
+                id,
+                RecordedClaim {
+                    replica: id.replica,
+                    part: id.ordinal,
+                    placement: claim.placement().into(),
+                },
+            )
         })
         .unzip();
     let tenures =
@@ -170,7 +184,7 @@ pub(super) fn is_current(state: &State, key: &Name, group: &Group) -> bool {
 }
 
 /// Keeps the group's record current, and notes when the cluster shows it.
-pub(super) fn record_holds(state: &mut State, outbox: &mut Outbox, key: &Name) {
+pub(super) fn record_claims(state: &mut State, outbox: &mut Outbox, key: &Name) {
     let Some(group) = state.gangs.group(key) else { return };
     let (text, ids) = current(state, key);
     let ids: Vec<_> = ids.into_iter().cloned().collect();
@@ -207,7 +221,8 @@ pub(crate) fn restore_tenures(state: &mut State, returned: Vec<(GangId, Time)>) 
         state.gangs.groups().filter_map(|(key, group)| Some((key.clone(), read(group)?))).collect();
     for (group, record) in records {
         for StoredTenure { replica, part, place, since } in record.tenures {
-            let (id, since) = (GangId { group: group.clone(), replica, part }, since.map(Time));
+            let (id, since) =
+                (GangId { group: group.clone(), replica, ordinal: part }, since.map(Time));
             let place = place.map(Time);
             places.extend(place.map(|place| (id.clone(), place)));
             if state.claims.contains(&id) {
@@ -233,7 +248,7 @@ pub(crate) fn restore_tenures(state: &mut State, returned: Vec<(GangId, Time)>) 
 }
 
 /// Each group's recorded claims.
-fn recorded_claims(state: &State) -> Vec<(Name, Vec<Hold>)> {
+fn recorded_claims(state: &State) -> Vec<(Name, Vec<RecordedClaim>)> {
     let claims = |group| read(group).map(|record| record.claims).unwrap_or_default();
     state.gangs.groups().map(|(key, group)| (key.clone(), claims(group))).collect()
 }
@@ -247,39 +262,40 @@ pub(crate) fn restore_startups(state: &mut State) {
 }
 
 /// Takes up the claims that an earlier decider recorded. Later records are our own, and may be stale.
-pub(crate) fn restore_holds(state: &mut State) {
-    for (key, holds) in recorded_claims(state) {
-        for hold in holds {
-            let id = GangId { group: key.clone(), replica: hold.replica, part: hold.part };
-            restore(state, &id, hold);
+pub(crate) fn restore_claims(state: &mut State) {
+    for (key, claims) in recorded_claims(state) {
+        for recorded in claims {
+            let id =
+                GangId { group: key.clone(), replica: recorded.replica, ordinal: recorded.part };
+            restore(state, &id, recorded);
         }
     }
 }
 
-fn restore(state: &mut State, id: &GangId, hold: Hold) -> Option<()> {
+fn restore(state: &mut State, id: &GangId, recorded: RecordedClaim) -> Option<()> {
     let is_wanted = if state.gangs.contains(id) {
         !state.claims.contains(id) && state.gangs.get(id).waiting().next().is_some()
     } else {
         state.gangs.startup(&id.group).awaits(id)
     };
-    let site = hold.site.find(&state.inventory).filter(|_| is_wanted)?;
+    let placement = recorded.placement.find(&state.inventory).filter(|_| is_wanted)?;
     let snapshot = Snapshot::of(state);
-    let tenants = site.hosts.iter().flat_map(|host| snapshot.tenants(host));
+    let tenants = placement.hosts.iter().flat_map(|host| snapshot.tenants(host));
     let victims: BTreeSet<GangId> = tenants.map(Option::<&_>::cloned).collect::<Option<_>>()?;
     // Those that have begun to leave no longer show why they were chosen.
     let staying = victims.iter().filter(|victim| !state.is_going(victim));
     let may_preempt = || {
         state.policy.preemption
             && (staying.clone().next().is_none()
-                || may_preempt_on(&snapshot, id, &site.shape, staying))
+                || may_preempt_on(&snapshot, id, &placement.shape, staying))
     };
     (victims.is_empty() || may_preempt()).then_some(())?;
 
     let is_vacant = victims.is_empty();
-    let victims = victims_of(&snapshot, id, &site, &victims, &BTreeSet::new());
+    let victims = victims_of(&snapshot, id, &placement, &victims, &BTreeSet::new());
     let (namespace, accelerator) =
-        (state.gangs.representative(id)?.namespace.clone(), site.shape.accelerator.clone());
-    state.claim(id, site, victims);
+        (state.gangs.representative(id)?.namespace.clone(), placement.shape.accelerator.clone());
+    state.claim(id, placement, victims);
     // The record doesn't say who else was to stop for the queue's limit. A new search does.
     let (snapshot, account) = (Snapshot::of(state), state.account(&namespace, &accelerator));
     let leaving = if is_vacant { 0 } else { snapshot.ledger().of(&account).leaving };
@@ -315,12 +331,12 @@ pub(crate) fn restore_formed_slices(state: &mut State) {
         let hosts = inventory.footprint(slice.topology, &slice.partitions);
         let shape = inventory.host(hosts.first()?)?.shape(slice.topology)?;
         let id = SliceId::Dynamic(slice.name.clone());
-        Some((waiting.remove(&**digest)?, Site::find(inventory, shape, id, Vec::new())))
+        Some((waiting.remove(&**digest)?, Placement::find(inventory, shape, id, Vec::new())))
     });
-    for (id, site) in claims.collect::<Vec<_>>() {
+    for (id, placement) in claims.collect::<Vec<_>>() {
         let snapshot = Snapshot::of(state);
-        if site.hosts.iter().all(|host| snapshot.is_vacant(host)) {
-            state.claim(&id, site, Victims::default());
+        if placement.hosts.iter().all(|host| snapshot.is_vacant(host)) {
+            state.claim(&id, placement, Victims::default());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     disruption::{self, Cause, note_refused_stop, report, staying},
-    purchase,
+    provisioning,
     review::give_way,
     transition::{Event, advance},
 };
@@ -15,7 +15,7 @@ use crate::planner::{
 /// `answer` is the API server's, which names the webhook or policy.
 pub(crate) fn note_refusal(state: &mut State, outbox: &mut Outbox, action: &Action, answer: &str) {
     if let Action::CreateRequest { name, spec } = action {
-        return purchase::note_refused(state, outbox, name, spec, answer);
+        return provisioning::note_refused(state, outbox, name, spec, answer);
     }
     note_refused_stop(state, outbox, action, answer);
     let Some((id, write)) = dependant(state, action) else { return };
@@ -24,7 +24,7 @@ pub(crate) fn note_refusal(state: &mut State, outbox: &mut Outbox, action: &Acti
     match claim.state() {
         pending if pending.is_pending() => {
             let Some(pod) = state.gangs.representative(&id) else { return };
-            let message = format!("its gang gives up {}, because {why}", claim.site().id);
+            let message = format!("its gang gives up {}, because {why}", claim.placement().id);
             outbox.tell(pod, reason, message);
             advance(state, &id, Event::Unsound);
             give_way(state, &id);
@@ -53,7 +53,7 @@ fn dependant(state: &State, action: &Action) -> Option<(GangId, String)> {
         ) => (state.gangs.of_pod(&pod.uid)?, format!("an update of pod {}", pod.name)),
         Action::CreateSlice { name, .. } => {
             let (id, _) =
-                state.claims.iter().find(|(_, it)| it.site().slice_name() == Some(name))?;
+                state.claims.iter().find(|(_, it)| it.placement().slice_name() == Some(name))?;
             (id, format!("the creation of Slice {name}"))
         }
         _ => return None,

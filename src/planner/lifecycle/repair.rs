@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Host, Maintenance, Outage, Place, Time, Worker, format_duration, names::JOB_KEY},
     planner::{
-        Flaw, Milestone, Outbox, PodAction, Reason, Site,
+        Flaw, Milestone, Outbox, Placement, PodAction, Reason,
         gang_id::GangId,
         schedule::{Snapshot, find_free},
         state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, Purpose, State},
@@ -54,19 +54,19 @@ fn is_overdue(state: &State, pod: &Worker) -> bool {
 
 /// A pod that lands late can find that its gang has moved, or that its slice has a new holder.
 fn strays(state: &mut State, id: &GangId) -> Misplaced {
-    let (gang, site) = (state.gangs.get(id), state.claims.site(id));
+    let (gang, placement) = (state.gangs.get(id), state.claims.placement(id));
     let mut strays = Vec::new();
     for pod in gang.running() {
         let host = || state.inventory.host(pod.host()?)?.wiring.as_ref();
-        if site.is_some_and(|site| site.has(pod)) {
+        if placement.is_some_and(|placement| placement.has(pod)) {
             // One that has arrived is no stray, even if a new label renames the slice under it.
             state.members.update(&pod.uid, Member::arrive);
-        } else if state.members.get(&pod.uid).is_in_transit() && host().is_some() {
+        } else if state.members.get(&pod.uid).may_be_stray() && host().is_some() {
             strays.push(&pod.uid);
         }
     }
     // Until it is known where the members on their way end up, either slice may be the gang's.
-    if strays.is_empty() || (!state.claims.has_started(id) && state.is_landing(gang)) {
+    if strays.is_empty() || (!state.claims.has_started(id) && state.is_in_flight(gang)) {
         return None;
     }
     let snapshot = Snapshot::of(state);
@@ -119,20 +119,25 @@ fn stuck_pins(state: &mut State, id: &GangId) -> Misplaced {
     if has_run {
         return Some((stuck, why));
     }
-    let is_due = !state.is_landing(gang) || stuck.iter().any(|pod| is_overdue(state, pod));
+    let is_due = !state.is_in_flight(gang) || stuck.iter().any(|pod| is_overdue(state, pod));
     is_due.then(|| (staying(state, id), why))
 }
 
 fn count_members(state: &mut State, outbox: &mut Outbox, id: &GangId) {
-    let Some(site) = state.claims.site(id).filter(|_| state.claims.has_started(id)) else { return };
-    let (gang, hosts) = (state.gangs.get(id), site.shape.hosts());
+    let Some(placement) = state.claims.placement(id).filter(|_| state.claims.has_started(id))
+    else {
+        return;
+    };
+    let (gang, hosts) = (state.gangs.get(id), placement.shape.hosts());
     let present = gang.running().filter(|pod| pod.is_bound() && state.inventory.is_up(pod)).count();
     let count = if present >= hosts {
         state.gangs.update(id, |status| status.set_reported(None));
         state.histories.forgive(id);
-        let unit = state.gangs.unit(&id.group);
-        if let Some(unit) = unit.filter(|_| state.returns.get(unit).has_given_way()) {
-            state.returns.entry(unit).set_given_way(false);
+        let workload_key = state.gangs.workload_key(&id.group);
+        if let Some(workload_key) =
+            workload_key.filter(|_| state.requeues.get(workload_key).has_given_way())
+        {
+            state.requeues.entry(workload_key).set_given_way(false);
         }
         Headcount::Whole
     } else if gang.is_finishing() && gang.waiting().next().is_none() {
@@ -161,7 +166,7 @@ fn must_give_way(state: &State, id: &GangId) -> bool {
     let Some(claim) = state.claims.get(id) else { return false };
     let pods = staying(state, id);
     matches!(claim.state(), ClaimState::Starting { .. })
-        && !claim.site().shows_a_run(&state.inventory)
+        && !claim.placement().shows_a_run(&state.inventory)
         && (pods.iter().any(|pod| state.can_suspend(pod)) || state.survives_eviction(&pods))
 }
 
@@ -175,16 +180,20 @@ fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Op
     }
     let pods = staying(state, id);
     let first = pods.first()?;
-    let flaw = loss(state, claim.site(), first)?;
-    let site = find_free(&Snapshot::of(state), id)?.site;
+    let flaw = loss(state, claim.placement(), first)?;
+    let placement = find_free(&Snapshot::of(state), id)?.placement;
 
-    let why = &format!("{} {flaw}, so its gang moves to {}", claim.site().id, site.id);
+    let why = &format!("{} {flaw}, so its gang moves to {}", claim.placement().id, placement.id);
     let span = state.policy.restart_grace.max(state.policy.bind_timeout);
-    let destination = state.kept_slice(id, first, site, Purpose::Move, span);
+    let destination = state.new_hold(id, first, placement, Purpose::Move, span);
     disruption::begin(state, outbox, &pods, Cause::Moved { why }).ok()?;
     outbox.milestones.push(Milestone::Moved);
     let destination = destination?;
-    outbox.tell_workload(state.inventory.workload(&destination.unit)?, Reason::Moving, why.clone());
+    outbox.tell_workload(
+        state.inventory.workload(&destination.workload_key)?,
+        Reason::Moving,
+        why.clone(),
+    );
     state.add_hold(destination);
     Some(())
 }
@@ -196,10 +205,12 @@ pub(super) fn unlink_stuck_pods(state: &State, outbox: &mut Outbox, id: &GangId)
         pod.origin.is_exclusive && pod.origin.task == Some(0) && pod.is_live() && !pod.is_bound()
     };
     let Some(leader) = state.gangs.get(id).pods().iter().find(is_leader) else { return };
-    let Some((unit, key)) = leader.origin.unit.as_ref().zip(leader.labels.get(JOB_KEY)) else {
+    let Some((workload_key, key)) =
+        leader.origin.workload_key.as_ref().zip(leader.labels.get(JOB_KEY))
+    else {
         return;
     };
-    let leaving = state.gangs.leaving_after(unit, Time(i64::MIN));
+    let leaving = state.gangs.leaving_after(workload_key, Time(i64::MIN));
     for pod in leaving.filter_map(|uid| state.inventory.pod(uid)) {
         if pod.labels.get(JOB_KEY) == Some(key) && pod.gone_by <= Some(state.clock.now()) {
             outbox.act(pod, PodAction::Unlink);
@@ -208,7 +219,7 @@ pub(super) fn unlink_stuck_pods(state: &State, outbox: &mut Outbox, id: &GangId)
 }
 
 /// How a slice has lost a host for the gang of this pod, if it has.
-fn loss(state: &State, site: &Site, pod: &Worker) -> Option<Flaw> {
+fn loss(state: &State, placement: &Placement, pod: &Worker) -> Option<Flaw> {
     let inventory = &state.inventory;
     let flaw_of = |host: &Host| match host.outage {
         Some(Outage::NotReady) => Some(Flaw::Down(Outage::NotReady)),
@@ -219,6 +230,10 @@ fn loss(state: &State, site: &Site, pod: &Worker) -> Option<Flaw> {
         None => (state.rejections.passes_over(&host.name, &pod.namespace, state.clock.now()))
             .then_some(Flaw::Refusing),
     };
-    let is_short = site.as_piece().present(inventory).count() < site.shape.hosts();
-    site.as_piece().present(inventory).find_map(flaw_of).or(is_short.then_some(Flaw::MissingHosts))
+    let is_short = placement.as_partition().present(inventory).count() < placement.shape.hosts();
+    placement
+        .as_partition()
+        .present(inventory)
+        .find_map(flaw_of)
+        .or(is_short.then_some(Flaw::MissingHosts))
 }

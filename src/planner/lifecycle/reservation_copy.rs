@@ -108,7 +108,7 @@ pub(crate) fn recall_reservations(state: &mut State) {
         let record: Record = serde_json::from_str(host.reservations.as_ref()?).ok()?;
         (record.version == VERSION).then_some(record)
     });
-    if let Some(record) = record.filter(|_| inventory.is_blind(kinds::RESERVATIONS)) {
+    if let Some(record) = record.filter(|_| inventory.is_unsynced(kinds::RESERVATIONS)) {
         inventory.recall_reservations(record.reservations.into_iter().map(Reservation::from));
     }
 }

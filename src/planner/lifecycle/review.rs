@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Name, Pod, format_duration},
     planner::{
-        Outbox, Reason, Site,
+        Outbox, Placement, Reason,
         gang_id::GangId,
         schedule::{Fit, Snapshot, may_displace},
         state::{Claim, State},
@@ -30,21 +30,21 @@ pub(crate) fn review(state: &mut State, outbox: &mut Outbox, id: &GangId) {
             state.claims.update(id, |claim| claim.add_victims(pods));
         }
     }
-    if !state.is_landing(state.gangs.get(id)) {
-        advance(state, id, Event::NobodyLanding);
+    if !state.is_in_flight(state.gangs.get(id)) {
+        advance(state, id, Event::NothingInFlight);
     }
 }
 
 fn is_sound(state: &State, id: &GangId, claim: &Claim) -> bool {
-    let (inventory, site) = (&state.inventory, claim.site());
+    let (inventory, placement) = (&state.inventory, claim.placement());
     let is_gone = |name: &Name| inventory.slice_api && !inventory.dynamic().contains_key(name);
-    let phase = state.phase(state.gangs.unit(&id.group));
+    let phase = state.phase(state.gangs.workload_key(&id.group));
     let is_preempted = phase.is_requeuing() && phase.gives_up_slices();
-    (claim.is_unformed() || !site.slice_name().is_some_and(is_gone))
+    (claim.is_unformed() || !placement.slice_name().is_some_and(is_gone))
         && !state.gangs.get(id).waiting().any(|pod| pod.gated_by_others)
         && !is_preempted
         && !has_lost_room_under_limit(state, id, claim)
-        && Fit::of(&Snapshot::of(state), id).judge(state, &site.as_piece()).is_ok()
+        && Fit::of(&Snapshot::of(state), id).judge(state, &placement.as_partition()).is_ok()
 }
 
 /// Whether a preemptor would pass its queue's limit even once all that are leaving have gone, as when
@@ -55,7 +55,7 @@ fn has_lost_room_under_limit(state: &State, id: &GangId, claim: &Claim) -> bool 
     {
         return false;
     }
-    let (snapshot, accelerator) = (Snapshot::of(state), &claim.site().shape.accelerator);
+    let (snapshot, accelerator) = (Snapshot::of(state), &claim.placement().shape.accelerator);
     state.gangs.representative(id).is_some_and(|pod| {
         let headroom = snapshot.headroom(&pod.namespace, accelerator);
         let leaving = || snapshot.ledger().of(&state.account(&pod.namespace, accelerator)).leaving;
@@ -68,37 +68,43 @@ fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {
     let elsewhere = claim.preemption().into_iter().flat_map(|it| &it.pods);
     let elsewhere =
         elsewhere.filter_map(|uid| state.inventory.pod(uid)).filter(|pod| pod.chips > 0);
-    let leaving =
-        claim.site().occupants(&state.inventory).chain(elsewhere).filter_map(|pod| pod.gone_by);
-    let provisioning = state.landings(gang).filter(|landing| landing.is_provisioning);
+    let leaving = claim
+        .placement()
+        .occupants(&state.inventory)
+        .chain(elsewhere)
+        .filter_map(|pod| pod.gone_by);
+    let provisioning = state.in_flight_bindings(gang).filter(|binding| binding.is_provisioning);
     Delays {
         has_no_pods: gang.pods().is_empty(),
         leaving_until: leaving.max().map(|gone| state.clock.uptime_at(gone)),
         has_victims_left: prepare::has_victims_left(state, id, claim),
         has_stuck_victim: has_stuck_victim(state, id, claim),
-        provisioning_until: provisioning.map(|landing| landing.until).max(),
+        provisioning_until: provisioning.map(|binding| binding.until).max(),
     }
 }
 
 fn has_stuck_victim(state: &State, id: &GangId, claim: &Claim) -> bool {
     !claim.victims().is_empty()
-        && intruders(state, id, claim.site()).any(|pod| state.has_outstayed(pod))
+        && intruders(state, id, claim.placement()).any(|pod| state.has_outstayed(pod))
 }
 
-/// The pods of other gangs that have chips on a site.
+/// The pods of other gangs that have chips on a placement.
 pub(super) fn intruders<'a>(
     state: &'a State,
     id: &'a GangId,
-    site: &'a Site,
+    placement: &'a Placement,
 ) -> impl Iterator<Item = &'a Arc<Pod>> {
-    site.occupants(&state.inventory).filter(move |pod| state.gangs.of_pod(&pod.uid) != Some(id))
+    placement
+        .occupants(&state.inventory)
+        .filter(move |pod| state.gangs.of_pod(&pod.uid) != Some(id))
 }
 
 /// Pods that reached a preemptor's hosts after it chose them, and must go too.
 /// `None` if there is one that it can't remove.
 fn latecomers(state: &State, id: &GangId, claim: &Claim) -> Option<BTreeSet<Name>> {
     let mut gangs = BTreeSet::new();
-    for pod in intruders(state, id, claim.site()).filter(|pod| !claim.victims().contains(&pod.uid))
+    for pod in
+        intruders(state, id, claim.placement()).filter(|pod| !claim.victims().contains(&pod.uid))
     {
         let theirs = state.gangs.of_pod(&pod.uid).filter(|_| !claim.victims().is_empty())?;
         let (lead, priority) =
@@ -106,21 +112,24 @@ fn latecomers(state: &State, id: &GangId, claim: &Claim) -> Option<BTreeSet<Name
         may_displace(&Snapshot::of(state), theirs, lead, priority).then_some(())?;
         gangs.insert(theirs.clone());
     }
-    Some(Snapshot::of(state).victims(claim.site(), gangs).pods)
+    Some(Snapshot::of(state).victims(claim.placement(), gangs).pods)
 }
 
 /// Our idea of fit was wrong, or nothing acts on the claim. Let others have a turn.
 fn lapse(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let Some(claim) = state.claims.get(id) else { return };
-    let site = claim.site();
+    let placement = claim.placement();
     // That is no fault of the gang's, so it keeps its turn and its right to preempt elsewhere.
     let has_stuck_victim = has_stuck_victim(state, id, claim);
     if let Some(first) = state.gangs.get(id).waiting().next() {
         let timeout = format_duration(state.policy.bind_timeout);
         let message = if has_stuck_victim {
-            format!("a pod on {} has outstayed its grace period, so it looks elsewhere", site.id)
+            format!(
+                "a pod on {} has outstayed its grace period, so it looks elsewhere",
+                placement.id
+            )
         } else {
-            format!("no pod reached {} within {timeout}; other slices come first now", site.id)
+            format!("no pod reached {} within {timeout}; other slices come first now", placement.id)
         };
         outbox.tell(first, Reason::PlacementFailed, message);
     }
@@ -131,10 +140,10 @@ fn lapse(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 
 /// Lets others come first for the slice that a gang is giving up, and for those of its siblings.
 pub(super) fn give_way(state: &mut State, id: &GangId) {
-    let Some(site) = state.claims.site(id) else { return };
-    state.histories.entry(id, state.clock.uptime()).stall(site);
+    let Some(placement) = state.claims.placement(id) else { return };
+    state.histories.entry(id, state.clock.uptime()).stall(placement);
     state.agenda.demote(&id.group);
-    state.claims.update(id, Claim::forget_keeping);
+    state.claims.update(id, Claim::forget_hold);
     if !state.gangs.startup(&id.group).awaits(id) {
         return;
     }

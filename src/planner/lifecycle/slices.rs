@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::{
-    disruption::{self, Cause, disown_leavers, staying},
+    disruption::{self, Cause, mark_terminating_as_leaving, staying},
     transition::{Event, advance},
 };
 use crate::{
@@ -15,10 +15,10 @@ use crate::{
         Change, Creator, DynamicSlice, Name, Pod, SliceState, Worker, format_duration, names::kinds,
     },
     planner::{
-        Action, Milestone, Outbox, Reason, Site,
+        Action, Milestone, Outbox, Placement, Reason,
         gang_id::GangId,
         intake,
-        state::{Claim, ClaimEnd, LANDING_WINDOW, State},
+        state::{BINDING_WINDOW, Claim, ClaimEnd, State},
     },
 };
 
@@ -62,12 +62,12 @@ impl Managed {
 }
 
 fn holds(state: &State, id: &GangId, slice: &Name) -> bool {
-    state.claims.site(id).and_then(Site::slice_name) == Some(slice)
+    state.claims.placement(id).and_then(Placement::slice_name) == Some(slice)
 }
 
-/// Whether older Slices, or their labels, are on a site's hosts.
-pub(super) fn is_covered(state: &State, site: &Site) -> bool {
-    site.as_piece().present(&state.inventory).any(|host| {
+/// Whether older Slices, or their labels, are on a placement's hosts.
+pub(super) fn is_covered(state: &State, placement: &Placement) -> bool {
+    placement.as_partition().present(&state.inventory).any(|host| {
         host.wiring.as_ref().is_some_and(|wiring| wiring.slice.is_some())
             || state.inventory.covering(host).next().is_some()
     })
@@ -75,9 +75,11 @@ pub(super) fn is_covered(state: &State, site: &Site) -> bool {
 
 /// Deletes the Slices that are in the way of a claim's.
 pub(super) fn clear(state: &mut State, id: &GangId) {
-    let (Some(site), now) = (state.claims.site(id), state.clock.uptime()) else { return };
-    for slice in
-        site.as_piece().present(&state.inventory).flat_map(|host| state.inventory.covering(host))
+    let (Some(placement), now) = (state.claims.placement(id), state.clock.uptime()) else { return };
+    for slice in placement
+        .as_partition()
+        .present(&state.inventory)
+        .flat_map(|host| state.inventory.covering(host))
     {
         if state.slices.entry(&slice.name).doom(now, Vec::new()) {
             state.agenda.add_slices();
@@ -87,7 +89,8 @@ pub(super) fn clear(state: &mut State, id: &GangId) {
 
 /// Asks for a claim's Slice, unless that has been done.
 pub(super) fn form(state: &mut State, outbox: &mut Outbox, id: &GangId) {
-    let Some(site) = state.claims.get(id).filter(|claim| claim.is_unformed()).map(Claim::site)
+    let Some(placement) =
+        state.claims.get(id).filter(|claim| claim.is_unformed()).map(Claim::placement)
     else {
         return;
     };
@@ -95,15 +98,15 @@ pub(super) fn form(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         outbox.tell(
             first,
             Reason::SliceForming,
-            format!("forming {} ({})", site.id, site.shape.topology),
+            format!("forming {} ({})", placement.id, placement.shape.topology),
         );
     }
     let slice = DynamicSlice {
-        name: site.id.name().clone(),
+        name: placement.id.name().clone(),
         uid: Name::default(),
-        accelerator: site.shape.accelerator.clone(),
-        topology: site.shape.topology,
-        partitions: site.partitions.clone(),
+        accelerator: placement.shape.accelerator.clone(),
+        topology: placement.shape.topology,
+        partitions: placement.partitions.clone(),
         state: SliceState::Unready,
         creator: Creator::Us(id.digest("").into()),
         created: state.clock.now(),
@@ -123,7 +126,7 @@ pub(crate) fn note_stuck(state: &mut State) {
 
 /// Finds the Slices that have formed, failed, timed out or gone.
 pub(crate) fn inspect_slices(state: &mut State, outbox: &mut Outbox) {
-    if state.inventory.is_blind(kinds::SLICES) {
+    if state.inventory.is_unsynced(kinds::SLICES) {
         return;
     }
     let now = state.clock.uptime();
@@ -137,10 +140,10 @@ pub(crate) fn inspect_slices(state: &mut State, outbox: &mut Outbox) {
         let Some(failure) = failure(state, outbox, &managed) else { continue };
         let Managed { slice, hosts, holder } = managed;
         let waiting = holder.iter().flat_map(|id| state.gangs.get(id).waiting());
-        let landing = |pod: &Arc<Worker>| {
-            Some((pod.uid.clone(), state.members.get(&pod.uid).landing()?.until))
+        let binding = |pod: &Arc<Worker>| {
+            Some((pod.uid.clone(), state.members.get(&pod.uid).binding()?.until))
         };
-        let expected = waiting.filter_map(landing).collect();
+        let expected = waiting.filter_map(binding).collect();
         if state.slices.entry(&slice.name).doom(now, expected)
             && slice.state != SliceState::Deleting
         {
@@ -160,7 +163,7 @@ fn note_deletion(state: &mut State, outbox: &mut Outbox, name: &Name) -> Option<
     }
     // A pod may yet land there, or its stop may have been put off, so the next inspection must find it gone again.
     if holds(state, &id, name)
-        && (state.claims.has_started(&id) || state.is_landing(state.gangs.get(&id)))
+        && (state.claims.has_started(&id) || state.is_in_flight(state.gangs.get(&id)))
     {
         state.slices.entry(name);
     }
@@ -195,8 +198,8 @@ fn failure(state: &mut State, outbox: &mut Outbox, managed: &Managed) -> Option<
 fn lose(state: &mut State, outbox: &mut Outbox, id: &GangId, why: &str) {
     let gang = state.gangs.get(id);
     // The claim must last until it is known where a replacement that is on its way ends up.
-    if state.claims.has_started(id) && state.is_landing(gang) && gang.running().next().is_none() {
-        disown_leavers(state, id);
+    if state.claims.has_started(id) && state.is_in_flight(gang) && gang.running().next().is_none() {
+        mark_terminating_as_leaving(state, id);
         advance(state, id, Event::NoMember);
     }
     if state.claims.has_started(id) {
@@ -223,7 +226,7 @@ fn lose(state: &mut State, outbox: &mut Outbox, id: &GangId, why: &str) {
 
 /// Asks for the Slices that claims need, and for the deletion of those that nobody does.
 pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
-    if state.inventory.is_blind(kinds::SLICES) {
+    if state.inventory.is_unsynced(kinds::SLICES) {
         return;
     }
     let (clock, now) = (state.clock, state.clock.uptime());
@@ -231,8 +234,8 @@ pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
         let is_kept = managed
             .hosts
             .first()
-            .and_then(|host| state.set_aside.kept_slices().of_host(host))
-            .is_some_and(|it| it.site.slice_name() == Some(&managed.slice.name));
+            .and_then(|host| state.set_aside.holds().of_host(host))
+            .is_some_and(|it| it.placement.slice_name() == Some(&managed.slice.name));
         let is_idle =
             managed.holder.is_none() && !is_kept && managed.occupants(state).next().is_none();
         // Pods get their grace period to checkpoint. One on a dead host never finishes leaving.
@@ -252,16 +255,16 @@ pub(crate) fn sweep_slices(state: &mut State, outbox: &mut Outbox) {
         }
         let is_awaited = |uid: &Name| state.inventory.pod(uid).is_some_and(|pod| pod.is_waiting());
         let is_clear = is_clear && !note.expected(now).any(is_awaited);
-        match (note.doomed_at(), holder.and_then(|id| state.claims.site(&id)), creator) {
-            (None, Some(site), Creator::Us(gang)) if !exists => {
+        match (note.doomed_at(), holder.and_then(|id| state.claims.placement(&id)), creator) {
+            (None, Some(placement), Creator::Us(gang)) if !exists => {
                 outbox.actions.push(Action::CreateSlice {
                     name,
-                    shape: site.shape.clone(),
+                    shape: placement.shape.clone(),
                     partitions,
                     gang,
                 });
             }
-            (Some(since), ..) if !exists && since + LANDING_WINDOW <= now => {
+            (Some(since), ..) if !exists && since + BINDING_WINDOW <= now => {
                 intake::apply(state, outbox, Change::Slice(name, None));
             }
             (Some(_), ..) if exists && is_clear && health != SliceState::Deleting => {

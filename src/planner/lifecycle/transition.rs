@@ -20,7 +20,7 @@ pub(super) enum Event {
     /// It doesn't, or its Slice has failed, or the replicas that it starts with have given up.
     Unsound,
     /// No member can be on its way to the slice.
-    NobodyLanding,
+    NothingInFlight,
     Checked(Readiness),
     Counted(Headcount),
 }
@@ -79,7 +79,7 @@ pub(super) fn next(
     let state = claim.state();
     match (state, event) {
         (_, Event::MemberPresent { is_worth_keeping: false })
-        | (Releasing { .. }, Event::NobodyLanding) => (state, Some(Effect::Release)),
+        | (Releasing { .. }, Event::NothingInFlight) => (state, Some(Effect::Release)),
 
         (
             New { .. } | Preparing { .. } | Open { .. } | Releasing { .. },
@@ -126,7 +126,7 @@ pub(super) fn next(
         // The events that mean nothing in these states.
         (
             New { .. } | Preparing { .. } | Open { .. },
-            Event::NoMember | Event::NobodyLanding | Event::Counted(_),
+            Event::NoMember | Event::NothingInFlight | Event::Counted(_),
         )
         | (
             Releasing { .. },
@@ -141,7 +141,7 @@ pub(super) fn next(
             Event::MemberPresent { .. }
             | Event::Sound(_)
             | Event::Unsound
-            | Event::NobodyLanding
+            | Event::NothingInFlight
             | Event::Checked(_),
         ) => (state, None),
     }

@@ -56,7 +56,7 @@ pub(crate) fn accrue_use(state: &mut State) {
 /// Asks for one recent record while there are queues, and for no other.
 pub(crate) fn record_use(state: &State, outbox: &mut Outbox) {
     let inventory = &state.inventory;
-    if inventory.is_blind(kinds::QUEUES) && inventory.queues.is_empty() {
+    if inventory.is_unsynced(kinds::QUEUES) && inventory.queues.is_empty() {
         return;
     }
     let mut write = |host: &Host, record| {

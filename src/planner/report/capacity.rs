@@ -9,7 +9,7 @@ use super::Title;
 use crate::{
     model::{Health, Host, Inventory, Name, Outage, Shape, SliceId, Topology, names::gke},
     planner::{
-        Site,
+        Placement,
         schedule::{Access, Rights, Snapshot},
     },
 };
@@ -120,8 +120,8 @@ pub(super) struct Inspector<'a> {
 }
 
 fn is_whole(inventory: &Inventory, shape: &Shape, id: &SliceId) -> bool {
-    let site = Site::find(inventory, shape.clone(), id.clone(), Vec::new());
-    site.as_piece().health(inventory).is_ok_and(|health| health != Health::Unusable)
+    let placement = Placement::find(inventory, shape.clone(), id.clone(), Vec::new());
+    placement.as_partition().health(inventory).is_ok_and(|health| health != Health::Unusable)
 }
 
 pub(super) fn shapes(snapshot: &Snapshot) -> Vec<ShapeReport> {
@@ -180,7 +180,7 @@ impl<'a> Inspector<'a> {
         for (id, mut hosts) in slices {
             hosts.sort_by_cached_key(|host| {
                 let partitions = host.partitions().iter().rev();
-                let partitions: Vec<_> = partitions.map(|part| natural(part.id.name())).collect();
+                let partitions: Vec<_> = partitions.map(|label| natural(label.id.name())).collect();
                 (partitions, natural(&host.name))
             });
             let Some(first) = hosts.first() else { continue };

@@ -18,8 +18,8 @@ use crate::{
     model::{Demand, Name, Time, Worker},
     planner::{
         gang_id::fnv,
+        placement::{Full, Partition},
         schedule::{Access, Entry, Snapshot, rights, search_for},
-        site::{Full, Piece},
         state::{Account, State},
     },
 };
@@ -35,8 +35,8 @@ pub type Length<'a> = &'a dyn Fn(&Worker, Duration, f64) -> Option<Duration>;
 
 /// The places that suit some pods.
 struct Places {
-    /// Hosts by number. A slice is one piece, or several cubes.
-    pieces: Vec<Vec<usize>>,
+    /// Hosts by number. A slice is one partition, or several cubes.
+    partitions: Vec<Vec<usize>>,
     per_slice: usize,
     accelerator: Name,
     slice_chips: u64,
@@ -104,14 +104,14 @@ fn holders<'a>(state: &'a State, numbers: &HashMap<&Name, usize>) -> Vec<Holder<
     let numbered =
         |hosts: &[Name]| hosts.iter().filter_map(|it| numbers.get(it).copied()).collect();
     let ours = state.claims.iter().filter_map(|(id, claim)| {
-        let (pod, site) = (state.gangs.representative(id)?, claim.site());
+        let (pod, placement) = (state.gangs.representative(id)?, claim.placement());
         Some(Holder {
             pod,
             since: pod.bound_at.unwrap_or(state.clock.now()),
             gone_by: state.leaves_at(id).unwrap_or(Time::NEVER),
-            hosts: numbered(&site.hosts),
-            account: Some(state.account(&pod.namespace, &site.shape.accelerator)),
-            chips: site.shape.topology.chips().into(),
+            hosts: numbered(&placement.hosts),
+            account: Some(state.account(&pod.namespace, &placement.shape.accelerator)),
+            chips: placement.shape.topology.chips().into(),
         })
     });
     let others = state.inventory.workers().filter_map(|pod| {
@@ -157,19 +157,19 @@ fn find_places(
     let rights = rights(snapshot, entry);
     let search = search_for(snapshot, entry, &entry.head, &rights);
     let is_open = |host: &Name| !matches!(snapshot.access(host, &rights), Access::Reserved(_));
-    let suits = |piece: &Piece| {
-        search.fit.judge(snapshot.state, piece).is_ok() && piece.hosts().all(is_open)
+    let suits = |partition: &Partition| {
+        search.fit.judge(snapshot.state, partition).is_ok() && partition.hosts().all(is_open)
     };
     search.shapes().iter().find_map(|shape| {
         let numbered =
-            |it: Piece| it.hosts().filter_map(|host| numbers.get(host).copied()).collect();
-        let mut pieces: Vec<Vec<_>> =
-            search.pieces(shape, Full::While(&|_| true)).filter(suits).map(numbered).collect();
+            |it: Partition| it.hosts().filter_map(|host| numbers.get(host).copied()).collect();
+        let mut partitions: Vec<Vec<_>> =
+            search.partitions(shape, Full::While(&|_| true)).filter(suits).map(numbered).collect();
         // A Slice that has been formed is also listed as its partitions.
-        let (size, mut seen) = (pieces.iter().map(Vec::len).min()?, ahash::HashSet::default());
-        pieces.retain(|hosts| hosts.len() == size && seen.insert(hosts.first().copied()));
+        let (size, mut seen) = (partitions.iter().map(Vec::len).min()?, ahash::HashSet::default());
+        partitions.retain(|hosts| hosts.len() == size && seen.insert(hosts.first().copied()));
         Some(Places {
-            pieces,
+            partitions,
             per_slice: shape.hosts().checked_div(size)?,
             accelerator: shape.accelerator.clone(),
             slice_chips: shape.topology.chips().into(),
@@ -209,7 +209,8 @@ fn replay<'a>(
         let (count, chips) = (places.per_slice * slices, places.slice_chips * slices as u64);
         let account = state.account(&entry.lead.namespace, &places.accelerator);
         let limit = state.inventory.queues.named(&account.queue).quota(&account.accelerator).limit;
-        if count == 0 || count > places.pieces.len() || limit.is_some_and(|limit| chips > limit) {
+        if count == 0 || count > places.partitions.len() || limit.is_some_and(|limit| chips > limit)
+        {
             starts.push(Time::NEVER);
             continue;
         }
@@ -219,14 +220,16 @@ fn replay<'a>(
             effort += hosts.len();
             hosts.iter().filter_map(|&host| free_at.get(host)).fold(earliest, |a, &b| a.max(b))
         };
-        let mut pieces: Vec<_> = places.pieces.iter().map(ready).zip(0_usize..).collect();
-        let start = pieces.select_nth_unstable(count - 1).1.0;
+        let mut partitions: Vec<_> = places.partitions.iter().map(ready).zip(0_usize..).collect();
+        let start = partitions.select_nth_unstable(count - 1).1.0;
         starts.push(start);
         if start < Time::NEVER {
             let lengths =
                 draw(&entry.lead, Duration::ZERO).into_iter().chain(entry.lead.demand.max_run);
             let end = lengths.min().map_or(Time::NEVER, |length| start + length);
-            for hosts in pieces.iter().take(count).filter_map(|&(_, nth)| places.pieces.get(nth)) {
+            for hosts in
+                partitions.iter().take(count).filter_map(|&(_, nth)| places.partitions.get(nth))
+            {
                 occupy(&mut free_at, hosts, end);
             }
             holding.add(chips, end);

@@ -15,7 +15,7 @@ use crate::{
         names::{gke, ours},
     },
     planner::{
-        Overrun, Site, Wait,
+        Overrun, Placement, Wait,
         gang_id::GangId,
         schedule::{Decision, Entry, Snapshot},
         state::{Gang, Order, State},
@@ -239,7 +239,7 @@ fn report(
     let gang = cluster.gangs.get(id);
     let pods = gang.pods();
     let lead = gang.waiting().next().or_else(|| cluster.gangs.representative(id))?;
-    let (held, claim) = (cluster.claims.site(id), planned.claim(id));
+    let (held, claim) = (cluster.claims.placement(id), planned.claim(id));
     let overrun = turn.overrun.or_else(|| pods.iter().find_map(|pod| overrun(cluster, pod)));
     let gated = gang.waiting().any(|pod| pod.gated_by_others).then_some(&Wait::Gated);
     // A gang whose slice would be taken from it goes back into the queue.
@@ -252,7 +252,7 @@ fn report(
         GangState::Preempted
     } else if !pods.is_empty() && gang.waiting().next().is_none() {
         progress(cluster, gang, held)
-    } else if claim.is_some_and(|(site, _)| Some(site) != held) {
+    } else if claim.is_some_and(|(placement, _)| Some(placement) != held) {
         GangState::Startable
     } else if wait.is_some() {
         GangState::Waiting
@@ -264,7 +264,7 @@ fn report(
     let stuck = cluster.stuck_member(id).filter(|_| state == GangState::Incomplete);
     let stuck = stuck.map(|pod| Wait::Terminating(pod.name.clone()));
     let wait = wait.or(stuck.as_ref());
-    let site = if is_prospect { planned.site(id) } else { held };
+    let placement = if is_prospect { planned.placement(id) } else { held };
     let bookings = if is_prospect { planned.bookings() } else { cluster.set_aside.bookings() };
     let stated = &lead.demand.shape;
     let oldest = gang.waiting_since();
@@ -272,13 +272,15 @@ fn report(
     Some(GangReport {
         title: Title::of(pods.first().unwrap_or(lead)),
         state,
-        accelerator: site.map(|it| it.shape.accelerator.clone()).or(stated.accelerator.clone()),
-        topology: site.map(|site| site.shape.topology).or(stated.topology),
-        hosts: site.map(|site| site.shape.hosts()).or(stated.hosts()),
+        accelerator: placement
+            .map(|it| it.shape.accelerator.clone())
+            .or(stated.accelerator.clone()),
+        topology: placement.map(|placement| placement.shape.topology).or(stated.topology),
+        hosts: placement.map(|placement| placement.shape.hosts()).or(stated.hosts()),
         bound_pods: pods.iter().filter(|pod| pod.is_bound() && pod.is_live()).count(),
         priority: gang.priority().unwrap_or(lead.priority),
         age_seconds: now.since(oldest).as_secs(),
-        slice: site.map(|site| name_site(cluster, site, is_prospect)),
+        slice: placement.map(|placement| name_placement(cluster, placement, is_prospect)),
         reservation: bookings.of_gang(id).cloned(),
         position: turn.position,
         reason: wait.map(Wait::reason),
@@ -316,9 +318,10 @@ fn footing(state: &State, id: &GangId) -> Option<Footing> {
 }
 
 /// The state of a gang that has no waiting pod.
-fn progress(state: &State, gang: &Gang, held: Option<&Site>) -> GangState {
+fn progress(state: &State, gang: &Gang, held: Option<&Placement>) -> GangState {
     let is_astray = |pod: &Arc<Worker>| {
-        !held.is_some_and(|site| site.has(pod)) && Site::under(&state.inventory, pod).is_some()
+        !held.is_some_and(|placement| placement.has(pod))
+            && Placement::under(&state.inventory, pod).is_some()
     };
     let up = gang.running().filter(|pod| state.inventory.is_up(pod)).count();
     if gang.running().next().is_none() {
@@ -327,7 +330,7 @@ fn progress(state: &State, gang: &Gang, held: Option<&Site>) -> GangState {
         GangState::Split
     } else if gang.running().any(|pod| !pod.is_bound()) {
         GangState::Starting
-    } else if !gang.is_finishing() && held.is_some_and(|site| up < site.shape.hosts()) {
+    } else if !gang.is_finishing() && held.is_some_and(|placement| up < placement.shape.hosts()) {
         GangState::Incomplete
     } else {
         GangState::Running
@@ -349,21 +352,21 @@ fn titles(state: &State, pods: &BTreeSet<Name>) -> Vec<Title> {
 }
 
 /// A Slice that exists only in this forecast goes by its partitions.
-fn name_site(state: &State, site: &Site, is_prospect: bool) -> String {
+fn name_placement(state: &State, placement: &Placement, is_prospect: bool) -> String {
     let is_new = is_prospect
-        && site.slice_name().is_some_and(|it| !state.inventory.dynamic().contains_key(it));
-    match site.partitions.as_slice() {
+        && placement.slice_name().is_some_and(|it| !state.inventory.dynamic().contains_key(it));
+    match placement.partitions.as_slice() {
         [only] if is_new => format!("a new Slice of {}", SliceId::Partition(only.clone())),
-        [_, _, ..] if is_new => format!("a new Slice of {} cubes", site.partitions.len()),
-        _ => site.id.to_string() + &cubes(state, site).unwrap_or_default(),
+        [_, _, ..] if is_new => format!("a new Slice of {} cubes", placement.partitions.len()),
+        _ => placement.id.to_string() + &cubes(state, placement).unwrap_or_default(),
     }
 }
 
 /// Where a Slice of ours is, since its name is only a digest. A cube is a node pool.
-fn cubes(state: &State, site: &Site) -> Option<String> {
-    site.slice_name().filter(|name| name.starts_with(ours::NAME))?;
+fn cubes(state: &State, placement: &Placement) -> Option<String> {
+    placement.slice_name().filter(|name| name.starts_with(ours::NAME))?;
     let pool = |host: &Name| state.inventory.host(host)?.labels.get(gke::NODE_POOL);
-    let pools: BTreeSet<_> = site.hosts.iter().filter_map(pool).collect();
+    let pools: BTreeSet<_> = placement.hosts.iter().filter_map(pool).collect();
     Some(match (pools.first()?, pools.len() - 1) {
         (only, 0) => format!(" in cube {only}"),
         (first, others) => format!(" in cube {first} and {others} more"),

@@ -19,7 +19,7 @@ pub(super) fn largest_free(snapshot: &Snapshot, report: &ShapeReport) -> Option<
             return Vec::new();
         };
         let (stated, is_other) = (StatedShape::from(&shape), |host: &Name| !own.contains(host));
-        Search::anonymous(snapshot, &stated, &is_other).run(Scope::Vacant, count).placements
+        Search::anonymous(snapshot, &stated, &is_other).run(Scope::Vacant, count).proposals
     };
 
     let labelled = inventory.wired().shapes().filter(|shape| {
@@ -29,7 +29,7 @@ pub(super) fn largest_free(snapshot: &Snapshot, report: &ShapeReport) -> Option<
     if report.dynamic {
         let mut blocks: HashMap<_, u32> = HashMap::new();
         for cube in search(Topology::CUBE, usize::MAX) {
-            let host = cube.site.hosts.first().and_then(|name| inventory.host(name));
+            let host = cube.placement.hosts.first().and_then(|name| inventory.host(name));
             *blocks.entry(host.and_then(Host::block)).or_default() += 1;
         }
         topologies.extend((1..=blocks.into_values().max().unwrap_or(0)).filter_map(of_cubes));

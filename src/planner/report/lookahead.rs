@@ -125,7 +125,7 @@ fn describe(
         quota: quota(state, shares, pod),
         ..Prospect::default()
     };
-    let since = state.returns.get(pod.origin.unit.as_ref()).since();
+    let since = state.requeues.get(pod.origin.workload_key.as_ref()).since();
     Waiter { pod: pod.clone(), queued_since: since.filter(|&it| it < pod.created), prospect }
 }
 

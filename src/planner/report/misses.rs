@@ -14,11 +14,11 @@ use crate::{
     planner::{
         Flaw,
         gang_id::GangId,
+        placement::{Full, Partition},
         schedule::{
             Access, Entry, Rights, Search, Snapshot, accommodates, broken_budget, may_preempt_on,
             rights, search_for, spared_until,
         },
-        site::{Full, Piece},
     },
 };
 
@@ -43,7 +43,7 @@ impl Miss {
 /// Less is nearer to serving the gang: the hosts that are in its way, with unwanted slices last.
 type Distance = (bool, usize);
 
-/// Examines pieces for one entry of the queue.
+/// Examines partitions for one entry of the queue.
 struct Inquiry<'a> {
     snapshot: &'a Snapshot<'a>,
     entry: &'a Entry,
@@ -60,18 +60,18 @@ pub(super) fn misses(snapshot: &Snapshot, gang: &GangReport) -> Vec<Miss> {
     let rights = &rights(snapshot, entry);
     let inquiry =
         Inquiry { snapshot, entry, rights, search: search_for(snapshot, entry, &gang.id, rights) };
-    match snapshot.site(&gang.id) {
-        Some(site) => inquiry.damage(&site.as_piece()).into_iter().collect(),
+    match snapshot.placement(&gang.id) {
+        Some(placement) => inquiry.damage(&placement.as_partition()).into_iter().collect(),
         None if gang.state == GangState::Waiting => inquiry.survey(),
         None => Vec::new(),
     }
 }
 
 impl Inquiry<'_> {
-    fn damage(&self, piece: &Piece) -> Option<Miss> {
-        let flaw = self.search.fit.judge(self.snapshot.state, piece).err()?;
-        let (_, cause) = self.describe(flaw, piece);
-        Some(Miss { slice: piece.id.to_string(), cause, advice: Some(flaw.advice()) })
+    fn damage(&self, partition: &Partition) -> Option<Miss> {
+        let flaw = self.search.fit.judge(self.snapshot.state, partition).err()?;
+        let (_, cause) = self.describe(flaw, partition);
+        Some(Miss { slice: partition.id.to_string(), cause, advice: Some(flaw.advice()) })
     }
 
     fn survey(&self) -> Vec<Miss> {
@@ -81,20 +81,22 @@ impl Inquiry<'_> {
         for shape in &shapes {
             let mut blocks: BTreeMap<Name, (usize, usize)> = BTreeMap::new();
             let mut seen: HashSet<Name> = HashSet::new();
-            for piece in search.pieces(shape, Full::While(&|_| true)) {
+            for partition in search.partitions(shape, Full::While(&|_| true)) {
                 // A partition under a Slice of the same shape would only repeat it.
-                if piece.is_unformed() && piece.hosts().all(|host| seen.contains(host)) {
+                if partition.is_unformed() && partition.hosts().all(|host| seen.contains(host)) {
                     continue;
                 }
-                seen.extend(piece.hosts().cloned());
-                let obstacle = self.obstacle(&piece);
-                let is_part = piece.size < shape.hosts();
-                if let Some(block) = self.hosts(&piece).find_map(Host::block).filter(|_| is_part) {
+                seen.extend(partition.hosts().cloned());
+                let obstacle = self.obstacle(&partition);
+                let is_part = partition.size < shape.hosts();
+                if let Some(block) =
+                    self.hosts(&partition).find_map(Host::block).filter(|_| is_part)
+                {
                     let (free, needed) = blocks.entry(block.clone()).or_default();
                     *free += usize::from(obstacle.is_none());
-                    *needed = shape.hosts() / piece.size;
+                    *needed = shape.hosts() / partition.size;
                 }
-                let free = || ((false, 0), Miss::new(self.name(&piece), "is free".to_owned()));
+                let free = || ((false, 0), Miss::new(self.name(&partition), "is free".to_owned()));
                 misses.extend(obstacle.or_else(|| (!is_part).then(free)));
             }
             let mut blocks: Vec<_> = blocks.into_iter().collect();
@@ -110,29 +112,30 @@ impl Inquiry<'_> {
     }
 
     /// A cube goes by its node pool, as on the map. Its partition id means nothing to a reader.
-    fn name(&self, piece: &Piece) -> String {
-        let is_cube = piece.is_unformed() && piece.shape.topology.unit() == Topology::CUBE;
-        let pool = self.hosts(piece).find_map(|host| host.labels.get(gke::NODE_POOL));
-        pool.filter(|_| is_cube).map_or_else(|| piece.id.to_string(), |pool| format!("cube {pool}"))
+    fn name(&self, partition: &Partition) -> String {
+        let is_cube = partition.is_unformed() && partition.shape.topology.unit() == Topology::CUBE;
+        let pool = self.hosts(partition).find_map(|host| host.labels.get(gke::NODE_POOL));
+        pool.filter(|_| is_cube)
+            .map_or_else(|| partition.id.to_string(), |pool| format!("cube {pool}"))
     }
 
-    fn hosts<'h>(&'h self, piece: &'h Piece) -> impl Iterator<Item = &'h Host> {
-        piece.present(&self.snapshot.state.inventory)
+    fn hosts<'h>(&'h self, partition: &'h Partition) -> impl Iterator<Item = &'h Host> {
+        partition.present(&self.snapshot.state.inventory)
     }
 
-    /// What keeps the gang off a piece, if anything does.
-    fn obstacle(&self, piece: &Piece) -> Option<(Distance, Miss)> {
-        let flaw = self.search.fit.judge(self.snapshot.state, piece).err();
-        let causes = [flaw.map(|flaw| self.describe(flaw, piece)), self.occupation(piece)];
+    /// What keeps the gang off a partition, if anything does.
+    fn obstacle(&self, partition: &Partition) -> Option<(Distance, Miss)> {
+        let flaw = self.search.fit.judge(self.snapshot.state, partition).err();
+        let causes = [flaw.map(|flaw| self.describe(flaw, partition)), self.occupation(partition)];
         let (hosts, causes): (Vec<_>, Vec<_>) = causes.into_iter().flatten().unzip();
         let distance = (flaw == Some(Flaw::Selector), hosts.into_iter().sum());
-        let (slice, advice) = (self.name(piece), flaw.map(Flaw::advice));
+        let (slice, advice) = (self.name(partition), flaw.map(Flaw::advice));
         (!causes.is_empty())
             .then(|| (distance, Miss { slice, cause: causes.join(" and "), advice }))
     }
 
     /// The number of hosts that have a flaw, and words that name the first of them.
-    fn describe(&self, flaw: Flaw, piece: &Piece) -> (usize, String) {
+    fn describe(&self, flaw: Flaw, partition: &Partition) -> (usize, String) {
         let (state, search) = (self.snapshot.state, &self.search);
         let is_culprit = |host: &&Host| match flaw {
             Flaw::Volume => false,
@@ -141,8 +144,8 @@ impl Inquiry<'_> {
             Flaw::Expiring => search.fit.ends.zip(host.ends).is_some_and(|(run, host)| host < run),
             _ => (search.fit.workers.iter()).any(|pod| accommodates(state, pod, host) == Err(flaw)),
         };
-        let culprits: Vec<_> = self.hosts(piece).filter(is_culprit).collect();
-        let (size, present) = (piece.size, self.hosts(piece).count());
+        let culprits: Vec<_> = self.hosts(partition).filter(is_culprit).collect();
+        let (size, present) = (partition.size, self.hosts(partition).count());
         let cause = match (flaw, culprits.first()) {
             (Flaw::Down(outage), Some(host)) => {
                 let up = present - culprits.len();
@@ -154,7 +157,7 @@ impl Inquiry<'_> {
             (Flaw::Expiring, Some(Host { name, ends: Some(ends), .. })) => {
                 format!("{flaw} ({name}, in {})", format_roughly(ends.since(state.clock.now())))
             }
-            (Flaw::Selector, _) if let Some((key, value)) = self.unmatched(piece) => {
+            (Flaw::Selector, _) if let Some((key, value)) = self.unmatched(partition) => {
                 return (size, format!("lacks the label {key}={value}, which the pod selects"));
             }
             (Flaw::Taint, Some(host)) => format!("{flaw} ({} on {})", self.taint(host), host.name),
@@ -164,11 +167,11 @@ impl Inquiry<'_> {
         (culprits.len(), cause)
     }
 
-    fn unmatched(&self, piece: &Piece) -> Option<(&str, &str)> {
+    fn unmatched(&self, partition: &Partition) -> Option<(&str, &str)> {
         let mut labels =
             self.search.fit.workers.iter().flat_map(|pod| pod.demand.node_selector.iter());
         labels.find(|(key, value)| {
-            self.hosts(piece).any(|host| piece.label(host, key).as_deref() != Some(value))
+            self.hosts(partition).any(|host| partition.label(host, key).as_deref() != Some(value))
         })
     }
 
@@ -181,13 +184,13 @@ impl Inquiry<'_> {
     }
 
     /// The number of hosts that others have or are promised, and who they are.
-    fn occupation(&self, piece: &Piece) -> Option<(usize, String)> {
+    fn occupation(&self, partition: &Partition) -> Option<(usize, String)> {
         let Self { snapshot, entry, rights, .. } = *self;
         let state = snapshot.state;
         let name = |title: &Title| title.seen_from(&entry.lead.namespace);
-        let busy: Vec<_> = piece.hosts().filter(|host| !snapshot.is_vacant(host)).collect();
+        let busy: Vec<_> = partition.hosts().filter(|host| !snapshot.is_vacant(host)).collect();
         if busy.is_empty() {
-            let cause = match piece.hosts().map(|host| snapshot.access(host, rights)).min()? {
+            let cause = match partition.hosts().map(|host| snapshot.access(host, rights)).min()? {
                 Access::Reserved(reservation) => {
                     format!("is set aside for reservation {reservation}")
                 }
@@ -196,11 +199,10 @@ impl Inquiry<'_> {
                     name(&Title::of(state.gangs.group(group)?.pods().next()?))
                 ),
                 Access::Awaited => {
-                    let kept =
-                        piece.hosts().find_map(|host| snapshot.kept_slices().of_host(host))?;
+                    let kept = partition.hosts().find_map(|host| snapshot.holds().of_host(host))?;
                     format!(
                         "is kept for {}",
-                        name(&Title::of_workload(state.inventory.workload(&kept.unit)?))
+                        name(&Title::of_workload(state.inventory.workload(&kept.workload_key)?))
                     )
                 }
                 Access::Held | Access::Down | Access::Free => return None,
@@ -222,19 +224,19 @@ impl Inquiry<'_> {
         let cause = match tenants {
             None => format!("is used by {users}, outside slicekeeper"),
             Some(gangs) if !gangs.iter().any(is_there) => format!("would go to {users}"),
-            Some(gangs) => format!("is held by {users}{}", self.protection(piece, &gangs)),
+            Some(gangs) => format!("is held by {users}{}", self.protection(partition, &gangs)),
         };
         Some((busy.len(), cause))
     }
 
     /// What keeps a gang with a better right from preempting these.
-    fn protection(&self, piece: &Piece, gangs: &BTreeSet<&GangId>) -> String {
+    fn protection(&self, partition: &Partition, gangs: &BTreeSet<&GangId>) -> String {
         let Self { snapshot, entry, .. } = *self;
         let state = snapshot.state;
         let mut queues = gangs.iter().map(|id| &state.queue_of(id).name);
         let other_queue = queues.find(|it| **it != state.queue_of(&entry.head).name);
         let outranks = entry.may_preempt(snapshot.state)
-            && may_preempt_on(snapshot, &entry.head, piece.shape, gangs.iter().copied());
+            && may_preempt_on(snapshot, &entry.head, partition.shape, gangs.iter().copied());
         let budget =
             || broken_budget(snapshot.state, gangs.iter().copied(), &snapshot.promised_evictions());
         if let Some(reservation) = gangs.iter().find_map(|id| snapshot.bookings().of_gang(id)) {

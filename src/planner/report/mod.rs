@@ -86,8 +86,8 @@ impl Title {
                 .map_or_else(|| inventory.worker(&pod.uid), |id| gangs.representative(id)),
             None => match snapshot.holder(host) {
                 Some(id) => gangs.representative(id),
-                None if let Some(kept) = snapshot.kept_slices().of_host(host) => {
-                    return inventory.workload(&kept.unit).map(Self::of_workload);
+                None if let Some(kept) = snapshot.holds().of_host(host) => {
+                    return inventory.workload(&kept.workload_key).map(Self::of_workload);
                 }
                 None => match snapshot.access(host, Rights::NONE) {
                     Access::Kept(group) => gangs.group(group)?.pods().next(),

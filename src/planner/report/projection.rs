@@ -75,9 +75,9 @@ impl Projection {
         self.effort += plan.effort + state.claims.iter().count();
         let mut grants = Vec::new();
         for decision in plan.decisions {
-            if let Decision::Grant(id, site, victims) = decision {
+            if let Decision::Grant(id, placement, victims) = decision {
                 grants.push((id.clone(), victims.pods.clone()));
-                state.claim(&id, site, victims);
+                state.claim(&id, placement, victims);
             }
         }
         state.set_aside = plan.overlay.set_aside;
@@ -103,13 +103,13 @@ impl Projection {
         self.set_deadline(id, deadline);
         for pod in victims {
             let state = &self.planner.state;
-            let returns = pod.is_live()
+            let requeues = pod.is_live()
                 && (state.can_suspend(&pod) || state.survives_eviction(std::slice::from_ref(&pod)));
             if let Some(victim) = state.gangs.of_pod(&pod.uid).cloned() {
                 self.planner.state.end_claim(&victim, ClaimEnd::Preempted);
                 self.set_deadline(&victim, None);
             }
-            self.planner.apply(Change::Pod(pod.uid.clone(), returns.then(|| replacement(&pod))));
+            self.planner.apply(Change::Pod(pod.uid.clone(), requeues.then(|| replacement(&pod))));
         }
         start
     }
@@ -128,7 +128,7 @@ impl Projection {
             .map(|id| spared_until(state, id));
         let booked = state.inventory.reservations.values().flat_map(|it| [it.start, it.end]);
         let changes = spared.chain(booked).filter(|&it| state.clock.now() < it && it < Time::NEVER);
-        let absent = state.set_aside.kept_slices().iter().filter_map(|kept| kept.leaves_at);
+        let absent = state.set_aside.holds().iter().filter_map(|kept| kept.leaves_at);
         let ends = holders().filter_map(|id| state.leaves_at(id)).chain(absent);
         ends.map(|it| it.max(state.clock.now())).chain(changes).min()
     }
@@ -140,10 +140,12 @@ impl Projection {
             .filter(|id| state.leaves_at(id).is_some_and(|it| it <= time))
             .cloned()
             .collect();
-        let kept = state.set_aside.kept_slices().iter();
+        let kept = state.set_aside.holds().iter();
         let lapsed = kept.filter(|kept| kept.leaves_at.is_some_and(|it| it <= time));
-        for host in lapsed.filter_map(|kept| kept.site.hosts.first().cloned()).collect::<Vec<_>>() {
-            state.set_aside.free_slice(&host);
+        for host in
+            lapsed.filter_map(|kept| kept.placement.hosts.first().cloned()).collect::<Vec<_>>()
+        {
+            state.set_aside.end_hold(&host);
         }
         state.clock.set(time);
         lifecycle::accrue_use(state);
@@ -165,11 +167,11 @@ impl Projection {
         let blocker = |entry: &Entry| {
             let rights = rights(&snapshot, entry);
             let search = search_for(&snapshot, entry, &entry.head, &rights);
-            let nearest = search.run(Scope::Eventually, entry.gangs.len()).placements;
+            let nearest = search.run(Scope::Eventually, entry.gangs.len()).proposals;
             (nearest.len() == entry.gangs.len()).then_some(())?;
             nearest
                 .iter()
-                .flat_map(|it| &it.site.hosts)
+                .flat_map(|it| &it.placement.hosts)
                 .find_map(|host| Title::on_host(&snapshot, host))
         };
         let mut entries = schedule::entries(state);

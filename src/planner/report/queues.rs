@@ -10,12 +10,12 @@ use serde::Serialize;
 
 use super::Title;
 use crate::{
-    model::{Name, Queue, Share, Standing, approximate, catalog::Catalog},
+    model::{Name, Queue, QueueStatus, Share, approximate, catalog::Catalog},
     planner::{
         QueueUse,
         gang_id::GangId,
+        placement,
         schedule::{Snapshot, broken_budget, is_protected},
-        site,
         state::{Account, ClaimState, State},
     },
 };
@@ -62,8 +62,9 @@ pub(super) fn shares(snapshot: &Snapshot) -> BTreeMap<Account, Share> {
         let (stated, pods) = (&pod.demand.shape, gang.pods().len());
         let chips =
             stated.topology.map_or(u64::from(pod.chips) * pods as u64, |it| it.chips().into());
-        let likely =
-            || Some(site::shapes(&state.inventory, stated, pods).into_iter().next()?.accelerator);
+        let likely = || {
+            Some(placement::shapes(&state.inventory, stated, pods).into_iter().next()?.accelerator)
+        };
         if let Some(accelerator) = stated.accelerator.clone().or_else(likely) {
             shares.entry(state.account(&pod.namespace, &accelerator)).or_default().waiting += chips;
         }
@@ -72,25 +73,25 @@ pub(super) fn shares(snapshot: &Snapshot) -> BTreeMap<Account, Share> {
 }
 
 /// By queue, the default one included if it has anything to show.
-pub(super) fn standings(state: &State) -> BTreeMap<Name, Standing> {
+pub(super) fn queue_statuses(state: &State) -> BTreeMap<Name, QueueStatus> {
     let (snapshot, queues) = (Snapshot::of(state), &state.inventory.queues);
-    let mut standings: BTreeMap<_, _> = (queues.iter().zip(problems(state)))
+    let mut queue_statuses: BTreeMap<_, _> = (queues.iter().zip(problems(state)))
         .map(|(queue, problems)| {
             (
                 queue.name.clone(),
-                Standing { guarantees: queue.guarantees(), problems, ..Standing::default() },
+                QueueStatus { guarantees: queue.guarantees(), problems, ..QueueStatus::default() },
             )
         })
         .collect();
     let shares = shares(&snapshot);
     for (queue, sentence) in unmovable(&snapshot, &shares) {
-        let listed = &mut standings.entry(queue.clone()).or_default().unmovable;
+        let listed = &mut queue_statuses.entry(queue.clone()).or_default().unmovable;
         listed.extend((listed.len() < MOST_LISTED).then_some(sentence));
     }
     for (Account { queue, accelerator }, share) in shares {
-        standings.entry(queue).or_default().shares.insert(accelerator, share);
+        queue_statuses.entry(queue).or_default().shares.insert(accelerator, share);
     }
-    standings
+    queue_statuses
 }
 
 /// For each queue, in order.
@@ -130,9 +131,9 @@ fn unmovable<'a>(
 ) -> BTreeSet<(&'a Name, String)> {
     let state = snapshot.state;
     let budgeted: BTreeSet<_> = state.inventory.budgets.values().map(|it| &it.namespace).collect();
-    let describe = |(id, site): (&GangId, &site::Site)| {
+    let describe = |(id, placement): (&GangId, &placement::Placement)| {
         let pod = state.gangs.get(id).running().next()?;
-        let account = state.account(&pod.namespace, &site.shape.accelerator);
+        let account = state.account(&pod.namespace, &placement.shape.accelerator);
         shares
             .get(&account)
             .filter(|share| share.borrowed > 0 && !state.places.is_guaranteed(id))?;
@@ -150,12 +151,12 @@ fn unmovable<'a>(
         Some((&state.queue_of(id).name, format!("{}: {cause}", Title::of(pod))))
     };
     let claims = state.claims.iter().filter(|_| shares.values().any(|share| share.borrowed > 0));
-    claims.map(|(id, claim)| (id, claim.site())).filter_map(describe).collect()
+    claims.map(|(id, claim)| (id, claim.placement())).filter_map(describe).collect()
 }
 
 pub(super) fn reports(state: &State) -> Vec<QueueReport> {
     let mut reports = Vec::new();
-    for (name, Standing { shares, problems, unmovable, .. }) in standings(state) {
+    for (name, QueueStatus { shares, problems, unmovable, .. }) in queue_statuses(state) {
         let queue = state.inventory.queues.named(&name);
         let unmovable = unmovable.into_iter().map(|it| format!("cannot move {it}"));
         let mut notes: Vec<_> = problems.into_iter().chain(unmovable).collect();
@@ -192,7 +193,7 @@ pub(crate) fn queue_uses(state: &State, span: Duration) -> Vec<QueueUse> {
         if claim.state() == ClaimState::Running
             && let Some(pod) = state.gangs.get(id).running().next()
         {
-            let shape = &claim.site().shape;
+            let shape = &claim.placement().shape;
             let account = state.account(&pod.namespace, &shape.accelerator);
             *working.entry(account).or_default() += u64::from(shape.topology.chips());
         }

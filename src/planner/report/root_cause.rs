@@ -95,7 +95,7 @@ fn too_small_fleet(snapshot: &Snapshot, entry: &Entry) -> Option<usize> {
     let empty = snapshot.without_kept_hosts().without_reservations();
     let rights = rights(&empty, entry);
     let search = search_for(&empty, entry, &entry.head, &rights);
-    let fleet = search.run(Scope::Eventually, entry.gangs.len()).placements.len();
+    let fleet = search.run(Scope::Eventually, entry.gangs.len()).proposals.len();
     (fleet < entry.gangs.len()).then_some(fleet)
 }
 
@@ -105,10 +105,11 @@ fn booking_in_the_way(snapshot: &Snapshot, entry: &Entry) -> Option<Name> {
     let unbooked = snapshot.without_reservations();
     let rights = rights(&unbooked, entry);
     let search = search_for(&unbooked, entry, &entry.head, &rights);
-    let sites = search.run(Scope::Preempting(entry.priority), entry.gangs.len()).placements;
-    (sites.len() == entry.gangs.len()).then_some(())?;
-    let mut victims = sites.iter().flat_map(|it| &it.victims);
-    let mut hosts = sites.iter().filter(|it| !it.victims.is_empty()).flat_map(|it| &it.site.hosts);
+    let placements = search.run(Scope::Preempting(entry.priority), entry.gangs.len()).proposals;
+    (placements.len() == entry.gangs.len()).then_some(())?;
+    let mut victims = placements.iter().flat_map(|it| &it.victims);
+    let mut hosts =
+        placements.iter().filter(|it| !it.victims.is_empty()).flat_map(|it| &it.placement.hosts);
     victims
         .find_map(|id| bookings.of_gang(id))
         .or_else(|| hosts.find_map(|it| bookings.of_host(it)))

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{GangReport, GangState, Title, Told, advice::why_not_ours};
 use crate::{
     model::{Inventory, Name, Split, Worker},
-    planner::{Site, gang_id::GangId, state::State},
+    planner::{Placement, gang_id::GangId, state::State},
 };
 
 /// The most slices that a message names.
@@ -27,7 +27,7 @@ pub struct Splits {
 }
 
 /// The running pods of one gang that are on one slice.
-type Fragment<'a> = (Site, Vec<&'a Arc<Worker>>);
+type Fragment<'a> = (Placement, Vec<&'a Arc<Worker>>);
 
 /// Pods that should be on as few slices as they fill, and are on more.
 struct Scattered<'a>(Vec<Fragment<'a>>);
@@ -39,7 +39,7 @@ impl<'a> Scattered<'a> {
 
     /// The hosts that one slice has.
     fn hosts(&self) -> usize {
-        self.0.first().map_or(1, |(site, _)| site.shape.hosts())
+        self.0.first().map_or(1, |(placement, _)| placement.shape.hosts())
     }
 
     /// Pods that any slice will do for can make up several gangs.
@@ -52,7 +52,7 @@ impl<'a> Scattered<'a> {
             inventory.host(name).is_some_and(|host| host.outage.is_none())
                 && inventory.occupants(name).next().is_none()
         };
-        let empty = self.0.iter().flat_map(|(site, _)| &site.hosts).filter(is_empty);
+        let empty = self.0.iter().flat_map(|(placement, _)| &placement.hosts).filter(is_empty);
         self.0.iter().flat_map(|(_, pods)| pods).filter_map(|pod| pod.host()).chain(empty)
     }
 }
@@ -76,7 +76,7 @@ pub(super) fn reports(state: &State) -> Vec<GangReport> {
 
 fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
     let pods: Vec<_> = gang.pods().cloned().collect();
-    let (lead, (site, _)) = (pods.first()?.clone(), gang.0.first()?);
+    let (lead, (placement, _)) = (pods.first()?.clone(), gang.0.first()?);
     let mut slices: Vec<_> = gang.0.iter().take(NAMED).map(|(it, _)| it.id.to_string()).collect();
     slices.extend((gang.0.len() > NAMED).then(|| format!("{} more", gang.0.len() - NAMED)));
     let (last, slices) = slices.split_last()?;
@@ -84,8 +84,8 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
     Some(GangReport {
         title: Title::of(&lead),
         state: GangState::Split,
-        accelerator: Some(site.shape.accelerator.clone()),
-        topology: Some(site.shape.topology),
+        accelerator: Some(placement.shape.accelerator.clone()),
+        topology: Some(placement.shape.topology),
         hosts: Some(gang.hosts()),
         bound_pods: pods.len(),
         priority: lead.priority,
@@ -108,7 +108,7 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
         starts_in: Duration::ZERO,
         advice: None,
         wait: None,
-        id: GangId { group: lead.origin.group.clone(), replica: lead.replica(), part: 0 },
+        id: GangId { group: lead.origin.group.clone(), replica: lead.replica(), ordinal: 0 },
         lead,
         pods,
     })
@@ -116,7 +116,10 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
 
 fn ours(state: &State) -> impl Iterator<Item = Scattered<'_>> {
     let doubtful = state.gangs.iter().filter(|(id, gang)| {
-        !state.claims.site(id).is_some_and(|site| gang.running().all(|pod| site.has(pod)))
+        !state
+            .claims
+            .placement(id)
+            .is_some_and(|placement| gang.running().all(|pod| placement.has(pod)))
     });
     doubtful.filter_map(|(_, gang)| on_several(&state.inventory, gang.running()))
 }
@@ -166,7 +169,7 @@ fn part_filled<'a>(
     hosts: usize,
 ) -> Option<Scattered<'a>> {
     let mut partial = fragments(inventory, pods.iter().copied());
-    partial.retain(|(site, pods)| pods.len() < site.shape.hosts());
+    partial.retain(|(placement, pods)| pods.len() < placement.shape.hosts());
     let partial = Scattered(partial);
     let unsettled = partial.pods().count() + pods.iter().filter(|pod| !pod.is_bound()).count();
     (partial.0.len() > unsettled.div_ceil(hosts)).then_some(partial)
@@ -178,15 +181,16 @@ fn fragments<'a>(
 ) -> Vec<Fragment<'a>> {
     let mut fragments: Vec<Fragment> = Vec::new();
     for pod in pods.filter(|pod| pod.is_bound()) {
-        match fragments.iter_mut().rfind(|(site, _)| site.has(pod)) {
+        match fragments.iter_mut().rfind(|(placement, _)| placement.has(pod)) {
             Some((_, pods)) => pods.push(pod),
-            None => fragments.extend(slice_under(inventory, pod).map(|site| (site, vec![pod]))),
+            None => fragments
+                .extend(slice_under(inventory, pod).map(|placement| (placement, vec![pod]))),
         }
     }
     fragments
 }
 
 /// A pod that has a single host for its slice needs no sibling, wherever those are.
-fn slice_under(inventory: &Inventory, pod: &Worker) -> Option<Site> {
-    Site::under(inventory, pod).filter(|site| site.shape.hosts() > 1)
+fn slice_under(inventory: &Inventory, pod: &Worker) -> Option<Placement> {
+    Placement::under(inventory, pod).filter(|placement| placement.shape.hosts() > 1)
 }

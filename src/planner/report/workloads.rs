@@ -25,7 +25,7 @@ pub struct WorkloadReport {
 #[serde(rename_all = "lowercase")]
 pub enum WorkloadState {
     Restarting,
-    /// Some of its parts have started, and slices are kept for the others.
+    /// Some of its replicated jobs have started, and slices are kept for the others.
     Starting,
     Requeued,
     /// By its owner, or by a queue such as Kueue.
@@ -34,21 +34,24 @@ pub enum WorkloadState {
 
 pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
     let mut reports: Vec<WorkloadReport> = Vec::new();
-    for kept in state.set_aside.kept_slices().iter() {
-        let Some(title) = state.inventory.workload(&kept.unit).map(Title::of_workload) else {
+    for hold in state.set_aside.holds().iter() {
+        let Some(title) = state.inventory.workload(&hold.workload_key).map(Title::of_workload)
+        else {
             continue;
         };
         if let Some(report) = reports.last_mut().filter(|report| report.title == title) {
-            report.slices.push(kept.site.id.to_string());
+            report.slices.push(hold.placement.id.to_string());
             continue;
         }
-        let left = state.clock.time_at(kept.until).since(state.clock.now());
-        let (phase, word) = match kept.purpose {
+        let left = state.clock.time_at(hold.until).since(state.clock.now());
+        let (phase, word) = match hold.purpose {
             Purpose::Restart | Purpose::Move => (WorkloadState::Restarting, "restarting"),
             Purpose::Start => (WorkloadState::Starting, "starting"),
         };
-        let (message, slices) =
-            (format!("{word}, kept for {}", format_duration(left)), vec![kept.site.id.to_string()]);
+        let (message, slices) = (
+            format!("{word}, kept for {}", format_duration(left)),
+            vec![hold.placement.id.to_string()],
+        );
         reports.push(WorkloadReport {
             title,
             state: phase,

@@ -11,7 +11,7 @@ use std::{
 use super::snapshot::Snapshot;
 use crate::{
     model::{Host, LabelSelector, Labels, Pod, PodTerm, Recreation, Worker},
-    planner::{Flaw, gang_id::GangId, site::Piece, state::Gang},
+    planner::{Flaw, gang_id::GangId, placement::Partition, state::Gang},
 };
 
 /// The pods that a gang must be near to or far from.
@@ -54,11 +54,12 @@ impl<'a> Domains<'a> {
         }
     }
 
-    /// Whether a pod is in a host's domain. Whoever has the piece's chips will have left.
-    fn reach(&self, key: &str, piece: &Piece, host: &Host) -> bool {
-        let stays =
-            |(pod, host): &Located| pod.chips == 0 || !piece.hosts().any(|name| *name == host.name);
-        let pods = piece.label(host, key).and_then(|value| self.0.get(&*value));
+    /// Whether a pod is in a host's domain. Whoever has the partition's chips will have left.
+    fn filter(&self, key: &str, partition: &Partition, host: &Host) -> bool {
+        let stays = |(pod, host): &Located| {
+            pod.chips == 0 || !partition.hosts().any(|name| *name == host.name)
+        };
+        let pods = partition.label(host, key).and_then(|value| self.0.get(&*value));
         pods.is_some_and(|pods| pods.iter().any(stays))
     }
 }
@@ -68,7 +69,7 @@ impl<'a> Neighbours<'a> {
         Self { snapshot, id, gang, rules: OnceCell::new(), objected: Cell::new(false) }
     }
 
-    /// Whether any piece was refused, which makes a search's outcome particular to this gang.
+    /// Whether any partition was refused, which makes a search's outcome particular to this gang.
     pub(super) fn objected(&self) -> bool {
         self.objected.get()
     }
@@ -79,31 +80,33 @@ impl<'a> Neighbours<'a> {
         near.any(|it| it.others.0.is_empty() && !it.is_met_within)
     }
 
-    pub(super) fn judge(&self, piece: &Piece) -> Result<(), Flaw> {
-        self.check(piece).inspect_err(|_| self.objected.set(true))
+    pub(super) fn judge(&self, partition: &Partition) -> Result<(), Flaw> {
+        self.check(partition).inspect_err(|_| self.objected.set(true))
     }
 
-    fn check(&self, piece: &Piece) -> Result<(), Flaw> {
+    fn check(&self, partition: &Partition) -> Result<(), Flaw> {
         let Rules { near, apart, spread } = self.rules.get_or_init(|| self.rules());
-        let hosts = || piece.present(&self.snapshot.state.inventory);
+        let hosts = || partition.present(&self.snapshot.state.inventory);
         for Attraction { key, others, is_met_within } in near {
-            if hosts().all(|host| others.reach(key, piece, host)) {
+            if hosts().all(|host| others.filter(key, partition, host)) {
                 continue;
             }
-            let domains: Option<HashSet<_>> = hosts().map(|host| piece.label(host, key)).collect();
+            let domains: Option<HashSet<_>> =
+                hosts().map(|host| partition.label(host, key)).collect();
             match domains.filter(|_| *is_met_within) {
                 Some(domains) if domains.len() > 1 => return Err(Flaw::OwnAffinity),
                 Some(_) => {}
                 None => return Err(Flaw::PodAffinity),
             }
         }
-        let is_barred =
-            apart.iter().any(|(key, others)| hosts().any(|host| others.reach(key, piece, host)));
+        let is_barred = apart
+            .iter()
+            .any(|(key, others)| hosts().any(|host| others.filter(key, partition, host)));
         // A host without the label is in a domain of its own.
         let is_cramped = |&(key, needed): &(&str, usize)| {
-            let domains = hosts().map(|host| piece.label(host, key).ok_or(&host.name));
-            let elsewhere = piece.shape.hosts() - piece.size;
-            domains.collect::<HashSet<_>>().len() + elsewhere < needed.min(piece.shape.hosts())
+            let domains = hosts().map(|host| partition.label(host, key).ok_or(&host.name));
+            let elsewhere = partition.shape.hosts() - partition.size;
+            domains.collect::<HashSet<_>>().len() + elsewhere < needed.min(partition.shape.hosts())
         };
         if is_barred || spread.iter().any(is_cramped) { Err(Flaw::PodAffinity) } else { Ok(()) }
     }
@@ -211,7 +214,7 @@ impl<'a> Neighbours<'a> {
         if gang == Some(self.id) || pod.is_finished() {
             return None;
         }
-        let claimed = || self.snapshot.site(gang?)?.hosts.first();
+        let claimed = || self.snapshot.placement(gang?)?.hosts.first();
         Some((pod, self.snapshot.state.inventory.host(pod.host().or_else(claimed)?)?))
     }
 }

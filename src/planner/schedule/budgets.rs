@@ -15,8 +15,10 @@ pub(crate) fn broken_budget<'a>(
     promised: &BTreeSet<&Name>,
 ) -> Option<&'a Budget> {
     let gangs = casualties(state, victims);
-    let units: BTreeSet<_> = gangs.iter().filter_map(|id| goes_down_with(state, id)).collect();
-    let workloads = units.into_iter().filter_map(|unit| state.inventory.workload(unit));
+    let workload_keys: BTreeSet<_> =
+        gangs.iter().filter_map(|id| goes_down_with(state, id)).collect();
+    let workloads =
+        workload_keys.into_iter().filter_map(|workload_key| state.inventory.workload(workload_key));
     let companions = workloads.flat_map(|it| state.inventory.companions(it)).map(|pod| &**pod);
     let workers = gangs.into_iter().flat_map(|id| state.gangs.get(id).running());
     budget_against(state, workers.map(|worker| &*worker.pod).chain(companions), promised)

@@ -98,16 +98,19 @@ fn without_needless_names(snapshot: &Snapshot, entry: &Entry, mut rights: Rights
     let is_other = |id: &GangId| entry.gangs.binary_search(id).is_err();
     let has_siblings = (state.gangs.in_group(&entry.group))
         .any(|(id, gang)| is_other(id) || gang.placed().next().is_some());
-    rights.unit = rights.unit.filter(|unit| {
+    rights.workload_key = rights.workload_key.filter(|workload_key| {
         has_siblings
-            || state.gangs.groups_in_unit(unit).nth(1).is_some()
-            || snapshot.kept_slices().of_unit(unit).next().is_some()
-            || state.inventory.workload(unit).is_some_and(|it| !it.parts.is_empty())
+            || state.gangs.groups_in_workload(workload_key).nth(1).is_some()
+            || snapshot.holds().of_workload(workload_key).next().is_some()
+            || state
+                .inventory
+                .workload(workload_key)
+                .is_some_and(|it| !it.replicated_jobs.is_empty())
     });
     rights.group = rights.group.filter(|_| has_siblings);
-    rights.buyer = rights
-        .buyer
-        .filter(|buyer| rights.unit.is_some() || buyer.requests(&state.inventory).next().is_some());
+    rights.requester = rights.requester.filter(|requester| {
+        rights.workload_key.is_some() || requester.requests(&state.inventory).next().is_some()
+    });
     rights
 }
 
@@ -119,7 +122,7 @@ pub(super) enum Route {
     Swap,
     /// As if nothing were kept for starving gangs.
     Unkept,
-    /// Keeping a free host of a site that is partly in use.
+    /// Keeping a free host of a placement that is partly in use.
     Keep,
 }
 

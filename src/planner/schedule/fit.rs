@@ -20,7 +20,7 @@ use crate::{
         Creator, Demand, Health, Host, Maintenance, Resources, SliceId, SliceState, Time, Worker,
         names::gke,
     },
-    planner::{Flaw, gang_id::GangId, site::Piece, state::State},
+    planner::{Flaw, gang_id::GangId, placement::Partition, state::State},
 };
 
 /// What is less than ideal about hosts that do fit.
@@ -82,7 +82,7 @@ impl<'a> Fit<'a> {
     }
 
     /// Whether pod affinity has ruled anything out, which may not hold for a like gang.
-    pub(super) fn is_particular(&self) -> bool {
+    pub(super) fn is_uncacheable(&self) -> bool {
         self.neighbours.as_ref().is_some_and(Neighbours::objected)
     }
 
@@ -96,18 +96,21 @@ impl<'a> Fit<'a> {
     }
 
     /// A quick test that most slices fail which the pods' selectors rule out.
-    pub(super) fn may_select(&self, state: &State, piece: &Piece) -> bool {
+    pub(super) fn may_select(&self, state: &State, partition: &Partition) -> bool {
         let Some(pod) = self.workers.first() else { return true };
-        // A piece of the right shape has the right accelerator.
+        // A partition of the right shape has the right accelerator.
         let Demand { node_selector, node_terms, .. } = &pod.demand;
         if node_terms.is_empty() && node_selector.iter().all(|(key, _)| key == gke::ACCELERATOR) {
             return true;
         }
         let pool = self.pool.get_or_init(|| pod.demand.node_selector.get(gke::NODE_POOL));
         let is_elsewhere =
-            matches!((&*piece.id, pool), (SliceId::Pool(name), Some(pool)) if **name != **pool);
+            matches!((&*partition.id, pool), (SliceId::Pool(name), Some(pool)) if **name != **pool);
         let may_select = !is_elsewhere
-            && piece.present(&state.inventory).next().is_none_or(|host| selects(pod, piece, host));
+            && partition
+                .present(&state.inventory)
+                .next()
+                .is_none_or(|host| selects(pod, partition, host));
         self.has_objected.update(|had| had || !may_select);
         may_select
     }
@@ -122,20 +125,20 @@ impl<'a> Fit<'a> {
         })
     }
 
-    pub(crate) fn judge(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {
-        self.examine(state, piece).inspect_err(|&flaw| self.note(flaw))
+    pub(crate) fn judge(&self, state: &State, partition: &Partition) -> Result<Drawbacks, Flaw> {
+        self.examine(state, partition).inspect_err(|&flaw| self.note(flaw))
     }
 
-    fn examine(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {
+    fn examine(&self, state: &State, partition: &Partition) -> Result<Drawbacks, Flaw> {
         let inventory = &state.inventory;
-        let hosts = || piece.present(inventory);
+        let hosts = || partition.present(inventory);
         // Selectors come first: a slice that the pod doesn't want is no near miss, however broken.
         for worker in self.workers {
-            if !hosts().all(|host| selects(worker, piece, host)) {
+            if !hosts().all(|host| selects(worker, partition, host)) {
                 return Err(Flaw::Selector);
             }
         }
-        let mut drawbacks = self.interconnect(state, piece)?;
+        let mut drawbacks = self.interconnect(state, partition)?;
         drawbacks.unneeded = hosts().all(|host| host.is_unneeded);
         for host in hosts() {
             let is_bought = self.asked_at.is_some_and(|asked| asked <= host.created);
@@ -156,26 +159,27 @@ impl<'a> Fit<'a> {
         if drawbacks.degraded && self.workers.iter().any(|worker| !worker.demand.allows_degraded) {
             return Err(Flaw::Degraded);
         }
-        self.holds_together(state, piece).map(|()| drawbacks)
+        self.holds_together(state, partition).map(|()| drawbacks)
     }
 
     /// The checks that hosts can pass one by one, or cube by cube, and fail as a slice.
-    pub(super) fn holds_together(&self, state: &State, piece: &Piece) -> Result<(), Flaw> {
-        let hosts = piece.present(&state.inventory);
-        let verdict = if self.volumes.assign(hosts).unserved > piece.shape.hosts() - piece.size {
-            Err(Flaw::Volume)
-        } else {
-            self.neighbours.as_ref().map_or(Ok(()), |neighbours| neighbours.judge(piece))
-        };
+    pub(super) fn holds_together(&self, state: &State, partition: &Partition) -> Result<(), Flaw> {
+        let hosts = partition.present(&state.inventory);
+        let verdict =
+            if self.volumes.assign(hosts).unserved > partition.shape.hosts() - partition.size {
+                Err(Flaw::Volume)
+            } else {
+                self.neighbours.as_ref().map_or(Ok(()), |neighbours| neighbours.judge(partition))
+            };
         verdict.inspect_err(|&flaw| self.note(flaw))
     }
 
     /// Checks that the hosts are all there and up, and are wired together or can be.
-    fn interconnect(&self, state: &State, piece: &Piece) -> Result<Drawbacks, Flaw> {
+    fn interconnect(&self, state: &State, partition: &Partition) -> Result<Drawbacks, Flaw> {
         let inventory = &state.inventory;
-        let mut health = piece.health(inventory)?;
+        let mut health = partition.health(inventory)?;
         let mut covered = false;
-        let object = match &*piece.id {
+        let object = match &*partition.id {
             SliceId::Dynamic(name) => inventory.dynamic().get(name),
             _ => None,
         };
@@ -194,10 +198,10 @@ impl<'a> Fit<'a> {
                 SliceState::Unready if state.policy.manages(slice) => health.min(Health::Degraded),
                 _ => return Err(Flaw::SliceNotReady),
             };
-        } else if piece.is_unformed()
-            || (inventory.slice_api && matches!(*piece.id, SliceId::Dynamic(_)))
+        } else if partition.is_unformed()
+            || (inventory.slice_api && matches!(*partition.id, SliceId::Dynamic(_)))
         {
-            for host in piece.present(inventory) {
+            for host in partition.present(inventory) {
                 let wiring = host.wiring.as_ref().filter(|wiring| wiring.block.is_some());
                 covered |= wiring.ok_or(Flaw::Unlabelled)?.slice.is_some();
                 for slice in inventory.covering(host) {
@@ -216,18 +220,18 @@ impl<'a> Fit<'a> {
 }
 
 /// Whether the worker's node selector and required node affinity accept the host.
-fn selects(worker: &Worker, piece: &Piece, host: &Host) -> bool {
-    worker.demand.selects(&host.name, |key| piece.label(host, key))
+fn selects(worker: &Worker, partition: &Partition, host: &Host) -> bool {
+    worker.demand.selects(&host.name, |key| partition.label(host, key))
 }
 
 /// Whether a worker can run on a host of its gang's slice.
 pub(crate) fn suits(
     state: &State,
     worker: &Worker,
-    piece: &Piece,
+    partition: &Partition,
     host: &Host,
 ) -> Result<(), Flaw> {
-    selects(worker, piece, host).then_some(()).ok_or(Flaw::Selector)?;
+    selects(worker, partition, host).then_some(()).ok_or(Flaw::Selector)?;
     accommodates(state, worker, host).map(drop)
 }
 

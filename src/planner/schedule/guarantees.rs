@@ -13,11 +13,11 @@ use ahash::{HashMap, HashSet};
 
 use super::ledger::{Ledger, chips};
 use crate::{
-    model::{Name, Shape, Time, Unit},
+    model::{Name, Shape, Time, WorkloadKey},
     planner::{
         StopCause,
         gang_id::GangId,
-        state::{Account, KeptSlice, KeptSlices, State},
+        state::{Account, Hold, Holds, State},
     },
 };
 
@@ -32,7 +32,7 @@ pub(crate) enum Listed {
     /// An empty slice that is held, by its first host.
     Hold(Name),
     /// The nth absentee of a workload.
-    Absentee(Unit, usize),
+    Absentee(WorkloadKey, usize),
     /// The pods that something else has placed.
     Unplaced,
 }
@@ -73,7 +73,7 @@ pub(super) struct Claims<'a> {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum PartKey<'a> {
-    Workload(&'a Unit),
+    Workload(&'a WorkloadKey),
     Alone(Listed),
 }
 
@@ -82,7 +82,7 @@ struct Parts<'a>(HashMap<Account, HashMap<PartKey<'a>, ListedPart>>);
 
 impl<'a> Parts<'a> {
     /// `whole` is the workload that the one member of `part` stops with, if any.
-    fn add(&mut self, account: &Account, whole: Option<&'a Unit>, part: ListedPart) {
+    fn add(&mut self, account: &Account, whole: Option<&'a WorkloadKey>, part: ListedPart) {
         let Some((parts, member)) = self.0.get_mut(account).zip(part.members.first()) else {
             return;
         };
@@ -127,22 +127,29 @@ impl<'a> Parts<'a> {
         }
     }
 
-    fn add_absent(&mut self, state: &'a State, holds: &'a KeptSlices) {
+    fn add_absent(&mut self, state: &'a State, holds: &'a Holds) {
         let holds = holds.iter().filter_map(|hold| {
-            let member = Listed::Hold(hold.site.hosts.first()?.clone());
-            Some((&hold.unit, &hold.site.shape, member, hold.tenure.place, hold.priority, true))
+            let member = Listed::Hold(hold.placement.hosts.first()?.clone());
+            Some((
+                &hold.workload_key,
+                &hold.placement.shape,
+                member,
+                hold.tenure.place,
+                hold.priority,
+                true,
+            ))
         });
-        let absentees = state.places.absentees().map(|(unit, nth, it)| {
+        let absentees = state.places.absentees().map(|(workload_key, nth, it)| {
             (
-                unit,
+                workload_key,
                 &it.shape,
-                Listed::Absentee(unit.clone(), nth),
+                Listed::Absentee(workload_key.clone(), nth),
                 it.tenure.place,
                 it.priority,
                 false,
             )
         });
-        for (unit, shape, member, place, priority, has_slice) in holds.chain(absentees) {
+        for (workload_key, shape, member, place, priority, has_slice) in holds.chain(absentees) {
             let part = ListedPart {
                 members: vec![member],
                 place,
@@ -150,8 +157,8 @@ impl<'a> Parts<'a> {
                 priority,
                 has_slice,
             };
-            let account = state.account(unit.namespace(), &shape.accelerator);
-            self.add(&account, state.is_one_part(unit).then_some(unit), part);
+            let account = state.account(workload_key.namespace(), &shape.accelerator);
+            self.add(&account, state.is_one_part(workload_key).then_some(workload_key), part);
         }
     }
 }
@@ -160,13 +167,16 @@ impl<'a> Parts<'a> {
 fn put_behind_required_replicas(state: &State, parts: &mut [(PartKey, ListedPart)]) {
     let mut required = BTreeMap::new();
     for (key, part) in &*parts {
-        if let PartKey::Workload(unit) = key {
-            required.insert(*unit, part.place);
+        if let PartKey::Workload(workload_key) = key {
+            required.insert(*workload_key, part.place);
         }
     }
     for (key, part) in parts.iter_mut().filter(|_| !required.is_empty()) {
         if let PartKey::Alone(Listed::Gang(id)) = key
-            && let Some(&place) = state.gangs.unit(&id.group).and_then(|unit| required.get(unit))
+            && let Some(&place) = state
+                .gangs
+                .workload_key(&id.group)
+                .and_then(|workload_key| required.get(workload_key))
         {
             part.place = part.place.max(place);
         }
@@ -190,7 +200,7 @@ impl Guarantees {
     pub(super) fn new<'a>(
         state: &'a State,
         claims: &Claims<'a>,
-        holds: &'a KeptSlices,
+        holds: &'a Holds,
         ledger: &Ledger,
     ) -> Self {
         let mut parts = Parts(guarantees(state).map(|(it, _)| (it, HashMap::default())).collect());
@@ -228,8 +238,8 @@ impl Guarantees {
         !self.guaranteed.is_empty() && self.covers(&Listed::Gang(id.clone()))
     }
 
-    pub(super) fn covers_hold(&self, hold: &KeptSlice) -> bool {
-        hold.site.hosts.first().is_some_and(|host| self.covers(&Listed::Hold(host.clone())))
+    pub(super) fn covers_hold(&self, hold: &Hold) -> bool {
+        hold.placement.hosts.first().is_some_and(|host| self.covers(&Listed::Hold(host.clone())))
     }
 
     /// In no order.

@@ -4,9 +4,9 @@
 //! come nearer.
 
 use super::{
-    parts,
-    placement::Placement,
+    proposal::Proposal,
     queue::Entry,
+    replicated_jobs,
     scope::Scope,
     snapshot::{Rights, Snapshot},
 };
@@ -16,10 +16,10 @@ use crate::planner::state::Window;
 const MOST_PLANNED: usize = 16;
 
 pub(super) struct Keep {
-    pub(super) sites: Vec<Placement>,
+    pub(super) placements: Vec<Proposal>,
     /// Absent if nobody has tried to tell when the entry starts.
     pub(super) window: Option<Window>,
-    /// False if every site that the entry could have is wholly in use.
+    /// False if every placement that the entry could have is wholly in use.
     pub(super) has_free_host: bool,
 }
 
@@ -29,43 +29,48 @@ pub(super) fn choose(
     entry: &Entry,
     rights: &Rights,
     awaits_min_run: bool,
-    find: impl Fn(Scope) -> Vec<Placement>,
+    find: impl Fn(Scope) -> Vec<Proposal>,
 ) -> Option<Keep> {
-    let others = parts::others(snapshot, entry);
-    let own = |scope| Some(find(scope)).filter(|sites| sites.len() == entry.gangs.len());
-    let beside =
-        |own: &[Placement], scope| parts::find(snapshot, entry, &others, rights, own, &[scope]);
+    let others = replicated_jobs::others(snapshot, entry);
+    let own = |scope| Some(find(scope)).filter(|placements| placements.len() == entry.gangs.len());
+    let beside = |own: &[Proposal], scope| {
+        replicated_jobs::find(snapshot, entry, &others, rights, own, &[scope])
+    };
     let all = |scope| own(scope).and_then(|own| Some([beside(&own, scope)?, own].concat()));
 
     let mut nearest = own(Scope::Eventually)?;
     nearest.extend(beside(&nearest, Scope::Eventually).unwrap_or_default());
-    if nearest.iter().all(|it| it.rank.busy == it.site.hosts.len()) {
-        return Some(Keep { sites: nearest, window: None, has_free_host: false });
+    if nearest.iter().all(|it| it.rank.busy == it.placement.hosts.len()) {
+        return Some(Keep { placements: nearest, window: None, has_free_host: false });
     }
-    if awaits_min_run && let Some(sites) = all(Scope::Impatient(entry.priority)) {
-        return Some(Keep { sites, window: None, has_free_host: true });
+    if awaits_min_run && let Some(placements) = all(Scope::Impatient(entry.priority)) {
+        return Some(Keep { placements, window: None, has_free_host: true });
     }
     let windows = snapshot.overlay.set_aside.windows();
     if windows.len() >= MOST_PLANNED {
-        return Some(Keep { sites: nearest, window: None, has_free_host: true });
+        return Some(Keep { placements: nearest, window: None, has_free_host: true });
     }
-    let Some(mut sites) = all(Scope::Expiring) else {
-        return Some(Keep { sites: nearest, window: Some(Window::Unknown), has_free_host: true });
+    let Some(mut placements) = all(Scope::Expiring) else {
+        return Some(Keep {
+            placements: nearest,
+            window: Some(Window::Unknown),
+            has_free_host: true,
+        });
     };
-    let mut start = sites.iter().filter_map(|it| it.rank.ready_at).max();
+    let mut start = placements.iter().filter_map(|it| it.rank.ready_at).max();
     // Slices or cubes that are kept for an earlier entry could complete its set, once that has run.
-    if sites.len() > 1 || sites.iter().any(|it| it.site.partitions.len() > 1) {
+    if placements.len() > 1 || placements.iter().any(|it| it.placement.partitions.len() > 1) {
         start = windows.iter().filter_map(|it| it.end()).chain(start).min();
     }
     // A holder that has no limit may well end long before those that have one.
     if !is_timed(snapshot, &nearest) {
-        sites.extend(nearest);
+        placements.extend(nearest);
     }
     let window = start.map_or(Window::Unknown, Window::Until);
-    Some(Keep { sites, window: Some(window), has_free_host: true })
+    Some(Keep { placements, window: Some(window), has_free_host: true })
 }
 
-fn is_timed(snapshot: &Snapshot, sites: &[Placement]) -> bool {
-    let mut hosts = sites.iter().flat_map(|it| &it.site.hosts);
+fn is_timed(snapshot: &Snapshot, placements: &[Proposal]) -> bool {
+    let mut hosts = placements.iter().flat_map(|it| &it.placement.hosts);
     hosts.all(|host| snapshot.vacant_at(host).is_some())
 }

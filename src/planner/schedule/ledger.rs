@@ -7,9 +7,9 @@ use ahash::{HashMap, HashSet};
 use crate::{
     model::{Name, Pod, Shape},
     planner::{
-        Site,
+        Placement,
         gang_id::GangId,
-        state::{Account, KeptSlices, Purpose, State},
+        state::{Account, Holds, Purpose, State},
     },
 };
 
@@ -35,7 +35,7 @@ pub(crate) struct Ledger {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct QuotaRequest {
     pub(super) queue: Name,
-    /// By accelerator: the chips of its slices and of the parts that start with it.
+    /// By accelerator: the chips of its slices and of the replicated jobs that start with it.
     pub(super) chips: BTreeMap<Name, u64>,
     /// Its further slices, whose size depends on where they go.
     pub(super) unsized_slices: u64,
@@ -56,29 +56,30 @@ pub(super) fn chips(shape: &Shape) -> u64 {
 }
 
 impl Ledger {
-    /// From every claim, the kept slices, and the pods that preemptors have asked to go.
+    /// From every claim, the holds, and the pods that preemptors have asked to go.
     pub(super) fn new<'a>(
         state: &State,
-        claims: impl Iterator<Item = (&'a GangId, &'a Site)>,
-        kept: &KeptSlices,
+        claims: impl Iterator<Item = (&'a GangId, &'a Placement)>,
+        hold: &Holds,
         victims: &BTreeSet<&Name>,
     ) -> Self {
         let (mut ledger, mut counted) = (Self::default(), HashSet::default());
-        for (id, site) in claims {
+        for (id, placement) in claims {
             let is_victim = || state.gangs.get(id).placed().any(|pod| victims.contains(&pod.uid));
             if state.is_going(id) || (!victims.is_empty() && is_victim()) {
                 ledger.going.insert(id.clone());
             } else {
-                ledger.add(state, id, site);
+                ledger.add(state, id, placement);
                 counted.insert(id);
             }
         }
-        for kept in kept.iter() {
-            let account = state.account(kept.unit.namespace(), &kept.site.shape.accelerator);
-            ledger.accounts.entry(account).or_default().held += chips(&kept.site.shape);
+        for hold in hold.iter() {
+            let account =
+                state.account(hold.workload_key.namespace(), &hold.placement.shape.accelerator);
+            ledger.accounts.entry(account).or_default().held += chips(&hold.placement.shape);
         }
         for id in state.gangs.with_hosts().filter(|id| !counted.contains(id)) {
-            ledger.add_leaver(state, id, kept);
+            ledger.add_leaver(state, id, hold);
         }
         let unplaced = state.routing.unplaced().filter(|uid| state.gangs.of_pod(uid).is_none());
         for pod in unplaced.filter_map(|uid| state.inventory.pod(uid)) {
@@ -87,24 +88,26 @@ impl Ledger {
         ledger
     }
 
-    pub(super) fn add(&mut self, state: &State, id: &GangId, site: &Site) {
+    pub(super) fn add(&mut self, state: &State, id: &GangId, placement: &Placement) {
         let Some(pod) = state.gangs.representative(id) else { return };
-        let account = state.account(&pod.namespace, &site.shape.accelerator);
-        self.accounts.entry(account).or_default().held += chips(&site.shape);
+        let account = state.account(&pod.namespace, &placement.shape.accelerator);
+        self.accounts.entry(account).or_default().held += chips(&placement.shape);
     }
 
     /// For a gang that has pods on hosts, and no claim that counts. A tenant could otherwise pass
     /// its limit by deleting Jobs whose pods have a day's grace, and creating more.
-    fn add_leaver(&mut self, state: &State, id: &GangId, holds: &KeptSlices) {
-        let (gang, unit) = (state.gangs.get(id), state.gangs.unit(&id.group));
+    fn add_leaver(&mut self, state: &State, id: &GangId, holds: &Holds) {
+        let (gang, workload_key) = (state.gangs.get(id), state.gangs.workload_key(&id.group));
         // A move's two slices count once.
-        if unit.is_some_and(|unit| holds.of_unit(unit).any(|it| it.purpose == Purpose::Move)) {
+        if workload_key.is_some_and(|workload_key| {
+            holds.of_workload(workload_key).any(|it| it.purpose == Purpose::Move)
+        }) {
             return;
         }
         // A stop can be called off, and the gang then has its whole slice again.
         let running =
-            gang.running().find_map(|pod| Some((pod, Site::under(&state.inventory, pod)?)));
-        if let Some((pod, Site { shape, .. })) = running {
+            gang.running().find_map(|pod| Some((pod, Placement::under(&state.inventory, pod)?)));
+        if let Some((pod, Placement { shape, .. })) = running {
             let account = state.account(&pod.namespace, &shape.accelerator);
             self.accounts.entry(account).or_default().leaving += chips(&shape);
         } else {

@@ -11,12 +11,12 @@ mod limit;
 mod outcome;
 mod over_limit;
 mod packing;
-mod parts;
 mod pass;
-mod placement;
 mod preemption;
 mod promotion;
+mod proposal;
 mod queue;
+mod replicated_jobs;
 mod reservations;
 mod rights;
 mod room;
@@ -37,16 +37,16 @@ pub(crate) use self::{
     fit::{Fit, accommodates, may_be_withheld, suits},
     guarantees::Listed,
     pass::Pass,
-    placement::Placement,
     preemption::{is_protected, may_displace, spared_until},
     promotion::{Promotion, promotions, request_of},
+    proposal::Proposal,
     queue::{Entry, entries, entry_of},
     reservations::rebook,
     rights::{limit_too_low, rights},
     room::{find_free, find_room, search_for},
     scope::Scope,
     search::Search,
-    shortfall::{PartShortfall, SETTLING, Shortfall},
+    shortfall::{JobShortfall, SETTLING, Shortfall},
     snapshot::{Access, Overlay, Rights, Snapshot, Tally},
     turns::turns,
     victims::{may_preempt_on, victims_of},
@@ -56,16 +56,16 @@ use ahash::HashSet;
 
 use self::failures::SearchInput;
 use super::{
-    Site, Wait,
+    Placement, Wait,
     gang_id::GangId,
-    state::{Buyer, Victims},
+    state::{Requester, Victims},
 };
 use crate::model::{Name, Time};
 
 #[derive(Debug)]
 pub(crate) enum Decision {
-    /// The gang gets the site, and these victims lose theirs.
-    Grant(GangId, Site, Victims),
+    /// The gang gets the placement, and these victims lose theirs.
+    Grant(GangId, Placement, Victims),
     /// The gang has just been granted hosts that are kept for another.
     Backfill(GangId),
     /// The gang has just been granted a slice, and takes this place of a victim in its queue's list.
@@ -80,8 +80,8 @@ pub(crate) enum Decision {
     Expire(GangId),
     /// The fleet lacks this for gangs that wait.
     Provision(Shortfall),
-    /// This buyer has room, which it must leave to the next pass.
-    Defer(Buyer),
+    /// This requester has room, which it must leave to the next pass.
+    Defer(Requester),
     /// This pod of this group goes ahead without a pin, so that the autoscaler sees it.
     Scout { group: Name, pod: Name },
 }
@@ -109,7 +109,7 @@ pub(crate) fn is_crowded_out(snapshot: &Snapshot, id: &GangId, crowded_out: &Has
         !state.gangs.startup(&id.group).is_under_way()
             // The finding can be a tick old, which is too old to fail a pod on.
             && entry.lead.max_wait.is_none()
-            && state.buyer(id, &entry.lead).is_none()
+            && state.requester(id, &entry.lead).is_none()
             // Only a pass makes a gang guaranteed, and so gives it the rights that others lack.
             && !state.places.is_open_to(&state.queue_of(id).name, entry.priority)
             && entry.hold_up(state).is_none()

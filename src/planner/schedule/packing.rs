@@ -1,4 +1,4 @@
-//! How tightly a piece fits among its neighbours.
+//! How tightly a partition fits among its neighbours.
 //!
 //! Partitions nest like the blocks of a buddy allocator. Taking the smallest free one that will do
 //! leaves the large ones whole.
@@ -7,13 +7,13 @@ use ahash::HashMap;
 
 use crate::{
     model::{Health, Host, Inventory, Name, Shape, SliceId, Topology},
-    planner::site::Piece,
+    planner::placement::Partition,
 };
 
 /// Less is tighter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Slack {
-    /// The hosts in the largest wholly free group that taking the piece breaks up.
+    /// The hosts in the largest wholly free group that taking the partition breaks up.
     broken: usize,
     /// The free hosts in its cube or pool.
     around: usize,
@@ -22,9 +22,9 @@ pub(super) struct Slack {
 }
 
 impl Slack {
-    /// The slack of a piece that breaks nothing up and leaves nothing over.
-    pub(super) fn none(piece: &Piece) -> Self {
-        Self { broken: piece.size, around: piece.size, cubes: 0 }
+    /// The slack of a partition that breaks nothing up and leaves nothing over.
+    pub(super) fn none(partition: &Partition) -> Self {
+        Self { broken: partition.size, around: partition.size, cubes: 0 }
     }
 }
 
@@ -41,16 +41,16 @@ impl<'a> Packing<'a> {
         Self { inventory, is_free, free_hosts: HashMap::default(), free_cubes: None }
     }
 
-    pub(super) fn slack(&mut self, piece: &Piece) -> Slack {
-        let mut slack = Slack::none(piece);
-        let host = piece.hosts().next().and_then(|name| self.inventory.host(name));
+    pub(super) fn slack(&mut self, partition: &Partition) -> Slack {
+        let mut slack = Slack::none(partition);
+        let host = partition.hosts().next().and_then(|name| self.inventory.host(name));
         let Some((host, wiring)) = host.and_then(|host| Some((host, host.wiring.as_ref()?))) else {
             return slack;
         };
-        let partitions = wiring.partitions.iter().map(|part| (part.topology, &part.id));
+        let partitions = wiring.partitions.iter().map(|label| (label.topology, &label.id));
         let pool = wiring.slice.iter().filter(|_| !wiring.dynamic).map(|(whole, id)| (*whole, id));
         for (topology, id) in partitions.chain(pool) {
-            let Some(shape) = host.shape(topology).filter(|s| s.hosts() > piece.size) else {
+            let Some(shape) = host.shape(topology).filter(|s| s.hosts() > partition.size) else {
                 continue;
             };
             slack.around = self.free_hosts(&shape, id);

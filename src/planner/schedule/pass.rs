@@ -17,7 +17,7 @@ use super::{
     rights::{self, rights},
     room::{Finder, Room, find_free},
     search::HostSet,
-    shortfall::{self, OpenBuyers},
+    shortfall::{self, OpenRequesters},
     snapshot::{Access, Backfill, Rights, Snapshot},
     victims::victims_of,
 };
@@ -33,14 +33,14 @@ const TURN: usize = 40;
 pub(crate) struct Pass<'a> {
     snapshot: Snapshot<'a>,
     /// The hosts that have come free since the pass began. Entries that it has passed go first.
-    is_late: HostSet<'a>,
+    was_just_freed: HostSet<'a>,
     decisions: Vec<Decision>,
     crowded_out: Vec<u64>,
     failures: FailureCache,
     audit: Audit,
     /// The shapes for which a scout is waiting. Each has one at a time.
     scouted: Option<HashSet<&'a StatedShape>>,
-    buyers: OpenBuyers,
+    requesters: OpenRequesters,
     /// The last entry that has been counted as awaited.
     awaited: Option<GangId>,
 }
@@ -58,7 +58,7 @@ impl<'a> Pass<'a> {
     pub(crate) fn begin(snapshot: &Snapshot<'a>, queue: &[Entry]) -> Self {
         let mut snapshot = snapshot.clone();
         snapshot.overlay.set_aside.begin_pass();
-        shortfall::earmark_purchases(&mut snapshot, queue);
+        shortfall::set_aside_provisioned(&mut snapshot, queue);
         let audit = if snapshot.state.policy.audits_caches { Audit::Clean } else { Audit::Off };
         let failures = FailureCache::default();
         Self { audit, ..Self::resume(reservations::rebook(&snapshot), &|_| false, failures) }
@@ -67,13 +67,13 @@ impl<'a> Pass<'a> {
     /// Goes on with a pass that ran out of effort, and whose decisions have been carried out.
     pub(crate) fn resume(
         snapshot: Snapshot<'a>,
-        is_late: HostSet<'a>,
+        was_just_freed: HostSet<'a>,
         failures: FailureCache,
     ) -> Self {
         Self {
-            buyers: OpenBuyers::new(snapshot.state),
+            requesters: OpenRequesters::new(snapshot.state),
             snapshot,
-            is_late,
+            was_just_freed,
             decisions: Vec::new(),
             crowded_out: Vec::new(),
             failures,
@@ -137,11 +137,12 @@ impl<'a> Pass<'a> {
     /// may have a day's grace, and a later job would otherwise start first.
     fn offer_free_slice(&mut self, entry: &Entry) {
         let snapshot = &self.snapshot;
-        let Some(site) = snapshot.site(&entry.head) else { return };
+        let Some(placement) = snapshot.placement(&entry.head) else { return };
         // At its queue's limit, it needs its victims' chips and not only their hosts.
         let is_past_limit =
-            || snapshot.headroom(&entry.lead.namespace, &site.shape.accelerator) < 0;
-        let free = find_free(snapshot, &entry.head).filter(|it| it.site.hosts != site.hosts);
+            || snapshot.headroom(&entry.lead.namespace, &placement.shape.accelerator) < 0;
+        let free =
+            find_free(snapshot, &entry.head).filter(|it| it.placement.hosts != placement.hosts);
         if let Some(free) = free.filter(|_| !is_past_limit()) {
             let rights = rights(snapshot, entry);
             self.grant(entry, Room { own: vec![free], others: Vec::new() }, &rights);
@@ -238,54 +239,55 @@ impl<'a> Pass<'a> {
     /// Has the autoscaler add what an entry lacks. Gives the reason to wait, if it is doing so.
     fn seek_hosts(&mut self, entry: &'a Entry, outcome: &NoRoom) -> Option<Wait> {
         let (state, Entry { head, lead, .. }) = (self.snapshot.state, entry);
-        if state.buyer(head, lead).is_none() {
+        if state.requester(head, lead).is_none() {
             return self.scout(entry, outcome).then_some(Wait::Scouting);
         } else if !self.has_headroom(entry) {
             return None;
         }
-        if let Some(shortfall) = self.buyers.shortfall(&mut self.snapshot, entry, outcome) {
+        if let Some(shortfall) = self.requesters.shortfall(&mut self.snapshot, entry, outcome) {
             self.decisions.push(Decision::Provision(shortfall));
             self.keep_chips(entry);
         }
-        self.buyers.wait_of(&self.snapshot, entry, outcome)
+        self.requesters.wait_of(&self.snapshot, entry, outcome)
     }
 
     fn grant(&mut self, entry: &Entry, Room { own, others }: Room, rights: &Rights) {
         let (state, snapshot) = (self.snapshot.state, &mut self.snapshot);
-        if own.iter().chain(&others).flat_map(|it| &it.site.hosts).any(self.is_late) {
+        if own.iter().chain(&others).flat_map(|it| &it.placement.hosts).any(self.was_just_freed) {
             return self.defer(entry);
         }
         let stopped: BTreeSet<_> =
             own.iter().flat_map(|it| it.victims.iter().chain(&it.for_limit)).collect();
-        let sites = own.iter().chain(&others).map(|it| &it.site);
-        let place = place_of_victims(snapshot, entry, sites, &stopped);
+        let placements = own.iter().chain(&others).map(|it| &it.placement);
+        let place = place_of_victims(snapshot, entry, placements, &stopped);
         // A victim can leave more than is taken of it, and a new claim may be another's victim.
         self.audit = self.audit.min(Audit::Off);
         let unhurried = Rights { backfill: Backfill::default(), ..rights.clone() };
         let victims: Vec<_> = (entry.gangs.iter().zip(&own))
-            .map(|(id, it)| victims_of(snapshot, id, &it.site, &it.victims, &it.for_limit))
+            .map(|(id, it)| victims_of(snapshot, id, &it.placement, &it.victims, &it.for_limit))
             .collect();
-        for ((id, placement), victims) in entry.gangs.iter().zip(own).zip(victims) {
-            let site = placement.into_site(state, id);
+        for ((id, proposal), victims) in entry.gangs.iter().zip(own).zip(victims) {
+            let placement = proposal.into_placement(state, id);
             let is_backfill = snapshot.overlay.set_aside.keeps_any()
-                && (site.hosts.iter())
+                && (placement.hosts.iter())
                     .any(|it| matches!(snapshot.access(it, &unhurried), Access::Kept(_)));
             let is_return =
-                site.hosts.iter().any(|host| snapshot.kept_slices().of_host(host).is_some());
-            snapshot.grant(id, &site, &victims);
+                placement.hosts.iter().any(|host| snapshot.holds().of_host(host).is_some());
+            snapshot.grant(id, &placement, &victims);
             if !is_return {
-                snapshot.end_hold_past_limit(entry.lead.origin.unit.as_ref(), &site.shape);
+                snapshot
+                    .end_hold_past_limit(entry.lead.origin.workload_key.as_ref(), &placement.shape);
             }
-            self.decisions.push(Decision::Grant(id.clone(), site, victims));
+            self.decisions.push(Decision::Grant(id.clone(), placement, victims));
             self.decisions.extend(is_backfill.then(|| Decision::Backfill(id.clone())));
             self.decisions.extend(place.map(|place| Decision::TakePlace(id.clone(), place)));
         }
         let span = state.policy.incomplete_after;
         for other in others {
-            if let Some(kept) =
-                state.kept_slice(&entry.head, &entry.lead, other.site, Purpose::Start, span)
+            if let Some(hold) =
+                state.new_hold(&entry.head, &entry.lead, other.placement, Purpose::Start, span)
             {
-                snapshot.keep_slice(kept);
+                snapshot.insert_hold(hold);
             }
         }
         reservations::note_grants(snapshot, &entry.gangs);
@@ -293,8 +295,8 @@ impl<'a> Pass<'a> {
 
     /// Leaves an entry's requests as they are, until a later pass.
     fn defer(&mut self, entry: &Entry) {
-        let buyer = self.snapshot.state.buyer(&entry.head, &entry.lead);
-        self.decisions.extend(buyer.map(Decision::Defer));
+        let requester = self.snapshot.state.requester(&entry.head, &entry.lead);
+        self.decisions.extend(requester.map(Decision::Defer));
     }
 
     /// Sends a scout if no node could take the entry. True if it does.
@@ -303,7 +305,7 @@ impl<'a> Pass<'a> {
         if !matches!(outcome, NoRoom::Unfit(None | Some(Flaw::Selector)))
             || lead.route != Route::Gated
             // It may have a request that we can't see.
-            || state.inventory.is_blind(kinds::REQUESTS)
+            || state.inventory.is_unsynced(kinds::REQUESTS)
             || !self.has_headroom(entry)
         {
             return false;

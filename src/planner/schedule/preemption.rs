@@ -6,12 +6,12 @@ use ahash::HashMap;
 
 use super::{snapshot::Snapshot, victim_order::Cost};
 use crate::{
-    model::{Time, Unit, Worker},
-    planner::{StopCause, blindness, gang_id::GangId, state::State},
+    model::{Time, Worker, WorkloadKey},
+    planner::{StopCause, gang_id::GangId, state::State, unsynced},
 };
 
-/// The unit that would lose all its work with this gang.
-pub(super) fn goes_down_with<'a>(state: &'a State, id: &GangId) -> Option<&'a Unit> {
+/// The workload that would lose all its work with this gang.
+pub(super) fn goes_down_with<'a>(state: &'a State, id: &GangId) -> Option<&'a WorkloadKey> {
     state.gangs.get(id).running().next().and_then(|_| state.stops_with(id, StopCause::Preempted))
 }
 
@@ -23,9 +23,9 @@ pub(super) fn casualties<'a>(
     let mut all = BTreeSet::new();
     for id in victims {
         if all.insert(id)
-            && let Some(unit) = goes_down_with(state, id)
+            && let Some(workload_key) = goes_down_with(state, id)
         {
-            all.extend(state.gangs.in_unit(unit).map(|(id, _)| id));
+            all.extend(state.gangs.in_workload(workload_key).map(|(id, _)| id));
         }
     }
     all
@@ -56,7 +56,7 @@ pub(crate) fn is_protected(state: &State, id: &GangId) -> bool {
     let State { inventory, gangs, .. } = state;
     let is_kueues = inventory.has_admissions()
         && gangs.representative(id).is_some_and(|pod| inventory.is_admitted(pod));
-    is_kueues || gangs.get(id).running().take(1).any(|pod| blindness::protects(inventory, pod))
+    is_kueues || gangs.get(id).running().take(1).any(|pod| unsynced::protects(inventory, pod))
 }
 
 /// The highest priority of a gang and all that would go down with it.
@@ -84,52 +84,53 @@ pub(super) fn can_yield(snapshot: &Snapshot, victim: &GangId) -> bool {
             && state.clock.now() < state.held_since(id) + state.policy.bind_timeout;
         snapshot.bookings().of_gang(id).is_none()
             && !is_starting
-            && !state.is_landing(state.gangs.get(id))
+            && !state.is_in_flight(state.gangs.get(id))
             && !state.is_unstoppable(id)
     })
 }
 
-/// What these victims would lose beyond what is lost already, by a requeue or with the `paid_for`.
+/// What these victims would lose beyond what is lost already, by a requeue or with the
+/// `earlier_victims`.
 pub(super) fn cost<'a>(
     state: &'a State,
     victims: impl IntoIterator<Item = &'a GangId>,
-    paid_for: &BTreeSet<GangId>,
+    earlier_victims: &BTreeSet<GangId>,
 ) -> Cost {
     let (all, lost) = (casualties(state, victims), OnceCell::new());
     let is_fresh = |id: &&GangId| {
-        !lost.get_or_init(|| casualties(state, paid_for)).contains(id)
-            && !state.phase(state.gangs.unit(&id.group)).is_requeuing()
+        !lost.get_or_init(|| casualties(state, earlier_victims)).contains(id)
+            && !state.phase(state.gangs.workload_key(&id.group)).is_requeuing()
     };
     all.into_iter().filter(is_fresh).map(|id| Cost::of(state, id)).sum()
 }
 
-/// What one search has found out about victims. A large workload stands on thousands of pieces.
-pub(super) struct Appraisals<'a> {
+/// What one search has found out about victims. A large workload stands on thousands of partitions.
+pub(super) struct VictimCache<'a> {
     state: &'a State,
-    paid_for: &'a BTreeSet<GangId>,
+    earlier_victims: &'a BTreeSet<GangId>,
     verdicts: HashMap<&'a GangId, bool>,
-    unit_verdicts: HashMap<&'a Unit, bool>,
-    unit_costs: HashMap<&'a Unit, Cost>,
+    workload_verdicts: HashMap<&'a WorkloadKey, bool>,
+    workload_costs: HashMap<&'a WorkloadKey, Cost>,
 }
 
-impl<'a> Appraisals<'a> {
-    pub(super) fn new(state: &'a State, paid_for: &'a BTreeSet<GangId>) -> Self {
-        let (verdicts, unit_verdicts, unit_costs) = Default::default();
-        Self { state, paid_for, verdicts, unit_verdicts, unit_costs }
+impl<'a> VictimCache<'a> {
+    pub(super) fn new(state: &'a State, earlier_victims: &'a BTreeSet<GangId>) -> Self {
+        let (verdicts, workload_verdicts, workload_costs) = Default::default();
+        Self { state, earlier_victims, verdicts, workload_verdicts, workload_costs }
     }
 
     pub(super) fn may_displace(&mut self, id: &'a GangId, judge: impl FnOnce() -> bool) -> bool {
         *self.verdicts.entry(id).or_insert_with(|| match goes_down_with(self.state, id) {
-            Some(unit) => *self.unit_verdicts.entry(unit).or_insert_with(judge),
+            Some(workload_key) => *self.workload_verdicts.entry(workload_key).or_insert_with(judge),
             None => judge(),
         })
     }
 
     pub(super) fn cost(&mut self, victims: &BTreeSet<GangId>) -> Cost {
-        let cost = || cost(self.state, victims, self.paid_for);
+        let cost = || cost(self.state, victims, self.earlier_victims);
         match victims.first().filter(|_| victims.len() == 1) {
-            Some(only) if let Some(unit) = goes_down_with(self.state, only) => {
-                *self.unit_costs.entry(unit).or_insert_with(cost)
+            Some(only) if let Some(workload_key) = goes_down_with(self.state, only) => {
+                *self.workload_costs.entry(workload_key).or_insert_with(cost)
             }
             _ => cost(),
         }

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     model::Time,
-    planner::{Site, gang_id::GangId, state::Account},
+    planner::{Placement, gang_id::GangId, state::Account},
 };
 
 #[derive(Debug)]
@@ -139,10 +139,10 @@ fn admit(
 pub(super) fn place_of_victims<'a>(
     snapshot: &Snapshot,
     entry: &Entry,
-    sites: impl Iterator<Item = &'a Site> + Clone,
+    placements: impl Iterator<Item = &'a Placement> + Clone,
     victims: &BTreeSet<&GangId>,
 ) -> Option<Time> {
-    let accelerator = &sites.clone().next()?.shape.accelerator;
+    let accelerator = &placements.clone().next()?.shape.accelerator;
     if victims.is_empty() || snapshot.state.places.is_guaranteed(&entry.head) {
         return None;
     }
@@ -152,6 +152,6 @@ pub(super) fn place_of_victims<'a>(
     let is_victim = |member: &Listed| matches!(member, Listed::Gang(id) if victims.contains(id));
     let stopped = list.guaranteed.iter().filter(|part| part.members.iter().any(is_victim));
     let room = list.room + stopped.clone().map(|part| part.chips).sum::<u64>();
-    let fits = sites.map(|site| chips(&site.shape)).sum::<u64>() <= room;
+    let fits = placements.map(|placement| chips(&placement.shape)).sum::<u64>() <= room;
     stopped.map(|part| part.place).min().filter(|_| fits)
 }

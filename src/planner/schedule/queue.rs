@@ -6,9 +6,10 @@ use super::{snapshot::Snapshot, volumes};
 use crate::{
     model::{Host, Name, NodeTerm, Recreation, Route, Time, Worker},
     planner::{
-        Wait, blindness,
+        Wait,
         gang_id::GangId,
         state::{Gang, Order, State},
+        unsynced,
     },
 };
 
@@ -73,7 +74,7 @@ fn replicas(state: &State, key: &Name) -> Option<Entry> {
     let group =
         state.gangs.group(key).filter(|it| it.startup().is_under_way() && it.is_wanted())?;
     let ids =
-        group.startup().awaited().map(|replica| GangId { group: key.clone(), replica, part: 0 });
+        group.startup().awaited().map(|replica| GangId { group: key.clone(), replica, ordinal: 0 });
     // More than there are hosts, or than would be bought, can't be served anyway.
     let bought = state.policy.provision_class.as_ref().map_or(0, |_| MOST_SLICES);
     let missing = ids
@@ -113,8 +114,11 @@ impl Entry {
         let priority =
             gangs.iter().filter_map(|gang| gang.priority()).max().unwrap_or(lead.priority);
         let since = gangs.into_iter().filter_map(Gang::waiting_since).min().unwrap_or(lead.created);
-        let age =
-            state.returns.get(lead.origin.unit.as_ref()).since().map_or(since, |it| it.min(since));
+        let age = state
+            .requeues
+            .get(lead.origin.workload_key.as_ref())
+            .since()
+            .map_or(since, |it| it.min(since));
         let refused = state.histories.get(&head).refused_at().map(|at| state.clock.time_at(at));
         let age = refused.map_or(age, |refused| refused.max(age));
         Some(Self {
@@ -203,7 +207,8 @@ impl Entry {
     /// Whether its missing pods may never come, as under a ResourceQuota, so that victims would go in
     /// vain. Pods that wait for the first one to start are trusted to come, until they once have not.
     fn may_stay_short(&self, state: &State) -> bool {
-        let has_given_way = state.returns.get(self.lead.origin.unit.as_ref()).has_given_way();
+        let has_given_way =
+            state.requeues.get(self.lead.origin.workload_key.as_ref()).has_given_way();
         (has_given_way || state.creates_pods_at_once(&self.lead)) && self.missing_pods(state) > 0
     }
 
@@ -218,7 +223,7 @@ impl Entry {
     pub(crate) fn may_preempt(&self, state: &State) -> bool {
         let mut stalls = self.gangs.iter().filter_map(|id| state.histories.get(id).stalled_at());
         state.policy.preemption
-            && !blindness::hides_queues(&state.inventory)
+            && !unsynced::hides_queues(&state.inventory)
             && self.pods().all(|pod| pod.demand.may_preempt)
             // A single host's replacement is a new gang, which comes before the old one has gone.
             && !(self.lead.demand.shape.hosts() == Some(1)
@@ -228,13 +233,13 @@ impl Entry {
             // The pods of a suspended workload wait until its controller has deleted them.
             && !state.is_going(&self.head)
             // With the first of the slices that it has bought, it would evict in place of the rest.
-            && state.buyer(&self.head, &self.lead).is_none_or(|it| !state.purchases.get(&it).is_expecting())
+            && state.requester(&self.head, &self.lead).is_none_or(|it| !state.request_states.get(&it).is_expecting())
             && stalls.all(|stalled| state.clock.has_reached(stalled + PREEMPTION_PAUSE))
     }
 
     /// What keeps it from being served even if there is room.
     pub(super) fn hold_up(&self, state: &State) -> Option<HoldUp> {
-        if let Some(wait) = blindness::holds_up(state, &self.gangs, &self.lead) {
+        if let Some(wait) = unsynced::holds_up(state, &self.gangs, &self.lead) {
             return Some(HoldUp { wait, is_lasting: false, is_unsynced: true });
         }
         let missing = self.missing_pods(state);
@@ -281,8 +286,10 @@ impl Entry {
         let is_due = origin.attempt > 0
             && self.lead.demand.shape.hosts() != Some(1)
             && !state.policy.restart_grace.is_zero();
-        let Some(unit) =
-            origin.unit.as_ref().filter(|it| is_due && state.inventory.workload(it).is_some())
+        let Some(workload_key) = origin
+            .workload_key
+            .as_ref()
+            .filter(|it| is_due && state.inventory.workload(it).is_some())
         else {
             return false;
         };
@@ -292,7 +299,7 @@ impl Entry {
         };
         state
             .gangs
-            .in_unit(unit)
+            .in_workload(workload_key)
             .any(|(id, gang)| state.claims.contains(id) && gang.placed().any(is_leaving))
     }
 
@@ -303,15 +310,15 @@ impl Entry {
             Recreation::Always => limit.max(SHORTEST_REPEATED_WAIT),
             Recreation::Never | Recreation::WithRetries => limit,
         };
-        let was_requeued = |unit| {
-            state.phase(Some(unit)).is_requeuing()
-                || state.returns.get(Some(unit)).is_owed_waiver()
-                || state.inventory.workload(unit).is_some_and(|it| it.was_requeued)
+        let was_requeued = |workload_key| {
+            state.phase(Some(workload_key)).is_requeuing()
+                || state.requeues.get(Some(workload_key)).is_owed_waiver()
+                || state.inventory.workload(workload_key).is_some_and(|it| it.was_requeued)
         };
         // Creation times are cut to whole seconds, so a wait may be up to one shorter than it seems.
         (limit.is_zero() || self.since + limit + Duration::from_secs(1) <= state.clock.now())
             && !self.waiting(state).any(|pod| pod.gated_by_others)
-            && !self.lead.origin.unit.as_ref().is_some_and(was_requeued)
+            && !self.lead.origin.workload_key.as_ref().is_some_and(was_requeued)
             && !self.has_predecessors(state)
     }
 

@@ -12,7 +12,7 @@ use std::{
 use ahash::HashSet;
 
 use super::{
-    placement::Placement,
+    proposal::Proposal,
     queue::Entry,
     scope::Scope,
     search::{HostSet, Search},
@@ -21,9 +21,9 @@ use super::{
 use crate::{
     model::{Name, Reservation, Shape, Time, Worker},
     planner::{
-        Site,
+        Placement,
         gang_id::GangId,
-        site,
+        placement,
         state::{Booking, State},
     },
 };
@@ -86,7 +86,7 @@ impl<'a> InForce<'a> {
         let siblings = || gangs.in_group(&id.group).find_map(|(_, gang)| gang.pods().first());
         let pod = largest(gangs.get(id).pods().iter()).or_else(siblings)?;
         let current = snapshot.bookings().of_gang(id);
-        let name = self.best_match(&snapshot.site(id)?.shape, pod, current, |_| true)?;
+        let name = self.best_match(&snapshot.placement(id)?.shape, pod, current, |_| true)?;
         self.add(name, 1);
         Some(name)
     }
@@ -130,9 +130,9 @@ pub(super) fn note_grants(snapshot: &mut Snapshot, gangs: &[GangId]) {
             snapshot.overlay.set_aside.bookings_mut().match_gang(id, name);
             touched.insert(name.clone());
         }
-        let Some(site) = snapshot.site(id) else { continue };
-        let lenders = usage.all.iter().filter(|it| returns_in_time(state, it, id, site));
-        let owners = site.hosts.iter().filter_map(|host| snapshot.bookings().of_host(host));
+        let Some(placement) = snapshot.placement(id) else { continue };
+        let lenders = usage.all.iter().filter(|it| returns_in_time(state, it, id, placement));
+        let owners = placement.hosts.iter().filter_map(|host| snapshot.bookings().of_host(host));
         touched.extend(owners.chain(lenders.map(|it| &it.name)).cloned());
     }
     if !touched.is_empty() {
@@ -141,10 +141,15 @@ pub(super) fn note_grants(snapshot: &mut Snapshot, gangs: &[GangId]) {
 }
 
 /// Whether a gang's slice would serve a reservation, and will be given back before that starts.
-fn returns_in_time(state: &State, reservation: &Reservation, id: &GangId, site: &Site) -> bool {
+fn returns_in_time(
+    state: &State,
+    reservation: &Reservation,
+    id: &GangId,
+    placement: &Placement,
+) -> bool {
     let end = || state.run_end(id, state.gangs.get(id).pods().first()?);
     state.clock.now() < reservation.start
-        && reservation.shape.admits(&site.shape)
+        && reservation.shape.admits(&placement.shape)
         && end().is_some_and(|end| end <= reservation.start)
 }
 
@@ -163,7 +168,8 @@ fn book(
         // A lent slice needs no substitute. It stays booked, or an outsider could win it by
         // preempting the borrower.
         let lent = lent(&view, reservation, unused);
-        let is_taken = |host: &Name| avoided(host) || lent.iter().any(|site| site.contains(host));
+        let is_taken =
+            |host: &Name| avoided(host) || lent.iter().any(|placement| placement.contains(host));
         let search = Search::anonymous(&view, shape, &is_taken);
         let mut picked = search.run_over_all_shapes(Scope::Eventually, unused - lent.len());
         if reservation.lends && picked.iter().any(|it| it.rank.busy > 0) {
@@ -171,10 +177,10 @@ fn book(
             let rights = &Rights { recall, ..Rights::default() };
             let recalled = Search { rights, ..Search::anonymous(&view, shape, &is_taken) }
                 .run_over_all_shapes(Scope::Unprotected(i32::MIN), picked.len());
-            let is_apart = |it: &Placement| {
-                !recalled
-                    .iter()
-                    .any(|other| it.site.hosts.iter().any(|host| other.site.contains(host)))
+            let is_apart = |it: &Proposal| {
+                !recalled.iter().any(|other| {
+                    it.placement.hosts.iter().any(|host| other.placement.contains(host))
+                })
             };
             let rest: Vec<_> = picked
                 .iter()
@@ -184,20 +190,20 @@ fn book(
                 .collect();
             picked = [recalled, rest].concat();
         }
-        let is_free = |it: &&Placement| it.rank.busy == 0 && it.victims.is_empty();
+        let is_free = |it: &&Proposal| it.rank.busy == 0 && it.victims.is_empty();
         drop(search);
         // The view shares the bookings. If it lived on, the change below would first copy them all.
         drop(view);
         let bookings = snapshot.overlay.set_aside.bookings_mut();
-        let sites = lent.iter().chain(picked.iter().map(|it| &it.site));
-        bookings.book_hosts(name, sites.flat_map(|site| &site.hosts));
+        let placements = lent.iter().chain(picked.iter().map(|it| &it.placement));
+        bookings.book_hosts(name, placements.flat_map(|placement| &placement.hosts));
         bookings.insert(
             name,
             Booking {
                 used,
                 available: picked.iter().filter(is_free).count(),
                 lent: picked.iter().filter(|it| !it.victims.is_empty()).count(),
-                free_hosts: picked.iter().map(|it| it.site.hosts.len() - it.rank.busy).sum(),
+                free_hosts: picked.iter().map(|it| it.placement.hosts.len() - it.rank.busy).sum(),
                 tainted: picked.iter().filter(|it| it.rank.tainted).count(),
             },
         );
@@ -205,18 +211,19 @@ fn book(
 }
 
 /// Up to `count` slices that outsiders will give back before a reservation starts.
-fn lent(snapshot: &Snapshot, reservation: &Reservation, count: usize) -> Vec<Site> {
+fn lent(snapshot: &Snapshot, reservation: &Reservation, count: usize) -> Vec<Placement> {
     let (state, bookings) = (snapshot.state, snapshot.bookings());
     if reservation.start <= state.clock.now() {
         return Vec::new();
     }
-    let claims = snapshot.claimants().into_iter().filter_map(|id| Some((id, snapshot.site(id)?)));
-    let lent = claims.filter(|(id, site)| {
-        returns_in_time(state, reservation, id, site)
+    let claims =
+        snapshot.claimants().into_iter().filter_map(|id| Some((id, snapshot.placement(id)?)));
+    let lent = claims.filter(|(id, placement)| {
+        returns_in_time(state, reservation, id, placement)
             && bookings.of_gang(id).is_none()
-            && site.hosts.iter().all(|host| bookings.of_host(host).is_none())
+            && placement.hosts.iter().all(|host| bookings.of_host(host).is_none())
     });
-    lent.take(count).map(|(_, site)| site.clone()).collect()
+    lent.take(count).map(|(_, placement)| placement.clone()).collect()
 }
 
 /// A gang that got its slice since then may be on one that the reservation has lent.
@@ -233,7 +240,7 @@ pub(super) fn add_rights(snapshot: &Snapshot, entry: &Entry, rights: &mut Rights
     }
     let mut usage = InForce::of(snapshot);
     let pod = largest(entry.pods()).unwrap_or(&entry.lead);
-    let shapes = site::shapes(&state.inventory, &pod.demand.shape, 0);
+    let shapes = placement::shapes(&state.inventory, &pod.demand.shape, 0);
     for _ in &entry.gangs {
         let has_slice = |name: &Name| {
             bookings.get(name).is_some_and(|it| usage.used(name) < it.used + it.available + it.lent)
@@ -260,13 +267,13 @@ pub(super) fn add_rights(snapshot: &Snapshot, entry: &Entry, rights: &mut Rights
     own.map(|it| it.start).min().filter(|_| rights.recall.is_some())
 }
 
-/// Whether every reservation would be as well off without these sites.
-pub(super) fn can_spare(snapshot: &Snapshot, placements: &[Placement], rights: &Rights) -> bool {
+/// Whether every reservation would be as well off without these placements.
+pub(super) fn can_spare(snapshot: &Snapshot, proposals: &[Proposal], rights: &Rights) -> bool {
     let mut usage = InForce::of(snapshot);
     for (name, &gangs) in &rights.credit {
         usage.add(name, gangs);
     }
-    let taken: HashSet<_> = placements.iter().flat_map(|it| &it.site.hosts).collect();
+    let taken: HashSet<_> = proposals.iter().flat_map(|it| &it.placement.hosts).collect();
     let owners = taken.iter().filter_map(|host| snapshot.bookings().of_host(host));
     let touched: HashSet<_> = owners.chain(rights.credit.keys()).collect();
     let mut after = snapshot.clone();

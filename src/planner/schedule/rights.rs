@@ -6,16 +6,15 @@ use super::{
     ledger::{self, QuotaRequest},
     limit::QuotaCheck,
     outcome::{Blocker, NoRoom},
-    parts,
     queue::Entry,
-    reservations,
+    replicated_jobs, reservations,
     snapshot::{Backfill, Rights, Snapshot},
 };
 use crate::{
     model::{Name, StatedShape},
     planner::{
-        Site, site,
-        state::{Group, LANDING_WINDOW, State},
+        Placement, placement,
+        state::{BINDING_WINDOW, Group, State},
     },
 };
 
@@ -25,12 +24,12 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
         state.places.waiter(&entry.head).filter(|_| state.places.is_guaranteed(&entry.head));
     let mut rights = Rights {
         group: Some(entry.group.clone()),
-        unit: lead.origin.unit.clone(),
-        buyer: state.buyer(&entry.head, lead),
+        workload_key: lead.origin.workload_key.clone(),
+        requester: state.requester(&entry.head, lead),
         backfill: backfill(snapshot, entry),
         guarantee: waiter.map(|it| it.account.accelerator.clone()),
         quota_request: quota_request(snapshot, entry),
-        relieves_idlers: !state.claims.never_whole().is_empty()
+        may_take_from_never_whole: !state.claims.never_whole().is_empty()
             && entry.gangs.iter().all(|id| state.gangs.get(id).is_full()),
         ..Rights::default()
     };
@@ -53,7 +52,7 @@ fn backfill(snapshot: &Snapshot, entry: &Entry) -> Backfill {
     };
     // The run limit starts at the first binding, and the pods get their grace period after it.
     let leaves_at =
-        end + LANDING_WINDOW + entry.pods().map(|it| it.grace).max().unwrap_or_default();
+        end + BINDING_WINDOW + entry.pods().map(|it| it.grace).max().unwrap_or_default();
     let earliest = |formation: Duration| {
         windows.iter().filter_map(|it| it.end()).filter(|&end| leaves_at + formation <= end).min()
     };
@@ -73,7 +72,8 @@ fn quota_request(snapshot: &Snapshot, entry: &Entry) -> Option<QuotaRequest> {
         unsized_slices: 0,
         own: BTreeMap::new(),
     };
-    let others = parts::others(snapshot, entry).into_iter().map(|part| (&part.pod, part.slices));
+    let others =
+        replicated_jobs::others(snapshot, entry).into_iter().map(|job| (&job.pod, job.slices));
     let needs: Vec<_> = others.chain([(&entry.lead, entry.gangs.len())]).collect();
     for &(pod, slices) in &needs {
         let (sum, each) = match size(&pod.demand.shape) {
@@ -84,16 +84,22 @@ fn quota_request(snapshot: &Snapshot, entry: &Entry) -> Option<QuotaRequest> {
         };
         *sum = sum.saturating_add(each.saturating_mul(slices as u64));
     }
-    let kept = entry.lead.origin.unit.iter().flat_map(|unit| snapshot.kept_slices().of_unit(unit));
-    let claimed = entry.gangs.iter().filter_map(|id| snapshot.site(id));
+    let hold = entry
+        .lead
+        .origin
+        .workload_key
+        .iter()
+        .flat_map(|workload_key| snapshot.holds().of_workload(workload_key));
+    let claimed = entry.gangs.iter().filter_map(|id| snapshot.placement(id));
     // The others are kept for parts that are yet to come.
-    let is_for_it =
-        |site: &&Site| needs.iter().any(|(pod, _)| pod.demand.shape.admits(&site.shape));
+    let is_for_it = |placement: &&Placement| {
+        needs.iter().any(|(pod, _)| pod.demand.shape.admits(&placement.shape))
+    };
     // A sweep that restarts has thousands, and each of its gangs returns to one.
     let most = if needs.len() == 1 { entry.gangs.len() } else { usize::MAX };
-    for site in kept.map(|kept| &kept.site).filter(is_for_it).take(most).chain(claimed) {
-        *quota_request.own.entry(site.shape.accelerator.clone()).or_default() +=
-            ledger::chips(&site.shape);
+    for placement in hold.map(|hold| &hold.placement).filter(is_for_it).take(most).chain(claimed) {
+        *quota_request.own.entry(placement.shape.accelerator.clone()).or_default() +=
+            ledger::chips(&placement.shape);
     }
     Some(quota_request)
 }
@@ -106,7 +112,7 @@ pub(super) fn quota_checks(snapshot: &Snapshot, entry: &Entry, rights: &Rights) 
         return vec![QuotaCheck::new(snapshot, quota_request, accelerator, chips)];
     }
     let pods = gangs.group(&entry.group).map_or(1, Group::size);
-    let mut shapes = site::shapes(inventory, shape, pods);
+    let mut shapes = placement::shapes(inventory, shape, pods);
     if shapes.iter().any(|shape| shape.hosts() == pods) {
         shapes.retain(|shape| shape.hosts() == pods);
     }
@@ -118,12 +124,12 @@ pub(super) fn limit_reached(snapshot: &Snapshot, entry: &Entry, rights: &Rights)
     let (quota_request, own) =
         (rights.quota_request.as_ref()?, quota_checks(snapshot, entry, rights));
     let is_barred = |check: &QuotaCheck| check.overshoot() > 0;
-    let of_parts = quota_request
+    let of_jobs = quota_request
         .chips
         .keys()
         .map(|accelerator| QuotaCheck::new(snapshot, quota_request, accelerator, 0));
     let all_barred = own.iter().all(is_barred);
-    let barred = own.into_iter().filter(|_| all_barred).chain(of_parts).find(is_barred)?;
+    let barred = own.into_iter().filter(|_| all_barred).chain(of_jobs).find(is_barred)?;
     let limit = NoRoom::OverLimit { queue: quota_request.queue.clone(), chips: barred.limit()? };
     Some(if barred.fits_limit_beside(0) { NoRoom::InUse(Blocker::Kept) } else { limit })
 }

@@ -13,29 +13,29 @@ use super::{
     limit::QuotaCheck,
     outcome::{Blocker, NoRoom},
     over_limit::further_victims,
-    parts,
-    placement::Placement,
     preemption,
+    proposal::Proposal,
     queue::Entry,
-    reservations,
+    replicated_jobs, reservations,
     rights::{self, rights},
-    scope::{Reach, Scope},
+    scope::{Scope, VictimFilter},
     search::{Found, HostSet, Search},
     snapshot::{Access, Backfill, Rights, Snapshot},
 };
 use crate::{
     model::{Name, Worker},
     planner::{
-        blindness,
         gang_id::GangId,
         state::{Group, Victims},
+        unsynced,
     },
 };
 
-/// A site for each of an entry's gangs, and for each slice of the parts that start with it.
+/// A placement for each of an entry's gangs, and for each slice of the replicated jobs that start
+/// with it.
 pub(crate) struct Room {
-    pub(crate) own: Vec<Placement>,
-    pub(super) others: Vec<Placement>,
+    pub(crate) own: Vec<Proposal>,
+    pub(super) others: Vec<Proposal>,
 }
 
 /// The searches made for one entry.
@@ -46,7 +46,7 @@ pub(super) struct Finder<'a> {
     /// Whether its pods have ruled a host out on the present route.
     has_objected: Cell<bool>,
     /// Whether the outcome depends on something that is not in the cache's key.
-    is_particular: Cell<bool>,
+    is_uncacheable: Cell<bool>,
 }
 
 /// Uses no `excluded` host.
@@ -56,25 +56,25 @@ pub(crate) fn find_room(snapshot: &Snapshot, entry: &Entry, excluded: HostSet) -
 }
 
 /// A slice that is free for a gang to take in place of the one that it has.
-pub(crate) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Placement> {
+pub(crate) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Proposal> {
     let state = snapshot.state;
     let entry = Entry::new(state, vec![id.clone()])?;
     // What is kept for its workload is for another gang.
-    let rights = Rights { unit: None, ..rights(snapshot, &entry) };
+    let rights = Rights { workload_key: None, ..rights(snapshot, &entry) };
     let mut search = search_for(snapshot, &entry, id, &rights);
     // JobSet narrows each follower's selector to its leader's pool, which is the one being left.
     let is_leader = |pod: &&Arc<Worker>| pod.origin.is_exclusive && pod.host().is_some();
     if let Some(leader) = state.gangs.get(id).pods().first().filter(is_leader) {
         search.fit = Fit::like(state, id, leader);
     }
-    search.run(Scope::Vacant, 1).placements.pop()
+    search.run(Scope::Vacant, 1).proposals.pop()
 }
 
 /// Whether an empty fleet would have slices for an entry.
 pub(super) fn could_ever_be_served(snapshot: &Snapshot, entry: &Entry, rights: &Rights) -> bool {
     let empty = snapshot.without_kept_hosts().without_reservations();
     let search = search_for(&empty, entry, &entry.head, rights);
-    search.run(Scope::Eventually, entry.gangs.len()).placements.len() == entry.gangs.len()
+    search.run(Scope::Eventually, entry.gangs.len()).proposals.len() == entry.gangs.len()
 }
 
 /// The search for one of an entry's gangs.
@@ -98,13 +98,13 @@ pub(crate) fn search_for<'a>(
 
 impl<'a> Finder<'a> {
     pub(super) fn new(entry: &'a Entry, rights: &'a Rights, dead_ends: &'a DeadEnds) -> Self {
-        let (has_objected, is_particular) = Default::default();
-        Self { entry, rights, dead_ends, has_objected, is_particular }
+        let (has_objected, is_uncacheable) = Default::default();
+        Self { entry, rights, dead_ends, has_objected, is_uncacheable }
     }
 
     /// Whether any entry of the same signature would have fared alike.
     pub(super) fn speaks_for_signature(&self) -> bool {
-        !self.is_particular.get()
+        !self.is_uncacheable.get()
     }
 
     /// Whether the entry has room by any route, for an audit of the caches.
@@ -118,14 +118,16 @@ impl<'a> Finder<'a> {
     pub(super) fn find_room(&self, snapshot: &Snapshot, excluded: HostSet) -> Result<Room, NoRoom> {
         let Self { entry, rights, .. } = *self;
         let own = self.find_own(snapshot, excluded).ok_or_else(|| self.diagnose(snapshot))?;
-        let parts = parts::others(snapshot, entry);
-        let find =
-            |snapshot, taken, scopes| parts::find(snapshot, entry, &parts, rights, taken, scopes);
+        let replicated_jobs = replicated_jobs::others(snapshot, entry);
+        let find = |snapshot, taken, scopes| {
+            replicated_jobs::find(snapshot, entry, &replicated_jobs, rights, taken, scopes)
+        };
         let scopes = [Scope::Vacant, Scope::Preempting(entry.priority)];
         let scopes = scopes.split_at(1 + usize::from(entry.may_preempt(snapshot.state))).0;
-        let fits_limits = |own: &[Placement], others: &[Placement]| {
-            let is_apart = |it: &&Placement| {
-                own.iter().all(|own| own.site.shape.accelerator != it.site.shape.accelerator)
+        let fits_limits = |own: &[Proposal], others: &[Proposal]| {
+            let is_apart = |it: &&Proposal| {
+                own.iter()
+                    .all(|own| own.placement.shape.accelerator != it.placement.shape.accelerator)
             };
             let checks =
                 others.iter().filter(is_apart).filter_map(|it| self.quota_check(snapshot, it));
@@ -134,44 +136,47 @@ impl<'a> Finder<'a> {
         if let Some(others) = find(snapshot, &own, scopes).filter(|it| fits_limits(&own, it)) {
             return Ok(Room { own, others });
         }
-        // The entry may have taken the only slice that suits another part.
+        // The entry may have taken the only slice that suits another replicated job.
         if let Some(others) = find(snapshot, &[], scopes) {
             let is_theirs =
-                |host: &Name| excluded(host) || others.iter().any(|it| it.site.contains(host));
+                |host: &Name| excluded(host) || others.iter().any(|it| it.placement.contains(host));
             let own =
                 Finder::new(entry, rights, &DeadEnds::default()).find_own(snapshot, &is_theirs);
             if let Some(own) = own.filter(|own| fits_limits(own, &others)) {
                 return Ok(Room { own, others });
             }
         }
-        // Parts that the fleet could never hold at once take turns, unless it can be made to.
+        // Replicated jobs that the fleet could never hold at once take turns, unless it can be made to.
         let (state, empty) = (snapshot.state, snapshot.without_kept_hosts().without_reservations());
-        let may_grow =
-            rights.buyer.as_ref().is_some_and(|it| !state.purchases.get(it).has_had_trouble());
+        let may_grow = rights
+            .requester
+            .as_ref()
+            .is_some_and(|it| !state.request_states.get(it).has_had_trouble());
         if !may_grow && find(&empty, &own, &[Scope::Eventually]).is_none() {
             return Ok(Room { own, others: Vec::new() });
         }
-        self.is_particular.set(true);
-        let slices = parts.iter().fold(own.len(), |all, part| all.saturating_add(part.slices));
+        self.is_uncacheable.set(true);
+        let slices =
+            replicated_jobs.iter().fold(own.len(), |all, job| all.saturating_add(job.slices));
         Err(rights::limit_reached(snapshot, entry, rights)
             .unwrap_or(NoRoom::InUse(Blocker::Holders(slices))))
     }
 
-    fn quota_check(&self, snapshot: &Snapshot, placement: &Placement) -> Option<QuotaCheck> {
+    fn quota_check(&self, snapshot: &Snapshot, proposal: &Proposal) -> Option<QuotaCheck> {
         Some(QuotaCheck::for_shape(
             snapshot,
             self.rights.quota_request.as_ref()?,
-            &placement.site.shape,
+            &proposal.placement.shape,
         ))
     }
 
-    fn find_own(&self, snapshot: &Snapshot, excluded: HostSet) -> Option<Vec<Placement>> {
+    fn find_own(&self, snapshot: &Snapshot, excluded: HostSet) -> Option<Vec<Proposal>> {
         let vacant = || self.pick(snapshot, Scope::Vacant, excluded);
         let swap = || {
             let has_bookings = !snapshot.bookings().all().is_empty();
             let unbooked = has_bookings.then(|| snapshot.without_reservations())?;
-            let placements = self.pick(&unbooked, Scope::Vacant, excluded)?;
-            reservations::can_spare(snapshot, &placements, self.rights).then_some(placements)
+            let proposals = self.pick(&unbooked, Scope::Vacant, excluded)?;
+            reservations::can_spare(snapshot, &proposals, self.rights).then_some(proposals)
         };
         self.follow(Route::Within(Scope::Vacant), vacant)
             .or_else(|| self.follow(Route::Swap, swap))
@@ -188,36 +193,38 @@ impl<'a> Finder<'a> {
         snapshot: &Snapshot,
         scope: fn(i32) -> Scope,
         excluded: HostSet,
-    ) -> Option<Vec<Placement>> {
+    ) -> Option<Vec<Proposal>> {
         let (state, priority) = (snapshot.state, self.entry.priority);
         self.follow(Route::Within(scope(priority)), || {
-            let has_prey = state.inventory.has_worker_below(priority)
-                || snapshot.kept_slices().iter().any(|it| it.priority < priority)
+            let has_candidates = state.inventory.has_worker_below(priority)
+                || snapshot.holds().iter().any(|it| it.priority < priority)
                 || self.rights.recall.is_some()
-                || self.rights.relieves_idlers
+                || self.rights.may_take_from_never_whole
                 || self.rights.guarantee.is_some();
-            if !(has_prey && self.entry.may_preempt(state)) {
+            if !(has_candidates && self.entry.may_preempt(state)) {
                 return None;
             }
             self.pick_within_limit(snapshot, scope(priority), excluded)
         })
     }
 
-    /// A site for each gang, and whichever of its queue's gangs must stop besides for the limit.
+    /// A placement for each gang, and whichever of its queue's gangs must stop besides for the limit.
     fn pick_within_limit(
         &self,
         snapshot: &Snapshot,
         scope: Scope,
         excluded: HostSet,
-    ) -> Option<Vec<Placement>> {
-        let within_limit = |mut sites: Vec<Placement>| {
-            let check = self.quota_check(snapshot, sites.first()?).filter(|it| it.overshoot() > 0);
+    ) -> Option<Vec<Proposal>> {
+        let within_limit = |mut placements: Vec<Proposal>| {
+            let check =
+                self.quota_check(snapshot, placements.first()?).filter(|it| it.overshoot() > 0);
             if let Some(check) = check {
-                let shape = sites.first()?.site.shape.clone();
-                let reach = Reach::new(snapshot, scope, &shape, None, self.rights, usize::MAX);
-                sites.first_mut()?.for_limit = further_victims(&check, &reach, &sites)?;
+                let shape = placements.first()?.placement.shape.clone();
+                let filter =
+                    VictimFilter::new(snapshot, scope, &shape, None, self.rights, usize::MAX);
+                placements.first_mut()?.for_limit = further_victims(&check, &filter, &placements)?;
             }
-            Some(sites)
+            Some(placements)
         };
         let first = within_limit(self.pick(snapshot, scope, excluded)?)?;
         // Those that stop for the limit may be on slices that would do, and so spare the others.
@@ -230,14 +237,14 @@ impl<'a> Finder<'a> {
     fn cheapest(
         &self,
         snapshot: &Snapshot,
-        first: Vec<Placement>,
-        second: Option<Vec<Placement>>,
-    ) -> Option<Vec<Placement>> {
-        let harm = |sites: &Vec<Placement>| {
-            let victims = sites.iter().flat_map(|it| it.victims.iter().chain(&it.for_limit));
+        first: Vec<Proposal>,
+        second: Option<Vec<Proposal>>,
+    ) -> Option<Vec<Proposal>> {
+        let harm = |placements: &Vec<Proposal>| {
+            let victims = placements.iter().flat_map(|it| it.victims.iter().chain(&it.for_limit));
             let cost = preemption::cost(snapshot.state, victims, &BTreeSet::new());
             let standing =
-                sites.iter().map(|it| (it.rank.stops_guaranteed, it.rank.seniority)).max();
+                placements.iter().map(|it| (it.rank.stops_guaranteed, it.rank.seniority)).max();
             (standing, if self.rights.guarantee.is_some() { cost.work_only() } else { cost })
         };
         [first].into_iter().chain(second).min_by_key(harm)
@@ -247,12 +254,12 @@ impl<'a> Finder<'a> {
     fn diagnose(&self, snapshot: &Snapshot) -> NoRoom {
         let (inventory, slices) = (&snapshot.state.inventory, self.entry.gangs.len());
         let unkept = snapshot.without_kept_hosts();
-        let Found { placements: nearest, miss } =
+        let Found { proposals: nearest, miss } =
             self.survey(&unkept.without_reservations(), Scope::Eventually, &|_| false);
         let is_free = nearest.len() == slices && nearest.iter().all(|it| it.rank.busy == 0);
         let is_kept = || {
             let pick = || match slices {
-                1 => self.survey(&unkept, Scope::Vacant, &|_| false).placements.pop().map(drop),
+                1 => self.survey(&unkept, Scope::Vacant, &|_| false).proposals.pop().map(drop),
                 _ => self.pick(&unkept, Scope::Vacant, &|_| false).map(drop),
             };
             snapshot.overlay.set_aside.keeps_any() && self.follow(Route::Unkept, pick).is_some()
@@ -273,12 +280,12 @@ impl<'a> Finder<'a> {
         } else if is_free && is_kept() {
             NoRoom::InUse(Blocker::Kept)
         } else if is_free
-            && let Some(name) = nearest.iter().flat_map(|it| &it.site.hosts).find_map(reserved)
+            && let Some(name) = nearest.iter().flat_map(|it| &it.placement.hosts).find_map(reserved)
         {
             NoRoom::InUse(Blocker::Reserved(name))
         } else if !inventory.budgets.is_empty() && would_preempt(Scope::Unbudgeted) {
             NoRoom::InUse(Blocker::Budget)
-        } else if let Some(kind) = blindness::bars_preemption(inventory)
+        } else if let Some(kind) = unsynced::bars_preemption(inventory)
             && would_preempt(Scope::Unprotected)
         {
             NoRoom::Unsynced(kind)
@@ -309,10 +316,10 @@ impl<'a> Finder<'a> {
                         .unwrap_or_default();
                 }
                 let search = search_for(snapshot, entry, &entry.head, &rights);
-                self.run(&search, scope, entry.gangs.len()).placements
+                self.run(&search, scope, entry.gangs.len()).proposals
             };
             let keep = keeping::choose(snapshot, entry, &rights, awaits_min_run, find)?;
-            let hosts = keep.sites.into_iter().flat_map(|it| it.site.hosts);
+            let hosts = keep.placements.into_iter().flat_map(|it| it.placement.hosts);
             snapshot.overlay.set_aside.keep(hosts, &entry.group, keep.window);
             keep.has_free_host.then_some(())
         };
@@ -334,20 +341,20 @@ impl<'a> Finder<'a> {
     fn run(&self, search: &Search, scope: Scope, count: usize) -> Found {
         let found = search.run(scope, count);
         self.has_objected.update(|had| had || search.fit.has_objected());
-        self.is_particular.update(|was| was || search.fit.is_particular());
+        self.is_uncacheable.update(|was| was || search.fit.is_uncacheable());
         found
     }
 
-    /// As many sites as the entry needs, in one search that takes all its gangs to be alike.
+    /// As many placements as the entry needs, in one search that takes all its gangs to be alike.
     fn survey(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Found {
-        // Which of several free sites is found decides only which reservation is blamed.
+        // Which of several free placements is found decides only which reservation is blamed.
         let packs = !snapshot.state.inventory.reservations.is_empty();
         let search = search_for(snapshot, self.entry, &self.entry.head, self.rights);
         self.run(&Search { excluded, packs, ..search }, scope, self.entry.gangs.len())
     }
 
-    /// A site for each gang.
-    fn pick(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Option<Vec<Placement>> {
+    /// A placement for each gang.
+    fn pick(&self, snapshot: &Snapshot, scope: Scope, excluded: HostSet) -> Option<Vec<Proposal>> {
         let Entry { gangs, samples, lead, .. } = self.entry;
         let is_uniform =
             samples.iter().all(|pod| pod.demand == lead.demand && pod.attracts.is_empty())
@@ -357,11 +364,11 @@ impl<'a> Finder<'a> {
         if gangs.len() > 1
             && is_uniform
             && is_additive
-            && self.survey(snapshot, scope, excluded).placements.len() < gangs.len()
+            && self.survey(snapshot, scope, excluded).proposals.len() < gangs.len()
         {
             return None;
         }
-        let pick = |paid_for| self.pick_in_turn(snapshot, scope, excluded, paid_for);
+        let pick = |earlier_victims| self.pick_in_turn(snapshot, scope, excluded, earlier_victims);
         let first = pick(BTreeSet::new())?;
         // The dearest victim goes last. Since it goes anyway, its other slices may spare the rest.
         let Some(dearest) = first.iter().skip(1).rfind(|it| !it.victims.is_empty()) else {
@@ -377,29 +384,34 @@ impl<'a> Finder<'a> {
         snapshot: &Snapshot,
         scope: Scope,
         excluded: HostSet,
-        mut paid_for: BTreeSet<GangId>,
-    ) -> Option<Vec<Placement>> {
+        mut earlier_victims: BTreeSet<GangId>,
+    ) -> Option<Vec<Proposal>> {
         let Entry { gangs, samples, .. } = self.entry;
         let has_pod_affinity =
             samples.iter().any(|pod| !(pod.attracts.is_empty() && pod.repels.is_empty()));
-        let (mut placements, mut taken) = (Vec::<Placement>::new(), HashSet::new());
+        let (mut proposals, mut taken) = (Vec::<Proposal>::new(), HashSet::new());
         let mut fork = snapshot.clone();
         for (id, later) in gangs.iter().zip((0..gangs.len()).rev()) {
-            let placement = {
+            let proposal = {
                 let excluded = |host: &Name| excluded(host) || taken.contains(host);
                 let search = search_for(&fork, self.entry, id, self.rights);
-                let shape = placements.first().map(|first| &first.site.shape).or(search.shape);
-                let search =
-                    Search { shape, excluded: &excluded, paid_for: &paid_for, later, ..search };
-                self.run(&search, scope, 1).placements.pop()?
+                let shape = proposals.first().map(|first| &first.placement.shape).or(search.shape);
+                let search = Search {
+                    shape,
+                    excluded: &excluded,
+                    earlier_victims: &earlier_victims,
+                    later,
+                    ..search
+                };
+                self.run(&search, scope, 1).proposals.pop()?
             };
             if has_pod_affinity {
-                fork.grant(id, &placement.site, &Victims::default());
+                fork.grant(id, &proposal.placement, &Victims::default());
             }
-            taken.extend(placement.site.hosts.iter().cloned());
-            paid_for.extend(placement.victims.iter().cloned());
-            placements.push(placement);
+            taken.extend(proposal.placement.hosts.iter().cloned());
+            earlier_victims.extend(proposal.victims.iter().cloned());
+            proposals.push(proposal);
         }
-        Some(placements)
+        Some(proposals)
     }
 }

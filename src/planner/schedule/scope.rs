@@ -6,12 +6,12 @@ use ahash::HashMap;
 
 use super::{
     limit::QuotaCheck,
-    preemption::{self, Appraisals},
+    preemption::{self, VictimCache},
     snapshot::{Access, Rights, Snapshot},
 };
 use crate::{
-    model::{Name, Queue, Shape, Time, Unit},
-    planner::{gang_id::GangId, state::KeptSlice},
+    model::{Name, Queue, Shape, Time, WorkloadKey},
+    planner::{gang_id::GangId, state::Hold},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Scope {
 
 /// Who must leave some hosts before a gang can have them.
 #[derive(Default)]
-pub(super) struct Price {
+pub(super) struct Occupancy {
     pub(super) victims: BTreeSet<GangId>,
     /// The hosts that must be waited for. Under [`Scope::Fragmented`], the gangs that must move.
     pub(super) busy: usize,
@@ -68,7 +68,7 @@ pub(super) struct Price {
 }
 
 /// Tells whom one gang may displace or wait for, on slices of one shape.
-pub(super) struct Reach<'a> {
+pub(super) struct VictimFilter<'a> {
     pub(super) snapshot: &'a Snapshot<'a>,
     pub(super) scope: Scope,
     pub(super) shape: &'a Shape,
@@ -76,8 +76,8 @@ pub(super) struct Reach<'a> {
     pub(super) rights: &'a Rights,
     /// The slices that its entry has yet to find after this one.
     pub(super) later: usize,
-    /// Each is worked out once, since a large workload stands on thousands of pieces.
-    unit_ages: RefCell<HashMap<&'a Unit, Time>>,
+    /// Each is worked out once, since a large workload stands on thousands of partitions.
+    workload_ages: RefCell<HashMap<&'a WorkloadKey, Time>>,
 }
 
 /// A gang or an empty slice, as far as the right to take its hosts goes.
@@ -98,7 +98,7 @@ enum Right {
     Reclaim(Time),
 }
 
-impl<'a> Reach<'a> {
+impl<'a> VictimFilter<'a> {
     pub(super) fn new(
         snapshot: &'a Snapshot,
         scope: Scope,
@@ -107,10 +107,10 @@ impl<'a> Reach<'a> {
         rights: &'a Rights,
         later: usize,
     ) -> Self {
-        Self { snapshot, scope, shape, gang, rights, later, unit_ages: RefCell::default() }
+        Self { snapshot, scope, shape, gang, rights, later, workload_ages: RefCell::default() }
     }
 
-    /// Whether its queue's limit rules out every site.
+    /// Whether its queue's limit rules out every placement.
     pub(super) fn is_barred(&self) -> bool {
         let check = |quota_request| QuotaCheck::for_shape(self.snapshot, quota_request, self.shape);
         self.scope == Scope::Vacant
@@ -132,59 +132,68 @@ impl<'a> Reach<'a> {
         self.scope.priority().is_some_and(|priority| !inventory.has_worker_below(priority))
             && self.is_guaranteed()
             && self.rights.recall.is_none()
-            && !self.rights.relieves_idlers
+            && !self.rights.may_take_from_never_whole
     }
 
     /// Who is on these hosts, if they are in scope, and no worse than `most` in `ready_at` and `busy`.
-    pub(super) fn price<'h>(
+    pub(super) fn occupancy<'h>(
         &self,
         hosts: impl Iterator<Item = &'h Name>,
         most: Option<(Option<Time>, usize)>,
-        appraisals: &mut Appraisals<'a>,
-    ) -> Option<Price> {
-        let (snapshot, mut price) = (self.snapshot, Price::default());
+        cache: &mut VictimCache<'a>,
+    ) -> Option<Occupancy> {
+        let (snapshot, mut occupancy) = (self.snapshot, Occupancy::default());
         for host in hosts {
             match (snapshot.access(host, self.rights), self.scope) {
                 // A host that is down is a flaw, which the fit reports.
                 (Access::Free | Access::Down, _) => {}
-                (Access::Held | Access::Awaited, Scope::Eventually) => price.busy += 1,
+                (Access::Held | Access::Awaited, Scope::Eventually) => occupancy.busy += 1,
 
                 (Access::Held, Scope::Vacant) => {
                     if !snapshot.tenants(host).all(|tenant| self.is_itself(tenant)) {
                         return None;
                     }
                 }
-                (Access::Held, Scope::Soon) if snapshot.is_being_vacated(host) => price.busy += 1,
+                (Access::Held, Scope::Soon) if snapshot.is_being_vacated(host) => {
+                    occupancy.busy += 1;
+                }
                 (Access::Held, Scope::Soon) => return None,
                 (Access::Held | Access::Awaited, Scope::Expiring) => {
-                    price.ready_at = price.ready_at.max(Some(snapshot.vacant_at(host)?));
+                    occupancy.ready_at = occupancy.ready_at.max(Some(snapshot.vacant_at(host)?));
                 }
                 (Access::Held, Scope::Fragmented) => {
                     let is_smaller = |id: &&GangId| {
-                        snapshot.site(id).is_some_and(|it| it.shape.hosts() < self.shape.hosts())
+                        snapshot
+                            .placement(id)
+                            .is_some_and(|it| it.shape.hosts() < self.shape.hosts())
                     };
                     for tenant in snapshot.tenants(host) {
-                        price.victims.insert(tenant.filter(is_smaller)?.clone());
+                        occupancy.victims.insert(tenant.filter(is_smaller)?.clone());
                     }
-                    price.busy = price.victims.len();
+                    occupancy.busy = occupancy.victims.len();
                 }
-                (Access::Held, _) => self.clear(host, &mut price, appraisals)?,
+                (Access::Held, _) => self.clear(host, &mut occupancy, cache)?,
                 (Access::Awaited, scope) if scope.priority().is_some() => {
-                    let right = self.right_to_hold(snapshot.kept_slices().of_host(host)?)?;
-                    price.ready_at = price.ready_at.max(self.pending(right));
-                    self.clear(host, &mut price, appraisals)?;
+                    let right = self.right_to_hold(snapshot.holds().of_host(host)?)?;
+                    occupancy.ready_at = occupancy.ready_at.max(self.pending(right));
+                    self.clear(host, &mut occupancy, cache)?;
                 }
                 (Access::Reserved(_) | Access::Kept(_) | Access::Awaited, _) => return None,
             }
-            if most.is_some_and(|most| most < (price.ready_at, price.busy)) {
+            if most.is_some_and(|most| most < (occupancy.ready_at, occupancy.busy)) {
                 return None;
             }
         }
-        Some(price)
+        Some(occupancy)
     }
 
     /// Adds a host's tenants to the victims, if all may go.
-    fn clear(&self, host: &str, price: &mut Price, appraisals: &mut Appraisals<'a>) -> Option<()> {
+    fn clear(
+        &self,
+        host: &str,
+        occupancy: &mut Occupancy,
+        cache: &mut VictimCache<'a>,
+    ) -> Option<()> {
         // No stop can free a host from a pod that has been told to go, and doesn't.
         let state = self.snapshot.state;
         if state.inventory.occupants(host).any(|pod| state.has_outstayed(pod)) {
@@ -192,16 +201,16 @@ impl<'a> Reach<'a> {
         }
         for tenant in self.snapshot.tenants(host) {
             let tenant = tenant?;
-            if price.victims.contains(tenant) {
+            if occupancy.victims.contains(tenant) {
                 continue;
             }
-            if !appraisals.may_displace(tenant, || self.may_displace(tenant)) {
+            if !cache.may_displace(tenant, || self.may_displace(tenant)) {
                 return None;
             }
-            price.victims.insert(tenant.clone());
+            occupancy.victims.insert(tenant.clone());
             if matches!(self.scope, Scope::Impatient(_)) {
-                price.ready_at =
-                    price.ready_at.max(self.right_to(tenant).and_then(|it| self.pending(it)));
+                occupancy.ready_at =
+                    occupancy.ready_at.max(self.right_to(tenant).and_then(|it| self.pending(it)));
             }
         }
         Some(())
@@ -211,8 +220,8 @@ impl<'a> Reach<'a> {
     pub(super) fn may_displace(&self, id: &GangId) -> bool {
         let (snapshot, state) = (self.snapshot, self.snapshot.state);
         let is_sibling = self.rights.group.as_ref() == Some(&id.group)
-            || (self.rights.unit.is_some()
-                && self.rights.unit.as_ref() == state.gangs.unit(&id.group));
+            || (self.rights.workload_key.is_some()
+                && self.rights.workload_key.as_ref() == state.gangs.workload_key(&id.group));
         // A gang that could not start again is spared as a budget would spare it, and no longer.
         let is_stranded = || {
             preemption::casualties(state, [id])
@@ -243,14 +252,14 @@ impl<'a> Reach<'a> {
         if self.exceeds_priority() && state.is_going(id) {
             return Some(Right::Reclaim(state.clock.now()));
         }
-        let relieves = self.rights.relieves_idlers && self.is_idler(id);
+        let must_give_way = self.rights.may_take_from_never_whole && self.is_never_whole(id);
         let queue = state.queue_of(id);
-        if !(relieves || self.exceeds_priority() || self.is_own(queue)) {
+        if !(must_give_way || self.exceeds_priority() || self.is_own(queue)) {
             return None;
         }
         let is_guaranteed =
-            (relieves || self.is_guaranteed()) && self.snapshot.guarantees().covers_gang(id);
-        if relieves && (self.is_own(queue) || !is_guaranteed) {
+            (must_give_way || self.is_guaranteed()) && self.snapshot.guarantees().covers_gang(id);
+        if must_give_way && (self.is_own(queue) || !is_guaranteed) {
             return Some(Right::Priority);
         }
         let (priority, since) = (preemption::priority(state, id)?, self.held_since(id));
@@ -258,12 +267,12 @@ impl<'a> Reach<'a> {
     }
 
     /// Whoever could preempt a workload may take a slice that is only held for it.
-    fn right_to_hold(&self, hold: &KeptSlice) -> Option<Right> {
-        if hold.priority == KeptSlice::PROTECTED {
+    fn right_to_hold(&self, hold: &Hold) -> Option<Right> {
+        if hold.priority == Hold::PROTECTED {
             return None;
         }
         self.right(&Tenant {
-            queue: self.snapshot.state.inventory.queues.of(hold.unit.namespace()),
+            queue: self.snapshot.state.inventory.queues.of(hold.workload_key.namespace()),
             priority: hold.priority,
             since: hold.tenure.since,
             is_guaranteed: self.is_guaranteed() && self.snapshot.guarantees().covers_hold(hold),
@@ -305,7 +314,7 @@ impl<'a> Reach<'a> {
     }
 
     /// Whether a gang has never been whole, and no other work would be lost with it.
-    fn is_idler(&self, id: &GangId) -> bool {
+    fn is_never_whole(&self, id: &GangId) -> bool {
         let state = self.snapshot.state;
         let is_idle = |id: &GangId| {
             state.claims.never_whole().contains(id)
@@ -319,7 +328,9 @@ impl<'a> Reach<'a> {
         let state = self.snapshot.state;
         let find = || preemption::held_since(state, id);
         match preemption::goes_down_with(state, id) {
-            Some(unit) => *self.unit_ages.borrow_mut().entry(unit).or_insert_with(find),
+            Some(workload_key) => {
+                *self.workload_ages.borrow_mut().entry(workload_key).or_insert_with(find)
+            }
             None => find(),
         }
     }

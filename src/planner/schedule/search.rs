@@ -1,9 +1,9 @@
-//! Finds the best sites for one gang.
+//! Finds the best placements for one gang.
 //!
-//! 1. List the pieces of each shape that the gang could have.
+//! 1. List the partitions of each shape that the gang could have.
 //! 2. Drop those that are out of scope or already beaten, then those that don't fit.
-//! 3. Join cubes of one block into sites, where the shape needs several.
-//! 4. Rank the sites.
+//! 3. Join cubes of one block into placements, where the shape needs several.
+//! 4. Rank the placements.
 
 use std::{
     cell::{Cell, OnceCell},
@@ -14,10 +14,10 @@ use super::{
     budgets::broken_budget,
     fit::Fit,
     packing::{Packing, Slack},
-    placement::{Candidate, Placement, Rank, Ties, join},
-    preemption::{self, Appraisals},
-    scope::{Price, Reach, Scope},
-    shortlist::{Contest, Shortlist},
+    preemption::{self, VictimCache},
+    proposal::{Candidate, Preferences, Proposal, Rank, join},
+    scope::{Occupancy, Scope, VictimFilter},
+    shortlist::{RankingGroup, Shortlist},
     snapshot::{Access, Rights, Snapshot},
     victim_order::seniorities,
 };
@@ -26,11 +26,11 @@ use crate::{
     planner::{
         Flaw,
         gang_id::GangId,
-        site::{self, Full, Piece},
+        placement::{self, Full, Partition},
     },
 };
 
-/// The further pieces that a reservation looks at for a tighter fit, once it has enough.
+/// The further partitions that a reservation looks at for a tighter fit, once it has enough.
 const BOOKING_SAMPLE: usize = 64;
 /// The same, for a preemptor that looks for cheaper victims. It sees the lowest priorities first.
 const VICTIM_SAMPLE: usize = 1_024;
@@ -52,30 +52,30 @@ pub(crate) struct Search<'a> {
     pub(super) rights: &'a Rights,
     pub(super) excluded: HostSet<'a>,
     /// Victims that the gang's sibling replicas stop anyway, so that their other slices cost nothing.
-    pub(super) paid_for: &'a BTreeSet<GangId>,
-    /// The siblings that have yet to find a site after it.
+    pub(super) earlier_victims: &'a BTreeSet<GangId>,
+    /// The siblings that have yet to find a placement after it.
     pub(super) later: usize,
-    /// False where any site will do that is no busier, since nobody is to have it.
+    /// False where any placement will do that is no busier, since nobody is to have it.
     pub(super) packs: bool,
 }
 
-/// The best sites, which don't overlap, and the nearest miss among the rest.
+/// The best placements, which don't overlap, and the nearest miss among the rest.
 #[derive(Default)]
 pub(crate) struct Found {
-    pub(crate) placements: Vec<Placement>,
+    pub(crate) proposals: Vec<Proposal>,
     pub(super) miss: Option<Flaw>,
 }
 
-/// What a search has found so far, and whether that is enough. A fleet has thousands of pieces, and a
-/// long queue can't afford to look at them all for every gang.
+/// What a search has found so far, and whether that is enough. A fleet has thousands of partitions,
+/// and a long queue can't afford to look at them all for every gang.
 struct Progress {
-    /// The sites that are asked for.
+    /// The placements that are asked for.
     wanted: usize,
     /// Candidates that are whole slices, and could be had without waiting.
     ready: usize,
     /// Candidates that nothing could rank above.
     ideal: usize,
-    /// The pieces still to look at once there are enough ready ones. None is all of them.
+    /// The partitions still to look at once there are enough ready ones. None is all of them.
     sample: Option<usize>,
 }
 
@@ -95,7 +95,8 @@ impl<'a> Search<'a> {
         stated: &'a StatedShape,
         excluded: HostSet<'a>,
     ) -> Self {
-        let (fit, rights, paid_for) = (Fit::default(), Rights::NONE, const { &BTreeSet::new() });
+        let (fit, rights, earlier_victims) =
+            (Fit::default(), Rights::NONE, const { &BTreeSet::new() });
         Self {
             snapshot,
             gang: None,
@@ -105,7 +106,7 @@ impl<'a> Search<'a> {
             fit,
             rights,
             excluded,
-            paid_for,
+            earlier_victims,
             later: 0,
             packs: true,
         }
@@ -116,7 +117,7 @@ impl<'a> Search<'a> {
         if let Some(shape) = self.shape {
             return vec![shape.clone()];
         }
-        let mut shapes = site::shapes(&self.snapshot.state.inventory, self.stated, self.pods);
+        let mut shapes = placement::shapes(&self.snapshot.state.inventory, self.stated, self.pods);
         // Pods that may well be one job wait for a slice that holds them all, if there is any.
         let holds_all = |shape: &Shape| match self.fit.workers.first().map(|pod| pod.origin.split) {
             Some(Split::Never) => shape.hosts() >= self.pods,
@@ -129,27 +130,27 @@ impl<'a> Search<'a> {
         shapes
     }
 
-    /// Up to `count` sites of the best shape that has any.
+    /// Up to `count` placements of the best shape that has any.
     pub(crate) fn run(&self, scope: Scope, count: usize) -> Found {
         let mut found = Found::default();
         for shape in &self.shapes() {
-            found.placements = self.run_for(shape, scope, count, &mut found.miss);
-            if !found.placements.is_empty() {
+            found.proposals = self.run_for(shape, scope, count, &mut found.miss);
+            if !found.proposals.is_empty() {
                 break;
             }
         }
         found
     }
 
-    /// Up to `count` sites, of whichever shapes have the least busy ones.
-    pub(super) fn run_over_all_shapes(&self, scope: Scope, count: usize) -> Vec<Placement> {
-        let mut placements = Vec::new();
+    /// Up to `count` placements, of whichever shapes have the least busy ones.
+    pub(super) fn run_over_all_shapes(&self, scope: Scope, count: usize) -> Vec<Proposal> {
+        let mut proposals = Vec::new();
         for shape in self.shapes() {
-            placements.extend(self.run_for(&shape, scope, count, &mut None));
+            proposals.extend(self.run_for(&shape, scope, count, &mut None));
         }
-        placements.sort_by_key(|placement| placement.rank.busy);
-        placements.truncate(count);
-        placements
+        proposals.sort_by_key(|proposal| proposal.rank.busy);
+        proposals.truncate(count);
+        proposals
     }
 
     fn run_for(
@@ -158,23 +159,24 @@ impl<'a> Search<'a> {
         scope: Scope,
         count: usize,
         miss: &mut Option<Flaw>,
-    ) -> Vec<Placement> {
-        let reach = Reach::new(self.snapshot, scope, shape, self.gang, self.rights, self.later);
-        if reach.is_barred() {
+    ) -> Vec<Proposal> {
+        let filter =
+            VictimFilter::new(self.snapshot, scope, shape, self.gang, self.rights, self.later);
+        if filter.is_barred() {
             return Vec::new();
         }
-        let candidates = self.candidates(&reach, count, miss);
-        self.choose(&reach, candidates, count, miss)
+        let candidates = self.candidates(&filter, count, miss);
+        self.choose(&filter, candidates, count, miss)
     }
 
-    pub(crate) fn pieces<'s: 'f, 'f>(
+    pub(crate) fn partitions<'s: 'f, 'f>(
         &'s self,
         shape: &'s Shape,
         full: Full<'f>,
-    ) -> impl Iterator<Item = Piece<'s>> {
+    ) -> impl Iterator<Item = Partition<'s>> {
         let may_form =
             self.snapshot.state.policy.manage_slices && self.snapshot.state.inventory.slice_api;
-        site::pieces(
+        placement::partitions(
             &self.snapshot.state.inventory,
             shape,
             self.stated.topology.is_some(),
@@ -197,25 +199,31 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether a piece can be dropped as soon as it ranks below the best so far. A runner-up may be
-    /// needed where sites overlap, share victims between their cubes, or are ranked anew across queues.
-    fn needs_only_the_best(&self, reach: &Reach, count: usize, contest: Contest) -> bool {
+    /// Whether a partition can be dropped as soon as it ranks below the best so far. A runner-up may be
+    /// needed where placements overlap, share victims between their cubes, or are ranked anew
+    /// across queues.
+    fn needs_only_the_best(
+        &self,
+        filter: &VictimFilter,
+        count: usize,
+        ranking_group: RankingGroup,
+    ) -> bool {
         count == 1
-            && !self.may_break_budget(reach.scope)
-            && !reach.exceeds_priority()
-            && (contest.places == 1
-                || matches!(reach.scope, Scope::Vacant | Scope::Expiring | Scope::Eventually))
+            && !self.may_break_budget(filter.scope)
+            && !filter.exceeds_priority()
+            && (ranking_group.places == 1
+                || matches!(filter.scope, Scope::Vacant | Scope::Expiring | Scope::Eventually))
     }
 
-    /// The pieces that the gang could use, each with its victims and its rank. The worst flaw of the
-    /// others goes into `miss`.
+    /// The partitions that the gang could use, each with its victims and its rank. The worst flaw
+    /// of the others goes into `miss`.
     fn candidates<'s>(
         &'s self,
-        reach: &Reach<'s>,
+        filter: &VictimFilter<'s>,
         count: usize,
         miss: &mut Option<Flaw>,
     ) -> Vec<Candidate<'s>> {
-        let (state, &Reach { scope, shape, .. }) = (self.snapshot.state, reach);
+        let (state, &VictimFilter { scope, shape, .. }) = (self.snapshot.state, filter);
         let is_free = |host: &Name| {
             !(self.excluded)(host) && self.snapshot.access(host, self.rights) == Access::Free
         };
@@ -230,110 +238,114 @@ impl<'a> Search<'a> {
             Scope::Vacant => Full::None,
             Scope::Soon | Scope::Eventually => Full::While(&wants_busy),
             _ => match scope.priority() {
-                Some(priority) if !reach.exceeds_priority() => Full::Below(priority),
+                Some(priority) if !filter.exceeds_priority() => Full::Below(priority),
                 _ => Full::While(&|_| true),
             },
         };
-        let ties = Ties::new(self.snapshot, self.gang, self.rights.unit.as_ref());
-        let mut appraisals = Appraisals::new(state, self.paid_for);
+        let preferences =
+            Preferences::new(self.snapshot, self.gang, self.rights.workload_key.as_ref());
+        let mut cache = VictimCache::new(state, self.earlier_victims);
         // Most of a shared fleet is guaranteed, and judging each holder in full is slow.
-        let guarantees = reach.only_reclaims().then(|| self.snapshot.guarantees());
+        let guarantees = filter.only_reclaims().then(|| self.snapshot.guarantees());
         let is_safe = |host: &Name| {
             let holder = guarantees.as_ref().and_then(|it| Some((it, self.snapshot.holder(host)?)));
             holder.is_some_and(|(guarantees, id)| guarantees.covers_gang(id))
         };
         let selects_nothing = self.fit.selects_nothing(state);
 
-        for (nth, piece) in self.pieces(shape, full).enumerate() {
-            // If its selector matches no host, one piece is enough to give the reason.
+        for (nth, partition) in self.partitions(shape, full).enumerate() {
+            // If its selector matches no host, one partition is enough to give the reason.
             if (selects_nothing && nth > 0) || !progress.goes_on() {
                 break;
             }
             // 1. May the gang have these hosts, and who is on them?
             self.snapshot.spend(2);
-            let contest = self.contest(&piece);
+            let ranking_group = self.ranking_group(&partition);
             let cutoff: Option<Rank> = shortlist
-                .cutoff(contest)
-                .filter(|_| self.needs_only_the_best(reach, count, contest));
+                .cutoff(ranking_group)
+                .filter(|_| self.needs_only_the_best(filter, count, ranking_group));
             let most_busy = match scope {
                 Scope::Vacant => Some(0),
                 Scope::Eventually => cutoff.map(|rank| rank.busy),
                 _ => None,
             };
-            if most_busy.is_some_and(|most| most < piece.occupied)
-                || (guarantees.is_some() && piece.hosts().any(is_safe))
+            if most_busy.is_some_and(|most| most < partition.occupied)
+                || (guarantees.is_some() && partition.hosts().any(is_safe))
             {
                 continue;
             }
-            if !self.fit.may_select(state, &piece) {
+            if !self.fit.may_select(state, &partition) {
                 *miss = (*miss).max(Some(Flaw::Selector));
                 continue;
             }
-            let Some(Price { victims, busy, ready_at }) =
-                self.price(reach, &piece, cutoff, &mut appraisals)
+            let Some(Occupancy { victims, busy, ready_at }) =
+                self.occupancy(filter, &partition, cutoff, &mut cache)
             else {
                 continue;
             };
-            self.snapshot.spend(piece.size * (1 + victims.len()));
+            self.snapshot.spend(partition.size * (1 + victims.len()));
             if busy == shape.hosts() && whole_slices.get() >= count {
                 continue;
             }
             // 2. Could they be the best? The rank's fields are filled in from the cheapest to work
             //    out to the dearest. Each can only make it worse, so a loser is dropped early.
             let is_beaten = |rank: Rank| cutoff.is_some_and(|cutoff| cutoff <= rank);
-            let rank = Rank { ready_at, busy, unformed: piece.is_unformed(), ..Rank::default() };
+            let rank =
+                Rank { ready_at, busy, unformed: partition.is_unformed(), ..Rank::default() };
             if is_beaten(rank) {
                 continue;
             }
-            let slack = if self.packs { packing.slack(&piece) } else { Slack::none(&piece) };
-            let rank = ties.weigh(&piece, Rank { cost: appraisals.cost(&victims), slack, ..rank });
+            let slack =
+                if self.packs { packing.slack(&partition) } else { Slack::none(&partition) };
+            let rank =
+                preferences.weigh(&partition, Rank { cost: cache.cost(&victims), slack, ..rank });
             if is_beaten(rank) {
                 continue;
             }
             // 3. Do they suit its pods?
-            self.snapshot.spend(piece.size * JUDGEMENT);
-            let rank = match self.fit.judge(state, &piece) {
+            self.snapshot.spend(partition.size * JUDGEMENT);
+            let rank = match self.fit.judge(state, &partition) {
                 Ok(drawbacks) => rank.with(drawbacks, self.fit.ends.is_some()),
                 Err(flaw) => {
                     *miss = (*miss).max(Some(flaw));
                     continue;
                 }
             };
-            let is_whole = piece.size == shape.hosts();
+            let is_whole = partition.size == shape.hosts();
             whole_slices.update(|found| found + usize::from(is_whole));
             progress.ready += usize::from(is_whole && busy == 0);
             progress.ideal +=
-                usize::from(rank == Rank { slack: Slack::none(&piece), ..Rank::default() });
-            shortlist.add(contest, rank);
-            candidates.push(Candidate { piece, victims, rank });
+                usize::from(rank == Rank { slack: Slack::none(&partition), ..Rank::default() });
+            shortlist.add(ranking_group, rank);
+            candidates.push(Candidate { partition, victims, rank });
         }
         candidates
     }
 
-    fn contest(&self, piece: &Piece) -> Contest<'_> {
-        let places = piece.shape.hosts() / piece.size;
-        let first = piece.hosts().next().filter(|_| places > 1);
-        Contest {
+    fn ranking_group(&self, partition: &Partition) -> RankingGroup<'_> {
+        let places = partition.shape.hosts() / partition.size;
+        let first = partition.hosts().next().filter(|_| places > 1);
+        RankingGroup {
             block: first.and_then(|name| self.snapshot.state.inventory.host(name)?.block()),
             places,
         }
     }
 
-    /// What it takes to have a piece, if it is in scope and may yet beat the cutoff.
-    fn price<'s>(
+    /// What it takes to have a partition, if it is in scope and may yet beat the cutoff.
+    fn occupancy<'s>(
         &self,
-        reach: &Reach<'s>,
-        piece: &Piece,
+        filter: &VictimFilter<'s>,
+        partition: &Partition,
         cutoff: Option<Rank>,
-        appraisals: &mut Appraisals<'s>,
-    ) -> Option<Price> {
+        cache: &mut VictimCache<'s>,
+    ) -> Option<Occupancy> {
         let mut is_excluded = false;
-        let hosts = piece.hosts().take_while(|host| {
+        let hosts = partition.hosts().take_while(|host| {
             is_excluded = (self.excluded)(host);
             !is_excluded
         });
-        let price = reach.price(hosts, cutoff.map(|it| (it.ready_at, it.busy)), appraisals)?;
-        (!is_excluded).then_some(price)
+        let occupancy = filter.occupancy(hosts, cutoff.map(|it| (it.ready_at, it.busy)), cache)?;
+        (!is_excluded).then_some(occupancy)
     }
 
     /// Ranks victims as `victim_order` says for several queues.
@@ -349,7 +361,7 @@ impl<'a> Search<'a> {
                 if is_one_queue {
                     candidate.rank.cost
                 } else {
-                    preemption::cost(state, ids, self.paid_for)
+                    preemption::cost(state, ids, self.earlier_victims)
                 }
             };
             victims.into_iter().map(|(queue, ids)| (queue, cost(ids))).collect()
@@ -361,69 +373,72 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Turns candidates into the best `count` sites.
+    /// Turns candidates into the best `count` placements.
     fn choose(
         &self,
-        reach: &Reach,
+        filter: &VictimFilter,
         mut candidates: Vec<Candidate>,
         count: usize,
         miss: &mut Option<Flaw>,
-    ) -> Vec<Placement> {
-        let (state, &Reach { scope, shape, .. }) = (self.snapshot.state, reach);
-        let spans_queues = reach.exceeds_priority() && self.rights.quota_request.is_some();
+    ) -> Vec<Proposal> {
+        let (state, &VictimFilter { scope, shape, .. }) = (self.snapshot.state, filter);
+        let spans_queues = filter.exceeds_priority() && self.rights.quota_request.is_some();
         if spans_queues {
             self.rank_across_queues(&mut candidates);
         }
         // Cubes of one victim stay adjacent, so that a run of them evicts few gangs.
         candidates.sort_by(|a, b| {
-            (a.rank, &a.victims, &a.piece.id).cmp(&(b.rank, &b.victims, &b.piece.id))
+            (a.rank, &a.victims, &a.partition.id).cmp(&(b.rank, &b.victims, &b.partition.id))
         });
         let promised = OnceCell::new();
         let has_budgets = self.may_break_budget(scope);
-        let affordable = |parts: &[&Candidate]| {
-            let victims = parts.iter().flat_map(|part| &part.victims).chain(self.paid_for);
+        let affordable = |members: &[&Candidate]| {
+            let victims =
+                members.iter().flat_map(|member| &member.victims).chain(self.earlier_victims);
             let promised = || promised.get_or_init(|| self.snapshot.promised_evictions());
             !has_budgets
-                || broken_budget(state, victims.filter(|it| reach.heeds_budget_of(it)), promised())
+                || broken_budget(state, victims.filter(|it| filter.heeds_budget_of(it)), promised())
                     .is_none()
         };
 
-        let mut sites: Vec<Vec<&Candidate>> = Vec::new();
+        let mut placements: Vec<Vec<&Candidate>> = Vec::new();
         let mut blocks: BTreeMap<Option<&Name>, Vec<&Candidate>> = BTreeMap::new();
         for candidate in &candidates {
-            let Contest { block, places } = self.contest(&candidate.piece);
-            let parts = blocks.entry(block).or_default();
-            parts.push(candidate);
-            if !affordable(parts) {
-                parts.pop();
-            } else if parts.len() == places {
-                sites.push(std::mem::take(parts));
+            let RankingGroup { block, places } = self.ranking_group(&candidate.partition);
+            let members = blocks.entry(block).or_default();
+            members.push(candidate);
+            if !affordable(members) {
+                members.pop();
+            } else if members.len() == places {
+                placements.push(std::mem::take(members));
             }
         }
-        if blocks.values().any(|parts| !parts.is_empty()) {
+        if blocks.values().any(|members| !members.is_empty()) {
             *miss = (*miss).max(Some(Flaw::SmallBlock));
         }
 
-        let mut ranked: Vec<_> =
-            sites.iter().map(|parts| (Rank::of_site(state, parts, self.paid_for), parts)).collect();
+        let mut ranked: Vec<_> = placements
+            .iter()
+            .map(|members| (Rank::of_placement(state, members, self.earlier_victims), members))
+            .collect();
         for (rank, _) in ranked.iter_mut().filter(|_| spans_queues) {
             rank.cost = rank.cost.work_only();
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         // An idle Slice overlaps the partitions under it.
         let mut taken = HashSet::new();
-        let disjoint = ranked.into_iter().filter(|(_, parts)| {
-            let hosts = || parts.iter().flat_map(|part| part.piece.hosts());
+        let disjoint = ranked.into_iter().filter(|(_, members)| {
+            let hosts = || members.iter().flat_map(|member| member.partition.hosts());
             hosts().all(|host| !taken.contains(host)) && hosts().all(|host| taken.insert(host))
         });
-        let mut holds_together = |placement: &Placement| {
-            let verdict = self.fit.holds_together(state, &placement.site.as_piece());
+        let mut holds_together = |proposal: &Proposal| {
+            let verdict = self.fit.holds_together(state, &proposal.placement.as_partition());
             *miss = (*miss).max(verdict.err());
             verdict.is_ok()
         };
-        let placements = disjoint.filter_map(|(rank, parts)| join(shape, parts, rank));
-        placements
-            .filter(|placement| placement.site.partitions.len() < 2 || holds_together(placement))
+        let proposals = disjoint.filter_map(|(rank, members)| join(shape, members, rank));
+        proposals
+            .filter(|proposal| proposal.placement.partitions.len() < 2 || holds_together(proposal))
             .take(count)
             .collect()
     }

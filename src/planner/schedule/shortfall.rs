@@ -1,6 +1,6 @@
 //! What the fleet lacks for an entry of the queue, and which of its slices the entry may count on.
 //!
-//! Nothing says which request a new host came of. A buyer gets first call on as many slices as it
+//! Nothing says which request a new host came of. A requester gets first call on as many slices as it
 //! has had provisioned, among those that suit it and have registered since it asked.
 
 use std::{
@@ -13,9 +13,9 @@ use super::{
     affinity::Neighbours,
     fit::Fit,
     outcome::NoRoom,
-    parts,
-    placement::Placement,
+    proposal::Proposal,
     queue::{Entry, MOST_SLICES},
+    replicated_jobs,
     rights::rights,
     scope::Scope,
     search::Search,
@@ -25,26 +25,27 @@ use crate::{
     model::{Host, Name, Progress, Request, Time, Worker},
     planner::{
         Flaw, Wait,
-        state::{Buyer, State},
+        state::{Requester, State},
     },
 };
 
-/// The most buyers that have requests open. A namespace may add one while it has fewer than are left.
+/// The most requesters that have requests open. A namespace may add one while it has fewer than are
+/// left.
 const MOST_BUYERS: usize = 64;
 /// How long news takes to come in: of a gang's other pods, of hosts, or of the autoscaler's answer.
 pub(crate) const SETTLING: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) struct Shortfall {
-    pub(crate) buyer: Buyer,
+    pub(crate) requester: Requester,
     /// The pod that speaks for it.
     pub(crate) lead: Arc<Worker>,
-    pub(crate) parts: Vec<PartShortfall>,
+    pub(crate) replicated_jobs: Vec<JobShortfall>,
 }
 
 /// The slices for pods of one kind.
 #[derive(Debug)]
-pub(crate) struct PartShortfall {
+pub(crate) struct JobShortfall {
     pub(crate) pod: Arc<Worker>,
     /// Those that its requests have brought.
     pub(crate) arrived: usize,
@@ -53,32 +54,34 @@ pub(crate) struct PartShortfall {
     pub(crate) coming: usize,
 }
 
-/// The buyers that have requests open.
-pub(super) struct OpenBuyers {
-    open: BTreeSet<Buyer>,
+/// The requesters that have requests open.
+pub(super) struct OpenRequesters {
+    open: BTreeSet<Requester>,
     by_namespace: HashMap<Name, usize>,
     /// Those that have had their turn.
-    served: BTreeSet<Buyer>,
+    served: BTreeSet<Requester>,
 }
 
-impl OpenBuyers {
+impl OpenRequesters {
     pub(super) fn new(state: &State) -> Self {
         let (open, by_namespace, served) = Default::default();
-        let mut buyers = Self { open, by_namespace, served };
-        let shown = state.inventory.requests().filter_map(Buyer::of);
-        shown.chain(state.purchases.open().cloned()).for_each(|buyer| buyers.add(buyer));
-        buyers
+        let mut requesters = Self { open, by_namespace, served };
+        let shown = state.inventory.requests().filter_map(Requester::of);
+        shown
+            .chain(state.request_states.open().cloned())
+            .for_each(|requester| requesters.add(requester));
+        requesters
     }
 
-    fn add(&mut self, buyer: Buyer) {
-        if self.open.insert(buyer.clone()) {
-            *self.by_namespace.entry(buyer.namespace).or_default() += 1;
+    fn add(&mut self, requester: Requester) {
+        if self.open.insert(requester.clone()) {
+            *self.by_namespace.entry(requester.namespace).or_default() += 1;
         }
     }
 
-    fn admits(&self, buyer: &Buyer) -> bool {
-        let own = self.by_namespace.get(&buyer.namespace).copied().unwrap_or(0);
-        self.open.contains(buyer) || own + self.open.len() < MOST_BUYERS
+    fn admits(&self, requester: &Requester) -> bool {
+        let own = self.by_namespace.get(&requester.namespace).copied().unwrap_or(0);
+        self.open.contains(requester) || own + self.open.len() < MOST_BUYERS
     }
 
     /// What an entry that has no room should ask for. It earmarks the slices that it counts on.
@@ -89,11 +92,11 @@ impl OpenBuyers {
         outcome: &NoRoom,
     ) -> Option<Shortfall> {
         let (state, now) = (snapshot.state, snapshot.state.clock.uptime());
-        let buyer = state.buyer(&entry.head, &entry.lead)?;
-        let is_due = self.admits(&buyer)
-            && !state.purchases.is_waiting(&buyer)
-            && would_buy(snapshot, entry, &buyer, outcome);
-        if !is_due || !self.served.insert(buyer.clone()) {
+        let requester = state.requester(&entry.head, &entry.lead)?;
+        let is_due = self.admits(&requester)
+            && !state.request_states.is_waiting(&requester)
+            && would_buy(snapshot, entry, &requester, outcome);
+        if !is_due || !self.served.insert(requester.clone()) {
             return None;
         }
         let needs = needs(snapshot, entry);
@@ -102,33 +105,35 @@ impl OpenBuyers {
         }
 
         let mut taken = Vec::new();
-        let part = |(pod, slices): (Arc<Worker>, usize)| {
-            let asked = first_asked(state, &buyer, &pod);
+        let job = |(pod, slices): (Arc<Worker>, usize)| {
+            let asked = first_asked(state, &requester, &pod);
             let held = find(snapshot, entry, &pod, Scope::Soon, slices, &|host| {
-                taken.iter().any(|it: &Placement| it.site.contains(host))
+                taken.iter().any(|it: &Proposal| it.placement.contains(host))
             });
             let is_new =
-                |it: &&Placement| it.site.hosts.iter().all(|host| is_new(state, host, asked));
-            let bought = provisioned(state, &buyer, &pod);
+                |it: &&Proposal| it.placement.hosts.iter().all(|host| is_new(state, host, asked));
+            let bought = provisioned(state, &requester, &pod);
             let arrived = held.iter().filter(is_new).count().min(bought);
-            let part = PartShortfall {
+            let job = JobShortfall {
                 pod,
                 arrived,
                 missing: slices - held.len(),
                 coming: bought - arrived,
             };
             taken.extend(held);
-            part
+            job
         };
-        let parts: Vec<_> = needs.into_iter().map(part).collect();
+        let replicated_jobs: Vec<_> = needs.into_iter().map(job).collect();
         // A set that may never be completed must not keep free slices from others.
-        if parts.iter().all(|part| part.missing <= part.coming) {
-            earmark(snapshot, entry, &buyer, taken);
+        if replicated_jobs.iter().all(|job| job.missing <= job.coming) {
+            provisioned_for(snapshot, entry, &requester, taken);
         }
-        if parts.iter().any(|part| part.missing > 0) && state.purchases.get(&buyer).may_ask(now) {
-            self.add(buyer.clone());
+        if replicated_jobs.iter().any(|job| job.missing > 0)
+            && state.request_states.get(&requester).may_ask(now)
+        {
+            self.add(requester.clone());
         }
-        Some(Shortfall { buyer, lead: entry.lead.clone(), parts })
+        Some(Shortfall { requester, lead: entry.lead.clone(), replicated_jobs })
     }
 
     /// What an entry that has no room waits for, if that is its requests or its turn to make them.
@@ -141,16 +146,16 @@ impl OpenBuyers {
         if snapshot.state.asked_at(&entry.head, &entry.lead).is_some() {
             return Some(Wait::Provisioning);
         }
-        let buyer = snapshot.state.buyer(&entry.head, &entry.lead)?;
-        (!self.admits(&buyer) && would_buy(snapshot, entry, &buyer, outcome))
+        let requester = snapshot.state.requester(&entry.head, &entry.lead)?;
+        (!self.admits(&requester) && would_buy(snapshot, entry, &requester, outcome))
             .then_some(Wait::RequestLimit)
     }
 }
 
-fn would_buy(snapshot: &Snapshot, entry: &Entry, buyer: &Buyer, outcome: &NoRoom) -> bool {
+fn would_buy(snapshot: &Snapshot, entry: &Entry, requester: &Requester, outcome: &NoRoom) -> bool {
     let state = snapshot.state;
     !entry.is_overdue(state)
-        && !state.purchases.get(buyer).is_paused(state.clock.uptime())
+        && !state.request_states.get(requester).is_paused(state.clock.uptime())
         && !is_hopeless(snapshot, entry, outcome)
 }
 
@@ -163,25 +168,25 @@ fn is_hopeless(snapshot: &Snapshot, entry: &Entry, outcome: &NoRoom) -> bool {
 }
 
 /// Earmarks the slices that have been bought, before any reservation or other gang can have them.
-pub(super) fn earmark_purchases(snapshot: &mut Snapshot, queue: &[Entry]) {
+pub(super) fn set_aside_provisioned(snapshot: &mut Snapshot, queue: &[Entry]) {
     let state = snapshot.state;
     let mut served = BTreeSet::new();
     for entry in queue.iter().filter(|_| state.inventory.requests().next().is_some()) {
-        let Some(buyer) = state.buyer(&entry.head, &entry.lead) else { continue };
-        let is_due = buyer.requests(&state.inventory).any(Request::is_provisioned)
-            && !state.purchases.get(&buyer).is_paused(state.clock.uptime())
+        let Some(requester) = state.requester(&entry.head, &entry.lead) else { continue };
+        let is_due = requester.requests(&state.inventory).any(Request::is_provisioned)
+            && !state.request_states.get(&requester).is_paused(state.clock.uptime())
             && entry.hold_up(state).is_none();
-        if !(is_due && served.insert(buyer.clone())) {
+        if !(is_due && served.insert(requester.clone())) {
             continue;
         }
-        let mut bought = Vec::<Placement>::new();
+        let mut bought = Vec::<Proposal>::new();
         for (pod, slices) in needs(snapshot, entry) {
             let (asked, count) =
-                (first_asked(state, &buyer, &pod), provisioned(state, &buyer, &pod));
+                (first_asked(state, &requester, &pod), provisioned(state, &requester, &pod));
             let is_not_its = |host: &Name| {
                 !is_new(state, host, asked)
-                    || snapshot.overlay.set_aside.earmark(host).is_some()
-                    || bought.iter().any(|it| it.site.contains(host))
+                    || snapshot.overlay.set_aside.provisioned_for(host).is_some()
+                    || bought.iter().any(|it| it.placement.contains(host))
             };
             bought.extend(find(
                 snapshot,
@@ -192,30 +197,31 @@ pub(super) fn earmark_purchases(snapshot: &mut Snapshot, queue: &[Entry]) {
                 &is_not_its,
             ));
         }
-        earmark(snapshot, entry, &buyer, bought);
+        provisioned_for(snapshot, entry, &requester, bought);
     }
-    earmark_unexplained(snapshot);
+    set_aside_unexplained(snapshot);
 }
 
 /// Hosts can register just before their request shows as provisioned. Whoever took them then would
-/// leave their buyer waiting for hosts that have come already.
-fn earmark_unexplained(snapshot: &mut Snapshot) {
+/// leave their requester waiting for hosts that have come already.
+fn set_aside_unexplained(snapshot: &mut Snapshot) {
     let (state, set_aside) = (snapshot.state, &mut snapshot.overlay.set_aside);
     let Some(open) = state.inventory.requests().find(|it| it.progress == Progress::Open) else {
         return;
     };
     // A creation time is cut to whole seconds, so it has twice the time.
     let is_young = |host: &&Host| {
-        state.clock.now() < host.created + 2 * SETTLING && set_aside.earmark(&host.name).is_none()
+        state.clock.now() < host.created + 2 * SETTLING
+            && set_aside.provisioned_for(&host.name).is_none()
     };
     let hosts = state.inventory.hosts().filter(is_young).map(|host| host.name.clone()).collect();
-    set_aside.set_earmarks(hosts, &Buyer::unknown(), &open.name);
+    set_aside.set_provisioned(hosts, &Requester::unknown(), &open.name);
 }
 
 /// The slices that must be there for an entry to start, by the kind of pod.
 fn needs(snapshot: &Snapshot, entry: &Entry) -> Vec<(Arc<Worker>, usize)> {
-    let others = parts::others(snapshot, entry).into_iter();
-    let others = others.map(|part| (parts::stand_in(entry, part), part.slices));
+    let others = replicated_jobs::others(snapshot, entry).into_iter();
+    let others = others.map(|job| (replicated_jobs::stand_in(entry, job), job.slices));
     [(entry.lead.clone(), entry.gangs.len())].into_iter().chain(others).collect()
 }
 
@@ -226,28 +232,33 @@ fn find(
     scope: Scope,
     count: usize,
     excluded: &dyn Fn(&Name) -> bool,
-) -> Vec<Placement> {
+) -> Vec<Proposal> {
     let search = Search {
         fit: Fit::like(snapshot.state, &entry.head, pod),
         gang: Some(&entry.head),
         rights: &rights(snapshot, entry),
         ..Search::anonymous(snapshot, &pod.demand.shape, excluded)
     };
-    search.run(scope, count).placements
+    search.run(scope, count).proposals
 }
 
-fn earmark(snapshot: &mut Snapshot, entry: &Entry, buyer: &Buyer, sites: Vec<Placement>) {
-    for Placement { site, .. } in sites {
-        snapshot.overlay.set_aside.set_earmarks(site.hosts, buyer, &entry.group);
+fn provisioned_for(
+    snapshot: &mut Snapshot,
+    entry: &Entry,
+    requester: &Requester,
+    placements: Vec<Proposal>,
+) {
+    for Proposal { placement, .. } in placements {
+        snapshot.overlay.set_aside.set_provisioned(placement.hosts, requester, &entry.group);
     }
 }
 
-fn first_asked(state: &State, buyer: &Buyer, pod: &Worker) -> Option<Time> {
-    buyer.requests_for(&state.inventory, pod).map(|request| request.created).min()
+fn first_asked(state: &State, requester: &Requester, pod: &Worker) -> Option<Time> {
+    requester.requests_for(&state.inventory, pod).map(|request| request.created).min()
 }
 
-fn provisioned(state: &State, buyer: &Buyer, pod: &Worker) -> usize {
-    buyer.requests_for(&state.inventory, pod).filter(|request| request.is_provisioned()).count()
+fn provisioned(state: &State, requester: &Requester, pod: &Worker) -> usize {
+    requester.requests_for(&state.inventory, pod).filter(|request| request.is_provisioned()).count()
 }
 
 fn is_new(state: &State, host: &Name, asked: Option<Time>) -> bool {

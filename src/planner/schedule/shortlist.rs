@@ -1,4 +1,4 @@
-//! Tells a search which pieces it need not judge, since judging is most of its cost.
+//! Tells a search which partitions it need not judge, since judging is most of its cost.
 
 use std::collections::BinaryHeap;
 
@@ -6,28 +6,32 @@ use ahash::HashMap;
 
 use crate::model::Name;
 
-/// Pieces that compete with each other, and how many of them make a site.
+/// Partitions that compete with each other, and how many of them make a placement.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Contest<'a> {
+pub(super) struct RankingGroup<'a> {
     /// Absent for whole slices.
     pub(super) block: Option<&'a Name>,
     pub(super) places: usize,
 }
 
-/// The ranks of the best pieces that fit, as many in each contest as make one site.
+/// The ranks of the best partitions that fit, as many in each ranking group as make one placement.
 #[derive(Default)]
-pub(super) struct Shortlist<'a, Rank>(HashMap<Contest<'a>, BinaryHeap<Rank>>);
+pub(super) struct Shortlist<'a, Rank>(HashMap<RankingGroup<'a>, BinaryHeap<Rank>>);
 
 impl<'a, Rank: Ord + Copy> Shortlist<'a, Rank> {
-    /// The rank that a later piece has to beat, once every place is filled.
-    pub(super) fn cutoff(&self, contest: Contest<'a>) -> Option<Rank> {
-        self.0.get(&contest).filter(|ranks| ranks.len() == contest.places)?.peek().copied()
+    /// The rank that a later partition has to beat, once every place is filled.
+    pub(super) fn cutoff(&self, ranking_group: RankingGroup<'a>) -> Option<Rank> {
+        self.0
+            .get(&ranking_group)
+            .filter(|ranks| ranks.len() == ranking_group.places)?
+            .peek()
+            .copied()
     }
 
-    pub(super) fn add(&mut self, contest: Contest<'a>, rank: Rank) {
-        let ranks = self.0.entry(contest).or_default();
+    pub(super) fn add(&mut self, ranking_group: RankingGroup<'a>, rank: Rank) {
+        let ranks = self.0.entry(ranking_group).or_default();
         ranks.push(rank);
-        if ranks.len() > contest.places {
+        if ranks.len() > ranking_group.places {
             ranks.pop();
         }
     }

@@ -14,11 +14,11 @@ use super::{
     ledger::{Ledger, QuotaRequest},
 };
 use crate::{
-    model::{Name, Pod, Shape, Time, Unit},
+    model::{Name, Pod, Shape, Time, WorkloadKey},
     planner::{
-        Site, StopCause,
+        Placement, StopCause,
         gang_id::GangId,
-        state::{Bookings, Buyer, Claim, KeptSlice, KeptSlices, SetAside, State, Victims},
+        state::{Bookings, Claim, Hold, Holds, Requester, SetAside, State, Victims},
     },
 };
 
@@ -43,9 +43,9 @@ pub(crate) struct Rights {
     /// Its group: it may have the hosts that are kept for that, and preempts none of its gangs.
     pub(super) group: Option<Name>,
     /// Its workload: the same, for the slices that are held for that.
-    pub(super) unit: Option<Unit>,
-    /// The buyer whose earmarked hosts it may have.
-    pub(super) buyer: Option<Buyer>,
+    pub(super) workload_key: Option<WorkloadKey>,
+    /// The requester whose provisioned hosts it may have.
+    pub(super) requester: Option<Requester>,
     /// The reservations that its gangs would count against, and how many of them would.
     pub(super) credit: BTreeMap<Name, usize>,
     /// The reservations that lend their slices, or that start after its run limit ends.
@@ -62,7 +62,7 @@ pub(crate) struct Rights {
     /// Set where there are queues.
     pub(super) quota_request: Option<QuotaRequest>,
     /// Whether it has all its pods, while some gang that has never been whole holds a slice.
-    pub(super) relieves_idlers: bool,
+    pub(super) may_take_from_never_whole: bool,
 }
 
 /// Of the times until which hosts are kept, the earliest by which a gang would have left them again.
@@ -84,8 +84,8 @@ pub(super) struct Recall {
 impl Rights {
     pub(crate) const NONE: &Self = &Self {
         group: None,
-        unit: None,
-        buyer: None,
+        workload_key: None,
+        requester: None,
         credit: BTreeMap::new(),
         lenders: BTreeSet::new(),
         recall: None,
@@ -94,7 +94,7 @@ impl Rights {
         guarantee: None,
         overrides_budgets: false,
         quota_request: None,
-        relieves_idlers: false,
+        may_take_from_never_whole: false,
     };
 }
 
@@ -145,7 +145,7 @@ struct ClaimChanges {
 
 #[derive(Clone, Debug)]
 struct Granted {
-    site: Site,
+    placement: Placement,
     victims: BTreeSet<Name>,
     place: Time,
 }
@@ -190,24 +190,25 @@ impl<'a> Snapshot<'a> {
 
     /// Who may have a host, for a new claim. Whether it would suit a gang's pods is for `fit` to say.
     pub(crate) fn access(&self, host: &str, rights: &Rights) -> Access<'_> {
-        let Rights { group, unit, buyer, credit, lenders, .. } = rights;
-        let earmark = self.overlay.set_aside.earmark(host);
-        let kept = self.kept_slices().of_host(host);
-        let is_home = kept.is_some_and(|kept| Some(&kept.unit) == unit.as_ref());
+        let Rights { group, workload_key, requester, credit, lenders, .. } = rights;
+        let provisioned_for = self.overlay.set_aside.provisioned_for(host);
+        let hold = self.holds().of_host(host);
+        let is_home = hold.is_some_and(|hold| Some(&hold.workload_key) == workload_key.as_ref());
         if let Some(name) = self.bookings().of_host(host)
             && !(credit.contains_key(name) || lenders.contains(name))
         {
             Access::Reserved(name)
-        } else if let Some((_, other)) = earmark.filter(|(owner, _)| Some(owner) != buyer.as_ref())
+        } else if let Some((_, other)) =
+            provisioned_for.filter(|(owner, _)| Some(owner) != requester.as_ref())
         {
             Access::Kept(other)
         } else if let Some((starving, until)) =
-            self.overlay.set_aside.kept_for(host).filter(|_| !is_home && earmark.is_none())
+            self.overlay.set_aside.kept_for(host).filter(|_| !is_home && provisioned_for.is_none())
             && !(rights.skips_the_line || group.as_ref() == Some(starving))
             && !until.is_some_and(|until| self.may_backfill(host, rights, until))
         {
             Access::Kept(starving)
-        } else if kept.is_some() && !is_home {
+        } else if hold.is_some() && !is_home {
             Access::Awaited
         } else if !self.is_vacant(host) {
             Access::Held
@@ -229,7 +230,7 @@ impl<'a> Snapshot<'a> {
     /// When a host will be vacant at the latest, if all that hold it have a limit.
     pub(crate) fn vacant_at(&self, host: &str) -> Option<Time> {
         let now = self.state.clock.now();
-        let kept_until = self.kept_slices().of_host(host).map_or(Some(now), |it| it.leaves_at)?;
+        let kept_until = self.holds().of_host(host).map_or(Some(now), |it| it.leaves_at)?;
         let latest = |end: Time, id: Option<_>| Some(end.max(self.leaves_at(id?)?));
         self.tenants(host).try_fold(now.max(kept_until), latest)
     }
@@ -246,7 +247,7 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn ledger(&self) -> Rc<Ledger> {
         let tally = || {
             let claims = self.claims().inspect(|_| self.spend(2));
-            Ledger::new(self.state, claims, self.kept_slices(), &self.promised_evictions()).into()
+            Ledger::new(self.state, claims, self.holds(), &self.promised_evictions()).into()
         };
         self.ledger.get_or_init(tally).clone()
     }
@@ -261,9 +262,10 @@ impl<'a> Snapshot<'a> {
             let is_listed =
                 |id: &GangId| ledger.counts(id) && self.bookings().of_gang(id).is_none();
             let listed = self.claims().filter(|(id, _)| is_listed(id));
-            let listed = listed.map(|(id, site)| (id, &site.shape, self.place(id))).collect();
-            let claims = Claims { listed, contains: &|id| self.site(id).is_some() };
-            Guarantees::new(self.state, &claims, self.kept_slices(), &ledger).into()
+            let listed =
+                listed.map(|(id, placement)| (id, &placement.shape, self.place(id))).collect();
+            let claims = Claims { listed, contains: &|id| self.placement(id).is_some() };
+            Guarantees::new(self.state, &claims, self.holds(), &ledger).into()
         };
         self.guarantees.get_or_init(list).clone()
     }
@@ -273,11 +275,11 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Every gang that has a claim, in no order.
-    pub(super) fn claims(&self) -> impl Iterator<Item = (&GangId, &Site)> {
+    pub(super) fn claims(&self) -> impl Iterator<Item = (&GangId, &Placement)> {
         let changes = &self.overlay.claims.by_gang;
         let unchanged = self.state.claims.iter().filter(|(id, _)| !changes.contains_key(id));
-        let granted = changes.iter().filter_map(|(id, it)| Some((id, &it.as_ref()?.site)));
-        unchanged.map(|(id, claim)| (id, claim.site())).chain(granted)
+        let granted = changes.iter().filter_map(|(id, it)| Some((id, &it.as_ref()?.placement)));
+        unchanged.map(|(id, claim)| (id, claim.placement())).chain(granted)
     }
 
     /// A gang's place in its queue's list. One that has none yet goes after all that have.
@@ -334,15 +336,15 @@ impl<'a> Snapshot<'a> {
     }
 
     /// A gang's slice, and the pods that must leave it.
-    pub(crate) fn claim(&self, id: &GangId) -> Option<(&Site, &BTreeSet<Name>)> {
+    pub(crate) fn claim(&self, id: &GangId) -> Option<(&Placement, &BTreeSet<Name>)> {
         match self.overlay.claims.by_gang.get(id) {
-            Some(changed) => changed.as_ref().map(|it| (&it.site, &it.victims)),
-            None => self.state.claims.get(id).map(|claim| (claim.site(), claim.victims())),
+            Some(changed) => changed.as_ref().map(|it| (&it.placement, &it.victims)),
+            None => self.state.claims.get(id).map(|claim| (claim.placement(), claim.victims())),
         }
     }
 
-    pub(crate) fn site(&self, id: &GangId) -> Option<&Site> {
-        self.claim(id).map(|(site, _)| site)
+    pub(crate) fn placement(&self, id: &GangId) -> Option<&Placement> {
+        self.claim(id).map(|(placement, _)| placement)
     }
 
     /// The gangs that have a claim, in order.
@@ -361,28 +363,30 @@ impl<'a> Snapshot<'a> {
     pub(super) fn shape_taken(&self, group: &Name) -> Option<&Shape> {
         let known = self.state.gangs.in_group(group).map(|(id, _)| id);
         let granted = self.overlay.claims.by_gang.range(GangId::all_in(group)).map(|(id, _)| id);
-        known.chain(granted).find_map(|id| self.site(id)).map(|site| &site.shape)
+        known.chain(granted).find_map(|id| self.placement(id)).map(|placement| &placement.shape)
     }
 
-    pub(crate) fn kept_slices(&self) -> &KeptSlices {
-        self.overlay.set_aside.kept_slices()
+    pub(crate) fn holds(&self) -> &Holds {
+        self.overlay.set_aside.holds()
     }
 
     pub(crate) fn bookings(&self) -> &Bookings {
         self.overlay.set_aside.bookings()
     }
 
-    /// What goes when these gangs are preempted from a site. One that has moved on to another slice
-    /// loses only the pods that it left behind.
-    pub(crate) fn victims(&self, site: &Site, tenants: BTreeSet<GangId>) -> Victims {
+    /// What goes when these gangs are preempted from a placement. One that has moved on to another
+    /// slice loses only the pods that it left behind.
+    pub(crate) fn victims(&self, placement: &Placement, tenants: BTreeSet<GangId>) -> Victims {
         let mut victims = Victims::default();
         for id in tenants {
-            if self.state.gangs.get(&id).running().any(|pod| site.has(pod)) {
+            if self.state.gangs.get(&id).running().any(|pod| placement.has(pod)) {
                 victims.pods.extend(self.rest_of_workload(&id).cloned());
             }
-            let has_moved =
-                self.site(&id).is_some_and(|own| !own.hosts.iter().any(|it| site.contains(it)));
-            let pods = self.state.gangs.get(&id).placed().filter(|pod| !has_moved || site.has(pod));
+            let has_moved = self
+                .placement(&id)
+                .is_some_and(|own| !own.hosts.iter().any(|it| placement.contains(it)));
+            let pods =
+                self.state.gangs.get(&id).placed().filter(|pod| !has_moved || placement.has(pod));
             victims.pods.extend(pods.map(|pod| pod.uid.clone()));
             victims.gangs.extend((!has_moved).then_some(id));
         }
@@ -395,38 +399,46 @@ impl<'a> Snapshot<'a> {
         id: &GangId,
     ) -> impl Iterator<Item = &Name> + use<'_, 'a> {
         let State { gangs, inventory, .. } = self.state;
-        self.state.stops_with(id, StopCause::Preempted).into_iter().flat_map(|unit| {
-            let workers = gangs.in_unit(unit).flat_map(|(_, gang)| gang.placed());
-            let companions =
-                inventory.workload(unit).into_iter().flat_map(|it| inventory.companions(it));
+        self.state.stops_with(id, StopCause::Preempted).into_iter().flat_map(|workload_key| {
+            let workers = gangs.in_workload(workload_key).flat_map(|(_, gang)| gang.placed());
+            let companions = inventory
+                .workload(workload_key)
+                .into_iter()
+                .flat_map(|it| inventory.companions(it));
             workers.map(|pod| &pod.uid).chain(companions.map(|pod| &pod.uid))
         })
     }
 
-    pub(super) fn grant(&mut self, id: &GangId, site: &Site, victims: &Victims) {
-        let (is_first, place) = (self.site(id).is_none(), self.place(id));
+    pub(super) fn grant(&mut self, id: &GangId, placement: &Placement, victims: &Victims) {
+        let (is_first, place) = (self.placement(id).is_none(), self.place(id));
         victims.gangs.iter().chain([id]).for_each(|gang| self.revoke(gang));
-        let unit = self.state.gangs.unit(&id.group);
+        let workload_key = self.state.gangs.workload_key(&id.group);
         let is_plain = victims.pods.is_empty()
-            && unit.is_none_or(|unit| self.kept_slices().of_unit(unit).next().is_none())
-            && site.hosts.iter().all(|host| self.kept_slices().of_host(host).is_none());
+            && workload_key
+                .is_none_or(|workload_key| self.holds().of_workload(workload_key).next().is_none())
+            && placement.hosts.iter().all(|host| self.holds().of_host(host).is_none());
         match self.ledger.get_mut() {
             // A gang that still has pods elsewhere is on the ledger already, as leaving.
             Some(ledger) if is_plain && self.state.gangs.get(id).placed().next().is_none() => {
-                Rc::make_mut(ledger).add(self.state, id, site);
+                Rc::make_mut(ledger).add(self.state, id, placement);
             }
             _ => self.recount(),
         }
-        let place =
-            self.overlay.set_aside.take(site, unit, is_first).map_or(place, |it| it.tenure.place);
-        let claim = Granted { site: site.clone(), victims: victims.pods.clone(), place };
+        let place = self
+            .overlay
+            .set_aside
+            .take(placement, workload_key, is_first)
+            .map_or(place, |it| it.tenure.place);
+        let claim = Granted { placement: placement.clone(), victims: victims.pods.clone(), place };
         let changes = Arc::make_mut(&mut self.overlay.claims);
-        changes.by_host.extend(site.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));
+        changes.by_host.extend(placement.hosts.iter().map(|host| (host.clone(), Some(id.clone()))));
         changes.by_gang.insert(id.clone(), Some(claim));
     }
 
     pub(super) fn revoke(&mut self, id: &GangId) {
-        let Some(hosts) = self.site(id).map(|site| site.hosts.clone()) else { return };
+        let Some(hosts) = self.placement(id).map(|placement| placement.hosts.clone()) else {
+            return;
+        };
         let changes = Arc::make_mut(&mut self.overlay.claims);
         changes.by_host.extend(hosts.into_iter().map(|host| (host, None)));
         changes.by_gang.insert(id.clone(), None);
@@ -434,29 +446,33 @@ impl<'a> Snapshot<'a> {
         self.recount();
     }
 
-    pub(super) fn keep_slice(&mut self, kept: KeptSlice) {
-        self.overlay.set_aside.keep_slice(kept);
+    pub(super) fn insert_hold(&mut self, hold: Hold) {
+        self.overlay.set_aside.insert_hold(hold);
         self.recount();
     }
 
     /// Ends a like hold of a workload whose gang has gone elsewhere, if its queue has no room for
     /// both. The gang was let in under the limit on that hold's chips, and each of its siblings would
     /// otherwise be too.
-    pub(super) fn end_hold_past_limit(&mut self, unit: Option<&Unit>, shape: &Shape) {
-        let Some(unit) = unit else { return };
-        let like = self.kept_slices().of_unit(unit).find(|it| it.site.shape == *shape);
-        let Some(host) = like.and_then(|it| it.site.hosts.first()).cloned() else { return };
-        if self.headroom(unit.namespace(), &shape.accelerator) < 0 {
-            self.overlay.set_aside.free_slice(&host);
+    pub(super) fn end_hold_past_limit(
+        &mut self,
+        workload_key: Option<&WorkloadKey>,
+        shape: &Shape,
+    ) {
+        let Some(workload_key) = workload_key else { return };
+        let like = self.holds().of_workload(workload_key).find(|it| it.placement.shape == *shape);
+        let Some(host) = like.and_then(|it| it.placement.hosts.first()).cloned() else { return };
+        if self.headroom(workload_key.namespace(), &shape.accelerator) < 0 {
+            self.overlay.set_aside.end_hold(&host);
             self.recount();
         }
     }
 
     /// Takes back a claim that nobody else needs. A slice that was kept for the gang is kept again.
     pub(super) fn give_back(&mut self, id: &GangId) {
-        let kept = self.state.claims.get(id).and_then(Claim::kept);
-        if let Some(kept) = kept.filter(|kept| self.site(id) == Some(&kept.site)) {
-            self.overlay.set_aside.keep_slice(kept.clone());
+        let hold = self.state.claims.get(id).and_then(Claim::hold);
+        if let Some(hold) = hold.filter(|hold| self.placement(id) == Some(&hold.placement)) {
+            self.overlay.set_aside.insert_hold(hold.clone());
         }
         self.revoke(id);
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{kept::KeptSlice, places::Tenure};
+use super::{holds::Hold, places::Tenure};
 use crate::{
     model::{Name, Time},
-    planner::{Flaw, Site, Wait, clock::Uptime, gang_id::GangId},
+    planner::{Flaw, Placement, Wait, clock::Uptime, gang_id::GangId},
 };
 
 /// Where a claim is in its life. Each timeout runs from the instant in the state that it ends.
@@ -121,7 +121,7 @@ pub(crate) struct Victims {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
-    site: Site,
+    placement: Placement,
     state: ClaimState,
     tenure: Tenure,
     /// Whether its place was a victim's, which it has a right to only if it does stop that victim.
@@ -131,7 +131,7 @@ pub(crate) struct Claim {
     /// Set if it was taken by preemption.
     victims: Option<Box<Victims>>,
     /// How its slice was kept for its workload. That resumes if it ends before it has started.
-    kept: Option<Box<KeptSlice>>,
+    hold: Option<Box<Hold>>,
     /// Whether an annotation in the cluster shows it.
     is_recorded: bool,
     /// Whether its Slice has yet to be asked for.
@@ -202,35 +202,35 @@ impl From<Obstacle> for Wait {
 
 impl Claim {
     pub(super) fn new(
-        site: Site,
+        placement: Placement,
         victims: Victims,
-        kept: Option<KeptSlice>,
+        hold: Option<Hold>,
         is_unformed: bool,
         tenure: Tenure,
         now: Uptime,
     ) -> Self {
-        let (state, offer, kept) =
-            (ClaimState::New { since: now }, Offer::Untested, kept.map(Box::new));
+        let (state, offer, hold) =
+            (ClaimState::New { since: now }, Offer::Untested, hold.map(Box::new));
         Self {
-            site,
+            placement,
             state,
             tenure,
             has_victims_place: false,
             obstacle: None,
             offer,
             victims: (!victims.pods.is_empty()).then(|| victims.into()),
-            kept,
+            hold,
             is_recorded: false,
             is_unformed,
         }
     }
 
-    pub(crate) fn site(&self) -> &Site {
-        &self.site
+    pub(crate) fn placement(&self) -> &Placement {
+        &self.placement
     }
 
-    pub(super) fn set_site(&mut self, site: Site) {
-        self.site = site;
+    pub(super) fn set_placement(&mut self, placement: Placement) {
+        self.placement = placement;
     }
 
     pub(crate) fn tenure(&self) -> Tenure {
@@ -265,7 +265,7 @@ impl Claim {
             self.offer = if state.has_started() { Offer::Accepted } else { Offer::Untested };
             (self.obstacle, self.is_recorded, self.is_unformed) = (None, false, false);
             self.victims = None;
-            self.forget_keeping();
+            self.forget_hold();
         }
         self.state = state;
     }
@@ -323,14 +323,14 @@ impl Claim {
         }
     }
 
-    pub(crate) fn kept(&self) -> Option<&KeptSlice> {
+    pub(crate) fn hold(&self) -> Option<&Hold> {
         // A host that has left the slice may be in another claim by now.
-        self.kept.as_deref().filter(|kept| kept.site == self.site)
+        self.hold.as_deref().filter(|hold| hold.placement == self.placement)
     }
 
     /// Its slice will not be held for its workload again if the claim ends.
-    pub(crate) fn forget_keeping(&mut self) {
-        self.kept = None;
+    pub(crate) fn forget_hold(&mut self) {
+        self.hold = None;
     }
 
     pub(crate) fn is_recorded(&self) -> bool {

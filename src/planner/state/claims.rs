@@ -7,7 +7,7 @@ use ahash::HashMap;
 use super::claim::Claim;
 use crate::{
     model::Name,
-    planner::{Site, gang_id::GangId},
+    planner::{Placement, gang_id::GangId},
 };
 
 /// A gang has at most one claim, and a host is in at most one.
@@ -28,8 +28,8 @@ impl Claims {
         self.by_gang.contains_key(id)
     }
 
-    pub(crate) fn site(&self, id: &GangId) -> Option<&Site> {
-        self.get(id).map(Claim::site)
+    pub(crate) fn placement(&self, id: &GangId) -> Option<&Placement> {
+        self.get(id).map(Claim::placement)
     }
 
     pub(crate) fn has_started(&self, id: &GangId) -> bool {
@@ -51,24 +51,24 @@ impl Claims {
     }
 
     pub(super) fn insert(&mut self, id: &GangId, claim: Claim) {
-        self.by_host.extend(claim.site().hosts.iter().map(|host| (host.clone(), id.clone())));
+        self.by_host.extend(claim.placement().hosts.iter().map(|host| (host.clone(), id.clone())));
         self.by_gang.insert(id.clone(), claim);
     }
 
     pub(super) fn remove(&mut self, id: &GangId) -> Option<Claim> {
         let claim = self.by_gang.remove(id)?;
         self.never_whole.remove(id);
-        for host in &claim.site().hosts {
+        for host in &claim.placement().hosts {
             self.by_host.remove(host);
         }
         Some(claim)
     }
 
     /// Follows hosts that leave a slice or join it. One that is in another claim stays there.
-    pub(crate) fn resize(&mut self, id: &GangId, mut site: Site) {
+    pub(crate) fn resize(&mut self, id: &GangId, mut placement: Placement) {
         let Some(mut claim) = self.remove(id) else { return };
-        site.hosts.retain(|host| self.claimant(host).is_none());
-        claim.set_site(site);
+        placement.hosts.retain(|host| self.claimant(host).is_none());
+        claim.set_placement(placement);
         self.insert(id, claim);
     }
 
@@ -87,7 +87,7 @@ impl Claims {
     pub(super) fn check(&self) {
         let mut hosts = 0;
         for (id, claim) in &self.by_gang {
-            for host in &claim.site().hosts {
+            for host in &claim.placement().hosts {
                 assert_eq!(self.claimant(host), Some(id), "{host} is in two claims");
                 hosts += 1;
             }

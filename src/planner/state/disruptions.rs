@@ -11,8 +11,8 @@ use std::{
 use ahash::HashMap;
 
 use crate::{
-    model::{Name, Pod, Tracking, Unit},
-    planner::{Site, clock::Uptime, gang_id::GangId},
+    model::{Name, Pod, Tracking, WorkloadKey},
+    planner::{Placement, clock::Uptime, gang_id::GangId},
 };
 
 /// How long a budget's status may go on allowing for a pod that has been stopped. A suspend deletes
@@ -24,7 +24,7 @@ const WRITE_LAG: Duration = Duration::from_secs(10);
 /// What stops together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Target {
-    Workload(Unit),
+    Workload(WorkloadKey),
     Gang(GangId),
     /// Some pods of a gang that do no work with the rest, such as one that landed on a wrong slice.
     Pods(GangId),
@@ -145,7 +145,7 @@ impl Disruption {
 /// being free while the stop may yet be called off.
 #[derive(Clone, Debug)]
 pub(crate) struct Vacating {
-    pub(crate) site: Site,
+    pub(crate) placement: Placement,
     pub(crate) since: Uptime,
 }
 
@@ -176,8 +176,8 @@ impl Disruptions {
     }
 
     /// The stop of a whole workload.
-    pub(crate) fn of_workload(&self, unit: Option<&Unit>) -> Option<&Disruption> {
-        self.get(&Target::Workload(unit.filter(|_| !self.is_empty())?.clone()))
+    pub(crate) fn of_workload(&self, workload_key: Option<&WorkloadKey>) -> Option<&Disruption> {
+        self.get(&Target::Workload(workload_key.filter(|_| !self.is_empty())?.clone()))
     }
 
     /// Whether a live pod is being stopped.
@@ -239,23 +239,23 @@ impl Disruptions {
         self.vacating_by_host.get(host)?.first()
     }
 
-    pub(crate) fn begin_vacating(&mut self, id: &GangId, site: Site, now: Uptime) {
+    pub(crate) fn begin_vacating(&mut self, id: &GangId, placement: Placement, now: Uptime) {
         self.end_vacating(id);
-        for host in &site.hosts {
+        for host in &placement.hosts {
             self.vacating_by_host.entry(host.clone()).or_default().insert(id.clone());
         }
-        self.vacating.insert(id.clone(), Vacating { site, since: now });
+        self.vacating.insert(id.clone(), Vacating { placement, since: now });
     }
 
-    pub(crate) fn end_vacating(&mut self, id: &GangId) -> Option<Site> {
-        let Vacating { site, .. } = self.vacating.remove(id)?;
-        for host in &site.hosts {
+    pub(crate) fn end_vacating(&mut self, id: &GangId) -> Option<Placement> {
+        let Vacating { placement, .. } = self.vacating.remove(id)?;
+        for host in &placement.hosts {
             let gangs = self.vacating_by_host.get_mut(host);
             if gangs.is_some_and(|ids| ids.remove(id) && ids.is_empty()) {
                 self.vacating_by_host.remove(host);
             }
         }
-        Some(site)
+        Some(placement)
     }
 
     pub(crate) fn note_retracking(&mut self, uid: &Name, now: Uptime) {
@@ -276,7 +276,7 @@ impl Disruptions {
     pub(super) fn check(&self) {
         let pods: usize = self.open.values().map(|it| it.pods.len()).sum();
         assert_eq!(pods, self.by_pod.values().sum::<usize>(), "a pod outlived its disruption");
-        let hosts: usize = self.vacating.values().map(|it| it.site.hosts.len()).sum();
+        let hosts: usize = self.vacating.values().map(|it| it.placement.hosts.len()).sum();
         assert_eq!(hosts, self.vacating_by_host.values().flatten().count());
     }
 }

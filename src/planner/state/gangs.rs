@@ -12,7 +12,7 @@ use super::{
     startup::Startup,
 };
 use crate::{
-    model::{Name, Origin, Route, Time, Tracking, Unit, Worker},
+    model::{Name, Origin, Route, Time, Tracking, Worker, WorkloadKey},
     planner::gang_id::GangId,
 };
 
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Group {
     pods: BTreeMap<Name, Arc<Worker>>,
-    unit: Option<Unit>,
+    workload_key: Option<WorkloadKey>,
     size: usize,
     startup: Startup,
 }
@@ -35,9 +35,9 @@ impl Group {
         self.pods().filter(|pod| pod.is_live())
     }
 
-    /// The unit of its first pod that has one.
-    pub(crate) fn unit(&self) -> Option<&Unit> {
-        self.unit.as_ref()
+    /// The workload of its first pod that has one.
+    pub(crate) fn workload_key(&self) -> Option<&WorkloadKey> {
+        self.workload_key.as_ref()
     }
 
     /// The pods that one replica has, or should have.
@@ -67,19 +67,19 @@ pub(crate) struct Gangs {
     with_hosts: HashSet<GangId>,
     /// By UID. A finished pod stays listed under the gang that it was in.
     by_pod: HashMap<Name, GangId>,
-    /// The keys of each unit's groups.
-    by_unit: HashMap<Unit, BTreeSet<Name>>,
-    /// The pods that are terminating on a host: their unit, the end of their grace, and their UID.
-    leaving: BTreeSet<(Unit, Time, Name)>,
+    /// The keys of each workload's groups.
+    by_workload: HashMap<WorkloadKey, BTreeSet<Name>>,
+    /// The pods that are terminating on a host: their workload, the end of their grace, and their UID.
+    leaving: BTreeSet<(WorkloadKey, Time, Name)>,
     /// Those of them that we have untracked: their Job, their index, the end of their grace, and their UID.
     saving: BTreeSet<(Name, Option<u32>, Time, Name)>,
     /// The number of each controller's live pods, by its UID.
     by_owner: HashMap<Name, usize>,
 }
 
-fn departure(pod: &Worker) -> Option<(Unit, Time, Name)> {
+fn departure(pod: &Worker) -> Option<(WorkloadKey, Time, Name)> {
     let gone_by = pod.gone_by.filter(|_| pod.host().is_some())?;
-    Some((pod.origin.unit.clone()?, gone_by, pod.uid.clone()))
+    Some((pod.origin.workload_key.clone()?, gone_by, pod.uid.clone()))
 }
 
 fn saver(pod: &Worker) -> Option<(Name, Option<u32>, Time, Name)> {
@@ -150,23 +150,26 @@ impl Gangs {
         self.keys.range(key.clone()..).filter_map(|key| self.groups.get_key_value(key))
     }
 
-    pub(crate) fn unit(&self, key: &Name) -> Option<&Unit> {
-        self.group(key)?.unit()
+    pub(crate) fn workload_key(&self, key: &Name) -> Option<&WorkloadKey> {
+        self.group(key)?.workload_key()
     }
 
-    pub(crate) fn groups_in_unit(
+    pub(crate) fn groups_in_workload(
         &self,
-        unit: &Unit,
+        workload_key: &WorkloadKey,
     ) -> impl Iterator<Item = (&Name, &Group)> + Clone + use<'_> {
-        self.by_unit
-            .get(unit)
+        self.by_workload
+            .get(workload_key)
             .into_iter()
             .flatten()
             .filter_map(|key| self.groups.get_key_value(key))
     }
 
-    pub(crate) fn in_unit(&self, unit: &Unit) -> impl Iterator<Item = (&GangId, &Gang)> + use<'_> {
-        self.groups_in_unit(unit).flat_map(|(key, _)| self.in_group(key))
+    pub(crate) fn in_workload(
+        &self,
+        workload_key: &WorkloadKey,
+    ) -> impl Iterator<Item = (&GangId, &Gang)> + use<'_> {
+        self.groups_in_workload(workload_key).flat_map(|(key, _)| self.in_group(key))
     }
 
     /// How many live pods a controller has.
@@ -174,14 +177,15 @@ impl Gangs {
         self.by_owner.get(uid).copied().unwrap_or(0)
     }
 
-    /// The UIDs of a unit's pods that are terminating on a host, with a grace period that outlasts `time`.
+    /// The UIDs of a workload's pods that are terminating on a host, with a grace period that
+    /// outlasts `time`.
     pub(crate) fn leaving_after<'a>(
         &'a self,
-        unit: &'a Unit,
+        workload_key: &'a WorkloadKey,
         time: Time,
     ) -> impl Iterator<Item = &'a Name> {
-        let onwards = self.leaving.range((unit.clone(), time, Name::default())..);
-        onwards.take_while(move |(of, ..)| of == unit).map(|(.., uid)| uid)
+        let onwards = self.leaving.range((workload_key.clone(), time, Name::default())..);
+        onwards.take_while(move |(of, ..)| of == workload_key).map(|(.., uid)| uid)
     }
 
     /// How many untracked pods of this one's Job and index are still within their grace period.
@@ -207,7 +211,7 @@ impl Gangs {
 
     /// The pod joins a gang when its group is next divided.
     pub(crate) fn add_pod(&mut self, pod: &Arc<Worker>) {
-        let Origin { group: key, unit, owner, .. } = &pod.origin;
+        let Origin { group: key, workload_key, owner, .. } = &pod.origin;
         self.remove_pod(pod);
         if let Some(owner) = owner.clone().filter(|_| pod.is_live()) {
             *self.by_owner.entry(owner).or_default() += 1;
@@ -217,9 +221,9 @@ impl Gangs {
             Group::default()
         });
         // A pod can come before the owner that tells its workload.
-        if let Some(unit) = unit.as_ref().filter(|_| group.unit.is_none()) {
-            self.by_unit.entry(unit.clone()).or_default().insert(key.clone());
-            group.unit = Some(unit.clone());
+        if let Some(workload_key) = workload_key.as_ref().filter(|_| group.workload_key.is_none()) {
+            self.by_workload.entry(workload_key.clone()).or_default().insert(key.clone());
+            group.workload_key = Some(workload_key.clone());
         }
         group.pods.insert(pod.uid.clone(), pod.clone());
         self.leaving.extend(departure(pod));
@@ -323,10 +327,13 @@ impl Gangs {
     pub(super) fn prune(&mut self, key: &Name) {
         if self.group(key).is_some_and(|group| group.pods.is_empty())
             && self.keys.remove(key)
-            && let Some(unit) = self.groups.remove(key).and_then(|group| group.unit)
-            && self.by_unit.get_mut(&unit).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+            && let Some(workload_key) = self.groups.remove(key).and_then(|group| group.workload_key)
+            && self
+                .by_workload
+                .get_mut(&workload_key)
+                .is_some_and(|keys| keys.remove(key) && keys.is_empty())
         {
-            self.by_unit.remove(&unit);
+            self.by_workload.remove(&workload_key);
         }
     }
 

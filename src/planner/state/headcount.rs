@@ -58,7 +58,11 @@ impl State {
     }
 
     fn younger_siblings<'a>(&'a self, pod: &'a Worker) -> impl Iterator<Item = &'a Name> {
-        let gangs = pod.origin.unit.iter().flat_map(|unit| self.gangs.in_unit(unit));
+        let gangs = pod
+            .origin
+            .workload_key
+            .iter()
+            .flat_map(|workload_key| self.gangs.in_workload(workload_key));
         let waiting = gangs.flat_map(|(_, gang)| gang.waiting());
         let younger = waiting.filter(|it| {
             it.origin.owner == pod.origin.owner && (it.created, &it.name) > (pod.created, &pod.name)
@@ -75,7 +79,7 @@ impl State {
 
     /// The replicas of a group whose Jobs have completed, though their pods may be long gone.
     pub(super) fn completed_replicas(&self, pod: &Worker) -> Option<Vec<u32>> {
-        let (set, name) = self.workload_of(pod).zip(pod.origin.part.as_ref())?;
+        let (set, name) = self.workload_of(pod).zip(pod.origin.replicated_job.as_ref())?;
         let replicas = set.replicas.iter().find(|it| it.name == *name && it.succeeded > 0)?;
         let jobs = self.inventory.children(set).filter_map(|job| job.replica.as_ref());
         let unfinished: Vec<_> = jobs.filter(|(of, _)| of == name).map(|(_, nth)| *nth).collect();

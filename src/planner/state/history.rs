@@ -9,7 +9,7 @@ use std::{
 use super::places::Tenure;
 use crate::{
     model::{Name, Time},
-    planner::{Site, clock::Uptime, gang_id::GangId},
+    planner::{Placement, clock::Uptime, gang_id::GangId},
 };
 
 /// How long a history outlives its gang. A Job's back-off reaches six minutes.
@@ -78,8 +78,8 @@ impl History {
         self.avoided.contains(host)
     }
 
-    pub(crate) fn avoids_all(&self, site: &Site) -> bool {
-        self.stalled_at.is_some() && site.hosts.iter().all(|host| self.avoids(host))
+    pub(crate) fn avoids_all(&self, placement: &Placement) -> bool {
+        self.stalled_at.is_some() && placement.hosts.iter().all(|host| self.avoids(host))
     }
 
     /// When it last held a slice and could not start.
@@ -87,9 +87,9 @@ impl History {
         self.stalled_at
     }
 
-    /// It could not start on this site, so it tries others first, and preempts nobody for a while.
-    pub(crate) fn stall(&mut self, site: &Site) {
-        self.avoided.extend(site.hosts.iter().cloned());
+    /// It could not start on this placement, so it tries others first, and preempts nobody for a while.
+    pub(crate) fn stall(&mut self, placement: &Placement) {
+        self.avoided.extend(placement.hosts.iter().cloned());
         self.stalled_at = Some(self.seen);
     }
 

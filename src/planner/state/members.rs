@@ -13,14 +13,14 @@ use crate::{
 };
 
 /// How long after a filter reply or a pin the pod may still turn up on the host.
-pub(crate) const LANDING_WINDOW: Duration = Duration::from_secs(10);
+pub(crate) const BINDING_WINDOW: Duration = Duration::from_secs(10);
 /// The same for a pod whose volumes must be made first. kube-scheduler waits 10 minutes for them.
 pub(crate) const PROVISIONING_WINDOW: Duration = Duration::from_secs(610);
 
 /// A binding that may be on its way: we have offered the pod a host, and the cluster doesn't show it
 /// there yet. kube-scheduler calls such a pod assumed.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Landing {
+pub(crate) struct InFlightBinding {
     pub(crate) until: Uptime,
     pub(crate) is_provisioning: bool,
 }
@@ -34,7 +34,7 @@ pub(crate) enum Order {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Member {
-    landing: Option<Landing>,
+    binding: Option<InFlightBinding>,
     /// The host that we are pinning it to.
     pin: Option<Name>,
     /// The host that kube-scheduler is to try first, and since when.
@@ -46,7 +46,7 @@ pub(crate) struct Member {
     /// When we first saw it on a host.
     placed_at: Option<Uptime>,
     /// Whether we have let it go or displaced it, and not yet seen it on a slice that its gang holds.
-    is_in_transit: bool,
+    may_be_stray: bool,
     /// Whether it is to leave its slice for good, so that it gives its gang no right to that.
     is_leaving: bool,
     order: Option<Order>,
@@ -55,18 +55,18 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub(crate) fn landing(&self) -> Option<Landing> {
-        self.landing
+    pub(crate) fn binding(&self) -> Option<InFlightBinding> {
+        self.binding
     }
 
-    pub(crate) fn is_landing(&self, clock: Clock) -> bool {
-        self.landing.is_some_and(|landing| !clock.has_reached(landing.until))
+    pub(crate) fn is_in_flight(&self, clock: Clock) -> bool {
+        self.binding.is_some_and(|binding| !clock.has_reached(binding.until))
     }
 
     /// Notes that kube-scheduler may bind it.
     pub(crate) fn pass(&mut self, is_provisioning: bool, now: Uptime) {
-        let window = if is_provisioning { PROVISIONING_WINDOW } else { LANDING_WINDOW };
-        self.landing = Some(Landing { until: now + window, is_provisioning });
+        let window = if is_provisioning { PROVISIONING_WINDOW } else { BINDING_WINDOW };
+        self.binding = Some(InFlightBinding { until: now + window, is_provisioning });
     }
 
     /// Notes the answer to a filter call: the gang's opening if it was refused.
@@ -103,7 +103,7 @@ impl Member {
 
     /// When it was given a host that the cluster has yet to show.
     pub(crate) fn nominating_since(&self) -> Option<Uptime> {
-        let is_needed = !self.was_nominated && self.landing.is_none();
+        let is_needed = !self.was_nominated && self.binding.is_none();
         self.nominee.as_ref().filter(|_| is_needed).map(|&(_, since)| since)
     }
 
@@ -113,29 +113,29 @@ impl Member {
         }
     }
 
-    pub(crate) fn end_landing(&mut self) {
-        self.landing = None;
+    pub(crate) fn end_binding(&mut self) {
+        self.binding = None;
     }
 
     /// Forgets that it was passed or pinned.
     pub(crate) fn recall(&mut self) {
-        (self.landing, self.pin) = (None, None);
+        (self.binding, self.pin) = (None, None);
     }
 
     pub(crate) fn placed_at(&self) -> Option<Uptime> {
         self.placed_at
     }
 
-    pub(crate) fn is_in_transit(&self) -> bool {
-        self.is_in_transit
+    pub(crate) fn may_be_stray(&self) -> bool {
+        self.may_be_stray
     }
 
     pub(super) fn displace(&mut self) {
-        self.is_in_transit = true;
+        self.may_be_stray = true;
     }
 
     pub(crate) fn arrive(&mut self) {
-        self.is_in_transit = false;
+        self.may_be_stray = false;
     }
 
     pub(crate) fn order(&self) -> Option<Order> {
@@ -190,9 +190,9 @@ impl Members {
         }
         member.was_nominated |= pod.nominated.is_some();
         if pod.host().is_none() {
-            member.is_in_transit = true;
+            member.may_be_stray = true;
         } else if member.placed_at.is_none() {
-            member.is_in_transit |= pod.route == Route::Scout;
+            member.may_be_stray |= pod.route == Route::Scout;
             member.placed_at = Some(now);
         }
     }

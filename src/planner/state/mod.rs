@@ -11,26 +11,26 @@ mod gang;
 mod gangs;
 mod headcount;
 mod history;
-mod kept;
+mod holds;
 mod members;
 mod parts;
 mod phase;
 mod places;
-mod purchases;
+mod provisioning;
 mod recent_use;
 mod rejections;
-mod returns;
+mod requeues;
 mod routing;
-mod scope;
 mod set_aside;
 mod slices;
 mod startup;
+mod trust;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tracing::debug;
 
-pub use self::scope::Guarded;
+pub use self::trust::Guarded;
 pub(crate) use self::{
     agenda::*,
     bookings::*,
@@ -40,23 +40,23 @@ pub(crate) use self::{
     gang::*,
     gangs::*,
     history::*,
-    kept::*,
+    holds::*,
     members::*,
     phase::*,
     places::*,
-    purchases::*,
+    provisioning::*,
     recent_use::*,
     rejections::*,
-    returns::*,
+    requeues::*,
     routing::*,
-    scope::{SELECTION_LAG, Scope},
     set_aside::*,
     slices::*,
     startup::Startup,
+    trust::{SELECTION_LAG, Trust},
 };
-use super::{Policy, Site, clock::Clock, gang_id::GangId};
+use super::{Placement, Policy, clock::Clock, gang_id::GangId};
 use crate::model::{
-    DynamicSlice, Inventory, Name, Phase, Queue, Route, Shape, Time, Unit, Worker, Workload,
+    DynamicSlice, Inventory, Name, Phase, Queue, Route, Shape, Time, Worker, Workload, WorkloadKey,
     names::is_stock_scheduler,
 };
 
@@ -66,16 +66,16 @@ pub(crate) struct State {
     pub(crate) clock: Clock,
     pub(crate) inventory: Inventory,
     pub(crate) routing: Routing,
-    pub(crate) scope: Scope,
+    pub(crate) trust: Trust,
     pub(crate) gangs: Gangs,
     pub(crate) members: Members,
     pub(crate) claims: Claims,
     pub(crate) set_aside: SetAside,
     pub(crate) histories: Histories,
     pub(crate) disruptions: Disruptions,
-    pub(crate) returns: Returns,
+    pub(crate) requeues: RequeueStates,
     pub(crate) slices: Slices,
-    pub(crate) purchases: Purchases,
+    pub(crate) request_states: RequestStates,
     pub(crate) rejections: Rejections,
     pub(crate) recent_use: RecentUse,
     pub(crate) places: Places,
@@ -119,18 +119,21 @@ impl State {
     }
 
     /// Whether a member may be on its way to a host that the cluster doesn't show yet.
-    pub(crate) fn is_landing(&self, gang: &Gang) -> bool {
-        self.landings(gang).any(|landing| !self.clock.has_reached(landing.until))
+    pub(crate) fn is_in_flight(&self, gang: &Gang) -> bool {
+        self.in_flight_bindings(gang).any(|binding| !self.clock.has_reached(binding.until))
     }
 
-    pub(crate) fn landings<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = Landing> {
-        gang.waiting().filter_map(|pod| self.members.get(&pod.uid).landing())
+    pub(crate) fn in_flight_bindings<'a>(
+        &'a self,
+        gang: &'a Gang,
+    ) -> impl Iterator<Item = InFlightBinding> {
+        gang.waiting().filter_map(|pod| self.members.get(&pod.uid).binding())
     }
 
     /// Whether any replica of a group has been let onto its slice.
     pub(crate) fn has_begun(&self, group: &Name) -> bool {
         self.gangs.startup(group).has_begun()
-            || self.gangs.in_group(group).any(|(_, gang)| self.is_landing(gang))
+            || self.gangs.in_group(group).any(|(_, gang)| self.is_in_flight(gang))
     }
 
     /// Whether no member of a gang is bound.
@@ -139,31 +142,32 @@ impl State {
     }
 
     pub(crate) fn workload_of(&self, pod: &Worker) -> Option<&Workload> {
-        self.inventory.workload(pod.origin.unit.as_ref()?)
+        self.inventory.workload(pod.origin.workload_key.as_ref()?)
     }
 
     /// Who asks for a gang's slice, if slices are bought for pods like this one.
-    pub(crate) fn buyer(&self, id: &GangId, pod: &Worker) -> Option<Buyer> {
+    pub(crate) fn requester(&self, id: &GangId, pod: &Worker) -> Option<Requester> {
         let buys = self.policy.provision_class.is_some() && self.inventory.request_api;
         pod.demand.shape.hosts().filter(|_| buys)?;
-        let has_part =
-            |it: &&Workload| it.parts.iter().any(|it| Some(&it.name) == pod.origin.part.as_ref());
-        let (group, replica, part) = match self.workload_of(pod).filter(has_part) {
+        let has_its_job = |it: &&Workload| {
+            it.replicated_jobs.iter().any(|it| Some(&it.name) == pod.origin.replicated_job.as_ref())
+        };
+        let (group, replica, ordinal) = match self.workload_of(pod).filter(has_its_job) {
             Some(workload) => (workload.key.clone(), 0, 0),
-            None if id.part == 0
+            None if id.ordinal == 0
                 && (id.replica as usize) < self.gangs.startup(&id.group).replicas() =>
             {
                 (id.group.clone(), 0, 0)
             }
-            None => (id.group.clone(), id.replica, id.part),
+            None => (id.group.clone(), id.replica, id.ordinal),
         };
-        Some(Buyer::new(&pod.namespace, &GangId { group, replica, part }.digest("")))
+        Some(Requester::new(&pod.namespace, &GangId { group, replica, ordinal }.digest("")))
     }
 
     /// When slices were first asked for on a gang's behalf, if they are now.
     pub(crate) fn asked_at(&self, id: &GangId, pod: &Worker) -> Option<Time> {
         self.inventory.requests().next()?;
-        self.buyer(id, pod)?.requests(&self.inventory).map(|request| request.created).min()
+        self.requester(id, pod)?.requests(&self.inventory).map(|request| request.created).min()
     }
 
     /// When the gang's run limit ends, or would if it started now.
@@ -194,21 +198,21 @@ impl State {
         self.policy.manages(slice) && !self.slices.get(&slice.name).is_stuck()
     }
 
-    /// A site, as it would be kept from now on for the workload of a gang and its pod, if it may be.
-    pub(crate) fn kept_slice(
+    /// The hold that a gang's workload would have on a placement from now on, if it may have one.
+    pub(crate) fn new_hold(
         &self,
         id: &GangId,
         pod: &Worker,
-        site: Site,
+        placement: Placement,
         purpose: Purpose,
         span: Duration,
-    ) -> Option<KeptSlice> {
-        let unit = pod.origin.unit.clone()?;
-        let uid = self.inventory.workload(&unit)?.id.uid.clone();
+    ) -> Option<Hold> {
+        let workload_key = pod.origin.workload_key.clone()?;
+        let uid = self.inventory.workload(&workload_key)?.id.uid.clone();
         let is_reserved = self.set_aside.bookings().of_gang(id).is_some();
         // What can't be preempted while it runs can't be while it restarts.
         let priority = if is_reserved || self.inventory.is_admitted(pod) {
-            KeptSlice::PROTECTED
+            Hold::PROTECTED
         } else {
             pod.priority
         };
@@ -218,41 +222,44 @@ impl State {
         let has_queued = (self.gangs.get(id).waiting_since())
             .is_some_and(|since| since + self.policy.starvation_after <= self.clock.now());
         if purpose != Purpose::Move && !(purpose == Purpose::Start && has_queued) {
-            until =
-                self.returns.get(Some(&unit)).holds_end(purpose).map_or(until, |it| it.min(until));
+            until = self
+                .requeues
+                .get(Some(&workload_key))
+                .holds_end(purpose)
+                .map_or(until, |it| it.min(until));
         }
         if self.clock.has_reached(until) {
             return None;
         }
         let leaves_at = self.run_end(id, pod).map(|end| end + pod.grace);
-        Some(KeptSlice { unit, uid, site, purpose, priority, tenure, leaves_at, until })
+        Some(Hold { workload_key, uid, placement, purpose, priority, tenure, leaves_at, until })
     }
 
     /// Gives a gang a claim over hosts that only these victims stand on.
-    pub(crate) fn claim(&mut self, id: &GangId, site: Site, victims: Victims) {
+    pub(crate) fn claim(&mut self, id: &GangId, placement: Placement, victims: Victims) {
         // If the preemption is called off, they may find that part of their slice has gone.
         for uid in &victims.pods {
             self.members.update(uid, Member::displace);
         }
-        self.claims.update(id, Claim::forget_keeping);
+        self.claims.update(id, Claim::forget_hold);
         let (is_first, former) =
             (!self.claims.contains(id), self.claims.get(id).and_then(Claim::own_tenure));
         victims.gangs.iter().for_each(|gang| self.note_preempted(gang));
         for gang in victims.gangs.iter().chain([id]) {
             self.end_claim(gang, if gang == id { ClaimEnd::Replaced } else { ClaimEnd::Preempted });
         }
-        let kept = self.set_aside.take(&site, self.gangs.unit(&id.group), is_first);
-        let is_unformed = site.slice_name().is_some_and(|name| {
+        let hold = self.set_aside.take(&placement, self.gangs.workload_key(&id.group), is_first);
+        let is_unformed = placement.slice_name().is_some_and(|name| {
             self.inventory.slice_api
                 && self.policy.may_form(name)
                 && !self.inventory.dynamic().contains_key(name)
         });
-        let tenure = match (&kept, former) {
+        let tenure = match (&hold, former) {
             (Some(hold), _) => hold.tenure,
             (None, Some(former)) => former,
-            (None, None) => self.first_tenure(id, &site),
+            (None, None) => self.first_tenure(id, &placement),
         };
-        let claim = Claim::new(site, victims, kept, is_unformed, tenure, self.clock.uptime());
+        let claim = Claim::new(placement, victims, hold, is_unformed, tenure, self.clock.uptime());
         self.claims.insert(id, claim);
         self.gangs.begin_claim(id);
         self.agenda.add_group(&id.group);
@@ -264,26 +271,28 @@ impl State {
             let tenure = self.tenure(id);
             self.histories.entry(id, self.clock.uptime()).set_lost_tenure(Some(tenure));
         }
-        if let Some(unit) =
-            self.gangs.unit(&id.group).filter(|_| self.claims.never_whole().contains(id))
+        if let Some(workload_key) =
+            self.gangs.workload_key(&id.group).filter(|_| self.claims.never_whole().contains(id))
         {
-            self.returns.entry(unit).set_given_way(true);
+            self.requeues.entry(workload_key).set_given_way(true);
         }
     }
 
     /// The tenure of a gang that had no claim, and is not returning to a slice that was held for it.
-    fn first_tenure(&mut self, id: &GangId, site: &Site) -> Tenure {
+    fn first_tenure(&mut self, id: &GangId, placement: &Placement) -> Tenure {
         if let Some(tenure) = self.histories.get(id).lost_tenure() {
             self.histories.entry(id, self.clock.uptime()).set_lost_tenure(None);
             // It was never stopped after all.
-            if self.gangs.get(id).running().any(|pod| site.has(pod)) {
+            if self.gangs.get(id).running().any(|pod| placement.has(pod)) {
                 return tenure;
             }
         }
         if self.places.waiter(id).is_some() {
             return self.tenure(id);
         }
-        let absent = self.places.take_absentee(self.gangs.unit(&id.group), |it| *it == site.shape);
+        let absent = self
+            .places
+            .take_absentee(self.gangs.workload_key(&id.group), |it| *it == placement.shape);
         absent.unwrap_or_else(|| Tenure {
             since: self.held_since(id),
             place: self.places.last_place(self.clock.now()),
@@ -291,23 +300,30 @@ impl State {
     }
 
     /// Keeps the place of a gang that is losing its slice and will be back, with no slice held for it.
-    pub(crate) fn expect_back(&mut self, unit: &Unit, shape: Shape, priority: i32, tenure: Tenure) {
+    pub(crate) fn expect_back(
+        &mut self,
+        workload_key: &WorkloadKey,
+        shape: Shape,
+        priority: i32,
+        tenure: Tenure,
+    ) {
         let until = self.clock.uptime() + self.policy.restart_grace.max(self.policy.bind_timeout);
-        self.places.add_absentee(unit, Absentee { shape, priority, tenure, until });
+        self.places.add_absentee(workload_key, Absentee { shape, priority, tenure, until });
     }
 
     /// Holds a slice for a workload. It takes over the place of a gang that had lost its own.
-    pub(crate) fn add_hold(&mut self, mut hold: KeptSlice) {
-        let absent = self.places.take_absentee(Some(&hold.unit), |it| *it == hold.site.shape);
+    pub(crate) fn add_hold(&mut self, mut hold: Hold) {
+        let absent =
+            self.places.take_absentee(Some(&hold.workload_key), |it| *it == hold.placement.shape);
         hold.tenure = absent.unwrap_or(hold.tenure);
-        self.set_aside.keep_slice(hold);
+        self.set_aside.insert_hold(hold);
     }
 
     /// Ends a gang's claim, if it has one. Nothing else does.
     pub(crate) fn end_claim(&mut self, id: &GangId, cause: ClaimEnd) -> Option<Claim> {
         let claim = self.claims.remove(id)?;
-        debug!(gang = ?id, slice = %claim.site().id, ?cause, "a claim ends");
-        if !cause.may_abandon_members() && self.is_landing(self.gangs.get(id)) {
+        debug!(gang = ?id, slice = %claim.placement().id, ?cause, "a claim ends");
+        if !cause.may_abandon_members() && self.is_in_flight(self.gangs.get(id)) {
             self.abandoned = Some((id.clone(), cause));
         }
         let gang = self.gangs.get(id);
@@ -320,15 +336,21 @@ impl State {
             | ClaimEnd::Suspended
             | ClaimEnd::NoPods => false,
         };
-        if let Some((unit, priority)) = self.gangs.unit(&id.group).cloned().zip(gang.priority())
+        if let Some((workload_key, priority)) =
+            self.gangs.workload_key(&id.group).cloned().zip(gang.priority())
             && is_interrupted
             && claim.state().has_started()
         {
-            self.expect_back(&unit, claim.site().shape.clone(), priority, claim.tenure());
+            self.expect_back(
+                &workload_key,
+                claim.placement().shape.clone(),
+                priority,
+                claim.tenure(),
+            );
         }
         self.set_aside.release(id);
-        if let Some(kept) = claim.kept() {
-            self.set_aside.keep_slice(kept.clone());
+        if let Some(hold) = claim.hold() {
+            self.set_aside.insert_hold(hold.clone());
             self.agenda.add_workloads();
         }
         self.gangs.update(id, |status| status.set_wait(None, Time::default()));
@@ -339,8 +361,8 @@ impl State {
         for gang in claim.victims().iter().filter_map(|uid| self.gangs.of_pod(uid)).chain([id]) {
             self.agenda.add_group(&gang.group);
         }
-        self.agenda.add_hosts(&claim.site().hosts);
-        if claim.site().slice_name().is_some() {
+        self.agenda.add_hosts(&claim.placement().hosts);
+        if claim.placement().slice_name().is_some() {
             self.agenda.add_slices();
         }
         Some(claim)
@@ -388,9 +410,9 @@ impl State {
     }
 
     pub(crate) fn recall_age(&mut self, workload: &Name, since: Time) {
-        let unit = Unit { workload: workload.clone(), index: 0 };
-        if self.inventory.workload(&unit).is_some() {
-            self.returns.entry(&unit).keep_age(since);
+        let workload_key = WorkloadKey { workload: workload.clone(), index: 0 };
+        if self.inventory.workload(&workload_key).is_some() {
+            self.requeues.entry(&workload_key).keep_age(since);
             self.agenda.add_queue();
         }
     }
@@ -410,10 +432,10 @@ impl State {
         for (id, _) in self.claims.iter() {
             assert!(self.gangs.contains(id), "{id:?} has a claim, and is no gang");
         }
-        for kept in self.set_aside.kept_slices().iter().filter(|it| it.purpose != Purpose::Start) {
+        for hold in self.set_aside.holds().iter().filter(|it| it.purpose != Purpose::Start) {
             assert!(
-                kept.site.hosts.iter().all(|it| self.claims.claimant(it).is_none()),
-                "{kept:?} is claimed"
+                hold.placement.hosts.iter().all(|it| self.claims.claimant(it).is_none()),
+                "{hold:?} is claimed"
             );
         }
         for id in self.set_aside.bookings().gangs().keys() {
@@ -421,7 +443,7 @@ impl State {
         }
         for (id, gang) in self.gangs.iter().filter(|(id, _)| !self.claims.contains(id)) {
             let is_pinned = gang.waiting().any(|pod| self.members.get(&pod.uid).pin().is_some());
-            assert!(!is_pinned && !self.is_landing(gang), "{id:?} sends pods without a claim");
+            assert!(!is_pinned && !self.is_in_flight(gang), "{id:?} sends pods without a claim");
         }
     }
 }

@@ -12,20 +12,21 @@ use std::sync::Arc;
 use super::{State, StopWrite};
 use crate::{
     model::{
-        Owner, Recreation, StopRules, Suspension, Tracking, Unit, Worker, Workload, WorkloadKind,
+        Owner, Recreation, StopRules, Suspension, Tracking, Worker, Workload, WorkloadKey,
+        WorkloadKind,
     },
     planner::{StopCause, gang_id::GangId},
 };
 
 impl State {
     /// The workload that must stop whole for a gang to stop. None if the gang can stop alone.
-    pub(crate) fn stops_with(&self, id: &GangId, cause: StopCause) -> Option<&Unit> {
+    pub(crate) fn stops_with(&self, id: &GangId, cause: StopCause) -> Option<&WorkloadKey> {
         let gang = self.gangs.get(id);
         let pod = gang.running().next().or_else(|| self.gangs.representative(id))?;
-        let unit = pod.origin.unit.as_ref()?;
-        let workload = self.inventory.workload(unit)?;
+        let workload_key = pod.origin.workload_key.as_ref()?;
+        let workload = self.inventory.workload(workload_key)?;
         let hosts = || {
-            let taken = || Some(self.claims.site(id)?.shape.hosts());
+            let taken = || Some(self.claims.placement(id)?.shape.hosts());
             pod.demand.shape.hosts().or_else(taken).unwrap_or(gang.pods().len())
         };
         let job = self.inventory.owner(pod);
@@ -42,15 +43,15 @@ impl State {
         // To stop more than is needed is better than to fail the workload.
         let is_suspend_gentler = || self.can_suspend(pod) && !self.survives_eviction(gang.pods());
         let is_stopping = || {
-            let phase = self.phase(Some(unit));
+            let phase = self.phase(Some(workload_key));
             phase.is_requeuing() || phase.gives_up_slices()
         };
-        (!is_separable || is_suspend_gentler() || is_stopping()).then_some(unit)
+        (!is_separable || is_suspend_gentler() || is_stopping()).then_some(workload_key)
     }
 
     /// Whether all of a workload's gangs stop together, for where there is no pod to ask about.
-    pub(crate) fn is_one_part(&self, unit: &Unit) -> bool {
-        self.inventory.workload(unit).is_some_and(|workload| match workload.id.kind {
+    pub(crate) fn is_one_part(&self, workload_key: &WorkloadKey) -> bool {
+        self.inventory.workload(workload_key).is_some_and(|workload| match workload.id.kind {
             WorkloadKind::Deployment | WorkloadKind::StatefulSet => false,
             WorkloadKind::LeaderWorkerSet => true,
             WorkloadKind::Job => (self.inventory.owner_by_uid(&workload.id.uid))
@@ -63,7 +64,7 @@ impl State {
 
     /// Whether a pod's workload can be stopped by suspending it. Kueue would resume it at once.
     pub(crate) fn can_suspend(&self, pod: &Worker) -> bool {
-        let known = self.returns.get(pod.origin.unit.as_ref());
+        let known = self.requeues.get(pod.origin.workload_key.as_ref());
         let is_suited = |it: &Workload| it.can_suspend && it.suspension != Suspension::Undone;
         self.workload_of(pod).is_some_and(is_suited)
             && !known.is_refused(StopWrite::Suspend)
@@ -74,7 +75,7 @@ impl State {
     /// Whether these pods would be replaced if we evicted them, untracking them first where we can.
     pub(crate) fn survives_eviction(&self, pods: &[Arc<Worker>]) -> bool {
         let Some(pod) = pods.iter().find(|pod| pod.is_live()) else { return true };
-        let known = self.returns.get(pod.origin.unit.as_ref());
+        let known = self.requeues.get(pod.origin.workload_key.as_ref());
         let is_uncounted = pod.tracking != Tracking::None
             && !known.is_refused(StopWrite::Untrack)
             && self.inventory.owner(pod).is_some_and(|job| !job.stop_rules.fails_on_eviction);
@@ -92,9 +93,9 @@ impl State {
 
     /// Whether the cluster has refused a gentle stop of these pods, and the rough one that is left
     /// would fail their workload or is refused too.
-    pub(crate) fn is_eviction_too_rough(&self, pods: &[Arc<Worker>]) -> bool {
+    pub(crate) fn is_eviction_refused_or_fatal(&self, pods: &[Arc<Worker>]) -> bool {
         let Some(pod) = pods.iter().find(|pod| pod.is_live()) else { return false };
-        let known = self.returns.get(pod.origin.unit.as_ref());
+        let known = self.requeues.get(pod.origin.workload_key.as_ref());
         let is_counted =
             || pods.iter().any(|pod| pod.is_live() && pod.tracking == Tracking::Tracked);
         known.is_refused(StopWrite::Evict)
@@ -105,7 +106,8 @@ impl State {
     /// Whether a gang is left alone because every way of stopping it is closed to us.
     pub(crate) fn is_unstoppable(&self, id: &GangId) -> bool {
         let pods = self.gangs.get(id).pods();
-        self.is_eviction_too_rough(pods) && !pods.iter().take(1).any(|pod| self.can_suspend(pod))
+        self.is_eviction_refused_or_fatal(pods)
+            && !pods.iter().take(1).any(|pod| self.can_suspend(pod))
     }
 
     /// Whether a stop could fail a gang's workload, or spoil work that is nearly done.
@@ -122,8 +124,11 @@ impl State {
         let would_end =
             rules.is_work_queue && self.inventory.owner(pod).is_some_and(|it| it.finishing);
         // Completed pods don't run again, so the rest would come back without their peers.
-        let is_short =
-            || self.claims.site(id).is_some_and(|site| gang.running().count() < site.shape.hosts());
+        let is_short = || {
+            self.claims
+                .placement(id)
+                .is_some_and(|placement| gang.running().count() < placement.shape.hosts())
+        };
         could_fail || would_end || (gang.is_finishing() && is_short())
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Claim, State, Tenure};
 use crate::{
-    model::{Pod, Suspension, Time, Unit, Worker},
+    model::{Pod, Suspension, Time, Worker, WorkloadKey},
     planner::gang_id::GangId,
 };
 
@@ -50,12 +50,13 @@ impl WorkloadPhase {
 }
 
 impl State {
-    pub(crate) fn phase(&self, unit: Option<&Unit>) -> WorkloadPhase {
-        let Some((unit, workload)) = unit.and_then(|it| Some((it, self.inventory.workload(it)?)))
+    pub(crate) fn phase(&self, workload_key: Option<&WorkloadKey>) -> WorkloadPhase {
+        let Some((workload_key, workload)) =
+            workload_key.and_then(|it| Some((it, self.inventory.workload(it)?)))
         else {
             return WorkloadPhase::Gone;
         };
-        let stop = self.disruptions.of_workload(Some(unit));
+        let stop = self.disruptions.of_workload(Some(workload_key));
         let lately = self.clock.now() - self.policy.bind_timeout;
         match (&workload.suspension, stop) {
             (Suspension::Others, _) => WorkloadPhase::SuspendedByOthers,
@@ -69,7 +70,7 @@ impl State {
             },
             (Suspension::None | Suspension::Undone, None) => {
                 let holds_slices = !self.policy.restart_grace.is_zero();
-                if holds_slices && self.gangs.leaving_after(unit, lately).next().is_some() {
+                if holds_slices && self.gangs.leaving_after(workload_key, lately).next().is_some() {
                     WorkloadPhase::Restarting
                 } else {
                     WorkloadPhase::Active
@@ -79,7 +80,7 @@ impl State {
     }
 
     pub(crate) fn phase_of(&self, pod: &Worker) -> WorkloadPhase {
-        self.phase(pod.origin.unit.as_ref())
+        self.phase(pod.origin.workload_key.as_ref())
     }
 
     /// Whether a gang is leaving its slice, and nothing will be held for it.

@@ -13,7 +13,7 @@ use ahash::HashMap;
 
 use super::recent_use::Account;
 use crate::{
-    model::{Name, Shape, Time, Unit},
+    model::{Name, Shape, Time, WorkloadKey},
     planner::{clock::Uptime, gang_id::GangId},
 };
 
@@ -49,7 +49,7 @@ pub(crate) struct Absentee {
 pub(crate) struct Places {
     last: Time,
     waiters: BTreeMap<GangId, Waiter>,
-    absentees: BTreeMap<Unit, Vec<Absentee>>,
+    absentees: BTreeMap<WorkloadKey, Vec<Absentee>>,
     /// The gangs, waiting or not, that were guaranteed when the last pass began.
     guaranteed: BTreeSet<GangId>,
     /// By queue: the priority above which a new gang could have become guaranteed then.
@@ -83,17 +83,26 @@ impl Places {
         };
     }
 
-    pub(crate) fn absentees(&self) -> impl Iterator<Item = (&Unit, usize, &Absentee)> {
+    pub(crate) fn absentees(&self) -> impl Iterator<Item = (&WorkloadKey, usize, &Absentee)> {
         let all = self.absentees.iter();
-        all.flat_map(|(unit, own)| own.iter().enumerate().map(move |(nth, it)| (unit, nth, it)))
+        all.flat_map(|(workload_key, own)| {
+            own.iter().enumerate().map(move |(nth, it)| (workload_key, nth, it))
+        })
     }
 
-    pub(crate) fn add_absentee(&mut self, unit: &Unit, absentee: Absentee) {
-        self.absentees.entry(unit.clone()).or_default().push(absentee);
+    pub(crate) fn add_absentee(&mut self, workload_key: &WorkloadKey, absentee: Absentee) {
+        self.absentees.entry(workload_key.clone()).or_default().push(absentee);
     }
 
-    pub(crate) fn set_absentee_place(&mut self, unit: &Unit, nth: usize, place: Time) {
-        if let Some(absentee) = self.absentees.get_mut(unit).and_then(|own| own.get_mut(nth)) {
+    pub(crate) fn set_absentee_place(
+        &mut self,
+        workload_key: &WorkloadKey,
+        nth: usize,
+        place: Time,
+    ) {
+        if let Some(absentee) =
+            self.absentees.get_mut(workload_key).and_then(|own| own.get_mut(nth))
+        {
             absentee.tenure.place = place;
         }
     }
@@ -101,19 +110,22 @@ impl Places {
     /// Hands the oldest place of a workload's absent gangs of some shape to one that has come back.
     pub(crate) fn take_absentee(
         &mut self,
-        unit: Option<&Unit>,
+        workload_key: Option<&WorkloadKey>,
         is_like: impl Fn(&Shape) -> bool,
     ) -> Option<Tenure> {
-        let own = self.absentees.get_mut(unit?)?;
+        let own = self.absentees.get_mut(workload_key?)?;
         let alike = own.iter().enumerate().filter(|(_, it)| is_like(&it.shape));
         let (nth, _) = alike.min_by_key(|(_, it)| it.tenure.place)?;
         Some(own.remove(nth).tenure)
     }
 
     /// `review` may change an absentee, and says whether it is still expected.
-    pub(crate) fn review_absentees(&mut self, review: impl Fn(&Unit, &mut Absentee) -> bool) {
-        self.absentees.retain(|unit, own| {
-            own.retain_mut(|it| review(unit, it));
+    pub(crate) fn review_absentees(
+        &mut self,
+        review: impl Fn(&WorkloadKey, &mut Absentee) -> bool,
+    ) {
+        self.absentees.retain(|workload_key, own| {
+            own.retain_mut(|it| review(workload_key, it));
             !own.is_empty()
         });
     }

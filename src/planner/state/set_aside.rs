@@ -11,19 +11,19 @@ use ahash::HashMap;
 
 use super::{
     bookings::Bookings,
-    kept::{KeptSlice, KeptSlices, Purpose},
-    purchases::Buyer,
+    holds::{Hold, Holds, Purpose},
+    provisioning::Requester,
     recent_use::Account,
 };
 use crate::{
-    model::{Name, Time, Unit},
-    planner::{Site, gang_id::GangId},
+    model::{Name, Time, WorkloadKey},
+    planner::{Placement, gang_id::GangId},
 };
 
 /// A copy shares its contents until one of the two changes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SetAside {
-    holds: Arc<KeptSlices>,
+    holds: Arc<Holds>,
     plan: PassPlan,
 }
 
@@ -35,8 +35,8 @@ struct PassPlan {
     windows: Arc<Vec<Window>>,
     /// The chips of the entries for which room is being made, in the fleet or under a limit.
     awaited: Arc<HashMap<Account, u64>>,
-    /// By host: the buyer that it was provisioned for, and one of its groups.
-    earmarks: Arc<HashMap<Name, (Buyer, Name)>>,
+    /// By host: the requester that it was provisioned for, and one of its groups.
+    provisioned: Arc<HashMap<Name, (Requester, Name)>>,
     bookings: Arc<Bookings>,
 }
 
@@ -98,13 +98,18 @@ impl SetAside {
         self.plan.kept = Arc::default();
     }
 
-    pub(crate) fn earmark(&self, host: &str) -> Option<&(Buyer, Name)> {
-        self.plan.earmarks.get(host)
+    pub(crate) fn provisioned_for(&self, host: &str) -> Option<&(Requester, Name)> {
+        self.plan.provisioned.get(host)
     }
 
-    pub(crate) fn set_earmarks(&mut self, hosts: Vec<Name>, buyer: &Buyer, group: &Name) {
-        let earmarks = hosts.into_iter().map(|host| (host, (buyer.clone(), group.clone())));
-        Arc::make_mut(&mut self.plan.earmarks).extend(earmarks);
+    pub(crate) fn set_provisioned(
+        &mut self,
+        hosts: Vec<Name>,
+        requester: &Requester,
+        group: &Name,
+    ) {
+        let provisioned = hosts.into_iter().map(|host| (host, (requester.clone(), group.clone())));
+        Arc::make_mut(&mut self.plan.provisioned).extend(provisioned);
     }
 
     /// Frees the hosts that each pass over the queue sets aside afresh.
@@ -113,50 +118,55 @@ impl SetAside {
         self.plan = PassPlan { bookings, ..PassPlan::default() };
     }
 
-    /// Those that are promised to a buyer, a reservation or a workload, in no order.
+    /// Those that are promised to a requester, a reservation or a workload, in no order.
     pub(crate) fn hosts(&self) -> impl Iterator<Item = &Name> {
-        let kept = self.holds.iter().flat_map(|kept| &kept.site.hosts);
-        self.plan.earmarks.keys().chain(self.plan.bookings.hosts()).chain(kept)
+        let hold = self.holds.iter().flat_map(|hold| &hold.placement.hosts);
+        self.plan.provisioned.keys().chain(self.plan.bookings.hosts()).chain(hold)
     }
 
-    pub(crate) fn kept_slices(&self) -> &KeptSlices {
+    pub(crate) fn holds(&self) -> &Holds {
         &self.holds
     }
 
-    pub(crate) fn keep_slice(&mut self, kept: KeptSlice) {
-        Arc::make_mut(&mut self.holds).insert(kept);
+    pub(crate) fn insert_hold(&mut self, hold: Hold) {
+        Arc::make_mut(&mut self.holds).insert(hold);
     }
 
     /// Ends the hold that a host is in.
-    pub(crate) fn free_slice(&mut self, host: &str) {
+    pub(crate) fn end_hold(&mut self, host: &str) {
         if self.holds.of_host(host).is_some() {
             Arc::make_mut(&mut self.holds).remove(host);
         }
     }
 
-    /// Ends the holds on a site that a gang has claimed, and returns the one that was for this gang's
-    /// workload, if any.
+    /// Ends the holds on a placement that a gang has claimed, and returns the one that was for this
+    /// gang's workload, if any.
     ///
     /// A replicated job that starts elsewhere also gives up a like slice that was held for its start,
     /// which would otherwise stand empty.
     pub(crate) fn take(
         &mut self,
-        site: &Site,
-        unit: Option<&Unit>,
+        placement: &Placement,
+        workload_key: Option<&WorkloadKey>,
         is_first: bool,
-    ) -> Option<KeptSlice> {
-        let kept = site.hosts.first().and_then(|host| self.holds.of_host(host));
-        let kept = kept.filter(|kept| Some(&kept.unit) == unit && kept.site == *site).cloned();
-        let is_home =
-            site.hosts.iter().any(|host| self.holds.of_host(host).map(|it| &it.unit) == unit);
-        let is_like =
-            |kept: &&KeptSlice| kept.site.shape == site.shape && kept.purpose == Purpose::Start;
-        let replaced = unit
+    ) -> Option<Hold> {
+        let hold = placement.hosts.first().and_then(|host| self.holds.of_host(host));
+        let hold = hold
+            .filter(|hold| Some(&hold.workload_key) == workload_key && hold.placement == *placement)
+            .cloned();
+        let is_home = placement
+            .hosts
+            .iter()
+            .any(|host| self.holds.of_host(host).map(|it| &it.workload_key) == workload_key);
+        let is_like = |hold: &&Hold| {
+            hold.placement.shape == placement.shape && hold.purpose == Purpose::Start
+        };
+        let replaced = workload_key
             .filter(|_| is_first && !is_home)
-            .and_then(|unit| self.holds.of_unit(unit).find(is_like));
-        let replaced = replaced.and_then(|kept| kept.site.hosts.first()).cloned();
-        site.hosts.iter().chain(&replaced).for_each(|host| self.free_slice(host));
-        kept
+            .and_then(|workload_key| self.holds.of_workload(workload_key).find(is_like));
+        let replaced = replaced.and_then(|hold| hold.placement.hosts.first()).cloned();
+        placement.hosts.iter().chain(&replaced).for_each(|host| self.end_hold(host));
+        hold
     }
 
     pub(crate) fn bookings(&self) -> &Bookings {

@@ -54,7 +54,7 @@ impl Startup {
 
     /// Whether a slice must be held for this gang, even if it has no pods yet.
     pub(crate) fn awaits(&self, gang: &GangId) -> bool {
-        gang.part == 0
+        gang.ordinal == 0
             && gang.replica < self.replicas
             && !self.is_done(gang.replica)
             && self.inherited.as_ref().is_none_or(|held| held.contains(&gang.replica))

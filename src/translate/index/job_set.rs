@@ -4,7 +4,10 @@ use std::collections::HashSet;
 
 use super::owner::{asks_for_chips, is_controlled_by, pods_at_once, top_level, whole};
 use crate::{
-    model::{Name, Owner, Part, Replicas, Unit, Worker, Workload, WorkloadKind, names::ours},
+    model::{
+        Name, Owner, Replicas, ReplicatedJob, Worker, Workload, WorkloadKey, WorkloadKind,
+        names::ours,
+    },
     translate::{
         wire,
         workload::{self, Start},
@@ -40,7 +43,7 @@ pub(super) fn read(wire::JobSet { metadata, spec, status }: &wire::JobSet) -> Op
             || policy.rules.iter().any(restarts_one_job),
         ..whole(WorkloadKind::JobSet, metadata, spec.suspend)
     };
-    set.parts = parts(&set, jobs);
+    set.replicated_jobs = replicated_jobs(&set, jobs);
     Some(top_level(metadata, set))
 }
 
@@ -63,7 +66,7 @@ fn replicas(job: &wire::ReplicatedJob, status: &wire::JobSetStatus, elastic: u32
     }
 }
 
-fn parts(set: &Workload, jobs: &[wire::ReplicatedJob]) -> Vec<Part> {
+fn replicated_jobs(set: &Workload, jobs: &[wire::ReplicatedJob]) -> Vec<ReplicatedJob> {
     // A job may depend only on those before it, so one pass finds all that start late.
     let mut late = HashSet::new();
     for job in jobs {
@@ -72,15 +75,15 @@ fn parts(set: &Workload, jobs: &[wire::ReplicatedJob]) -> Vec<Part> {
         }
     }
     let early = jobs.iter().filter(|job| !late.contains(&job.name));
-    let parts: Vec<_> = early.filter_map(|job| part(set, job)).collect();
-    if parts.len() > 1 { parts } else { Vec::new() }
+    let replicated_jobs: Vec<_> = early.filter_map(|job| replicated_job(set, job)).collect();
+    if replicated_jobs.len() > 1 { replicated_jobs } else { Vec::new() }
 }
 
-fn part(set: &Workload, job: &wire::ReplicatedJob) -> Option<Part> {
+fn replicated_job(set: &Workload, job: &wire::ReplicatedJob) -> Option<ReplicatedJob> {
     let mut template = job.template.spec.template.clone();
     template.metadata.namespace = set.id.namespace.to_string();
     template.metadata.name = format!("{}-{}", set.id.name, job.name);
-    // Pods that opt out, or name their gang by hand, would never come for the part's slices.
+    // Pods that opt out, or name their gang by hand, would never come for the replicated job's slices.
     let is_ours = |pod: &Worker| !pod.ignored && pod.labels.get(ours::GANG).is_none();
     let mut pod = workload::worker(&template).filter(is_ours)?;
     let start = Start::of(&template.metadata, &pod.demand, job.replicas.unwrap_or(1));
@@ -91,7 +94,7 @@ fn part(set: &Workload, job: &wire::ReplicatedJob) -> Option<Part> {
     let slices = pods_at_once(&job.template.spec).div_ceil(hosts).saturating_mul(jobs_left);
 
     pod.origin.workload = format!("jobset/{}", set.id.name).into();
-    pod.origin.unit = Some(Unit { workload: set.key.clone(), index: 0 });
-    pod.origin.part = Some(name.clone());
-    (slices > 0).then(|| Part { name, slices, pod: pod.into() })
+    pod.origin.workload_key = Some(WorkloadKey { workload: set.key.clone(), index: 0 });
+    pod.origin.replicated_job = Some(name.clone());
+    (slices > 0).then(|| ReplicatedJob { name, slices, pod: pod.into() })
 }

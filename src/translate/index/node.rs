@@ -6,8 +6,8 @@ use tracing::warn;
 
 use crate::{
     model::{
-        Health, Host, Labels, Maintenance, Name, Outage, Partition, Protection, Resources, SliceId,
-        Time, Topology, TopologyError, Wiring,
+        Health, Host, Labels, Maintenance, Name, Outage, PartitionLabel, Protection, Resources,
+        SliceId, Time, Topology, TopologyError, Wiring,
         names::{autoscaler, gke, ours},
     },
     translate::wire::{self, Amount, Metadata},
@@ -140,7 +140,7 @@ fn wiring(node: &Metadata, chips: u32) -> Result<Wiring, Garbled> {
 }
 
 /// TPU7x hosts say `gke-tpu-partition-2x2x2-id`, and older ones `gke-tpu-slice-2x4-id`.
-fn partitions(labels: &Labels, dynamic: bool) -> Vec<Partition> {
+fn partitions(labels: &Labels, dynamic: bool) -> Vec<PartitionLabel> {
     let read = |(key, id): (&str, &str)| {
         let stem = key.strip_suffix("-id").filter(|_| !id.is_empty())?;
         let group = stem.strip_prefix("cloud.google.com/gke-tpu-")?;
@@ -161,7 +161,7 @@ fn partitions(labels: &Labels, dynamic: bool) -> Vec<Partition> {
                 labels.get(gke::NODE_POOL).unwrap_or_default()
             )))
         };
-        Some(Partition { topology, id, health })
+        Some(PartitionLabel { topology, id, health })
     };
     let mut partitions: Vec<_> = labels.iter().filter_map(read).collect();
     partitions.sort_by_key(|partition| partition.topology);

@@ -87,7 +87,7 @@ fn as_workload(metadata: &Metadata, spec: &wire::WorkloadSpec) -> Option<Workloa
     }
     Some(Workload {
         can_suspend: kind == WorkloadKind::Job,
-        units: u32::from(spec.replicas != Some(0)),
+        workload_keys: u32::from(spec.replicas != Some(0)),
         ..whole(kind, metadata, spec.suspend)
     })
 }
@@ -164,7 +164,7 @@ pub(super) fn leader_worker_set(set: &wire::LeaderWorkerSet) -> Option<Owner> {
         key: workload::leader_worker_set_key(&metadata.namespace, &metadata.name),
         suspension: Suspension::None,
         can_suspend: false,
-        units: spec.replicas.unwrap_or(1),
+        workload_keys: spec.replicas.unwrap_or(1),
         ..whole(WorkloadKind::LeaderWorkerSet, metadata, false)
     };
     Some(top_level(metadata, set))
@@ -224,8 +224,8 @@ pub(super) fn whole(kind: WorkloadKind, metadata: &Metadata, is_suspended: bool)
         can_suspend: true,
         suspended_through: None,
         submitter: metadata.annotations.get(ours::SUBMITTER).map(Into::into),
-        units: 1,
-        parts: Vec::new(),
+        workload_keys: 1,
+        replicated_jobs: Vec::new(),
         replicas: Vec::new(),
         restarts_replicas_alone: false,
     }

@@ -34,7 +34,7 @@ pub fn read(pod: &wire::Pod) -> Option<AnyPod> {
                 || !origin::stands_alone(&worker)
                 || worker.rejection.is_some()
                 || worker.tracking == Tracking::Untracked
-                || (worker.phase == Phase::Failed && worker.origin.unit.is_some());
+                || (worker.phase == Phase::Failed && worker.origin.workload_key.is_some());
             matters.then(|| AnyPod::Worker(worker.into()))
         }
         None => Some(common(pod, 0, None))

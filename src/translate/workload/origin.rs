@@ -3,7 +3,7 @@
 use std::{num::NonZeroU32, str::FromStr};
 
 use crate::{
-    model::{Demand, Name, Origin, Recreation, Replica, Split, Unit, Worker, names::ours},
+    model::{Demand, Name, Origin, Recreation, Replica, Split, Worker, WorkloadKey, names::ours},
     translate::wire::{Metadata, Pod, PodSpec},
 };
 
@@ -19,8 +19,8 @@ struct Group {
     split: Split,
     size: Option<usize>,
     replica: Option<Replica>,
-    unit: Option<Unit>,
-    part: Option<Name>,
+    workload_key: Option<WorkloadKey>,
+    replicated_job: Option<Name>,
     attempt: u32,
     follows_owner: bool,
 }
@@ -66,8 +66,8 @@ pub(in crate::translate) fn leader_worker_set_key(namespace: &str, name: &str) -
 }
 
 /// The unit of a Job or a JobSet.
-fn only_unit(pod: &Metadata, uid: &str) -> Unit {
-    Unit { workload: scoped_key(&pod.namespace, uid), index: 0 }
+fn only_workload(pod: &Metadata, uid: &str) -> WorkloadKey {
+    WorkloadKey { workload: scoped_key(&pod.namespace, uid), index: 0 }
 }
 
 pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
@@ -119,8 +119,8 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
         task: number(pod, JOB_INDEX),
         follows_owner: group.follows_owner,
         is_exclusive: pod.annotations.get(EXCLUSIVE_TOPOLOGY).is_some(),
-        unit: group.unit,
-        part: group.part,
+        workload_key: group.workload_key,
+        replicated_job: group.replicated_job,
         attempt: group.attempt,
     }
 }
@@ -144,8 +144,8 @@ impl Group {
             split,
             size: None,
             replica: None,
-            unit: None,
-            part: None,
+            workload_key: None,
+            replicated_job: None,
             attempt: 0,
             follows_owner: false,
         }
@@ -185,9 +185,9 @@ fn leader_worker_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
         field("worker-index") != Some("0") && field("leader-requests-tpus") != Some("true");
     let whole =
         || Some(field("size")?.parse::<usize>().ok()?.saturating_sub(usize::from(has_cpu_leader)));
-    let unit = || {
+    let workload_key = || {
         let index = field("group-index")?.parse().ok()?;
-        Some(Unit { workload: leader_worker_set_key(&pod.namespace, name?), index })
+        Some(WorkloadKey { workload: leader_worker_set_key(&pod.namespace, name?), index })
     };
     Some(Group {
         workload: format!("leaderworkerset/{}", name.unwrap_or(&key)),
@@ -195,8 +195,8 @@ fn leader_worker_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
         split: Split::Never,
         size: field("subgroup-size").and_then(|size| size.parse().ok()).or_else(whole),
         replica,
-        unit: unit(),
-        part: None,
+        workload_key: workload_key(),
+        replicated_job: None,
         attempt: 0,
         follows_owner: true,
     })
@@ -236,8 +236,8 @@ fn job_set(pod: &Metadata, demand: &Demand) -> Option<Group> {
     let mut group =
         Group::new(format!("jobset:{name}/{set}/{job}/{attempt}"), format!("jobset/{name}"), pod);
 
-    group.unit = field("jobset-uid").map(|uid| only_unit(pod, uid));
-    group.part = field("replicatedjob-name").map(Into::into);
+    group.workload_key = field("jobset-uid").map(|uid| only_workload(pod, uid));
+    group.replicated_job = field("replicatedjob-name").map(Into::into);
     group.follows_owner = true;
     group.attempt = attempt.parse().unwrap_or(0);
 
@@ -261,9 +261,9 @@ fn pod_group(pod: &Metadata, spec: &PodSpec) -> Option<Group> {
 fn by_owner(pod: &Metadata) -> Option<Group> {
     if let Some(owner) = pod.controller() {
         let workload = format!("{}/{}", owner.kind.to_lowercase(), owner.name);
-        let unit = (owner.kind == "Job").then(|| only_unit(pod, &owner.uid));
+        let workload_key = (owner.kind == "Job").then(|| only_workload(pod, &owner.uid));
         return Some(Group {
-            unit,
+            workload_key,
             follows_owner: true,
             ..Group::new(format!("owner:{}", owner.uid), workload, pod)
         });

@@ -226,7 +226,7 @@ fn time_in_which_the_cluster_could_not_be_seen() {
     let (mut scene, job) =
         (Scene::with_policy(&nodes::pool("p", SHAPE), policy), retrying_job(SHAPE));
     scene.submit_pods(&job, 0..1);
-    scene.planner.excuse(Duration::from_mins(10));
+    scene.planner.pause_timers(Duration::from_mins(10));
     for (time, pods) in [("00:11", 1), ("00:21", 0)] {
         scene.skip_to(time);
         assert_eq!(scene.hosts(&job).len(), pods, "at {time}");
@@ -239,7 +239,7 @@ fn nor_does_that_time_count_against_a_slice_that_is_forming() {
     scene.outcome = "ACTIVATING";
     let gang = outsider("gang", Shape::tpu7x("2x2x2"));
     scene.submit(&gang);
-    scene.planner.excuse(Duration::from_mins(10));
+    scene.planner.pause_timers(Duration::from_mins(10));
     scene.skip_to("00:11");
     assert_eq!(scene.told(&gang, Reason::SliceFailed), None);
 }

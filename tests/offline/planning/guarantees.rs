@@ -230,7 +230,9 @@ fn a_victim_that_is_evicted_for_the_limit_does_not_return_to_its_own_hosts() {
     scene.refuse(&high);
     let old = scene.pods_of(&low);
     scene.submit(&low);
-    old.iter().for_each(|pod| scene.remove_pod(pod.uid()));
+    for pod in &old {
+        scene.remove_pod(pod.uid());
+    }
     scene.pass(5);
     assert!(scene.runs(&high) && !scene.runs(&low));
 }

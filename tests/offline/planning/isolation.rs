@@ -19,8 +19,8 @@ fn one_slice() -> Scene {
     Scene::new(&nodes::pool("p", SHAPE))
 }
 
-fn set_blind(scene: &mut Scene, kind: &'static str, is_blind: bool) {
-    scene.planner.apply(Change::Blind(kind, is_blind));
+fn set_unsynced(scene: &mut Scene, kind: &'static str, is_unsynced: bool) {
+    scene.planner.apply(Change::Blind(kind, is_unsynced));
     scene.pass(5);
 }
 
@@ -94,12 +94,12 @@ fn nobody_is_evicted_or_suspended_while_what_protects_them_cannot_be_read() {
         for has_job_controller in [false, true] {
             let (mut scene, low) = (one_slice(), Workload::job("low", SHAPE));
             scene.has_job_controller = has_job_controller;
-            set_blind(&mut scene, kind, true);
+            set_unsynced(&mut scene, kind, true);
             scene.run(&low);
             let high = urgent(outsider("high", SHAPE));
             assert!(scene.refuse(&high).ends_with(&format!("cannot read {kind}")));
             assert!(scene.runs(&low));
-            set_blind(&mut scene, kind, false);
+            set_unsynced(&mut scene, kind, false);
             assert!(scene.runs(&high));
         }
     }
@@ -113,9 +113,9 @@ fn evictions_that_have_begun_pause_without_the_budgets() {
     let high = urgent(outsider("high", SHAPE));
     scene.refuse(&high);
     scene.refuses_evictions = false;
-    set_blind(&mut scene, "poddisruptionbudgets", true);
+    set_unsynced(&mut scene, "poddisruptionbudgets", true);
     assert!(scene.runs(&low));
-    set_blind(&mut scene, "poddisruptionbudgets", false);
+    set_unsynced(&mut scene, "poddisruptionbudgets", false);
     assert!(scene.runs(&high));
 }
 
@@ -125,10 +125,10 @@ fn an_incomplete_gang_stays_without_the_budgets() {
     let mut scene = Scene::with_policy(&nodes::pool("p", SHAPE), policy);
     let job = Workload::job("job", SHAPE).patch(&json!({ "spec": { "backoffLimit": 6 } }));
     scene.submit_pods(&job, 0..1);
-    set_blind(&mut scene, "poddisruptionbudgets", true);
+    set_unsynced(&mut scene, "poddisruptionbudgets", true);
     scene.skip_to("00:11");
     assert_eq!(scene.running(&job).len(), 1);
-    set_blind(&mut scene, "poddisruptionbudgets", false);
+    set_unsynced(&mut scene, "poddisruptionbudgets", false);
     assert_eq!(scene.running(&job), []);
 }
 
@@ -136,13 +136,13 @@ fn an_incomplete_gang_stays_without_the_budgets() {
 fn only_gangs_with_volumes_wait_for_them_and_none_runs_out_of_time() {
     for kind in ["persistentvolumeclaims", "persistentvolumes"] {
         let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
-        set_blind(&mut scene, kind, true);
+        set_unsynced(&mut scene, kind, true);
         let mount = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": "data" } }]);
         let mounting = outsider("mounting", SHAPE).pod_spec(&json!({ "volumes": mount }));
         let mounting = mounting.annotation("slicekeeper.io/max-wait", "0");
         assert!(scene.refuse(&mounting).ends_with(&format!("cannot read {kind}")));
         scene.run(&outsider("plain", SHAPE));
-        set_blind(&mut scene, kind, false);
+        set_unsynced(&mut scene, kind, false);
         assert!(scene.runs(&mounting));
     }
 }
@@ -152,21 +152,21 @@ fn only_dynamic_hosts_wait_for_the_slices_and_no_slice_is_deleted_unseen() {
     let mut scene = Scene::new(&[nodes::cube("c", "block"), nodes::pool("p", SHAPE)].concat());
     let (first, second) = (outsider("first", DYNAMIC), outsider("second", DYNAMIC));
     scene.run(&first);
-    set_blind(&mut scene, "slices", true);
+    set_unsynced(&mut scene, "slices", true);
     scene.end(&first);
     assert!(scene.refuse(&second).ends_with("cannot read slices"));
     scene.run(&outsider("static", SHAPE));
     scene.now = scene.now + Duration::from_mins(5);
     scene.pass(70);
     assert!(scene.has_slice(&scene.formed[0].name));
-    set_blind(&mut scene, "slices", false);
+    set_unsynced(&mut scene, "slices", false);
     assert!(scene.runs(&second));
 }
 
 #[test]
 fn only_a_job_set_that_has_not_been_seen_waits_for_the_job_sets() {
     let mut scene = Scene::new(&nodes::pools("p", 2, SHAPE));
-    set_blind(&mut scene, "jobsets", true);
+    set_unsynced(&mut scene, "jobsets", true);
     let set = Workload::job_set("set", SHAPE, 1).remove(0);
     assert!(scene.refuse(&set).ends_with("cannot read jobsets"));
     scene.run(&outsider("plain", SHAPE));
@@ -183,7 +183,7 @@ fn a_new_decider_keeps_the_reservations_that_the_last_one_knew() {
     scene.run(&member("member", SHAPE));
 
     // The list that works at last shows none.
-    set_blind(&mut scene, "tpureservations", false);
+    set_unsynced(&mut scene, "tpureservations", false);
     assert!(scene.runs(&second));
     assert!(scene.planner.inventory().hosts().all(|host| host.reservations.is_none()));
 }

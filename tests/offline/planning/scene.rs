@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 use slicekeeper::{
     model::{
-        Change, Name, Standing, Time, Usage,
+        Change, Name, QueueStatus, Time, Usage,
         names::{JOB_KEY, JOB_TRACKING, ours},
     },
     planner::{
@@ -59,7 +59,7 @@ pub(super) struct Scene {
     pub(super) requests_made: usize,
     pub(super) milestones: Vec<Milestone>,
     /// The status of each queue.
-    pub(super) standings: BTreeMap<Name, Standing>,
+    pub(super) queue_statuses: BTreeMap<Name, QueueStatus>,
     policy: Policy,
     namespaces: Vec<Value>,
     nodes: Vec<Value>,
@@ -108,7 +108,7 @@ impl Scene {
             reservations: Vec::new(),
             queues: BTreeMap::new(),
             milestones: Vec::new(),
-            standings: BTreeMap::new(),
+            queue_statuses: BTreeMap::new(),
             notices: Vec::new(),
             submissions: 0,
         };
@@ -411,8 +411,8 @@ impl Scene {
             }
             Action::DeleteSlice { name, .. } => self.remove_slice(&name),
             Action::ReportUsage { .. } => {}
-            Action::ReportStanding { queue, standing } => {
-                self.standings.insert(queue, standing);
+            Action::ReportQueueStatus { queue, queue_status } => {
+                self.queue_statuses.insert(queue, queue_status);
             }
             Action::RecordUse { host, record } => {
                 let annotations = json!({ "slicekeeper.io/recent-use": record });

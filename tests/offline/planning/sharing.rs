@@ -281,7 +281,7 @@ fn a_borrower_that_cannot_be_moved_is_named_and_the_owner_is_told() {
     let metadata = json!({ "name": "all", "namespace": "red" });
     scene.show::<wire::Budget>(&json!({ "metadata": metadata, "spec": { "selector": {} } }));
     assert!(scene.refuse(&of("blue", "0")).contains("a disruption budget forbids"));
-    let [sentence] = &scene.standings["red"].unmovable[..] else { panic!() };
+    let [sentence] = &scene.queue_statuses["red"].unmovable[..] else { panic!() };
     assert!(sentence.ends_with("in red: disruption budget all protects it"), "{sentence}");
 }
 
@@ -293,9 +293,9 @@ fn what_is_wrong_with_a_queue_shows_in_its_status() {
         json!([{ "accelerator": SHAPE.accelerator, "guaranteed": 4 }, { "accelerator": "v6e" }]);
     scene.set_queue("blue", &json!({ "namespaces": ["blue", "red"], "quotas": quotas }));
     let excess = "guarantees of tpu-v6e-slice add up to 12 chips, and the fleet has 8";
-    assert_eq!(scene.standings["red"].problems, [excess]);
+    assert_eq!(scene.queue_statuses["red"].problems, [excess]);
     assert_eq!(
-        scene.standings["blue"].problems,
+        scene.queue_statuses["blue"].problems,
         [
             excess,
             "accelerator v6e is unknown, and no host has it",

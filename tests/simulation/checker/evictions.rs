@@ -94,7 +94,7 @@ impl Checker {
             "gang {:?} is preempted past its budget",
             pod.gang
         );
-        watch.excuse(hold.preemptor.0);
+        watch.pause_timers(hold.preemptor.0);
         self.preemptors.thwart(hold.preemptor.0);
     }
 
@@ -214,7 +214,7 @@ impl Watch {
             .map(|(debtor, _)| debtor)
             .collect();
         for debtor in robbed.into_iter().filter(|debtor| cluster.may_outbid(gang.0, debtor.0)) {
-            self.excuse(debtor.0);
+            self.pause_timers(debtor.0);
         }
     }
 
@@ -226,11 +226,11 @@ impl Watch {
             .filter(|(_, hosts)| hosts & faulty != 0)
             .collect::<Vec<_>>()
         {
-            self.excuse(job);
+            self.pause_timers(job);
         }
     }
 
-    pub(super) fn excuse(&mut self, job: usize) {
+    pub(super) fn pause_timers(&mut self, job: usize) {
         self.excused.insert(job);
         self.debts.retain(|(debtor, _), _| *debtor != job);
     }
@@ -255,7 +255,7 @@ impl Watch {
             })
             .collect();
         for ((job, _), _) in released {
-            self.excuse(job);
+            self.pause_timers(job);
         }
         for (gang, (hosts, since)) in &mut self.debts {
             let is_blocked = in_the_way(cluster, gang.0, self.stakes[&gang.0]).any(|pod| {

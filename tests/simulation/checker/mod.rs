@@ -161,8 +161,8 @@ impl Checker {
 
     /// A job loses pods, and with them what it held and had had cleared.
     pub(crate) fn stopping(&mut self, job: usize) {
-        self.evictions.excuse(job);
-        self.starts.excuse(job);
+        self.evictions.pause_timers(job);
+        self.starts.pause_timers(job);
     }
 
     /// A job's next pods have their whole `max-run` before them.

@@ -36,7 +36,7 @@ impl Watch {
         }
     }
 
-    pub(super) fn excuse(&mut self, job: usize) {
+    pub(super) fn pause_timers(&mut self, job: usize) {
         self.excused.insert(job);
     }
 

@@ -11,10 +11,11 @@ use super::{cause::Cause, notices};
 use crate::{
     model::{Name, Pod, Route, Worker},
     planner::{
-        Outbox, blindness,
+        Outbox,
         gang_id::GangId,
         schedule::{Snapshot, budget_against},
         state::{ClaimEnd, Disruption, State, StopStep, Target},
+        unsynced,
     },
 };
 
@@ -32,7 +33,7 @@ pub(in crate::planner::lifecycle) enum Refusal {
     /// Nothing would start the pods again.
     NoReplacements,
     /// The cluster has refused the gentle ways, and a plain eviction would fail the workload.
-    TooRough,
+    RefusedOrFatal,
 }
 
 /// One part's stop, before it has passed the checks.
@@ -115,7 +116,7 @@ fn part_of(state: &State, id: &GangId, pods: &[Arc<Worker>], cause: Cause) -> Ta
     let are_only_some = match cause {
         // A gang that has moved on to another slice loses only the pods that it left behind.
         Cause::Preempted { .. } => {
-            state.claims.site(id).is_some_and(|own| !pods.iter().any(|pod| own.has(pod)))
+            state.claims.placement(id).is_some_and(|own| !pods.iter().any(|pod| own.has(pod)))
         }
         Cause::Misplaced { .. } => {
             pods.iter().all(|pod| pod.route == Route::Scout)
@@ -126,8 +127,8 @@ fn part_of(state: &State, id: &GangId, pods: &[Arc<Worker>], cause: Cause) -> Ta
     };
     match state.stops_with(id, cause.kind()) {
         // One pod that will be replaced anyway is not worth the rest of its workload.
-        Some(unit) if !(are_only_some && state.survives_eviction(pods)) => {
-            Target::Workload(unit.clone())
+        Some(workload_key) if !(are_only_some && state.survives_eviction(pods)) => {
+            Target::Workload(workload_key.clone())
         }
         _ if are_only_some => Target::Pods(id.clone()),
         _ => Target::Gang(id.clone()),
@@ -152,7 +153,9 @@ impl Stop {
 /// The gangs of a part.
 pub(super) fn gangs_of<'a>(state: &'a State, target: &'a Target) -> Vec<&'a GangId> {
     match target {
-        Target::Workload(unit) => state.gangs.in_unit(unit).map(|(id, _)| id).collect(),
+        Target::Workload(workload_key) => {
+            state.gangs.in_workload(workload_key).map(|(id, _)| id).collect()
+        }
         Target::Gang(id) | Target::Pods(id) => vec![id],
     }
 }
@@ -160,7 +163,7 @@ pub(super) fn gangs_of<'a>(state: &'a State, target: &'a Target) -> Vec<&'a Gang
 /// The live pods that a whole gang or workload has on hosts: those with chips, and those without.
 pub(super) fn members(state: &State, target: &Target) -> (Vec<Arc<Worker>>, Vec<Arc<Pod>>) {
     let workload = match target {
-        Target::Workload(unit) => state.inventory.workload(unit),
+        Target::Workload(workload_key) => state.inventory.workload(workload_key),
         Target::Gang(_) => None,
         Target::Pods(_) => return Default::default(),
     };
@@ -174,19 +177,19 @@ fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
 
     for Stop { target, step, workers, .. } in stops {
         let (gangs, evicts) = (gangs_of(state, target), *step == StopStep::Evicting);
-        if workers.iter().any(|pod| blindness::protects(inventory, pod)) {
+        if workers.iter().any(|pod| unsynced::protects(inventory, pod)) {
             return Err(Refusal::Unsynced);
         }
         if cause.defers_to_kueue() && workers.iter().any(|pod| inventory.is_admitted(pod)) {
             return Err(Refusal::Kueue);
         }
         if cause.waits_for_pods_in_flight()
-            && gangs.iter().any(|id| state.is_landing(state.gangs.get(id)))
+            && gangs.iter().any(|id| state.is_in_flight(state.gangs.get(id)))
         {
             return Err(Refusal::InFlight);
         }
-        if evicts && state.is_eviction_too_rough(workers) {
-            return Err(Refusal::TooRough);
+        if evicts && state.is_eviction_refused_or_fatal(workers) {
+            return Err(Refusal::RefusedOrFatal);
         }
         let is_stranded = gangs.iter().any(|id| state.has_outlived_its_leader(id));
         if cause.needs_replacements()
@@ -222,10 +225,10 @@ fn open(state: &mut State, outbox: &mut Outbox, stop: &Stop, cause: Cause) {
 
     // The part goes back into the queue as old as it is, and must not fail for waiting there.
     let oldest = stop.workers.iter().map(|pod| pod.created).min().unwrap_or(first.created);
-    if let Some(unit) = &first.origin.unit
+    if let Some(workload_key) = &first.origin.workload_key
         && !matches!(stop.target, Target::Pods(_))
     {
-        let entry = state.returns.entry(unit);
+        let entry = state.requeues.entry(workload_key);
         entry.keep_age(oldest);
         entry.set_owed_waiver(first.max_wait.is_some());
         if !is_repair {
@@ -244,12 +247,12 @@ fn send_away(state: &mut State, id: &GangId, pods: &[Arc<Worker>], cause: Cause)
     }
     let is_slice_lost = cause.has_lost_slice();
     if !is_slice_lost {
-        disown_leavers(state, id);
+        mark_terminating_as_leaving(state, id);
     }
     if let Some(claim) = state.end_claim(id, ClaimEnd::Repaired).filter(|_| !is_slice_lost) {
         let now = state.clock.uptime();
-        state.histories.entry(id, now).stall(claim.site());
-        state.disruptions.begin_vacating(id, claim.site().clone(), now);
+        state.histories.entry(id, now).stall(claim.placement());
+        state.disruptions.begin_vacating(id, claim.placement().clone(), now);
     }
 }
 
@@ -260,7 +263,7 @@ pub(in crate::planner::lifecycle) fn staying(state: &State, id: &GangId) -> Vec<
 }
 
 /// Keeps a gang's terminating members from claiming their slice again.
-pub(in crate::planner::lifecycle) fn disown_leavers(state: &mut State, id: &GangId) {
+pub(in crate::planner::lifecycle) fn mark_terminating_as_leaving(state: &mut State, id: &GangId) {
     for pod in state.gangs.get(id).placed().filter(|pod| !pod.is_live()) {
         state.members.update(&pod.uid, |member| member.set_leaving(true));
     }

@@ -4,33 +4,36 @@ use std::collections::BTreeSet;
 
 use super::gate::{gangs_of, members};
 use crate::{
-    model::{Suspension, Tracking, Unit, Workload},
+    model::{Suspension, Tracking, Workload, WorkloadKey},
     planner::{
-        Site, StopCause,
+        Placement, StopCause,
         gang_id::GangId,
         state::{Disruption, State, StopStep, Target},
     },
 };
 
 /// `is_repair` tells the workloads whose slices an earlier decider was holding.
-pub(crate) fn inherit_disruptions(state: &mut State, is_repair: impl Fn(&Unit) -> bool) {
+pub(crate) fn inherit_disruptions(state: &mut State, is_repair: impl Fn(&WorkloadKey) -> bool) {
     inherit_suspends(state, &is_repair);
     inherit_evictions(state, &is_repair);
     state.agenda.add_workloads();
 }
 
 /// Every suspend of ours must end in a resume, also one that arrived after we had given it up.
-pub(super) fn inherit_suspends(state: &mut State, is_repair: impl Fn(&Unit) -> bool) {
-    let mark = |it: &Workload| (Unit { workload: it.key.clone(), index: 0 }, it.suspension.clone());
-    for (unit, suspension) in state.inventory.marked_workloads().map(mark).collect::<Vec<_>>() {
+pub(super) fn inherit_suspends(state: &mut State, is_repair: impl Fn(&WorkloadKey) -> bool) {
+    let mark =
+        |it: &Workload| (WorkloadKey { workload: it.key.clone(), index: 0 }, it.suspension.clone());
+    for (workload_key, suspension) in
+        state.inventory.marked_workloads().map(mark).collect::<Vec<_>>()
+    {
         match suspension {
             Suspension::Ours(purpose) => {
                 let step = StopStep::Draining { is_suspended: true };
                 let disruption =
-                    Disruption::new(step, purpose, is_repair(&unit), state.clock.uptime());
-                state.disruptions.open(Target::Workload(unit), disruption);
+                    Disruption::new(step, purpose, is_repair(&workload_key), state.clock.uptime());
+                state.disruptions.open(Target::Workload(workload_key), disruption);
             }
-            Suspension::Undone => state.returns.entry(&unit).note_undone_suspend(),
+            Suspension::Undone => state.requeues.entry(&workload_key).note_undone_suspend(),
             Suspension::None | Suspension::Others => {}
         }
     }
@@ -38,7 +41,7 @@ pub(super) fn inherit_suspends(state: &mut State, is_repair: impl Fn(&Unit) -> b
 
 /// Evictions begin only once all of a part's pods are untracked. Where only some are, nothing has
 /// been lost, and their finalizers are simply put back.
-fn inherit_evictions(state: &mut State, is_repair: impl Fn(&Unit) -> bool) {
+fn inherit_evictions(state: &mut State, is_repair: impl Fn(&WorkloadKey) -> bool) {
     let untracked = state.inventory.untracked().filter(|pod| pod.is_live());
     let gangs: BTreeSet<_> =
         untracked.filter_map(|pod| state.gangs.of_pod(&pod.uid).cloned()).collect();
@@ -50,7 +53,8 @@ fn inherit_evictions(state: &mut State, is_repair: impl Fn(&Unit) -> bool) {
         let Some(target) = workload.into_iter().chain([Target::Gang(id)]).find(is_untracked) else {
             continue;
         };
-        let is_repair = matches!(&target, Target::Workload(unit) if is_repair(unit));
+        let is_repair =
+            matches!(&target, Target::Workload(workload_key) if is_repair(workload_key));
         let purpose = "an earlier stop".into();
         let mut disruption =
             Disruption::new(StopStep::Evicting, purpose, is_repair, state.clock.uptime());
@@ -63,6 +67,6 @@ fn inherit_evictions(state: &mut State, is_repair: impl Fn(&Unit) -> bool) {
 
 fn is_short(state: &State, id: &GangId) -> bool {
     let gang = state.gangs.get(id);
-    let site = gang.running().find_map(|pod| Site::under(&state.inventory, pod));
-    site.is_none_or(|site| gang.running().count() < site.shape.hosts())
+    let placement = gang.running().find_map(|pod| Placement::under(&state.inventory, pod));
+    placement.is_none_or(|placement| gang.running().count() < placement.shape.hosts())
 }

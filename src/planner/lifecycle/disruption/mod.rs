@@ -34,7 +34,7 @@ mod writes;
 
 pub(super) use self::{
     cause::Cause,
-    gate::{Refusal, begin, disown_leavers, staying},
+    gate::{Refusal, begin, mark_terminating_as_leaving, staying},
     notices::report,
     progress::{note_refused_stop, spare_strays},
     victims::victims_in_the_way,

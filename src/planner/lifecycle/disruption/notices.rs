@@ -51,7 +51,7 @@ fn lost_work(state: &State, pod: &Worker) -> Option<Milestone> {
 pub(super) fn repaired(state: &State, outbox: &mut Outbox, pods: &[Arc<Worker>], cause: Cause) {
     let Some((reason, why)) = cause.as_repair() else { return };
     for pod in pods {
-        let stop = state.disruptions.of_workload(pod.origin.unit.as_ref());
+        let stop = state.disruptions.of_workload(pod.origin.workload_key.as_ref());
         let is_requeued = stop.is_some_and(|it| it.step() != StopStep::Evicting);
         let verdict = if is_requeued { "requeued" } else { "evicted" };
         outbox.tell(pod, reason, format!("{verdict}: {why}"));

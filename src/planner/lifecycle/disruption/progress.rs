@@ -6,14 +6,14 @@ use std::{sync::Arc, time::Duration};
 use tracing::debug;
 
 use super::{
-    gate::{disown_leavers, members},
+    gate::{mark_terminating_as_leaving, members},
     inherit::inherit_suspends,
     victims::Wanted,
 };
 use crate::{
-    model::{Name, Phase, Suspension, Tracking, Unit, Worker},
+    model::{Name, Phase, Suspension, Tracking, Worker, WorkloadKey},
     planner::{
-        Action, Milestone, Outbox, PodAction, Reason, Site, WorkloadAction,
+        Action, Milestone, Outbox, Placement, PodAction, Reason, WorkloadAction,
         clock::Uptime,
         gang_id::GangId,
         state::{
@@ -98,16 +98,18 @@ fn workers(state: &State, disruption: &Disruption) -> Vec<Arc<Worker>> {
 
 fn next(state: &State, target: &Target, disruption: &Disruption) -> Next {
     let has_passed = |since: Uptime, span| state.clock.has_reached(since + span);
-    let unit = if let Target::Workload(unit) = target { Some(unit) } else { None };
-    let suspension = unit.and_then(|it| state.inventory.workload(it)).map(|it| &it.suspension);
+    let workload_key =
+        if let Target::Workload(workload_key) = target { Some(workload_key) } else { None };
+    let suspension =
+        workload_key.and_then(|it| state.inventory.workload(it)).map(|it| &it.suspension);
     let is_ours = matches!(suspension, Some(Suspension::Ours(_)));
     let pods = workers(state, disruption);
     let is_late =
         has_passed(disruption.step_began(), SUSPEND_PATIENCE.min(state.policy.bind_timeout / 2));
     // One that has lost a pod is finished if it can be. A budget may refuse the rest for ever.
-    let afterthought =
+    let call_off_delay =
         if disruption.has_lost_pod() { state.policy.bind_timeout } else { WINDING_DOWN };
-    let is_unwanted = has_passed(disruption.wanted_at(), afterthought);
+    let is_unwanted = has_passed(disruption.wanted_at(), call_off_delay);
 
     match disruption.step() {
         StopStep::Suspending => match suspension {
@@ -125,7 +127,7 @@ fn next(state: &State, target: &Target, disruption: &Disruption) -> Next {
             Some(_) => Next::Enter(StopStep::Draining { is_suspended: is_ours }),
             None => Next::Close,
         },
-        StopStep::Evicting if state.is_eviction_too_rough(&pods) => {
+        StopStep::Evicting if state.is_eviction_refused_or_fatal(&pods) => {
             Next::CallOff("the cluster refuses a write that it needs")
         }
         StopStep::Evicting if is_repair_fatal(state, disruption, &pods) => {
@@ -142,11 +144,11 @@ fn next(state: &State, target: &Target, disruption: &Disruption) -> Next {
                     StopStep::Evicting
                 })
             }
-            Some(Suspension::Ours(_)) if has_pods_left(state, unit, !is_late) => Next::Stay,
+            Some(Suspension::Ours(_)) if has_pods_left(state, workload_key, !is_late) => Next::Stay,
             Some(Suspension::Ours(_)) => Next::Enter(StopStep::Resuming),
             // Someone has resumed it before its pods had gone.
             Some(_) if is_suspended => Next::Enter(StopStep::Evicting),
-            Some(_) if pods.is_empty() && has_pods_left(state, unit, false) => Next::Stay,
+            Some(_) if pods.is_empty() && has_pods_left(state, workload_key, false) => Next::Stay,
             Some(_) => Next::Close,
         },
         StopStep::Resuming if is_ours => Next::Stay,
@@ -162,8 +164,10 @@ fn is_repair_fatal(state: &State, disruption: &Disruption, pods: &[Arc<Worker>])
 
 /// Whether a workload has pods that may still be saving or, if `with_live`, any that its controller
 /// has yet to delete. A pod on a dead host never goes, so it counts only for its grace period.
-fn has_pods_left(state: &State, unit: Option<&Unit>, with_live: bool) -> bool {
-    let groups = unit.into_iter().flat_map(|unit| state.gangs.groups_in_unit(unit));
+fn has_pods_left(state: &State, workload_key: Option<&WorkloadKey>, with_live: bool) -> bool {
+    let groups = workload_key
+        .into_iter()
+        .flat_map(|workload_key| state.gangs.groups_in_workload(workload_key));
     groups.flat_map(|(_, group)| group.pods()).any(|pod| {
         !pod.is_finished() && pod.gone_by.map_or(with_live, |due| state.clock.now() < due)
     })
@@ -172,17 +176,18 @@ fn has_pods_left(state: &State, unit: Option<&Unit>, with_live: bool) -> bool {
 fn carry_out(state: &mut State, outbox: &mut Outbox, target: &Target, next: Next) {
     let Some(disruption) = state.disruptions.get(target).cloned() else { return };
     debug!(?target, step = ?disruption.step(), ?next, "a stop moves on");
-    let unit = if let Target::Workload(unit) = target { Some(unit) } else { None };
+    let workload_key =
+        if let Target::Workload(workload_key) = target { Some(workload_key) } else { None };
     let (before, now) = (disruption.step(), state.clock.uptime());
-    match (next, before, unit) {
-        (Next::GiveUpSuspend(_), _, Some(unit)) => {
-            state.returns.entry(unit).note_refusal(StopWrite::Suspend, now);
+    match (next, before, workload_key) {
+        (Next::GiveUpSuspend(_), _, Some(workload_key)) => {
+            state.requeues.entry(workload_key).note_refusal(StopWrite::Suspend, now);
         }
-        (Next::Enter(StopStep::Evicting), StopStep::Draining { .. }, Some(unit)) => {
-            state.returns.entry(unit).note_undone_suspend();
+        (Next::Enter(StopStep::Evicting), StopStep::Draining { .. }, Some(workload_key)) => {
+            state.requeues.entry(workload_key).note_undone_suspend();
         }
-        (Next::Enter(StopStep::Draining { .. }), StopStep::Suspending, Some(unit)) => {
-            announce_requeue(state, outbox, unit, disruption.purpose());
+        (Next::Enter(StopStep::Draining { .. }), StopStep::Suspending, Some(workload_key)) => {
+            announce_requeue(state, outbox, workload_key, disruption.purpose());
         }
         (Next::Enter(_) | Next::Close, StopStep::Evicting, _) => {
             begin_afresh(state, target, &disruption);
@@ -204,8 +209,13 @@ fn carry_out(state: &mut State, outbox: &mut Outbox, target: &Target, next: Next
     state.agenda.add_queue();
 }
 
-fn announce_requeue(state: &State, outbox: &mut Outbox, unit: &Unit, purpose: &Name) {
-    let Some(workload) = state.inventory.workload(unit) else { return };
+fn announce_requeue(
+    state: &State,
+    outbox: &mut Outbox,
+    workload_key: &WorkloadKey,
+    purpose: &Name,
+) {
+    let Some(workload) = state.inventory.workload(workload_key) else { return };
     let message = format!(
         "requeued for {purpose}: it is suspended until its pods have gone, and then waits for slices"
     );
@@ -229,8 +239,8 @@ fn begin_afresh(state: &mut State, target: &Target, disruption: &Disruption) {
         // A victim that was stopped for its queue's limit still has its hosts. Its replacements
         // would start there at once, beside the gang that it was to make room for.
         let gang = state.gangs.get(id);
-        if !disruption.is_repair() && gang.running().next().is_none() && !state.is_landing(gang) {
-            disown_leavers(state, id);
+        if !disruption.is_repair() && gang.running().next().is_none() && !state.is_in_flight(gang) {
+            mark_terminating_as_leaving(state, id);
             state.end_claim(id, ClaimEnd::Suspended);
         }
     }
@@ -250,8 +260,8 @@ fn call_off(state: &mut State, outbox: &mut Outbox, target: &Target, why: &str) 
         }
     }
     for id in disruption.gangs() {
-        if let Some(site) = state.disruptions.end_vacating(id) {
-            free_destination(state, id, &site);
+        if let Some(placement) = state.disruptions.end_vacating(id) {
+            free_destination(state, id, &placement);
         }
         state.agenda.add_group(&id.group);
     }
@@ -265,13 +275,15 @@ fn call_off(state: &mut State, outbox: &mut Outbox, target: &Target, why: &str) 
 }
 
 /// Frees the slice that a gang was to move to from this one.
-fn free_destination(state: &mut State, id: &GangId, site: &Site) {
-    let holds = state.gangs.unit(&id.group).into_iter();
-    let holds = holds.flat_map(|unit| state.set_aside.kept_slices().of_unit(unit));
-    let alike = holds.filter(|it| it.purpose == Purpose::Move && it.site.shape == site.shape);
-    let hosts = alike.max_by_key(|it| it.until).map(|it| it.site.hosts.clone()).unwrap_or_default();
+fn free_destination(state: &mut State, id: &GangId, placement: &Placement) {
+    let holds = state.gangs.workload_key(&id.group).into_iter();
+    let holds = holds.flat_map(|workload_key| state.set_aside.holds().of_workload(workload_key));
+    let alike =
+        holds.filter(|it| it.purpose == Purpose::Move && it.placement.shape == placement.shape);
+    let hosts =
+        alike.max_by_key(|it| it.until).map(|it| it.placement.hosts.clone()).unwrap_or_default();
     for host in &hosts {
-        state.set_aside.free_slice(host);
+        state.set_aside.end_hold(host);
     }
     state.agenda.add_hosts(&hosts);
 }
@@ -280,21 +292,21 @@ fn free_destination(state: &mut State, id: &GangId, site: &Site) {
 /// slice back. A budget that waits for the gang's missing pods would otherwise keep them waiting for
 /// ever.
 fn follow_vacating(state: &mut State, outbox: &mut Outbox) {
-    for (id, Vacating { site, since }) in state.disruptions.vacating().clone() {
-        let pod = state.gangs.get(&id).running().find(|pod| site.has(pod)).cloned();
+    for (id, Vacating { placement, since }) in state.disruptions.vacating().clone() {
+        let pod = state.gangs.get(&id).running().find(|pod| placement.has(pod)).cloned();
         let is_late = state.clock.has_reached(since + state.policy.bind_timeout);
         if pod.is_some() && !is_late {
             continue;
         }
         // A Slice that has been deleted meanwhile leaves nothing to take back.
-        if let Some(pod) = pod.filter(|pod| Site::under(&state.inventory, pod).is_some()) {
-            let targets = pod.origin.unit.clone().map(Target::Workload).into_iter();
+        if let Some(pod) = pod.filter(|pod| Placement::under(&state.inventory, pod).is_some()) {
+            let targets = pod.origin.workload_key.clone().map(Target::Workload).into_iter();
             for target in targets.chain([Target::Gang(id.clone()), Target::Pods(id.clone())]) {
                 call_off(state, outbox, &target, "a disruption budget may be refusing it");
             }
         }
         state.disruptions.end_vacating(&id);
-        state.agenda.add_hosts(&site.hosts);
+        state.agenda.add_hosts(&placement.hosts);
     }
 }
 
@@ -306,14 +318,14 @@ pub(in crate::planner::lifecycle) fn spare_strays(state: &mut State, id: &GangId
     }
     for pod in state.gangs.get(id).running() {
         let member = state.members.get(&pod.uid);
-        let is_unclaimed = |site: Site| {
-            site.hosts.iter().all(|host| {
-                state.claims.claimant(host).is_none() && site.is_wired(&state.inventory, host)
+        let is_unclaimed = |placement: Placement| {
+            placement.hosts.iter().all(|host| {
+                state.claims.claimant(host).is_none() && placement.is_wired(&state.inventory, host)
             })
         };
-        if member.is_in_transit()
+        if member.may_be_stray()
             && member.is_leaving()
-            && Site::under(&state.inventory, pod).is_some_and(is_unclaimed)
+            && Placement::under(&state.inventory, pod).is_some_and(is_unclaimed)
         {
             state.members.update(&pod.uid, |member| member.set_leaving(false));
         }
@@ -327,9 +339,9 @@ pub(in crate::planner::lifecycle) fn note_refused_stop(
     action: &Action,
     answer: &str,
 ) {
-    let Some((unit, write)) = refused_write(state, action) else { return };
+    let Some((workload_key, write)) = refused_write(state, action) else { return };
     state.agenda.add_workloads();
-    if !state.returns.entry(&unit).note_refusal(write, state.clock.uptime()) {
+    if !state.requeues.entry(&workload_key).note_refusal(write, state.clock.uptime()) {
         return;
     }
     let what = match write {
@@ -344,7 +356,7 @@ pub(in crate::planner::lifecycle) fn note_refused_stop(
         }
         StopWrite::Resume => "it stays suspended, because slicekeeper may not resume it",
     };
-    if let Some(workload) = state.inventory.workload(&unit) {
+    if let Some(workload) = state.inventory.workload(&workload_key) {
         outbox.tell_workload(workload, Reason::StopRefused, format!("{what}: {answer}"));
     } else if let Action::Pod(pod, _) = action
         && let Some(pod) = state.inventory.pod(&pod.uid)
@@ -353,7 +365,7 @@ pub(in crate::planner::lifecycle) fn note_refused_stop(
     }
 }
 
-fn refused_write(state: &State, action: &Action) -> Option<(Unit, StopWrite)> {
+fn refused_write(state: &State, action: &Action) -> Option<(WorkloadKey, StopWrite)> {
     let (uid, write) = match action {
         Action::Pod(pod, PodAction::Untrack { .. }) => (&pod.uid, StopWrite::Untrack),
         Action::Pod(pod, PodAction::Evict) => (&pod.uid, StopWrite::Evict),
@@ -365,14 +377,14 @@ fn refused_write(state: &State, action: &Action) -> Option<(Unit, StopWrite)> {
         }
         _ => return None,
     };
-    let unit = state.disruptions.iter().find_map(|(target, disruption)| {
+    let workload_key = state.disruptions.iter().find_map(|(target, disruption)| {
         let has_pod = disruption.pods().any(|it| it == uid);
-        let Target::Workload(unit) = target else {
-            return state.inventory.worker(uid).filter(|_| has_pod)?.origin.unit.clone();
+        let Target::Workload(workload_key) = target else {
+            return state.inventory.worker(uid).filter(|_| has_pod)?.origin.workload_key.clone();
         };
-        let workload = state.inventory.workload(unit)?;
+        let workload = state.inventory.workload(workload_key)?;
         let written = workload.suspended_through.as_ref().unwrap_or(&workload.id);
-        (has_pod || written.uid == *uid).then(|| unit.clone())
+        (has_pod || written.uid == *uid).then(|| workload_key.clone())
     });
-    Some((unit?, write))
+    Some((workload_key?, write))
 }

@@ -7,7 +7,7 @@ use ahash::HashMap;
 use crate::{
     model::{Name, Worker},
     planner::{
-        Site,
+        Placement,
         clock::Uptime,
         state::{Claim, ClaimState, Disruption, State, Step},
     },
@@ -21,14 +21,15 @@ pub(in crate::planner::lifecycle) fn victims_in_the_way<'a>(
     state: &'a State,
     claim: &'a Claim,
 ) -> impl Iterator<Item = &'a Arc<Worker>> {
-    let site = claim.site();
+    let placement = claim.placement();
     let mut overlaps = HashMap::default();
     let victims = claim.victims().iter().filter_map(|uid| state.inventory.worker(uid));
     victims.filter(move |pod| {
-        let own = || Site::under(&state.inventory, pod);
-        let overlap = || own().is_none_or(|own| own.hosts.iter().any(|host| site.contains(host)));
+        let own = || Placement::under(&state.inventory, pod);
+        let overlap =
+            || own().is_none_or(|own| own.hosts.iter().any(|host| placement.contains(host)));
         pod.is_live()
-            && (site.has(pod)
+            && (placement.has(pod)
                 || claim.preemption().is_some_and(|it| it.for_limit.contains(&pod.uid))
                 || *overlaps.entry(state.gangs.of_pod(&pod.uid)).or_insert_with(overlap))
     })

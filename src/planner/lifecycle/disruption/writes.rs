@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::victims::{Wanted, preemptors};
 use crate::{
-    model::{Name, Phase, Pod, Suspension, Tracking, Unit},
+    model::{Name, Phase, Pod, Suspension, Tracking, WorkloadKey},
     planner::{
-        Outbox, PodAction, WorkloadAction, blindness,
+        Outbox, PodAction, WorkloadAction,
         state::{Disruption, State, StopStep, StopWrite, Target},
+        unsynced,
     },
 };
 
@@ -18,11 +19,12 @@ const SHORT_GRACE: Duration = Duration::from_secs(30);
 pub(crate) fn act_on_disruptions(state: &mut State, outbox: &mut Outbox) {
     let wanted = Wanted::now(state);
     for (target, disruption) in state.disruptions.iter() {
-        let unit = if let Target::Workload(unit) = target { Some(unit) } else { None };
-        let workload = unit.and_then(|unit| state.inventory.workload(unit));
+        let workload_key =
+            if let Target::Workload(workload_key) = target { Some(workload_key) } else { None };
+        let workload = workload_key.and_then(|workload_key| state.inventory.workload(workload_key));
         let mut workers = disruption.pods().filter_map(|uid| state.inventory.worker(uid));
         let goes_on = (wanted.includes(state, disruption) || disruption.has_lost_pod())
-            && !workers.any(|pod| blindness::protects(&state.inventory, pod));
+            && !workers.any(|pod| unsynced::protects(&state.inventory, pod));
         match (disruption.step(), workload) {
             (StopStep::Suspending, Some(it)) if goes_on && it.suspension == Suspension::None => {
                 outbox.change(it, WorkloadAction::Suspend(disruption.purpose().clone()));
@@ -51,8 +53,9 @@ fn evict(state: &State, outbox: &mut Outbox, disruption: &Disruption, is_forced:
     let pods = || disruption.pods().filter_map(|uid| state.inventory.pod(uid));
     let mut workers = disruption.pods().filter_map(|uid| state.inventory.worker(uid));
     // Where we may not, `progress` lets the stop go on only if the Job has the retries for it.
-    let may_untrack = workers
-        .all(|pod| !state.returns.get(pod.origin.unit.as_ref()).is_refused(StopWrite::Untrack));
+    let may_untrack = workers.all(|pod| {
+        !state.requeues.get(pod.origin.workload_key.as_ref()).is_refused(StopWrite::Untrack)
+    });
     let is_tracked = |pod: &&Arc<Pod>| {
         pod.tracking == Tracking::Tracked || state.disruptions.is_retracking(&pod.uid)
     };
@@ -93,17 +96,18 @@ fn cut_grace_periods(state: &State, outbox: &mut Outbox) {
 /// Marks a workload whose pods we have evicted as a resume would have, so that a new decider knows
 /// not to fail their replacements for waiting.
 fn waive_max_wait(state: &mut State, outbox: &mut Outbox) {
-    let mut settled: Vec<Unit> = Vec::new();
-    for (unit, _) in state.returns.iter().filter(|(_, it)| it.is_owed_waiver()) {
-        match state.inventory.workload(unit).filter(|it| it.can_suspend && !it.was_requeued) {
-            None => settled.push(unit.clone()),
+    let mut settled: Vec<WorkloadKey> = Vec::new();
+    for (workload_key, _) in state.requeues.iter().filter(|(_, it)| it.is_owed_waiver()) {
+        match state.inventory.workload(workload_key).filter(|it| it.can_suspend && !it.was_requeued)
+        {
+            None => settled.push(workload_key.clone()),
             // A second write would only make the suspend or the resume conflict.
-            Some(_) if state.phase(Some(unit)).is_requeuing() => {}
+            Some(_) if state.phase(Some(workload_key)).is_requeuing() => {}
             Some(workload) => outbox.change(workload, WorkloadAction::WaiveMaxWait),
         }
     }
-    for unit in &settled {
-        state.returns.entry(unit).set_owed_waiver(false);
+    for workload_key in &settled {
+        state.requeues.entry(workload_key).set_owed_waiver(false);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Sites: the sets of hosts that a gang could be given.
+//! Placements: the sets of hosts that a gang could be given.
 
 use std::{borrow::Cow, cmp::Ordering, iter, sync::Arc};
 
@@ -13,7 +13,7 @@ const LARGEST_DYNAMIC_SLICE: u32 = 9_216;
 
 /// A slice that exists, or partitions that could form one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Site {
+pub(crate) struct Placement {
     pub(crate) shape: Shape,
     pub(crate) id: SliceId,
     /// The hosts that are present, in order. A broken slice has fewer than its shape needs.
@@ -22,8 +22,8 @@ pub(crate) struct Site {
     pub(crate) partitions: Vec<Name>,
 }
 
-impl Site {
-    /// The site under this name, with the hosts that it has now.
+impl Placement {
+    /// The placement under this name, with the hosts that it has now.
     pub(super) fn find(
         inventory: &Inventory,
         shape: Shape,
@@ -47,9 +47,9 @@ impl Site {
     pub(super) fn under(inventory: &Inventory, pod: &Worker) -> Option<Self> {
         let (host, topology) = (inventory.host(pod.host()?)?, pod.demand.shape.topology);
         let wiring = host.wiring.as_ref()?;
-        let sub_slice = host.partitions().iter().find(|part| Some(part.topology) == topology);
+        let sub_slice = host.partitions().iter().find(|label| Some(label.topology) == topology);
         let (topology, id) = match (sub_slice, &wiring.slice) {
-            (Some(part), _) if !wiring.dynamic => (part.topology, part.id.clone()),
+            (Some(label), _) if !wiring.dynamic => (label.topology, label.id.clone()),
             (_, Some(whole)) => whole.clone(),
             // GKE removes the labels before the object.
             (_, None) => {
@@ -85,7 +85,7 @@ impl Site {
 
     /// Whether one of its hosts has the mark that we write once a gang has been whole there.
     pub(super) fn shows_a_run(&self, inventory: &Inventory) -> bool {
-        self.as_piece().present(inventory).any(|host| host.kept_for.is_some())
+        self.as_partition().present(inventory).any(|host| host.kept_for.is_some())
     }
 
     /// The pods that take its chips.
@@ -96,8 +96,8 @@ impl Site {
         self.hosts.iter().flat_map(|host| inventory.occupants(host))
     }
 
-    pub(super) fn as_piece(&self) -> Piece<'_> {
-        Piece {
+    pub(super) fn as_partition(&self) -> Partition<'_> {
+        Partition {
             shape: &self.shape,
             id: Cow::Borrowed(&self.id),
             hosts: Hosts::Listed(Cow::Borrowed(&self.hosts)),
@@ -107,8 +107,8 @@ impl Site {
     }
 }
 
-/// Hosts that are judged together: a whole slice, or one cube of a slice of several.
-pub(crate) struct Piece<'a> {
+/// The hosts that are judged together: one cube of a slice of several, or else a whole slice.
+pub(crate) struct Partition<'a> {
     /// The shape of the slice that they would serve.
     pub(super) shape: &'a Shape,
     pub(super) id: Cow<'a, SliceId>,
@@ -119,13 +119,13 @@ pub(crate) struct Piece<'a> {
     pub(super) occupied: usize,
 }
 
-/// Borrowed where possible, since a search looks at every piece and keeps one.
+/// Borrowed where possible, since a search looks at every partition and keeps one.
 enum Hosts<'a> {
     Labelled(&'a std::collections::BTreeSet<Name>),
     Listed(Cow<'a, [Name]>),
 }
 
-impl Piece<'_> {
+impl Partition<'_> {
     pub(super) fn hosts(&self) -> impl Iterator<Item = &Name> {
         let (labelled, listed) = match &self.hosts {
             Hosts::Labelled(hosts) => (Some(*hosts), [].as_slice()),
@@ -198,7 +198,8 @@ pub(super) fn shapes(inventory: &Inventory, stated: &StatedShape, pods: usize) -
     shapes
 }
 
-/// Which pieces to list of those that have an occupant on every host, as most of a loaded fleet has.
+/// Which partitions to list of those that have an occupant on every host, as most of a loaded fleet
+/// has.
 #[derive(Clone, Copy)]
 pub(crate) enum Full<'a> {
     None,
@@ -208,17 +209,17 @@ pub(crate) enum Full<'a> {
     While(&'a dyn Fn(usize) -> bool),
 }
 
-/// The pieces that could serve `shape`. Full ones come after the others of their kind.
+/// The partitions that could serve `shape`. Full ones come after the others of their kind.
 ///
 /// Only a pod that states its topology can use part of a pool or have a slice formed, because
 /// its runtime otherwise takes the topology from the host.
-pub(super) fn pieces<'a: 'f, 'f>(
+pub(super) fn partitions<'a: 'f, 'f>(
     inventory: &'a Inventory,
     shape: &'a Shape,
     topology_stated: bool,
     may_form: bool,
     full: Full<'f>,
-) -> impl Iterator<Item = Piece<'a>> {
+) -> impl Iterator<Item = Partition<'a>> {
     let labelled = move |of: &Shape| {
         let size = of.hosts();
         let full: Box<dyn Iterator<Item = Listing>> = match full {
@@ -230,21 +231,23 @@ pub(super) fn pieces<'a: 'f, 'f>(
             }
         };
         let full = full.map(|listing| (listing, listing.1.len()));
-        inventory.open_slices_with_load(of).chain(full).map(move |((id, hosts), occupied)| Piece {
-            shape,
-            id: Cow::Borrowed(id),
-            hosts: Hosts::Labelled(hosts),
-            size,
-            occupied,
+        inventory.open_slices_with_load(of).chain(full).map(move |((id, hosts), occupied)| {
+            Partition {
+                shape,
+                id: Cow::Borrowed(id),
+                hosts: Hosts::Labelled(hosts),
+                size,
+                occupied,
+            }
         })
     };
-    let is_whole = move |piece: &Piece| {
-        let first = piece.hosts().next().and_then(|name| inventory.host(name)?.wiring.as_ref());
-        first.and_then(|wiring| wiring.slice.as_ref()).is_some_and(|(_, id)| *id == *piece.id)
+    let is_whole = move |partition: &Partition| {
+        let first = partition.hosts().next().and_then(|name| inventory.host(name)?.wiring.as_ref());
+        first.and_then(|wiring| wiring.slice.as_ref()).is_some_and(|(_, id)| *id == *partition.id)
     };
-    let wired = labelled(shape).filter(move |piece| match *piece.id {
+    let wired = labelled(shape).filter(move |partition| match *partition.id {
         SliceId::Host(_) | SliceId::Pool(_) => true,
-        SliceId::SubSlice(_) => topology_stated || is_whole(piece),
+        SliceId::SubSlice(_) => topology_stated || is_whole(partition),
         // Where Slice objects can be read, they are the authority and not the labels.
         SliceId::Dynamic(_) => !inventory.slice_api,
         SliceId::Partition(_) => false,
@@ -253,7 +256,7 @@ pub(super) fn pieces<'a: 'f, 'f>(
         .dynamic()
         .values()
         .filter(|slice| slice.topology == shape.topology && slice.accelerator == shape.accelerator)
-        .map(move |slice| Piece {
+        .map(move |slice| Partition {
             shape,
             id: Cow::Owned(SliceId::Dynamic(slice.name.clone())),
             hosts: Hosts::Listed(inventory.footprint(slice.topology, &slice.partitions).into()),
@@ -261,7 +264,7 @@ pub(super) fn pieces<'a: 'f, 'f>(
             occupied: 0,
         });
     let formable = topology_stated && may_form && can_be_formed(shape.topology);
-    let unformed = formable.then(|| labelled(&shape.unit()).filter(Piece::is_unformed));
+    let unformed = formable.then(|| labelled(&shape.unit()).filter(Partition::is_unformed));
     wired.chain(formed).chain(unformed.into_iter().flatten())
 }
 

@@ -14,8 +14,8 @@ use crate::{
     },
     planner::{
         Action, Outbox, Reason,
-        schedule::{PartShortfall, SETTLING, Shortfall},
-        state::{Buyer, State},
+        schedule::{JobShortfall, SETTLING, Shortfall},
+        state::{Requester, State},
     },
 };
 
@@ -26,60 +26,63 @@ const STARTING: Duration = Duration::from_mins(5);
 /// The longest that GKE lends queued hosts for.
 const LONGEST_LOAN: Duration = Duration::from_hours(7 * 24);
 
-/// Brings a buyer's requests into line with what it lacks.
+/// Brings a requester's requests into line with what it lacks.
 pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall) {
-    let Shortfall { buyer, lead, parts } = shortfall;
+    let Shortfall { requester, lead, replicated_jobs } = shortfall;
     let (now, patience) = (state.clock.uptime(), state.policy.incomplete_after);
-    let is_short = parts.iter().any(|part| part.missing > 0);
-    let purchase = state.purchases.waits(buyer, now);
-    let partial_since = purchase.set_partial(is_short && parts.iter().any(|part| part.arrived > 0));
+    let is_short = replicated_jobs.iter().any(|job| job.missing > 0);
+    let request_state = state.request_states.waits(requester, now);
+    let partial_since =
+        request_state.set_partial(is_short && replicated_jobs.iter().any(|job| job.arrived > 0));
     if partial_since.is_some_and(|since| since + patience <= now) {
         // Long enough for the autoscaler to remove them, which it does after 10 idle minutes.
         let pause = patience.saturating_mul(2);
-        purchase.pause(pause);
+        request_state.pause(pause);
         let [waited, pause] = [patience, pause].map(format_duration);
         let message = format!(
             "it has had only some of its slices for {waited}, so they are let go for {pause}"
         );
         return complain(state, outbox, lead, message);
     }
-    if state.inventory.is_blind(kinds::REQUESTS) {
+    if state.inventory.is_unsynced(kinds::REQUESTS) {
         return;
     }
-    for part in parts {
-        adjust(state, outbox, shortfall, part);
+    for job in replicated_jobs {
+        adjust(state, outbox, shortfall, job);
     }
-    let purchase = state.purchases.waits(buyer, now);
-    purchase.set_open(is_short && purchase.may_ask(now));
-    purchase.set_expecting(parts.iter().any(|part| part.missing > 0 && part.coming > 0));
+    let request_state = state.request_states.waits(requester, now);
+    request_state.set_open(is_short && request_state.may_ask(now));
+    request_state
+        .set_expecting(replicated_jobs.iter().any(|job| job.missing > 0 && job.coming > 0));
 }
 
-fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, part: &PartShortfall) {
-    let (buyer, now) = (&shortfall.buyer, state.clock.uptime());
-    let mut requests: Vec<_> = buyer.requests_for(&state.inventory, &part.pod).cloned().collect();
+fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, job: &JobShortfall) {
+    let (requester, now) = (&shortfall.requester, state.clock.uptime());
+    let mut requests: Vec<_> =
+        requester.requests_for(&state.inventory, &job.pod).cloned().collect();
     // The oldest that were provisioned stand for the slices that have come.
     requests.sort_by_key(|request| (!request.is_provisioned(), request.created));
     let mut standing = 0;
     for (nth, request) in requests.iter().enumerate() {
-        let failure = failure(state, request, &part.pod).filter(|_| nth >= part.arrived);
+        let failure = failure(state, request, &job.pod).filter(|_| nth >= job.arrived);
         if let Some(words) = &failure {
             back_off(state, outbox, shortfall, request, words);
         }
-        if failure.is_some() || standing == part.arrived + part.missing {
+        if failure.is_some() || standing == job.arrived + job.missing {
             withdraw(outbox, request);
         } else {
             standing += 1;
         }
     }
-    let due = (part.arrived + part.missing).saturating_sub(requests.len());
-    let purchase = state.purchases.get(buyer);
+    let due = (job.arrived + job.missing).saturating_sub(requests.len());
+    let request_state = state.request_states.get(requester);
     if due > 0
-        && purchase.may_ask(now)
+        && request_state.may_ask(now)
         // A workload whose pods are coming or going can seem to lack slices for a moment.
-        && purchase.has_waited(SETTLING)
-        && let Some(spec) = request_spec(state, &shortfall.lead, &part.pod).map(Arc::new)
+        && request_state.has_waited(SETTLING)
+        && let Some(spec) = request_spec(state, &shortfall.lead, &job.pod).map(Arc::new)
     {
-        let names = (0..).map(|n: usize| Name::from(format!("{}{n}", buyer.prefix(&part.pod))));
+        let names = (0..).map(|n: usize| Name::from(format!("{}{n}", requester.prefix(&job.pod))));
         let unused = names.filter(|name| requests.iter().all(|it| it.name != *name)).take(due);
         outbox
             .actions
@@ -118,7 +121,7 @@ fn is_arriving(state: &State, request: &Request, pod: &Worker) -> bool {
         request.created <= host.created
             && state.inventory.occupants(&host.name).next().is_none()
             && state.claims.claimant(&host.name).is_none()
-            && state.set_aside.earmark(&host.name).is_none()
+            && state.set_aside.provisioned_for(&host.name).is_none()
     })
 }
 
@@ -136,9 +139,9 @@ fn back_off(
     request: &Request,
     words: &Name,
 ) {
-    let purchase = state.purchases.waits(&shortfall.buyer, state.clock.uptime());
-    if purchase.tell(&request.uid, words) {
-        let (name, pause) = (&request.name, format_duration(purchase.back_off()));
+    let request_state = state.request_states.waits(&shortfall.requester, state.clock.uptime());
+    if request_state.tell(&request.uid, words) {
+        let (name, pause) = (&request.name, format_duration(request_state.back_off()));
         let message =
             format!("request {name} has brought no slice ({words}); it is made again in {pause}");
         complain(state, outbox, &shortfall.lead, message);
@@ -153,10 +156,10 @@ pub(super) fn note_refused(
     spec: &RequestSpec,
     answer: &str,
 ) {
-    let Some(buyer) = Buyer::named(&spec.namespace, name) else { return };
-    let purchase = state.purchases.waits(&buyer, state.clock.uptime());
-    purchase.back_off();
-    if !purchase.tell(name, &answer.into()) {
+    let Some(requester) = Requester::named(&spec.namespace, name) else { return };
+    let request_state = state.request_states.waits(&requester, state.clock.uptime());
+    request_state.back_off();
+    if !request_state.tell(name, &answer.into()) {
         return;
     }
     let (reason, message) =
@@ -188,21 +191,22 @@ fn withdraw(outbox: &mut Outbox, Request { namespace, name, uid, .. }: &Request)
     outbox.actions.push(Action::DeleteRequest { namespace, name, uid });
 }
 
-/// Withdraws the requests of buyers that a whole pass over the queue has not found waiting.
+/// Withdraws the requests of requesters that a whole pass over the queue has not found waiting.
 pub(crate) fn sweep_requests(state: &State, outbox: &mut Outbox) {
-    let is_wanted =
-        |request: &&Request| Buyer::of(request).is_some_and(|it| state.purchases.is_waiting(&it));
+    let is_wanted = |request: &&Request| {
+        Requester::of(request).is_some_and(|it| state.request_states.is_waiting(&it))
+    };
     let unwanted: Vec<_> = state.inventory.requests().filter(|it| !is_wanted(it)).collect();
-    if unwanted.is_empty() || state.inventory.is_blind(kinds::REQUESTS) {
+    if unwanted.is_empty() || state.inventory.is_unsynced(kinds::REQUESTS) {
         return;
     }
     // Until a pod is bound, only its request keeps the autoscaler from offering a slice to another.
     let unbound = state.claims.iter().map(|(id, _)| id).filter(|id| state.is_unbound(id));
     let starting: BTreeSet<_> =
-        unbound.filter_map(|id| state.buyer(id, state.gangs.representative(id)?)).collect();
+        unbound.filter_map(|id| state.requester(id, state.gangs.representative(id)?)).collect();
     for request in unwanted {
         if !(request.is_provisioned()
-            && Buyer::of(request).is_some_and(|it| starting.contains(&it)))
+            && Requester::of(request).is_some_and(|it| starting.contains(&it)))
         {
             withdraw(outbox, request);
         }

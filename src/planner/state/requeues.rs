@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::kept::Purpose;
+use super::holds::Purpose;
 use crate::{
-    model::{Time, Unit},
+    model::{Time, WorkloadKey},
     planner::clock::Uptime,
 };
 
@@ -21,7 +21,7 @@ pub(crate) enum StopWrite {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Return {
+pub(crate) struct RequeueState {
     /// The age that it keeps in the queue.
     since: Option<Time>,
     /// The writes that were refused or had no effect, and when each may be tried again.
@@ -36,7 +36,7 @@ pub(crate) struct Return {
     holds_end: BTreeMap<Purpose, Uptime>,
 }
 
-impl Return {
+impl RequeueState {
     pub(crate) fn since(&self) -> Option<Time> {
         self.since
     }
@@ -104,11 +104,11 @@ impl Return {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Returns(BTreeMap<Unit, Return>);
+pub(crate) struct RequeueStates(BTreeMap<WorkloadKey, RequeueState>);
 
-impl Returns {
-    pub(crate) fn get(&self, unit: Option<&Unit>) -> &Return {
-        static NONE: Return = Return {
+impl RequeueStates {
+    pub(crate) fn get(&self, workload_key: Option<&WorkloadKey>) -> &RequeueState {
+        static NONE: RequeueState = RequeueState {
             since: None,
             refused: BTreeMap::new(),
             undoes_suspends: false,
@@ -116,25 +116,28 @@ impl Returns {
             has_given_way: false,
             holds_end: BTreeMap::new(),
         };
-        unit.and_then(|unit| self.0.get(unit)).unwrap_or(&NONE)
+        workload_key.and_then(|workload_key| self.0.get(workload_key)).unwrap_or(&NONE)
     }
 
-    pub(crate) fn entry(&mut self, unit: &Unit) -> &mut Return {
-        self.0.entry(unit.clone()).or_default()
+    pub(crate) fn entry(&mut self, workload_key: &WorkloadKey) -> &mut RequeueState {
+        self.0.entry(workload_key.clone()).or_default()
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Unit, &Return)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&WorkloadKey, &RequeueState)> {
         self.0.iter()
     }
 
     /// Forgets old refusals, and all else about the workloads that are not `kept`.
-    pub(crate) fn expire(&mut self, keeps: impl Fn(&Unit) -> bool, now: Uptime) {
-        self.0.retain(|unit, it| {
+    pub(crate) fn expire(&mut self, keeps: impl Fn(&WorkloadKey) -> bool, now: Uptime) {
+        self.0.retain(|workload_key, it| {
             it.refused.retain(|_, until| now < *until);
-            if !keeps(unit) {
-                *it = Return { refused: std::mem::take(&mut it.refused), ..Return::default() };
+            if !keeps(workload_key) {
+                *it = RequeueState {
+                    refused: std::mem::take(&mut it.refused),
+                    ..RequeueState::default()
+                };
             }
-            *it != Return::default()
+            *it != RequeueState::default()
         });
     }
 }

@@ -13,20 +13,20 @@ use crate::{
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(10);
-/// How long a buyer's failures outlive its wait.
+/// How long a requester's failures outlive its wait.
 const KEPT_FOR: Duration = Duration::from_mins(10);
 
 /// The gangs that start together, for which slices are bought.
 ///
-/// A request is named `slicekeeper-BUYER-PART-N`, by digests. Names are stored in clusters, and are
+/// A request is named `slicekeeper-REQUESTER-PART-N`, by digests. Names are stored in clusters, and are
 /// all that ties a request to its gangs. So a new decider asks for nothing twice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Buyer {
+pub(crate) struct Requester {
     pub(crate) namespace: Name,
     stem: Name,
 }
 
-impl Buyer {
+impl Requester {
     pub(super) fn new(namespace: &Name, digest: &str) -> Self {
         Self { namespace: namespace.clone(), stem: format!("{}-{digest}", ours::NAME).into() }
     }
@@ -46,8 +46,8 @@ impl Buyer {
 
     /// How the names begin of its requests for pods like this one.
     pub(crate) fn prefix(&self, pod: &Worker) -> String {
-        let part = pod.origin.part.as_deref().unwrap_or_default();
-        format!("{}-{:06x}-", self.stem, fnv(part) >> 40)
+        let job = pod.origin.replicated_job.as_deref().unwrap_or_default();
+        format!("{}-{:06x}-", self.stem, fnv(job) >> 40)
     }
 
     pub(crate) fn requests<'a>(
@@ -67,7 +67,7 @@ impl Buyer {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Purchase {
+pub(crate) struct RequestState {
     /// Whether it has requests, or is asking for them.
     is_open: bool,
     /// Whether a slice that it lacks has been bought, and is on its way.
@@ -86,7 +86,7 @@ pub(crate) struct Purchase {
     seen: Uptime,
 }
 
-impl Purchase {
+impl RequestState {
     pub(crate) fn set_open(&mut self, is_open: bool) {
         self.is_open = is_open;
     }
@@ -144,44 +144,45 @@ impl Purchase {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Purchases {
-    all: BTreeMap<Buyer, Purchase>,
+pub(crate) struct RequestStates {
+    all: BTreeMap<Requester, RequestState>,
     /// Those that the present pass over the queue has found waiting.
-    waiting: BTreeSet<Buyer>,
+    waiting: BTreeSet<Requester>,
 }
 
-impl Purchases {
-    pub(crate) fn get(&self, buyer: &Buyer) -> &Purchase {
-        static BLANK: LazyLock<Purchase> = LazyLock::new(Purchase::default);
-        self.all.get(buyer).unwrap_or_else(|| &BLANK)
+impl RequestStates {
+    pub(crate) fn get(&self, requester: &Requester) -> &RequestState {
+        static BLANK: LazyLock<RequestState> = LazyLock::new(RequestState::default);
+        self.all.get(requester).unwrap_or_else(|| &BLANK)
     }
 
-    /// Notes that a buyer waits `now`, which keeps its requests from being swept.
-    pub(crate) fn waits(&mut self, buyer: &Buyer, now: Uptime) -> &mut Purchase {
-        self.waiting.insert(buyer.clone());
-        let purchase = self.all.entry(buyer.clone()).or_default();
-        purchase.seen = now;
-        purchase.waiting_since.get_or_insert(now);
-        purchase
+    /// Notes that a requester waits `now`, which keeps its requests from being swept.
+    pub(crate) fn waits(&mut self, requester: &Requester, now: Uptime) -> &mut RequestState {
+        self.waiting.insert(requester.clone());
+        let request_state = self.all.entry(requester.clone()).or_default();
+        request_state.seen = now;
+        request_state.waiting_since.get_or_insert(now);
+        request_state
     }
 
-    pub(crate) fn open(&self) -> impl Iterator<Item = &Buyer> {
-        self.all.iter().filter(|(_, it)| it.is_open).map(|(buyer, _)| buyer)
+    pub(crate) fn open(&self) -> impl Iterator<Item = &Requester> {
+        self.all.iter().filter(|(_, it)| it.is_open).map(|(requester, _)| requester)
     }
 
-    pub(crate) fn is_waiting(&self, buyer: &Buyer) -> bool {
-        self.waiting.contains(buyer)
+    pub(crate) fn is_waiting(&self, requester: &Requester) -> bool {
+        self.waiting.contains(requester)
     }
 
     /// Closes those that the last pass did not find waiting, and forgets those that are long gone.
     pub(crate) fn begin_pass(&mut self, now: Uptime) {
         let waiting = std::mem::take(&mut self.waiting);
-        self.all.retain(|buyer, purchase| {
-            if !waiting.contains(buyer) {
-                (purchase.is_open, purchase.is_expecting) = (false, false);
-                (purchase.partial_since, purchase.waiting_since) = (None, None);
+        self.all.retain(|requester, request_state| {
+            if !waiting.contains(requester) {
+                (request_state.is_open, request_state.is_expecting) = (false, false);
+                (request_state.partial_since, request_state.waiting_since) = (None, None);
             }
-            now < purchase.seen.max(purchase.paused_until).max(purchase.retry_at) + KEPT_FOR
+            now < request_state.seen.max(request_state.paused_until).max(request_state.retry_at)
+                + KEPT_FOR
         });
     }
 }

@@ -19,7 +19,7 @@ pub(crate) const SELECTION_LAG: Duration = Duration::from_secs(3);
 pub type Guarded = Option<BTreeSet<Name>>;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Scope {
+pub(crate) struct Trust {
     guarded: Guarded,
     /// Namespaces that are selected and not yet guarded, and since when.
     entering: BTreeMap<Name, Uptime>,
@@ -31,7 +31,7 @@ pub(crate) struct Scope {
     incumbents: BTreeMap<Name, BTreeSet<Name>>,
 }
 
-impl Scope {
+impl Trust {
     pub(crate) fn recall(&mut self, guarded: Guarded) {
         self.guarded = guarded;
     }

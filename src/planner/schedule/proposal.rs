@@ -5,31 +5,31 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use super::{fit::Drawbacks, packing::Slack, preemption, snapshot::Snapshot, victim_order::Cost};
 use crate::{
     model::{
-        Creator, DynamicSlice, Host, Name, Shape, SliceId, Time, Unit,
+        Creator, DynamicSlice, Host, Name, Shape, SliceId, Time, WorkloadKey,
         names::{TPU, ours},
     },
     planner::{
-        Site,
+        Placement,
         gang_id::GangId,
-        site::Piece,
+        placement::Partition,
         state::{History, State},
     },
 };
 
-/// A site that a search found.
+/// A placement that a search found.
 #[derive(Clone, Debug)]
-pub(crate) struct Placement {
-    pub(crate) site: Site,
+pub(crate) struct Proposal {
+    pub(crate) placement: Placement,
     pub(crate) victims: BTreeSet<GangId>,
     /// Gangs on other slices that must stop too, to make room under their queue's limit.
     pub(crate) for_limit: BTreeSet<GangId>,
     pub(super) rank: Rank,
 }
 
-impl Placement {
-    /// The site as a gang would claim it.
-    pub(crate) fn into_site(self, state: &State, id: &GangId) -> Site {
-        let Site { shape, id: mut slice, partitions, .. } = self.site;
+impl Proposal {
+    /// The placement as a gang would claim it.
+    pub(crate) fn into_placement(self, state: &State, id: &GangId) -> Placement {
+        let Placement { shape, id: mut slice, partitions, .. } = self.placement;
         if matches!(slice, SliceId::Partition(_)) {
             // The same choice gives the same name, so a request that outlives a crash makes no duplicate.
             let name = |attempt: usize| {
@@ -43,11 +43,11 @@ impl Placement {
                 |&attempt: &usize| state.inventory.dynamic().contains_key(&*name(attempt));
             slice = SliceId::Dynamic(name((0..usize::MAX).take_while(is_taken).count()).into());
         }
-        Site::find(&state.inventory, shape, slice, partitions)
+        Placement::find(&state.inventory, shape, slice, partitions)
     }
 }
 
-/// Less is better. Sites of equal rank go by name.
+/// Less is better. Placements of equal rank go by name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(clippy::struct_excessive_bools, reason = "a sort key")]
 pub(super) struct Rank {
@@ -78,40 +78,42 @@ pub(super) struct Rank {
     pub(super) slack: Slack,
 }
 
-/// A piece that is in a search's scope, and fits.
+/// A partition that is in a search's scope, and fits.
 pub(super) struct Candidate<'a> {
-    pub(super) piece: Piece<'a>,
+    pub(super) partition: Partition<'a>,
     pub(super) victims: BTreeSet<GangId>,
     pub(super) rank: Rank,
 }
 
 /// What draws one gang to some hosts or away from them, whether or not they suit its pods.
-pub(super) struct Ties<'a> {
+pub(super) struct Preferences<'a> {
     snapshot: &'a Snapshot<'a>,
     /// The gang's history and digest. A reservation has neither.
     gang: Option<(&'a History, String)>,
-    /// Its unit, if slices are kept for that.
-    home: Option<&'a Unit>,
+    /// Its workload, if slices are kept for that.
+    home: Option<&'a WorkloadKey>,
 }
 
-impl<'a> Ties<'a> {
+impl<'a> Preferences<'a> {
     pub(super) fn new(
         snapshot: &'a Snapshot,
         gang: Option<&GangId>,
-        unit: Option<&'a Unit>,
+        workload_key: Option<&'a WorkloadKey>,
     ) -> Self {
         Self {
             snapshot,
             gang: gang.map(|id| (snapshot.state.histories.get(id), id.digest(""))),
-            home: unit.filter(|unit| snapshot.kept_slices().of_unit(unit).next().is_some()),
+            home: workload_key
+                .filter(|workload_key| snapshot.holds().of_workload(workload_key).next().is_some()),
         }
     }
 
-    pub(super) fn weigh(&self, piece: &Piece, rank: Rank) -> Rank {
+    pub(super) fn weigh(&self, partition: &Partition, rank: Rank) -> Rank {
         let State { inventory, slices, rejections, .. } = self.snapshot.state;
         let is_tainted = |host: &Host| host.taints.iter().any(|taint| taint.key != TPU);
-        let is_home =
-            |host: &Name| self.snapshot.kept_slices().of_host(host).map(|it| &it.unit) == self.home;
+        let is_home = |host: &Name| {
+            self.snapshot.holds().of_host(host).map(|it| &it.workload_key) == self.home
+        };
         let is_suspect = |host: &Name| {
             slices.is_suspect(host)
                 || rejections.contains(host)
@@ -120,10 +122,10 @@ impl<'a> Ties<'a> {
         // After a restart, a gang finds its way back to the Slice that we formed for it.
         let is_anothers = |slice: &DynamicSlice| matches!(&slice.creator, Creator::Us(key) if self.gang.as_ref().is_none_or(|(_, own)| **own != **key));
         Rank {
-            tainted: self.gang.is_none() && piece.present(inventory).any(is_tainted),
-            is_away: self.home.is_some() && !piece.hosts().all(is_home),
-            suspect: piece.hosts().any(is_suspect),
-            formed_for_another: matches!(&*piece.id, SliceId::Dynamic(name) if inventory.dynamic().get(name).is_some_and(is_anothers)),
+            tainted: self.gang.is_none() && partition.present(inventory).any(is_tainted),
+            is_away: self.home.is_some() && !partition.hosts().all(is_home),
+            suspect: partition.hosts().any(is_suspect),
+            formed_for_another: matches!(&*partition.id, SliceId::Dynamic(name) if inventory.dynamic().get(name).is_some_and(is_anothers)),
             ..rank
         }
     }
@@ -146,23 +148,23 @@ impl Rank {
         }
     }
 
-    /// A site ranks as its worst part does, with the costs of all its parts.
-    pub(super) fn of_site(
+    /// A placement ranks as its worst partition does, with the costs of all of them.
+    pub(super) fn of_placement(
         state: &State,
-        parts: &[&Candidate],
-        paid_for: &BTreeSet<GangId>,
+        members: &[&Candidate],
+        earlier_victims: &BTreeSet<GangId>,
     ) -> Self {
-        if let [only] = parts {
+        if let [only] = members {
             return only.rank;
         }
-        let victims: BTreeSet<_> = parts.iter().flat_map(|part| &part.victims).collect();
-        let any = |test: fn(&Self) -> bool| parts.iter().any(|part| test(&part.rank));
+        let victims: BTreeSet<_> = members.iter().flat_map(|member| &member.victims).collect();
+        let any = |test: fn(&Self) -> bool| members.iter().any(|member| test(&member.rank));
         Self {
-            ready_at: parts.iter().filter_map(|part| part.rank.ready_at).max(),
+            ready_at: members.iter().filter_map(|member| member.rank.ready_at).max(),
             stops_guaranteed: any(|rank| rank.stops_guaranteed),
-            seniority: parts.iter().map(|part| part.rank.seniority).max().unwrap_or_default(),
-            busy: parts.iter().map(|part| part.rank.busy).sum(),
-            cost: preemption::cost(state, victims, paid_for),
+            seniority: members.iter().map(|member| member.rank.seniority).max().unwrap_or_default(),
+            busy: members.iter().map(|member| member.rank.busy).sum(),
+            cost: preemption::cost(state, victims, earlier_victims),
             is_away: any(|rank| rank.is_away),
             tainted: any(|rank| rank.tainted),
             crowded: any(|rank| rank.crowded),
@@ -170,28 +172,30 @@ impl Rank {
             interrupted: any(|rank| rank.interrupted),
             degraded: any(|rank| rank.degraded),
             failed_lately: any(|rank| rank.failed_lately),
-            maintenance: parts.iter().filter_map(|part| part.rank.maintenance).max(),
+            maintenance: members.iter().filter_map(|member| member.rank.maintenance).max(),
             unneeded: any(|rank| rank.unneeded),
             covered: any(|rank| rank.covered),
             unformed: true,
             formed_for_another: false,
-            slack: parts.iter().map(|part| part.rank.slack).min().unwrap_or_default(),
+            slack: members.iter().map(|member| member.rank.slack).min().unwrap_or_default(),
         }
     }
 }
 
-/// An unformed site goes by its first partition until it is claimed.
-pub(super) fn join(shape: &Shape, parts: &[&Candidate], rank: Rank) -> Option<Placement> {
-    let pieces = || parts.iter().map(|part| &part.piece);
-    let mut hosts: Vec<Name> = pieces().flat_map(Piece::hosts).cloned().collect();
-    let mut partitions: Vec<Name> =
-        pieces().filter(|piece| piece.is_unformed()).map(|piece| piece.id.name().clone()).collect();
+/// An unformed placement goes by its first partition until it is claimed.
+pub(super) fn join(shape: &Shape, members: &[&Candidate], rank: Rank) -> Option<Proposal> {
+    let partitions = || members.iter().map(|member| &member.partition);
+    let mut hosts: Vec<Name> = partitions().flat_map(Partition::hosts).cloned().collect();
+    let mut partitions: Vec<Name> = partitions()
+        .filter(|partition| partition.is_unformed())
+        .map(|partition| partition.id.name().clone())
+        .collect();
     hosts.sort();
     partitions.sort();
-    let id = parts.first()?.piece.id.clone().into_owned();
-    let victims = parts.iter().flat_map(|part| &part.victims).cloned().collect();
-    Some(Placement {
-        site: Site { shape: shape.clone(), id, hosts, partitions },
+    let id = members.first()?.partition.id.clone().into_owned();
+    let victims = members.iter().flat_map(|member| &member.victims).cloned().collect();
+    Some(Proposal {
+        placement: Placement { shape: shape.clone(), id, hosts, partitions },
         victims,
         for_limit: BTreeSet::new(),
         rank,

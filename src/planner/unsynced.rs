@@ -1,19 +1,22 @@
 //! What must wait while a kind can't be read. What was last known of it stands meanwhile.
 
-use super::{Wait, gang_id::GangId, site, state::State};
+use super::{Wait, gang_id::GangId, placement, state::State};
 use crate::model::{Inventory, SliceId, StatedShape, Worker, names::kinds};
 
 /// Why a pod may not be taken off its host now: what would protect it can't be seen.
 pub(super) fn protects(inventory: &Inventory, pod: &Worker) -> bool {
     // A suspend is guarded by the JobSet's version, and the eviction that follows would fail it.
-    let own = pod.origin.part.as_ref().map(|_| kinds::JOB_SETS);
-    [kinds::BUDGETS, kinds::KUEUE_WORKLOADS].into_iter().chain(own).any(|it| inventory.is_blind(it))
+    let own = pod.origin.replicated_job.as_ref().map(|_| kinds::JOB_SETS);
+    [kinds::BUDGETS, kinds::KUEUE_WORKLOADS]
+        .into_iter()
+        .chain(own)
+        .any(|it| inventory.is_unsynced(it))
 }
 
 /// The kind for whose sake [`protects`] spares some pods, if any.
 pub(super) fn bars_preemption(inventory: &Inventory) -> Option<&'static str> {
     let guards = [kinds::BUDGETS, kinds::KUEUE_WORKLOADS, kinds::JOB_SETS];
-    guards.into_iter().find(|kind| inventory.is_blind(kind))
+    guards.into_iter().find(|kind| inventory.is_unsynced(kind))
 }
 
 /// The reason for gangs whose place depends on a kind that can't be read.
@@ -25,18 +28,22 @@ pub(super) fn holds_up(state: &State, gangs: &[GangId], lead: &Worker) -> Option
             pods.any(|pod| !pod.volumes.is_empty())
         }
         kinds::SLICES => may_use_dynamic_hosts(inventory, &lead.demand.shape),
-        // Only the JobSet tells which parts start together.
+        // Only the JobSet tells which replicated jobs start together.
         kinds::JOB_SETS => {
-            lead.origin.part.is_some()
-                && lead.origin.unit.as_ref().is_some_and(|it| inventory.workload(it).is_none())
+            lead.origin.replicated_job.is_some()
+                && lead
+                    .origin
+                    .workload_key
+                    .as_ref()
+                    .is_some_and(|it| inventory.workload(it).is_none())
         }
         _ => false,
     };
-    inventory.blind_spots().find(is_needed).map(|kind| Wait::Blind(kind.into()))
+    inventory.unsynced_kinds().find(is_needed).map(|kind| Wait::Blind(kind.into()))
 }
 
 fn may_use_dynamic_hosts(inventory: &Inventory, stated: &StatedShape) -> bool {
-    let shapes = site::shapes(inventory, stated, 0);
+    let shapes = placement::shapes(inventory, stated, 0);
     shapes.into_iter().flat_map(|shape| [shape.unit(), shape]).any(|shape| {
         // These sort last.
         let last = inventory.wired().slices(&shape).keys().next_back();
@@ -47,7 +54,7 @@ fn may_use_dynamic_hosts(inventory: &Inventory, stated: &StatedShape) -> bool {
 /// Whether an earlier decider had queues, and this one has never been able to list them. Priority
 /// would then seem to count across them.
 pub(super) fn hides_queues(inventory: &Inventory) -> bool {
-    inventory.is_blind(kinds::QUEUES)
+    inventory.is_unsynced(kinds::QUEUES)
         && inventory.queues.is_empty()
         && inventory.marked_hosts().any(|host| host.recent_use.is_some())
 }

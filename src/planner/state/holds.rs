@@ -6,16 +6,16 @@ use ahash::HashMap;
 
 use super::places::Tenure;
 use crate::{
-    model::{Name, Time, Unit},
-    planner::{Site, clock::Uptime},
+    model::{Name, Time, WorkloadKey},
+    planner::{Placement, clock::Uptime},
 };
 
 #[derive(Clone, Debug)]
-pub(crate) struct KeptSlice {
-    pub(crate) unit: Unit,
+pub(crate) struct Hold {
+    pub(crate) workload_key: WorkloadKey,
     /// Tells a workload from a later one of the same name.
     pub(crate) uid: Name,
-    pub(crate) site: Site,
+    pub(crate) placement: Placement,
     pub(crate) purpose: Purpose,
     /// Its workload's, or [`Self::PROTECTED`].
     pub(crate) priority: i32,
@@ -25,7 +25,7 @@ pub(crate) struct KeptSlice {
     pub(crate) until: Uptime,
 }
 
-impl KeptSlice {
+impl Hold {
     /// The priority of a slice that nobody may take, since nobody could preempt its workload.
     pub(crate) const PROTECTED: i32 = i32::MAX;
 }
@@ -45,40 +45,44 @@ pub(crate) enum Purpose {
 
 /// A host is in at most one.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct KeptSlices {
-    /// By unit and first host.
-    by_unit: BTreeMap<(Unit, Name), KeptSlice>,
-    by_host: HashMap<Name, (Unit, Name)>,
+pub(crate) struct Holds {
+    /// By workload and first host.
+    by_workload: BTreeMap<(WorkloadKey, Name), Hold>,
+    by_host: HashMap<Name, (WorkloadKey, Name)>,
 }
 
-impl KeptSlices {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &KeptSlice> {
-        self.by_unit.values()
+impl Holds {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Hold> {
+        self.by_workload.values()
     }
 
-    pub(crate) fn of_host(&self, host: &str) -> Option<&KeptSlice> {
-        self.by_unit.get(self.by_host.get(host)?)
+    pub(crate) fn of_host(&self, host: &str) -> Option<&Hold> {
+        self.by_workload.get(self.by_host.get(host)?)
     }
 
-    pub(crate) fn of_unit<'a>(&'a self, unit: &'a Unit) -> impl Iterator<Item = &'a KeptSlice> {
-        let onwards = self.by_unit.range((unit.clone(), Name::default())..).map(|(_, kept)| kept);
-        onwards.take_while(move |kept| kept.unit == *unit)
+    pub(crate) fn of_workload<'a>(
+        &'a self,
+        workload_key: &'a WorkloadKey,
+    ) -> impl Iterator<Item = &'a Hold> {
+        let onwards =
+            self.by_workload.range((workload_key.clone(), Name::default())..).map(|(_, hold)| hold);
+        onwards.take_while(move |hold| hold.workload_key == *workload_key)
     }
 
-    pub(super) fn insert(&mut self, kept: KeptSlice) {
-        let Some(first) = kept.site.hosts.first() else { return };
-        let key = (kept.unit.clone(), first.clone());
-        for host in &kept.site.hosts {
+    pub(super) fn insert(&mut self, hold: Hold) {
+        let Some(first) = hold.placement.hosts.first() else { return };
+        let key = (hold.workload_key.clone(), first.clone());
+        for host in &hold.placement.hosts {
             self.remove(host);
             self.by_host.insert(host.clone(), key.clone());
         }
-        self.by_unit.insert(key, kept);
+        self.by_workload.insert(key, hold);
     }
 
     /// Removes the one that a host is in.
     pub(super) fn remove(&mut self, host: &str) {
-        let kept = self.by_host.get(host).and_then(|key| self.by_unit.remove(key));
-        for host in kept.iter().flat_map(|kept| &kept.site.hosts) {
+        let hold = self.by_host.get(host).and_then(|key| self.by_workload.remove(key));
+        for host in hold.iter().flat_map(|hold| &hold.placement.hosts) {
             self.by_host.remove(host);
         }
     }
