@@ -75,7 +75,9 @@ fn templates_come_with_their_path_workers_and_replicas() {
         let found = found.iter().filter(|template| template.asks_for_chips());
         let found: Vec<_> = found.map(|t| (&t.path, t.workers, t.replicas)).collect();
         assert_eq!(found, [(&path, 8, replicas)]);
-        assert_eq!(validated(&rules, &object).verdict, "allowed", "{object}");
+        // Eight hosts are two of these slices, and one Ray replica is meant for one.
+        let verdict = if path.contains("workerGroupSpecs") { "warned" } else { "allowed" };
+        assert_eq!(validated(&rules, &object).verdict, verdict, "{object}");
     }
 }
 

@@ -1,12 +1,14 @@
 //! Gets slices ready for their gangs: records the claims, preempts, and has Slices formed.
 
+use std::sync::Arc;
+
 use super::{
     disruption::{self, Cause, Refusal, victims_in_the_way},
-    record, review, slices,
+    record, slices,
     transition::{Effect, Event, Readiness, advance},
 };
 use crate::{
-    model::Name,
+    model::{Name, Pod},
     planner::{
         Outbox, Placement, Reason,
         gang_id::GangId,
@@ -76,8 +78,19 @@ fn take_step(state: &mut State, outbox: &mut Outbox, id: &GangId) {
 pub(super) fn has_victims_left(state: &State, id: &GangId, claim: &Claim) -> bool {
     !claim.victims().is_empty()
         && (victims_in_the_way(state, claim).next().is_some()
-            || review::intruders(state, id, claim.placement()).next().is_some()
+            || intruders(state, id, claim.placement()).next().is_some()
             || awaits_room_under_limit(state, id, claim.placement()))
+}
+
+/// The pods of other gangs that have chips on a placement.
+pub(super) fn intruders<'a>(
+    state: &'a State,
+    id: &'a GangId,
+    placement: &'a Placement,
+) -> impl Iterator<Item = &'a Arc<Pod>> {
+    placement
+        .occupants(&state.inventory)
+        .filter(move |pod| state.gangs.of_pod(&pod.uid) != Some(id))
 }
 
 /// Whether a preemptor would take its queue past the limit until its own queue's victims have gone.
@@ -144,7 +157,7 @@ fn is_stranded_scout(state: &State, id: &GangId) -> bool {
             .iter()
             .any(|host| matches!(snapshot.access(host, &rights), Access::Reserved(_)))
     };
-    review::intruders(state, id, placement).next().is_some()
+    intruders(state, id, placement).next().is_some()
         || (snapshot.bookings().of_gang(id).is_none()
             && Entry::new(state, vec![id.clone()]).is_some_and(trespasses))
         || Fit::of(&snapshot, id).judge(state, &placement.as_partition()).is_err()

@@ -1,15 +1,15 @@
 //! Gives up a claim that no pod has reached, and that has gone bad or run out of time.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use super::{
-    prepare,
+    prepare::{self, intruders},
     transition::{Delays, Effect, Event, advance},
 };
 use crate::{
-    model::{Name, Pod, format_duration},
+    model::{Name, format_duration},
     planner::{
-        Outbox, Placement, Reason,
+        Outbox, Reason,
         gang_id::GangId,
         schedule::{Fit, Snapshot, may_displace},
         state::{Claim, State},
@@ -86,17 +86,6 @@ fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {
 fn has_stuck_victim(state: &State, id: &GangId, claim: &Claim) -> bool {
     !claim.victims().is_empty()
         && intruders(state, id, claim.placement()).any(|pod| state.has_outstayed(pod))
-}
-
-/// The pods of other gangs that have chips on a placement.
-pub(super) fn intruders<'a>(
-    state: &'a State,
-    id: &'a GangId,
-    placement: &'a Placement,
-) -> impl Iterator<Item = &'a Arc<Pod>> {
-    placement
-        .occupants(&state.inventory)
-        .filter(move |pod| state.gangs.of_pod(&pod.uid) != Some(id))
 }
 
 /// Pods that reached a preemptor's hosts after it chose them, and must go too.

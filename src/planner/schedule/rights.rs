@@ -13,8 +13,10 @@ use super::{
 use crate::{
     model::{Name, StatedShape},
     planner::{
-        Placement, placement,
-        state::{BINDING_WINDOW, Group, State},
+        Placement,
+        gang_id::GangId,
+        placement,
+        state::{BINDING_WINDOW, Gang, Group, State},
     },
 };
 
@@ -34,15 +36,24 @@ pub(crate) fn rights(snapshot: &Snapshot, entry: &Entry) -> Rights {
         ..Rights::default()
     };
     let recalls_from = reservations::add_rights(snapshot, entry, &mut rights);
-    // Its other replicas hold slices until it comes. If a rival needed those too, and had the free
-    // ones kept for it, each would wait for the other for ever.
-    let startup = state.gangs.startup(&entry.group);
-    rights.skips_the_line |= startup.has_begun() && startup.awaits(&entry.head);
+    rights.skips_the_line |= completes_a_running_job(state, entry);
     let owed_since = waiter.map(|it| it.place).into_iter().chain(recalls_from).min();
     rights.overrides_budgets = owed_since.is_some_and(|it| {
         it.max(entry.waiting_since()) + state.policy.max_grace <= state.clock.now()
     });
     rights
+}
+
+/// Whether it is a replica that others, which are on their slices already, can't do without. If a rival
+/// needed those slices too, and had the free ones kept for it, each would wait for the other for ever.
+fn completes_a_running_job(state: &State, entry: &Entry) -> bool {
+    let is_required = entry.lead.origin.replica.is_some_and(|it| entry.head.replica < it.count);
+    let runs = |(id, gang): (&GangId, &Gang)| {
+        id.replica != entry.head.replica && gang.running().next().is_some()
+    };
+    is_required
+        && state.gangs.startup(&entry.group).replicas() > 1
+        && state.gangs.in_group(&entry.group).any(runs)
 }
 
 fn backfill(snapshot: &Snapshot, entry: &Entry) -> Backfill {
