@@ -7,6 +7,7 @@ mod harness;
 mod support;
 
 mod bindings;
+mod claims;
 mod connection;
 mod contender;
 mod mutate;
@@ -36,8 +37,8 @@ const PROGRAMS: [(&str, &str); 6] = [
     ("Kueue", "manager"),
 ];
 /// What `CONTENDERS` may name besides contenders. `status` runs on the cluster that the last one fills.
-const OTHER_PARTS: [&str; 7] =
-    ["status", "records", "archive", "still", "restart", "tenants", "mutate"];
+const OTHER_PARTS: [&str; 8] =
+    ["status", "records", "archive", "still", "restart", "tenants", "claims", "mutate"];
 
 fn main() {
     let pools = setting("POOLS", 144);
@@ -66,6 +67,9 @@ fn main() {
     if is_chosen("tenants") {
         tenants::measure(Mode::Gates, &mut targets);
         tenants::measure(Mode::Extender, &mut targets);
+    }
+    if is_chosen("claims") {
+        claims::measure(&mut targets);
     }
     if is_chosen("mutate") {
         mutate::measure(&mut targets);

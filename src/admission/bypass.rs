@@ -81,6 +81,8 @@ impl Rules {
         } else {
             scheduler == self.scheduler_name
         };
+        let is_ours = is_stock || asks_us;
+        let asks_us = asks_us && !request::may_claim_chips(spec);
         let reaches_us = asks_us || spec.gates().any(|gate| gate == ours::GATE);
         let is_bound = spec.node_name.as_ref().is_some_and(|name| !name.is_empty());
         // A pod that opts out or has its node is never gated, so that gets no finding of its own.
@@ -88,14 +90,14 @@ impl Rules {
             (Bypass::OptOut, opted_out(pod)),
             (Bypass::NodeName, is_bound),
             (Bypass::OneHost, pinned_host(spec).is_some()),
-            (Bypass::OtherScheduler, !reaches_us && !is_stock),
-            (Bypass::Ungated, !reaches_us && is_stock && !is_bound && !opted_out(pod)),
+            (Bypass::OtherScheduler, !reaches_us && !is_ours),
+            (Bypass::Ungated, !reaches_us && is_ours && !is_bound && !opted_out(pod)),
         ];
         ways.into_iter().filter_map(|(way, is_taken)| is_taken.then_some(way)).collect()
     }
 
     fn refuse(&self, Pod { spec, .. }: &Pod, ways: Vec<Bypass>) -> Vec<Finding> {
-        if ways.is_empty() || request::chips(spec) == 0 {
+        if ways.is_empty() || !request::may_use_chips(spec) {
             return Vec::new();
         }
         let Some(accelerator) = self.governance.within_reach_of(spec) else { return Vec::new() };

@@ -3,7 +3,10 @@
 use super::{Fault, Finding};
 use crate::{
     model::names::TPU,
-    translate::wire::{Amount, Container, EnvVar, PodSpec},
+    translate::{
+        wire::{Amount, Container, EnvVar, PodSpec},
+        workload::request,
+    },
 };
 
 /// The variable that tells libtpu what slice it runs on.
@@ -62,6 +65,16 @@ fn all(spec: &PodSpec) -> impl Iterator<Item = TpuContainer<'_>> {
 /// The containers whose request for chips is anything but zero, main containers first.
 pub(super) fn with_chips(spec: &PodSpec) -> impl Iterator<Item = TpuContainer<'_>> {
     all(spec).filter(|slot| slot.chips() != Some(0))
+}
+
+/// The same or, in a pod that may claim its chips, the containers that use a claim.
+pub(super) fn with_tpus(spec: &PodSpec) -> impl Iterator<Item = TpuContainer<'_>> {
+    let claims_chips = request::may_claim_chips(spec);
+    all(spec).filter(move |slot| {
+        let resources = &slot.container.resources;
+        let has_claim = !resources.claims.is_empty() || resources.limits.claimed_tpu.is_some();
+        slot.chips() != Some(0) || (claims_chips && has_claim)
+    })
 }
 
 /// Every field in which the pod could ask for chips.

@@ -127,10 +127,18 @@ pub enum Fault {
     )]
     ChipsInRuntime,
     #[error(
-        "slicekeeper neither counts nor places devices that come through resource claims; ask \
-         for TPUs as {TPU}"
+        "the claim is for {chips} chips, but a pod must take a whole {host}; write \
+         allocationMode: All, or a count of {sizes}"
     )]
-    ResourceClaim,
+    PartialClaim { chips: u32, host: String, sizes: String },
+    #[error("{0:?} is in none of the files, so its chips go unchecked; check the two together")]
+    UnreadClaim(String),
+    #[error(
+        "nothing in the pod itself shows that it claims TPUs, so slicekeeper won't place it; \
+         select {}",
+        gke::ACCELERATOR
+    )]
+    UnmarkedClaim,
 }
 
 /// A way for a pod to reach a host without our placing it. Each text is the fix.
@@ -163,7 +171,7 @@ impl Fault {
         use Severity::{Refusal, Warning};
         match self {
             Self::Amount(_) | Self::RequestAndLimit { .. } => ("chip-amount", Refusal),
-            Self::PartialHost { .. } => ("whole-host", Refusal),
+            Self::PartialHost { .. } | Self::PartialClaim { .. } => ("whole-host", Refusal),
             Self::DividedHost { .. } => ("one-container", Refusal),
             Self::MisspeltTopology { .. } | Self::ImpossibleTopology { .. } => {
                 ("topology", Refusal)
@@ -198,7 +206,7 @@ impl Fault {
             Self::UnknownMachine { .. } | Self::UnreadAmount | Self::ChipsInRuntime => {
                 ("unchecked", Warning)
             }
-            Self::ResourceClaim => ("resource-claim", Warning),
+            Self::UnreadClaim(_) | Self::UnmarkedClaim => ("resource-claim", Warning),
         }
     }
 

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Mode, Rules, capacity,
     containers::{self, ACCELERATOR_TYPE, TpuContainer},
-    opted_out,
-    shape::Shape,
+    opted_out, shape,
 };
 use crate::{
     model::{
@@ -46,7 +45,7 @@ impl Rules {
     /// The changes that a pod gets when it is created.
     pub fn injections<'a>(&'a self, pod: &'a Pod) -> Vec<Injection<'a>> {
         let spec = &pod.spec;
-        if request::chips(spec) == 0 || self.mode == Mode::Observe {
+        if !request::may_use_chips(spec) || self.mode == Mode::Observe {
             return Vec::new();
         }
         let carried = |key: &&str| pod.metadata.annotations.get(key).is_some();
@@ -63,10 +62,9 @@ impl Rules {
         let barred = capacity::required(spec).filter(|kind| !tolerates(spec, kind.label, "true"));
         injections.extend(barred.map(|kind| Injection::CapacityToleration(kind.label)));
 
-        if let Some(shape) = Shape::certain(&self.catalog, pod) {
-            let unset = containers::with_chips(spec).filter(|s| s.accelerator_type().is_none());
-            injections
-                .extend(unset.map(|slot| Injection::AcceleratorType(slot, shape.type_name())));
+        if let Some(name) = shape::type_name(&self.catalog, pod) {
+            let unset = containers::with_tpus(spec).filter(|s| s.accelerator_type().is_none());
+            injections.extend(unset.map(|slot| Injection::AcceleratorType(slot, name.clone())));
         }
         let deadline = capacity::max_run(pod).map(|limit| limit.as_secs().min(LONGEST_DEADLINE));
         let tighter = |&limit: &u64| spec.active_deadline_seconds.is_none_or(|own| limit < own);
@@ -101,7 +99,7 @@ impl Rules {
             injections.push(Injection::CapacityToleration(gke::QUEUED));
         }
         // The autoscaler neither sees a gated pod nor can move a pinned one.
-        if self.mode == Mode::Gates {
+        if self.mode == Mode::Gates || request::may_claim_chips(spec) {
             return injections;
         }
         // It would drain a gang's pods one by one, onto slices that we hold for others.
@@ -120,8 +118,12 @@ impl Rules {
 
     /// What brings the pod before placement. A pod that names a scheduler of its own is left to it.
     fn handover(&self, spec: &PodSpec, is_governed: bool) -> Option<Injection<'_>> {
+        let is_other = spec.scheduler_name.as_ref() != Some(&self.scheduler_name);
+        // kube-scheduler asks no extender about claims, so such a pod is gated in either mode.
+        if request::may_claim_chips(spec) && (has_stock_scheduler(spec) || !is_other) {
+            return gate(spec);
+        }
         if !has_stock_scheduler(spec) {
-            let is_other = spec.scheduler_name.as_ref() != Some(&self.scheduler_name);
             return gate(spec).filter(|_| is_other && is_governed && self.gates_other_schedulers);
         }
         match self.mode {

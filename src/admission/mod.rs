@@ -7,6 +7,7 @@
 mod affinity;
 mod bypass;
 mod capacity;
+mod claims;
 mod containers;
 mod fault;
 mod governance;
@@ -23,6 +24,7 @@ mod templates;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    claims::{ClaimFiles, device_change},
     fault::{Bypass, Fault, Finding, Severity},
     governance::Governance,
     inject::{Injection, patch},
@@ -90,7 +92,8 @@ impl Rules {
         }
         let mut findings = containers::unreadable_amounts(&pod.spec);
         // A total of amounts that can't be read would only mislead.
-        let chips = findings.is_empty().then(|| request::chips(&pod.spec));
+        let chips = Some(request::chips(&pod.spec)).filter(|&it| it > 0 && findings.is_empty());
+        findings.extend(claims::finding(&self.catalog, template));
         findings.extend(containers::missing_limits(&pod.spec));
         findings.extend(shape::findings(&self.catalog, template, chips));
         findings.extend(capacity::findings(pod));

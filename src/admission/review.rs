@@ -126,7 +126,10 @@ impl Rules {
         let Some(object) = request.object.filter(|_| request.operation != Operation::Other) else {
             return Ok(Reply::new(request.uid, &[]));
         };
-        let findings = if !request.is_for_pod() {
+        let findings = if request.kind.group == "resource.k8s.io" {
+            let claim = serde_json::from_str(object.get());
+            claim.map(|claim| self.claim_findings(&claim)).map_err(Unreadable::from)
+        } else if !request.is_for_pod() {
             self.workload_findings(object, request.old_object, &request.namespace)
         } else if request.operation == Operation::Create {
             self.new_pod_findings(object, &request)
@@ -248,7 +251,8 @@ impl<'a> Demand<'a> {
 
 /// Changes to the annotations that placement trusts on a TPU pod. `--audit` waives none.
 fn tampering(pod: &Pod, before: &Labels) -> Vec<Finding> {
-    if request::chips(&pod.spec) == 0 {
+    // Any pod with claims could be given a TPU toleration later, and then be taken for a worker.
+    if !request::may_use_chips(&pod.spec) && pod.spec.resource_claims.is_empty() {
         return Vec::new();
     }
     let changed = |key: &&str| pod.metadata.annotations.get(key) != before.get(key);

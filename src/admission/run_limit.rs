@@ -34,7 +34,8 @@ impl Rules {
     pub(super) fn raised_run(&self, old: &Pod, new: &Pod) -> Option<Finding> {
         let limit = capacity::max_run(old)?;
         let is_raised = capacity::max_run(new).is_none_or(|new| new > limit);
-        let is_fixed = old.spec.active_deadline_seconds.is_some() && request::chips(&old.spec) > 0;
+        let is_fixed =
+            old.spec.active_deadline_seconds.is_some() && request::may_use_chips(&old.spec);
         if !is_raised || !is_fixed || opted_out(old) {
             return None;
         }

@@ -17,32 +17,44 @@ use crate::{
 
 /// A shape that the pod states in full, and that exists.
 #[derive(Clone, Copy)]
-pub(super) struct Shape<'a> {
-    accelerator: &'a Accelerator,
+pub(super) struct Shape {
     pub(super) topology: Topology,
     pub(super) hosts: u32,
 }
 
-impl<'a> Shape<'a> {
-    pub(super) fn certain(catalog: &'a Catalog, pod: &Pod) -> Option<Self> {
+impl Shape {
+    pub(super) fn certain(catalog: &Catalog, pod: &Pod) -> Option<Self> {
         let accelerator = catalog.accelerator(request::selected(&pod.spec, gke::ACCELERATOR)?)?;
         let topology: Topology = request::topology(pod)?.parse().ok()?;
-        let chips = request::chips(&pod.spec);
+        // A claim takes a whole host, whose size is certain if the topology has only one.
+        let only_size = || {
+            let mut wired = accelerator.machines.iter().filter(|m| wires(m, topology));
+            wired.next().map(|m| m.chips).filter(|&chips| wired.all(|m| m.chips == chips))
+        };
+        let chips = Some(request::chips(&pod.spec)).filter(|&it| it > 0).or_else(only_size)?;
         let exists = accelerator.machines.iter().any(|m| m.chips == chips && wires(m, topology));
         let hosts = topology.hosts(chips).filter(|_| exists)?;
-        Some(Self { accelerator, topology, hosts })
+        Some(Self { topology, hosts })
     }
+}
 
-    pub(super) fn type_name(self) -> String {
-        self.accelerator.type_name(self.topology)
-    }
+/// The pod's `TPU_ACCELERATOR_TYPE`, if it states a slice that exists.
+pub(super) fn type_name(catalog: &Catalog, pod: &Pod) -> Option<String> {
+    let accelerator = catalog.accelerator(request::selected(&pod.spec, gke::ACCELERATOR)?)?;
+    let topology = request::topology(pod)?.parse().ok()?;
+    let exists = if request::may_claim_chips(&pod.spec) {
+        accelerator.support(topology) != Support::Impossible
+    } else {
+        Shape::certain(catalog, pod).is_some()
+    };
+    exists.then(|| accelerator.type_name(topology))
 }
 
 fn wires(machine: &Machine, topology: Topology) -> bool {
     machine.support(topology) != Support::Impossible
 }
 
-/// The faults of the pod's shape. `chips` is `None` if the pod's request can't be read.
+/// The faults of the pod's shape. `chips` is `None` if the pod's request is a claim, or can't be read.
 pub(super) fn findings(catalog: &Catalog, template: &Template, chips: Option<u32>) -> Vec<Finding> {
     let pod = &template.pod;
     let named = request::selected(&pod.spec, gke::ACCELERATOR);
@@ -56,7 +68,10 @@ pub(super) fn findings(catalog: &Catalog, template: &Template, chips: Option<u32
         findings.push(fault.at(selector_field(&pod.spec, gke::ACCELERATOR)));
     } else if let Some(chips) = chips {
         let candidates = accelerator.map_or(catalog.accelerators(), slice::from_ref);
-        let mut partial = partial_host(pod, chips, candidates, &topologies);
+        let mut partial = partial_host(chips, candidates, &topologies).and_then(|(host, sizes)| {
+            let field = containers::with_chips(&pod.spec).next()?.chips_field();
+            Some(Fault::PartialHost { chips, host, sizes }.at(field))
+        });
         // A container that we can't see may take the rest of the host.
         if template.is_partial && candidates.iter().any(|known| known.several_containers) {
             partial.iter_mut().for_each(Finding::waive);
@@ -67,8 +82,8 @@ pub(super) fn findings(catalog: &Catalog, template: &Template, chips: Option<u32
     if !template.is_partial && lacks_topology_selector(pod) {
         findings.push(Fault::NoTopologySelector.at(annotation_field(gke::SLICE_TOPOLOGY)));
     }
-    if let Some(shape) = Shape::certain(catalog, pod) {
-        findings.extend(contrary_types(pod, &shape.type_name()));
+    if let Some(expected) = type_name(catalog, pod) {
+        findings.extend(contrary_types(pod, &expected));
     }
     findings
 }
@@ -143,12 +158,26 @@ fn respell(text: &str, accelerator: Option<&Accelerator>) -> Option<Topology> {
     })
 }
 
-fn partial_host(
+/// As [`partial_host`], among the hosts that a pod selects.
+pub(super) fn partial_host_of(
+    catalog: &Catalog,
     pod: &Pod,
+    chips: u32,
+) -> Option<(String, String)> {
+    let accelerator = match request::selected(&pod.spec, gke::ACCELERATOR) {
+        Some(name) => Some(catalog.accelerator(name)?),
+        None => None,
+    };
+    let candidates = accelerator.map_or(catalog.accelerators(), slice::from_ref);
+    partial_host(chips, candidates, &stated_topologies(pod, accelerator, &mut Vec::new()))
+}
+
+/// If no host has this many chips: the kind of host, and the sizes that it comes in, in words.
+pub(super) fn partial_host(
     chips: u32,
     candidates: &[Accelerator],
     topologies: &[Topology],
-) -> Option<Finding> {
+) -> Option<(String, String)> {
     // The selector says most about the host, so it goes first. `None` stands for any topology.
     let (topology, sizes) =
         topologies.iter().rev().copied().map(Some).chain([None]).find_map(|topology| {
@@ -165,8 +194,7 @@ fn partial_host(
     let sizes = sizes.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
     let sizes =
         sizes.rsplit_once(", ").map_or(sizes.clone(), |(rest, last)| format!("{rest} or {last}"));
-    let field = containers::with_chips(&pod.spec).next()?.chips_field();
-    Some(Fault::PartialHost { chips, host, sizes }.at(field))
+    Some((host, sizes))
 }
 
 /// Before TPU7x the device plugin fails any container that takes less than the host, and does so
@@ -191,7 +219,7 @@ fn divided_host(
 }
 
 fn contrary_types(pod: &Pod, expected: &str) -> Vec<Finding> {
-    let contrary = containers::with_chips(&pod.spec).filter_map(|slot| {
+    let contrary = containers::with_tpus(&pod.spec).filter_map(|slot| {
         let (position, variable) = slot.accelerator_type()?;
         // A value that kubelet fills in can't be judged here.
         let value = variable.value.clone().filter(|v| v != expected && !v.contains("$("))?;

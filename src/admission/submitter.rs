@@ -46,14 +46,14 @@ impl User {
 pub(super) fn of_pod<'a>(pod: &Pod, user: &'a User) -> Option<Injection<'a>> {
     let is_wanted = pod.metadata.controller().is_none()
         && !opted_out(pod)
-        && request::chips(&pod.spec) > 0
+        && request::may_use_chips(&pod.spec)
         && !user.username.is_empty();
     change(&pod.metadata, Some(&user.username)).filter(|_| is_wanted)
 }
 
 pub(super) fn tampering(old: &Pod, new: &Pod) -> Option<Finding> {
     let [before, after] = [old, new].map(|pod| pod.metadata.annotations.get(ours::SUBMITTER));
-    (before != after && request::chips(&new.spec) > 0)
+    (before != after && request::may_use_chips(&new.spec))
         .then(|| Fault::Protected.at(annotation_field(ours::SUBMITTER)))
 }
 

@@ -14,7 +14,7 @@ use super::{
     manifest::{self, Document, ReadError},
     output::{Output, escape},
 };
-use crate::admission::{self, Finding, Mode, Rules, Severity, Template};
+use crate::admission::{self, ClaimFiles, Finding, Mode, Rules, Severity, Template};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,9 +51,17 @@ pub(super) fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     }
     let catalog = manifest::read_catalog(args.catalog.as_deref())?;
     let rules = Rules { catalog, mode: args.mode, ..Rules::default() };
-    let mut checker = Checker { rules, report: Report::default() };
+    let (mut files, mut claims) = (Vec::new(), ClaimFiles::default());
     for path in &args.files {
-        checker.path(path, Origin::Named);
+        read(path, Origin::Named, &mut files);
+    }
+    // A claim's template may come after its pod, or in another file.
+    for document in files.iter().flat_map(|file| &file.content).flat_map(|(_, all)| all) {
+        claims.add(&document.object);
+    }
+    let mut checker = Checker { rules, claims, report: Report::default() };
+    for file in &files {
+        checker.file(file);
     }
     let report = checker.report;
     // A renderer that fails leaves the pipe empty, and that must not pass for a clean result.
@@ -72,39 +80,56 @@ enum Origin {
     Found,
 }
 
+/// A file's text and documents.
+struct File {
+    name: String,
+    origin: Origin,
+    content: Result<(String, Vec<Document>), ReadError>,
+}
+
+/// Reads a file, or those in a folder.
+fn read(path: &Path, origin: Origin, files: &mut Vec<File>) {
+    let content = if path.is_dir() {
+        match manifest::entries(path) {
+            Ok(entries) => return entries.iter().for_each(|it| read(it, Origin::Found, files)),
+            Err(error) => Err(error.into()),
+        }
+    } else {
+        manifest::read_text(path).and_then(|text| manifest::documents(&text).map(|all| (text, all)))
+    };
+    files.push(File { name: manifest::display_name(path), origin, content });
+}
+
 struct Checker {
     rules: Rules,
+    claims: ClaimFiles,
     report: Report,
 }
 
 impl Checker {
-    fn path(&mut self, path: &Path, origin: Origin) {
-        let file = manifest::display_name(path);
-        let outcome = if path.is_dir() {
-            let entries = manifest::entries(path).map_err(ReadError::from);
-            entries.map(|entries| entries.iter().for_each(|entry| self.path(entry, Origin::Found)))
-        } else {
-            manifest::read_text(path).and_then(|text| self.file(&file, &text, origin))
+    fn file(&mut self, File { name, origin, content }: &File) {
+        let (text, documents) = match content {
+            Ok(content) => content,
+            Err(error) => return self.report.errors.push(Unreadable::new(name, error)),
         };
-        self.report.errors.extend(outcome.err().map(|error| Unreadable::new(&file, &error)));
-    }
-
-    fn file(&mut self, file: &str, text: &str, origin: Origin) -> Result<(), ReadError> {
-        for document in manifest::documents(text)? {
-            if origin == Origin::Found && !document.object["kind"].is_string() {
+        for document in documents {
+            if *origin == Origin::Found && !document.object["kind"].is_string() {
                 continue;
             }
-            match self.object(file, text, &document) {
+            match self.object(name, text, document) {
                 Ok(object) => {
                     self.report.checked += 1;
                     self.report.objects.extend(object);
                 }
-                // Once is enough: the whole file has to be rendered.
-                Err(error @ ReadError::Unrendered { .. }) => return Err(error),
-                Err(error) => self.report.errors.push(Unreadable::new(file, &error)),
+                Err(error) => {
+                    self.report.errors.push(Unreadable::new(name, &error));
+                    // Once is enough: the whole file has to be rendered.
+                    if matches!(error, ReadError::Unrendered { .. }) {
+                        return;
+                    }
+                }
             }
         }
-        Ok(())
     }
 
     /// The verdict on a document, or `None` if it asks for no TPUs.
@@ -127,8 +152,12 @@ impl Checker {
         let mut templates = admission::templates(object).map_err(|error| {
             unrendered(&error.reason).unwrap_or_else(|| invalid(format!("{kind}/{name}: {error}")))
         })?;
+        for template in &mut templates {
+            self.claims.resolve(template);
+        }
         let mut unread = admission::unread(object, &templates);
         unread.extend(self.rules.resource_findings(object));
+        unread.extend(self.rules.claim_findings(object));
         templates.retain(Template::asks_for_chips);
         let findings = templates.iter().flat_map(|template| self.rules.findings(template));
         let findings: Vec<Problem> = findings.chain(unread).map(Problem::from).collect();

@@ -166,9 +166,15 @@ impl Cache {
             Change::Namespace(key, object) => (Some(key), object.is_some()),
             Change::VolumeClaim(key, object) => (Some(key), object.is_some()),
             Change::Volume(key, object) => (Some(key), object.is_some()),
-            Change::SliceApi(holds) | Change::RequestApi(holds) | Change::Blind(_, holds) => {
-                (None, *holds)
+            Change::DeviceClaim(key, object) | Change::DeviceTemplate(key, object) => {
+                (Some(key), object.is_some())
             }
+            Change::DeviceClass(key, object) => (Some(key), object.is_some()),
+            Change::DeviceList(key, object) => (Some(key), object.is_some()),
+            Change::DeviceApi(holds)
+            | Change::SliceApi(holds)
+            | Change::RequestApi(holds)
+            | Change::Blind(_, holds) => (None, *holds),
         };
         let key = (kind, key.cloned());
         if exists {

@@ -31,6 +31,10 @@ pub static KINDS: &[Kind] = &[
     kind::<wire::Workload>("apps/v1", "replicasets"),
     kind::<wire::Budget>("policy/v1", kinds::BUDGETS).optional("nobody is evicted or requeued"),
     kind::<wire::ResourceQuota>("v1", kinds::QUOTAS).add_on(QUOTAS_UNSEEN, QUOTAS_UNSEEN),
+    devices::<wire::ResourceClaim>(kinds::DEVICE_CLAIMS),
+    devices::<wire::ResourceClaimTemplate>(kinds::DEVICE_TEMPLATES),
+    devices::<wire::DeviceClass>(kinds::DEVICE_CLASSES).cluster_scoped(),
+    devices::<wire::ResourceSlice>(kinds::DEVICE_LISTS).cluster_scoped(),
     SLICES,
     RESERVATIONS,
     QUEUES,
@@ -77,6 +81,8 @@ const NO_KEPT_GROUPS: &str = "new LeaderWorkerSets keep no slices across restart
 /// One kind of object that placement follows.
 pub struct Kind {
     pub api_version: &'static str,
+    /// The versions that are read where the cluster lacks that one, newest first.
+    pub older_versions: &'static [&'static str],
     pub plural: &'static str,
     pub(super) is_namespaced: bool,
     pub(super) need: Need,
@@ -97,12 +103,23 @@ pub(super) enum Need {
 
 const fn kind<T: Indexed>(api_version: &'static str, plural: &'static str) -> Kind {
     let (need, follow) = (Need::Essential, watch::follow::<T>);
-    Kind { api_version, plural, is_namespaced: true, need, follow }
+    Kind { api_version, older_versions: &[], plural, is_namespaced: true, need, follow }
+}
+
+/// A kind of Dynamic Resource Allocation.
+const fn devices<T: Indexed>(plural: &'static str) -> Kind {
+    kind::<T>("resource.k8s.io/v1", plural)
+        .or_older(&["resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1"])
+        .add_on("gangs with resource claims wait", "pods that claim their TPUs are not placed")
 }
 
 impl Kind {
     const fn cluster_scoped(self) -> Self {
         Self { is_namespaced: false, ..self }
+    }
+
+    const fn or_older(self, older_versions: &'static [&'static str]) -> Self {
+        Self { older_versions, ..self }
     }
 
     const fn optional(self, blind: &'static str) -> Self {
@@ -138,9 +155,18 @@ impl Kind {
 
     /// The path of its collection, in one namespace or in all.
     pub(super) fn path(&self, namespace: Option<&str>) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        self.path_in(self.api_version, namespace)
+    }
+
+    /// Every version that can be read, newest first.
+    pub fn versions(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [self.api_version].into_iter().chain(self.older_versions.iter().copied())
+    }
+
+    fn path_in(&self, api_version: &str, namespace: Option<&str>) -> String {
+        let root = if api_version.contains('/') { "apis" } else { "api" };
         let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
-        format!("/{root}/{}/{scope}{}", self.api_version, self.plural)
+        format!("/{root}/{api_version}/{scope}{}", self.plural)
     }
 
     /// Lists, then watches for ever.
@@ -151,11 +177,12 @@ impl Kind {
     ) -> BoxStream<'static, Update> {
         // The groups that every cluster has are those without a domain.
         let may_be_missing = self.api_version.contains('.');
-        let updates =
-            (self.follow)(client, Collection { path: self.path(namespace), may_be_missing });
+        let paths = self.versions().map(|version| self.path_in(version, namespace)).collect();
+        let updates = (self.follow)(client, Collection { paths, may_be_missing });
         let report: fn(bool) -> Change = match self.plural {
             kinds::SLICES => Change::SliceApi,
             kinds::REQUESTS => Change::RequestApi,
+            kinds::DEVICE_CLAIMS => Change::DeviceApi,
             _ => return updates,
         };
         let with_api = move |update| {

@@ -15,6 +15,9 @@ pub struct Host {
     /// The taints that keep pods away.
     pub taints: Vec<Taint>,
     pub chips: u32,
+    pub supply: Supply,
+    /// The usable devices in its ResourceSlices, by driver.
+    pub devices: Vec<(Name, u32)>,
     pub allocatable: Resources,
     pub outage: Option<Outage>,
     pub created: Time,
@@ -36,6 +39,18 @@ pub struct Host {
     pub recent_use: Option<Name>,
     /// Absent on a node without TPUs, and on one whose labels make no sense.
     pub wiring: Option<Wiring>,
+    /// Where only ResourceSlices can tell its chips: its wiring, had it one chip.
+    pub unsized_wiring: Option<Box<Wiring>>,
+}
+
+/// What hands out a host's chips.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supply {
+    /// The device plugin, as `google.com/tpu`.
+    Plugin,
+    /// The DRA driver, through resource claims.
+    Driver,
+    None,
 }
 
 /// Why a host can take no pod at all.

@@ -12,9 +12,10 @@ use std::{
 use ahash::HashMap;
 
 use super::{
-    Budget, Directory, DynamicSlice, Host, Labels, Listing, Name, NodeTerm, Origin, Outage, Owner,
-    Pod, Protection, Queue, Queues, Recreation, Request, Reservation, ResourceQuota, Shape,
-    SliceId, Slices, Topology, Tracking, Worker, Workload, WorkloadKey, WorkloadKind,
+    Budget, DeviceClass, DeviceList, DeviceRequests, Devices, Directory, DynamicSlice, Host,
+    Labels, Listing, Name, NodeTerm, Origin, Outage, Owner, Pod, Protection, Queue, Queues,
+    Recreation, Request, Reservation, ResourceQuota, Shape, SliceId, Slices, Topology, Tracking,
+    Worker, Workload, WorkloadKey, WorkloadKind,
     census::Census,
     names::{JOB_SET_NAME, kinds, ours},
     owner::Owners,
@@ -51,6 +52,14 @@ pub enum Change {
     VolumeClaim(Name, Option<Name>),
     /// A volume, and the nodes that can reach it.
     Volume(Name, Option<Vec<NodeTerm>>),
+    /// A ResourceClaim, by `namespace/name`.
+    DeviceClaim(Name, Option<DeviceRequests>),
+    /// A ResourceClaimTemplate, by `namespace/name`.
+    DeviceTemplate(Name, Option<DeviceRequests>),
+    DeviceClass(Name, Option<DeviceClass>),
+    DeviceList(Name, Option<DeviceList>),
+    /// Whether the cluster serves ResourceClaims to us.
+    DeviceApi(bool),
 }
 
 #[derive(Clone, Debug)]
@@ -119,6 +128,7 @@ pub struct Inventory {
     pub namespaces: BTreeMap<Name, Labels>,
     pub volume_claims: BTreeMap<Name, Name>,
     pub volumes: BTreeMap<Name, Vec<NodeTerm>>,
+    pub devices: Devices,
 }
 
 impl Inventory {
@@ -151,6 +161,11 @@ impl Inventory {
             Change::Namespace(name, labels) => set(&mut self.namespaces, name, labels),
             Change::VolumeClaim(key, volume) => set(&mut self.volume_claims, key, volume),
             Change::Volume(name, terms) => set(&mut self.volumes, name, terms),
+            Change::DeviceClaim(key, requests) => self.devices.set_claim(key, requests),
+            Change::DeviceTemplate(key, requests) => self.devices.set_template(key, requests),
+            Change::DeviceClass(name, class) => self.devices.set_class(name, class),
+            Change::DeviceList(name, list) => self.devices.set_list(name, list),
+            Change::DeviceApi(served) => self.devices.are_followed = served,
         }
     }
 
@@ -175,6 +190,11 @@ impl Inventory {
 
     pub fn is_unsynced(&self, kind: &str) -> bool {
         self.unsynced_kinds.contains(kind)
+    }
+
+    /// Whether some kind that tells of claimed devices can't be read at present.
+    pub fn lacks_device_kinds(&self) -> bool {
+        kinds::DEVICES.iter().any(|kind| self.is_unsynced(kind))
     }
 
     /// The kinds that can't be read at present, in order.

@@ -2,6 +2,7 @@
 
 pub mod catalog;
 mod census;
+mod device;
 mod directory;
 mod host;
 mod inventory;
@@ -23,9 +24,9 @@ mod topology;
 mod workload;
 
 pub use self::{
-    directory::*, host::*, inventory::*, labels::*, meter::*, owner::*, pod::*, quantity::*,
-    queue::*, request::*, resource_quota::*, rules::*, run::*, slice::*, taint::*, time::*,
-    topology::*, workload::*,
+    device::*, directory::*, host::*, inventory::*, labels::*, meter::*, owner::*, pod::*,
+    quantity::*, queue::*, request::*, resource_quota::*, rules::*, run::*, slice::*, taint::*,
+    time::*, topology::*, workload::*,
 };
 
 /// A name or UID that is cheap to copy.

@@ -2,6 +2,8 @@
 
 /// The extended resource that counts TPU chips, and the key of the TPU taint.
 pub const TPU: &str = "google.com/tpu";
+/// Google's driver for TPUs that come through resource claims, and its device class.
+pub const TPU_DRIVER: &str = "tpu.google.com";
 /// The pod annotation by which a ReplicaSet chooses the pods to remove.
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// The finalizer by which the Job controller counts a pod's success or failure.
@@ -54,6 +56,8 @@ pub mod gke {
     pub const TOPOLOGY: &str = "cloud.google.com/gke-tpu-topology";
     /// Pod annotation: the topology that the pod's job uses. It wins over the selector.
     pub const SLICE_TOPOLOGY: &str = "cloud.google.com/gke-tpu-slice-topology";
+    /// Node label: `"true"` where the DRA driver hands out the chips, and not the device plugin.
+    pub const DRA_DRIVER: &str = "cloud.google.com/gke-tpu-dra-driver";
     /// Node label: the node pool.
     pub const NODE_POOL: &str = "cloud.google.com/gke-nodepool";
     /// Node label: the dynamic slice that the node is part of.
@@ -166,6 +170,12 @@ pub mod ours {
 /// The kinds whose loss changes a decision, by their names in the API's paths.
 pub mod kinds {
     pub const BUDGETS: &str = "poddisruptionbudgets";
+    pub const DEVICE_CLAIMS: &str = "resourceclaims";
+    pub const DEVICE_CLASSES: &str = "deviceclasses";
+    pub const DEVICE_LISTS: &str = "resourceslices";
+    pub const DEVICE_TEMPLATES: &str = "resourceclaimtemplates";
+    /// All that tell what a pod's claims ask for, and which hosts have it.
+    pub const DEVICES: [&str; 4] = [DEVICE_CLAIMS, DEVICE_CLASSES, DEVICE_LISTS, DEVICE_TEMPLATES];
     pub const JOB_SETS: &str = "jobsets";
     pub const KUEUE_WORKLOADS: &str = "workloads";
     pub const LEADER_WORKER_SETS: &str = "leaderworkersets";

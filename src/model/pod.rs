@@ -3,8 +3,8 @@
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use super::{
-    LabelSelector, Labels, Name, NodeTerm, Resources, StatedShape, Time, Toleration,
-    names::DEFAULT_SCHEDULER,
+    DeviceNeeds, LabelSelector, Labels, Name, NodeTerm, PodClaims, Resources, StatedShape, Time,
+    Toleration, names::DEFAULT_SCHEDULER,
 };
 
 /// Any pod, as far as it can be in a gang's way.
@@ -111,8 +111,12 @@ pub struct Worker {
     pub attracts: Vec<PodTerm>,
     /// Its volume claims, as `namespace/name`.
     pub volumes: Vec<Name>,
+    /// Its resource claims. The planner works out its demand's devices from them.
+    pub claims: Option<Arc<PodClaims>>,
     pub priority_class: Option<Name>,
     pub origin: Origin,
+    /// Where it claims its chips: its origin, should one host turn out to be its whole slice.
+    pub origin_alone: Option<Arc<Origin>>,
     pub route: Route,
     /// Whether it opted out, by label.
     pub ignored: bool,
@@ -145,6 +149,19 @@ impl Worker {
             Split::ByIndex { index, .. } => Some(index),
             Split::Never | Split::ByFilling => None,
         }
+    }
+
+    /// Whether placement has any use for it. A finished pod tells its gang something. One that was a
+    /// gang by itself has none, but its failure tells that its workload is about to restart, or that
+    /// its host is bad.
+    pub fn matters(&self) -> bool {
+        let origin = &self.origin;
+        let has_workload = origin.workload_key.is_some() || origin.replicated_job.is_some();
+        !self.is_finished()
+            || !origin.group.starts_with(Origin::ALONE)
+            || self.rejection.is_some()
+            || self.tracking == Tracking::Untracked
+            || (self.phase == Phase::Failed && has_workload)
     }
 
     /// Whether two pods put the same constraints on a slice, volumes aside.
@@ -195,6 +212,7 @@ pub enum Rejection {
 pub struct Demand {
     pub shape: StatedShape,
     pub resources: Resources,
+    pub devices: DeviceNeeds,
     pub node_selector: Labels,
     pub node_terms: Vec<NodeTerm>,
     pub tolerations: Vec<Toleration>,
@@ -272,6 +290,11 @@ pub struct Origin {
     pub replicated_job: Option<Name>,
     /// How often its JobSet had restarted when it was made.
     pub attempt: u32,
+}
+
+impl Origin {
+    /// How the group of a pod that is a gang by itself begins.
+    pub const ALONE: &str = "pod:";
 }
 
 /// Names a pod's workload: a Job, a JobSet, a Deployment, a StatefulSet or a LeaderWorkerSet's group.

@@ -25,6 +25,7 @@ impl ResourceQuota {
         let fits = |&(resource, left): &(QuotaResource, u64)| {
             let each = match resource {
                 QuotaResource::Pods => pod.resources.pods,
+                QuotaResource::Chips if pod.demand.devices.claims_chips() => 0,
                 QuotaResource::Chips => u64::from(pod.chips) * 1000,
                 QuotaResource::Cpu => pod.resources.cpu,
                 QuotaResource::Memory => pod.resources.memory,

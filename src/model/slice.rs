@@ -52,6 +52,16 @@ impl StatedShape {
     pub fn hosts(&self) -> Option<usize> {
         Some(self.topology?.hosts(self.chips_per_host?)? as usize)
     }
+
+    /// The chips of each host for a gang of `pods`, where neither the gang nor the fleet tells. On
+    /// GKE, hosts that share a slice have four, and a host that is a slice has up to eight.
+    pub fn likely_host_size(&self, pods: usize) -> u32 {
+        match self.topology.map(Topology::chips) {
+            Some(chips @ ..4) => chips,
+            Some(8) if pods == 1 => 8,
+            _ => 4,
+        }
+    }
 }
 
 impl From<&Shape> for StatedShape {

@@ -22,6 +22,11 @@ pub struct Toleration {
 }
 
 impl Toleration {
+    /// The key of the taints that it is for. Empty if it is for any.
+    pub fn key(&self) -> &str {
+        self.key.as_deref().unwrap_or_default()
+    }
+
     /// Whether a pod with this toleration may ignore `taint`.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         let [key, operator, value, effect] = [&self.key, &self.operator, &self.value, &self.effect]

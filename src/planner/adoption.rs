@@ -66,7 +66,7 @@ pub(super) fn withhold(state: &State, outbox: &mut Outbox) {
         // The webhook may have seen the namespace's new label before we have.
         Action::Pod(pod, PodAction::Ungate) if state.is_outside(&pod.namespace) => {
             let pod = state.inventory.worker(&pod.uid);
-            pod.is_some_and(|pod| state.clock.now().since(pod.created) >= SELECTION_LAG)
+            pod.is_none_or(|pod| state.clock.now().since(pod.created) >= SELECTION_LAG)
         }
         _ => true,
     });

@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Outbox, PodAction, Reason, max_run, schedule::Snapshot, state::State};
+use super::{Outbox, PodAction, Reason, device_claims, max_run, schedule::Snapshot, state::State};
 use crate::model::{
-    AnyPod, Change, Labels, Name, Owner, Rejection, Route, Suspension, Tracking, Worker, Workload,
-    format_duration, names::ours,
+    AnyPod, Change, DeviceList, Labels, Name, Owner, Rejection, Route, Suspension, Tracking,
+    Worker, Workload, format_duration, names::ours,
 };
 
 /// Records a change that a watch reported.
-pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
+pub(super) fn apply(state: &mut State, outbox: &mut Outbox, mut change: Change) {
+    if let Change::Host(name, Some(host)) = &mut change {
+        state.inventory.devices.equip(host, state.inventory.host(name));
+    }
     match change {
         Change::PodDeleted(uid) => {
             if state.inventory.worker(&uid).is_some() {
@@ -31,7 +34,7 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             {
                 state.routing.mark_deleted(&uid, state.clock.uptime());
             }
-            return set_pod(state, outbox, &uid, pod);
+            return receive_pod(state, outbox, &uid, pod);
         }
         Change::Host(ref name, ref host) => {
             let (old, new) = (state.inventory.host(name), host.as_deref());
@@ -90,6 +93,11 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
             state.agenda.add_slices();
         }
         Change::Owner(uid, owner) => return set_owner(state, outbox, &uid, owner),
+        Change::DeviceClaim(..)
+        | Change::DeviceTemplate(..)
+        | Change::DeviceClass(..)
+        | Change::DeviceApi(_) => return set_devices(state, outbox, change),
+        Change::DeviceList(name, list) => return set_device_list(state, outbox, name, list),
         // These change often and free no host, so the next tick is soon enough.
         Change::Admission(..)
         | Change::Budget(..)
@@ -98,6 +106,59 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, change: Change) {
         | Change::Volume(..) => {}
     }
     state.inventory.apply(change);
+}
+
+/// A claim or a template changes the pods that name it, and the other kinds may change any.
+fn set_devices(state: &mut State, outbox: &mut Outbox, change: Change) {
+    let uids = if let Change::DeviceClaim(key, _) | Change::DeviceTemplate(key, _) = &change {
+        state.claimants.naming(key)
+    } else {
+        state.agenda.add_queue();
+        state.claimants.uids()
+    };
+    state.inventory.apply(change);
+    reread_claimants(state, outbox, &uids);
+}
+
+/// A ResourceSlice changes the host that it is on.
+fn set_device_list(state: &mut State, outbox: &mut Outbox, name: Name, list: Option<DeviceList>) {
+    let lists = state.inventory.devices.list(&name).into_iter().chain(&list);
+    let hosts: Vec<_> =
+        lists.filter_map(|it| state.inventory.host(it.node.as_ref()?)).cloned().collect();
+    state.inventory.apply(Change::DeviceList(name, list));
+    for host in hosts {
+        apply(state, outbox, Change::Host(host.name.clone(), Some(host.into())));
+    }
+}
+
+/// Catches up with all that a reading of claims depends on, the fleet's sizes of host included.
+pub(super) fn reread_all_claimants(state: &mut State, outbox: &mut Outbox) {
+    reread_claimants(state, outbox, &state.claimants.uids());
+}
+
+fn reread_claimants(state: &mut State, outbox: &mut Outbox, uids: &[Name]) {
+    for uid in uids {
+        if let Some(pod) = device_claims::outdated(state, uid) {
+            receive_pod(state, outbox, uid, Some(AnyPod::Worker(pod)));
+        }
+    }
+}
+
+/// Takes in a pod as the cluster shows it.
+fn receive_pod(state: &mut State, outbox: &mut Outbox, uid: &Name, pod: Option<AnyPod>) {
+    let pod = device_claims::track(state, uid, pod);
+    // A pod on a host keeps its shape through edits, but not one that was only a guess.
+    let (old, new) = (state.inventory.worker(uid), pod.as_ref().and_then(AnyPod::worker));
+    if old.zip(new).is_some_and(|(old, new)| old.host().is_some() && old.chips != new.chips) {
+        take_in_pod(state, outbox, uid, None);
+    }
+    set_pod(state, outbox, uid, pod);
+    if let Some(pod) = state.inventory.pod(uid)
+        && device_claims::is_gated_in_vain(state, uid)
+    {
+        outbox.act(pod, PodAction::Ungate);
+        state.routing.set_to_ungate(uid, true);
+    }
 }
 
 fn set_owner(state: &mut State, outbox: &mut Outbox, uid: &Name, owner: Option<Owner>) {
@@ -132,7 +193,7 @@ pub(super) fn hear_of(state: &mut State, outbox: &mut Outbox, pod: &Arc<Worker>)
     if is_unconfirmed {
         state.routing.await_watch(&pod.uid, state.clock.uptime());
     }
-    set_pod(state, outbox, &pod.uid, Some(AnyPod::Worker(pod.clone())));
+    receive_pod(state, outbox, &pod.uid, Some(AnyPod::Worker(pod.clone())));
 }
 
 /// A group that carries our record was ours, whichever scheduler it names.
@@ -153,7 +214,7 @@ pub(super) fn recall_callers(state: &mut State, outbox: &mut Outbox) {
 pub(super) fn expire(state: &mut State, outbox: &mut Outbox) {
     let now = state.clock.uptime();
     for uid in state.routing.expire(|group| state.gangs.group(group).is_some(), now) {
-        set_pod(state, outbox, &uid, None);
+        receive_pod(state, outbox, &uid, None);
     }
     state.rejections.expire(state.clock.now());
     let State { histories, gangs, inventory, .. } = state;

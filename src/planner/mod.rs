@@ -22,6 +22,7 @@
 
 mod adoption;
 mod clock;
+mod device_claims;
 mod extender;
 mod gang_id;
 mod grouping;
@@ -156,6 +157,7 @@ impl Planner {
         state.clock.set(now);
         adoption::review(state, outbox);
         intake::expire(state, outbox);
+        intake::reread_all_claimants(state, outbox);
 
         state.agenda.visit_from(Some(state.agenda.unvisited().cloned().unwrap_or_default()));
         queue.tick(state);

@@ -13,7 +13,8 @@ use crate::model::Name;
 
 /// Returns the groups, all of which have yet to be reviewed.
 pub(super) fn recover(state: &mut State, outbox: &mut Outbox) -> BTreeSet<Name> {
-    // 1. Whose marks can be believed. Every later step reads marks.
+    // 1. Which pods claim chips, and whose marks can be believed. Every later step reads both.
+    intake::reread_all_claimants(state, outbox);
     adoption::review(state, outbox);
     // 2. What one node carries for all: the reservations, and the queues' recent use.
     lifecycle::recall_reservations(state);

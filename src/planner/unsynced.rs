@@ -27,6 +27,7 @@ pub(super) fn holds_up(state: &State, gangs: &[GangId], lead: &Worker) -> Option
             let mut pods = gangs.iter().flat_map(|id| state.gangs.get(id).waiting());
             pods.any(|pod| !pod.volumes.is_empty())
         }
+        _ if kinds::DEVICES.contains(kind) => lead.claims.is_some(),
         kinds::SLICES => may_use_dynamic_hosts(inventory, &lead.demand.shape),
         // Only the JobSet tells which replicated jobs start together.
         kinds::JOB_SETS => {

@@ -79,12 +79,18 @@ pub enum Wait {
     Quota(Name),
     /// This pod is stuck terminating, and is not replaced until it has gone.
     Terminating(Name),
+    /// It names this ResourceClaim or ResourceClaimTemplate, which has not been seen.
+    UnknownClaim(Name),
+    /// Each pod claims this many chips, which is not the whole of a host.
+    PartialClaim(u32),
 }
 
 /// What rules a slice out, whoever holds it. A later variant is a nearer miss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Flaw {
     Selector,
+    /// The pod claims its chips and the device plugin has them, or the reverse.
+    ChipSource,
     OthersSlice,
     /// A dynamic host lacks labels that GKE needs.
     Unlabelled,
@@ -92,6 +98,8 @@ pub enum Flaw {
     SmallBlock,
     Taint,
     Volume,
+    /// A host lacks devices other than chips that the pod claims.
+    Devices,
     Short(Resource),
     PodAffinity,
     /// The gang's pods must share a topology domain, and its hosts don't.
@@ -130,6 +138,8 @@ impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Selector => "does not match the pod's node selector or affinity",
+            Self::ChipSource => "does not offer its chips in the way that the pod asks for them",
+            Self::Devices => "has a host without the other devices that the pod claims",
             Self::OthersSlice => "is in a Slice that was formed for something else",
             Self::Unlabelled => "has a host without the labels that GKE needs to form a Slice",
             Self::SmallBlock => "is in a block with too few usable cubes",
@@ -192,6 +202,12 @@ impl fmt::Display for Wait {
             Self::Quota(name) => {
                 return write!(f, "ResourceQuota {name} has no room for the rest of its pods");
             }
+            Self::UnknownClaim(name) => {
+                return write!(f, "slicekeeper sees no resource claim or template called {name}");
+            }
+            Self::PartialClaim(chips) => {
+                return write!(f, "a claim for {chips} chips is not for the whole of a host");
+            }
             Self::Terminating(pod) => {
                 return write!(f, "pod {pod} is stuck terminating, so it is not replaced");
             }
@@ -220,7 +236,11 @@ impl Wait {
 
     /// The whole message for a gang that asks for `shape`.
     pub fn message(&self, shape: &StatedShape) -> String {
-        format!("{}: {self}", need(shape))
+        match self {
+            // Such a pod's shape is not known, or is none that exists.
+            Self::UnknownClaim(_) | Self::PartialClaim(_) => self.to_string(),
+            _ => format!("{}: {self}", need(shape)),
+        }
     }
 }
 

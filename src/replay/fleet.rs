@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     model::{
-        Change, Health, Host, Name, Queue, Reservation, Shape, SliceId, Time, Topology,
+        Change, Health, Host, Name, Queue, Reservation, Shape, SliceId, Supply, Time, Topology,
         catalog::{Catalog, Support},
         names::{TPU, gke},
     },
@@ -105,7 +105,8 @@ impl Extend<Change> for Fleet {
 fn as_new(mut host: Host) -> Host {
     (host.outage, host.recovered, host.maintenance, host.ends) = (None, None, None, None);
     (host.kept_for, host.reservations, host.recent_use) = (None, None, None);
-    host.is_unneeded = false;
+    // The replayed pods ask for `google.com/tpu`, whatever the real ones did.
+    (host.is_unneeded, host.supply) = (false, Supply::Plugin);
     if let Some(wiring) = &mut host.wiring {
         wiring.slice.take_if(|_| wiring.dynamic);
         wiring.partitions.iter_mut().for_each(|partition| partition.health = Health::Healthy);

@@ -12,6 +12,7 @@ mod bypasses;
 mod chart;
 mod controllers;
 mod dashboard;
+mod device_claims;
 mod doctor;
 mod dynamic_slices;
 mod first_release;

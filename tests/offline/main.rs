@@ -11,6 +11,7 @@ mod chart;
 mod check;
 mod command_line;
 mod crd;
+mod device_claims;
 mod dist;
 mod doctor;
 mod first_release;

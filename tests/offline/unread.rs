@@ -143,8 +143,10 @@ fn what_check_cannot_read_gets_a_warning() {
     let job = |version, kind| object(version, kind, &json!({"parallelism": 4, "template": four}));
     let asking =
         |resources: Value| object("v1", "Pod", &json!({"containers": [{"resources": resources}]}));
-    let claims = json!({"containers": [{"name": "a"}], "resourceClaims": [{"name": "tpus"}]});
-    let request = json!({"name": "a", "exactly": {"deviceClassName": "tpu.google.com"}});
+    let claims = json!({
+        "nodeSelector": {ACCELERATOR: V6E},
+        "resourceClaims": [{"name": "tpus", "resourceClaimTemplateName": "elsewhere"}],
+    });
     let [(selector, _), ..] = every_patch("node", "4x4");
     let objects = [
         job("batch/v1", "Jbo"),
@@ -162,11 +164,10 @@ fn what_check_cannot_read_gets_a_warning() {
         train_job(0, 4, &selector),
         object("v1", "Pod", &claims),
         object("batch/v1", "Job", &json!({"template": {"spec": claims}})),
-        object("resource.k8s.io/v1", "ResourceClaim", &json!({"devices": {"requests": [request]}})),
     ];
     let outcome = run(&["check"], objects.map(|it| it.to_string()).join("\n"));
     assert_eq!(outcome.code, 0);
-    assert!(outcome.stdout.contains("16 checked, 16 with TPUs: 0 refused, 16 with warnings"));
+    assert!(outcome.stdout.contains("15 checked, 15 with TPUs: 0 refused, 15 with warnings"));
     insta::assert_snapshot!(outcome.stdout);
 }
 

@@ -71,6 +71,7 @@ pub(crate) fn list(cluster: &Cluster) -> impl Iterator<Item = Change> {
         .chain((0..cluster.settings.other_nodes).map(wire::other_node))
         .chain(wire::reservation(cluster))
         .chain(wire::queues(cluster))
+        .chain(wire::devices(cluster))
 }
 
 impl Server {

@@ -23,7 +23,7 @@ use super::{
 
 const CONTROLLERS: &str = "job-controller,statefulset-controller,deployment-controller,\
     replicaset-controller,disruption-controller,garbage-collector-controller,\
-    pod-garbage-collector-controller,resourcequota-controller";
+    pod-garbage-collector-controller,resourcequota-controller,resourceclaim-controller";
 
 /// A cluster with no nodes, for one test. It dereferences to an administrator's [`Api`].
 ///

@@ -15,6 +15,7 @@ pub mod chart;
 mod cluster;
 pub mod container;
 pub mod controllers;
+pub mod devices;
 pub mod docs;
 pub mod gangs;
 pub mod https;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Api, Kind, Object,
     api::{in_parallel, path_of},
-    chart,
+    chart, devices,
     pki::{self, Authority},
     process::{Folder, Port, Process},
     tools, wait_until,
@@ -23,7 +23,7 @@ pub(super) const SERVER_TOKEN: &str = "server";
 
 /// What is deleted between tests, besides custom resources. Webhooks go first, because their
 /// server is gone, and namespaces last, because no controller empties them.
-const WIPED: [Kind; 21] = [
+const WIPED: [Kind; 25] = [
     Kind::MUTATING_WEBHOOKS,
     Kind::VALIDATING_WEBHOOKS,
     Kind("batch/v1", "CronJob"),
@@ -34,6 +34,10 @@ const WIPED: [Kind; 21] = [
     Kind("apps/v1", "ControllerRevision"),
     Kind::POD,
     Kind::POD_TEMPLATE,
+    Kind(devices::VERSION, "ResourceClaim"),
+    Kind(devices::VERSION, "ResourceClaimTemplate"),
+    Kind(devices::VERSION, "ResourceSlice"),
+    Kind(devices::VERSION, "DeviceClass"),
     Kind("policy/v1", "PodDisruptionBudget"),
     Kind("v1", "PersistentVolumeClaim"),
     Kind("v1", "PersistentVolume"),

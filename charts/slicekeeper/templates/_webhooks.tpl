@@ -51,11 +51,27 @@ objectSelector:
     - {key: slicekeeper.io/ignore, operator: NotIn, values: ["true"]}
 {{- end }}
 
-{{/* CEL: whether the optional pod spec at this path asks for a chip. */}}
+{{/*
+CEL: whether the optional pod spec at this path asks for a chip, or looks as if it claimed one. A claim
+can't be read here, so the pod must also select TPU hosts or tolerate their taint by name. That spares
+pods that claim only GPUs.
+*/}}
 {{- define "slicekeeper.asksForTpu" -}}
-({{ . }}.?containers.orValue([]) + {{ . }}.?initContainers.orValue([])).exists(c,
+{{- $labels := "['cloud.google.com/gke-tpu-accelerator', 'cloud.google.com/gke-tpu-topology', 'cloud.google.com/gke-tpu-dra-driver']" -}}
+(({{ . }}.?containers.orValue([]) + {{ . }}.?initContainers.orValue([])).exists(c,
 c.?resources.?limits[?'google.com/tpu'].orValue('0') != '0' ||
-c.?resources.?requests[?'google.com/tpu'].orValue('0') != '0')
+c.?resources.?requests[?'google.com/tpu'].orValue('0') != '0' ||
+c.?resources.?limits[?'deviceclass.resource.kubernetes.io/tpu.google.com'].orValue('0') != '0') ||
+{{ . }}.?resourceClaims.hasValue() && (
+{{- . }}.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'google.com/tpu') ||
+{{ . }}.?nodeSelector.orValue({}).exists(key, key in {{ $labels }}) ||
+{{ . }}.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([]).exists(term,
+term.?matchExpressions.orValue([]).exists(rule, rule.key in {{ $labels }} && rule.operator in ['In', 'Exists']))))
+{{- end }}
+
+{{/* CEL: whether a pod has an annotation that placement trusts. */}}
+{{- define "slicekeeper.isMarked" -}}
+['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked'].exists(key, object.metadata.?annotations[?key].hasValue())
 {{- end }}
 
 {{/*
@@ -71,7 +87,9 @@ matchConditions:
       {{- range slice . 3 }}
       {{ . }} &&
       {{- end }}
-      {{- include "slicekeeper.asksForTpu" "object.?spec" | nindent 6 }}
+      {{- /* Any pod with claims may turn out to have TPUs, so none may forge our annotations. */}}
+      (has(object.spec.resourceClaims) && {{ include "slicekeeper.isMarked" . }} ||
+      {{- include "slicekeeper.asksForTpu" "object.?spec" | nindent 6 }})
 {{- end }}
 
 {{/* CEL: whether the request gives a pod the label that opts out. */}}

@@ -36,7 +36,7 @@ webhooks:
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE") | nindent 4 }}
   {{- $others := printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace (include "slicekeeper.name" .) }}
   {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked']" }}
-  {{- $sets := printf "%s.exists(key, object.metadata.?annotations[?key].hasValue())" $protected }}
+  {{- $sets := include "slicekeeper.isMarked" . }}
   {{- $changes := printf "%s.exists(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])" (replace "]" ", 'slicekeeper.io/submitter']" $protected) }}
 
   # An opt-out label can be removed later, so it exempts nothing here. A write that leaves these
@@ -87,6 +87,24 @@ webhooks:
       matchLabels: {slicekeeper.io/governed: "true"}
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "UPDATE" $others $reroutes $isTenant) | nindent 4 }}
+
+  # A pod only names its claims, so a count of chips is judged here. Placement refuses a partial claim
+  # too, so this fails open.
+  - name: claims.slicekeeper.io
+    {{- include "slicekeeper.webhook" (list . "/validate") | nindent 4 }}
+    failurePolicy: Ignore
+    rules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceclaims, resourceclaimtemplates]
+        operations: [CREATE]
+    matchConditions:
+      # A claim that is made from a template has an owner, and was judged as that template.
+      - name: asks-for-tpus
+        expression: >-
+          (has(object.spec.spec) || !has(object.metadata.ownerReferences)) &&
+          object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(r,
+          r.?exactly.orValue(r).?deviceClassName.orValue('') == 'tpu.google.com')
 
   # This one only brings a pod's error forward to `kubectl apply`, so it fails open.
   - name: workloads.slicekeeper.io

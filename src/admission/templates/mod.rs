@@ -12,7 +12,10 @@ use serde_json::Value;
 use self::field::{Field, join};
 pub use self::{field::holds_text, unread::unread};
 use super::containers;
-use crate::translate::wire::{Metadata, Pod};
+use crate::translate::{
+    wire::{Metadata, Pod},
+    workload::request,
+};
 
 /// A pod template, or a pod itself.
 #[derive(Clone, Debug, Default)]
@@ -39,12 +42,33 @@ pub struct Template {
     /// The kind and metadata of the object that holds it.
     pub(super) kind: String,
     pub(super) owner: Arc<Metadata>,
+    pub(super) claimed: Claimed,
+}
+
+/// What is known of the chips that a template's claims ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Claimed {
+    /// Nothing has been looked up, as in the webhook.
+    #[default]
+    Unread,
+    /// The claim or template of this name is not in the files.
+    Missing(String),
+    NoChips,
+    All,
+    Count(u32),
 }
 
 impl Template {
-    /// Whether any container asks for chips, readably or not.
+    /// Whether any container asks for chips, readably or not, or the pod may claim some.
     pub fn asks_for_chips(&self) -> bool {
-        containers::with_chips(&self.pod.spec).next().is_some()
+        match self.claimed {
+            Claimed::All | Claimed::Count(_) => true,
+            Claimed::NoChips => false,
+            Claimed::Unread | Claimed::Missing(_) => {
+                containers::with_chips(&self.pod.spec).next().is_some()
+                    || request::may_claim_chips(&self.pod.spec)
+            }
+        }
     }
 
     /// The path from the object's root to a field of the pod.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Field, KINDS, Kind, Template, field::subscript, pathways};
 use crate::{
     admission::{Fault, Finding, containers, opted_out},
-    model::names::{TPU, gke, mentions_tpus},
+    model::names::{TPU, TPU_DRIVER, gke, mentions_tpus},
     translate::workload::request,
 };
 
@@ -45,9 +45,7 @@ pub fn unread(object: &Value, templates: &[Template]) -> Vec<Finding> {
         }
     }
     findings.extend(templates.iter().filter_map(missing_selectors));
-    let with_chips = templates.iter().filter(|it| it.asks_for_chips());
     let mut search = Search {
-        beside_chips: with_chips.map(|it| it.field("spec.resourceClaims")).collect(),
         read: templates.iter().flat_map(amount_fields).collect(),
         ignored: templates.iter().filter(|it| opted_out(&it.pod)).map(|it| &*it.path).collect(),
         findings,
@@ -96,7 +94,8 @@ fn missing_selectors(template: &Template) -> Option<Finding> {
     missing.retain(|&key| {
         request::lacks_selector(pod, key) && !(has_annotation && key == gke::TOPOLOGY)
     });
-    if missing.is_empty() || !template.asks_for_chips() || template.is_partial || opted_out(pod) {
+    let has_resource = containers::with_chips(&pod.spec).next().is_some();
+    if missing.is_empty() || !has_resource || template.is_partial || opted_out(pod) {
         return None;
     }
     Some(Fault::NoSelector(missing.join(" and ")).at(template.field("spec.nodeSelector")))
@@ -110,8 +109,6 @@ fn amount_fields(template: &Template) -> impl Iterator<Item = String> {
 struct Search<'a> {
     /// The amounts that the rules have seen.
     read: HashSet<String>,
-    /// The claims of pods that ask for chips in the usual way, which are for other devices.
-    beside_chips: HashSet<String>,
     /// The templates that have opted out.
     ignored: HashSet<&'a str>,
     findings: Vec<Finding>,
@@ -125,7 +122,9 @@ impl Search<'_> {
         match field.value {
             Value::Object(map) => {
                 for (key, value) in map {
-                    let is_resource = matches!(name, "limits" | "requests");
+                    let is_resource = matches!(name, "limits" | "requests")
+                        && key.strip_prefix("deviceclass.resource.kubernetes.io/")
+                            != Some(TPU_DRIVER);
                     if key == TPU || (is_resource && mentions_tpus(key)) {
                         self.amount(subscript(&field.path, key), value);
                     } else {
@@ -133,15 +132,8 @@ impl Search<'_> {
                     }
                 }
             }
-            Value::Array(_) if self.beside_chips.contains(&field.path) => {}
-            Value::Array(claims) if name == "resourceClaims" && !claims.is_empty() => {
-                self.findings.push(Fault::ResourceClaim.at(&field.path));
-            }
             Value::Array(_) => {
                 field.items().iter().flatten().for_each(|item| self.visit(item, ""));
-            }
-            Value::String(class) if name == "deviceClassName" && mentions_tpus(class) => {
-                self.findings.push(Fault::ResourceClaim.at(&field.path));
             }
             _ => {}
         }

@@ -41,7 +41,8 @@ impl Apis {
 
     pub(super) fn serves(&self, kind: &Kind) -> bool {
         let group = group_of(kind.api_version);
-        is_built_in(group) || self.versions(group, kind.plural).any(|it| it == kind.api_version)
+        is_built_in(group)
+            || self.versions(group, kind.plural).any(|it| kind.versions().any(|ours| ours == it))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     admission::Governance,
     cli::connection::Cluster,
     model::{
-        Change, Time,
+        Change, Devices, Inventory, Time,
         names::{HOSTNAME, gke, kinds, ours},
     },
     translate::{
@@ -47,9 +47,9 @@ pub(super) async fn facts(cluster: &Cluster) -> anyhow::Result<Facts> {
         Probe::send(api, namespace.unwrap_or(&cluster.namespace)),
         join_all(our_definitions().into_iter().map(|it| definition(api, it))),
         async { rights::denied(api, installation.map_err(Clone::clone)?, &apis).await },
-        api.list("/api/v1/nodes", node),
+        nodes(api, &apis),
         api.list("/api/v1/pods", |it| tpu_pod(&it)),
-        list_if_served(api, &apis, DEVICES, "deviceclasses", Some),
+        list_if_served(api, &apis, DEVICES, kinds::DEVICE_CLASSES, Some),
         pod_groups(api, &apis),
         list_if_served(api, &apis, "kueue.x-k8s.io", "admissionchecks", Some),
     );
@@ -163,10 +163,20 @@ fn to_probe<'a>(webhooks: &Webhooks, all: &'a [Metadata], own: &str) -> Option<&
     covered.map(|it| it.name.as_str()).min_by_key(|&name| (name != own, name.starts_with("kube-")))
 }
 
-fn node(node: wire::Node) -> Option<Node> {
+async fn nodes(api: Api<'_>, apis: &Apis) -> Seen<Vec<Node>> {
+    let applied = |it: wire::ResourceSlice| Some(it.applied());
+    let mut inventory = Inventory::default();
+    // Without the right to list them, only the hosts that depend on them are misjudged.
+    let lists = list_if_served(api, apis, DEVICES, kinds::DEVICE_LISTS, applied).await;
+    lists.into_iter().flatten().for_each(|change| inventory.apply(change));
+    api.list("/api/v1/nodes", |it| node(it, &inventory.devices)).await
+}
+
+fn node(node: wire::Node, devices: &Devices) -> Option<Node> {
     let metadata = node.metadata.clone();
     let Change::Host(_, host) = node.applied() else { return None };
-    let host = *host?;
+    let mut host = *host?;
+    devices.equip(&mut host, None);
     let fault = (host.chips > 0).then(|| wiring_fault(&metadata, host.chips)).flatten();
     (host.chips > 0 || host.labels.get(gke::ACCELERATOR).is_some()).then_some(Node { host, fault })
 }
@@ -175,7 +185,7 @@ fn tpu_pod(stored: &Value) -> Option<TpuPod> {
     let pod = wire::Pod::deserialize(stored).ok()?;
     let wire::Pod { metadata, spec, status } = &pod;
     let has_ended = matches!(status.phase.as_str(), "Succeeded" | "Failed");
-    (request::chips(spec) > 0 && !has_ended).then(|| TpuPod {
+    (request::may_use_chips(spec) && !has_ended).then(|| TpuPod {
         name: format!("{}/{}", metadata.namespace, metadata.name),
         scheduler: spec.scheduler_name.clone().unwrap_or_default(),
         has_our_gate: spec.gates().any(|gate| gate == ours::GATE),

@@ -26,6 +26,8 @@ pub(super) struct DryRun {
     /// The objects of a file that ask for TPUs.
     objects: Vec<(Value, Vec<Template>)>,
     volume_claims: Vec<Value>,
+    /// Its other objects, among which may be resource claims and their templates.
+    others: Vec<Value>,
 }
 
 /// One of those objects, once admission has seen it.
@@ -53,7 +55,8 @@ impl DryRun {
         let mut objects = objects.map_err(|error| error.in_file(path))?;
         let claims = objects.extract_if(.., |(it, _)| it["kind"] == "PersistentVolumeClaim");
         let volume_claims = claims.map(|(claim, _)| claim).collect();
-        objects.retain(|(_, templates)| !templates.is_empty());
+        let others = objects.extract_if(.., |(_, templates)| templates.is_empty());
+        let others = others.map(|(object, _)| object).collect();
         ensure!(!objects.is_empty(), "nothing in {file} asks for {TPU}");
         let sizes = objects.iter().flat_map(|(_, templates)| templates);
         let sizes = sizes.map(|it| u64::from(it.workers.max(1)) * u64::from(it.replicas));
@@ -61,7 +64,7 @@ impl DryRun {
             sizes.fold(0, u64::saturating_add) <= MOST_PODS,
             "{file} runs more than {MOST_PODS} TPU pods at once; try it with fewer"
         );
-        Ok(Self { objects, volume_claims })
+        Ok(Self { objects, volume_claims, others })
     }
 
     /// Admits each object, and makes the pods of those that pass. They queue in the file's order.
@@ -75,6 +78,9 @@ impl DryRun {
         let namespace = |object| metadata(object, "namespace").unwrap_or(default_namespace);
         let claim = |object| Some(unbound_claim(namespace(object), name(object)?));
         let mut changes: Vec<_> = self.volume_claims.iter().filter_map(claim).collect();
+        changes.extend(
+            self.others.iter().filter_map(|it| admission::device_change(it, default_namespace)),
+        );
         let mut submissions = Vec::new();
         for ((object, mut templates), nth) in self.objects.into_iter().zip(0..) {
             let maker = PodMaker {

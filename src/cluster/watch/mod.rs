@@ -43,7 +43,8 @@ const TOLERATED_LAG: Duration = Duration::from_secs(5);
 const CATCH_UP: Duration = Duration::from_secs(1);
 
 pub(super) struct Collection {
-    pub(super) path: String,
+    /// One for each version that can be read. The first that is served is followed.
+    pub(super) paths: Vec<String>,
     /// Whether a cluster may lack it, or gain it later.
     pub(super) may_be_missing: bool,
 }
@@ -84,6 +85,8 @@ enum Recovery {
 struct Follower {
     client: Client,
     collection: Collection,
+    /// Which of its paths is being tried or followed.
+    path: usize,
     known: Known,
     /// The resource version that the picture has reached.
     version: String,
@@ -106,6 +109,7 @@ pub(super) fn follow<T: Indexed>(
     let follower = Follower {
         client,
         collection,
+        path: 0,
         known: Known::default(),
         version: String::new(),
         stage: Stage::List(None),
@@ -195,7 +199,8 @@ impl Follower {
         &self,
         build: impl FnOnce(request::Request) -> Result<Request<Vec<u8>>, request::Error>,
     ) -> impl Future<Output = Result<Body, Failure>> + Send {
-        let (client, request) = (&self.client, build(request::Request::new(&self.collection.path)));
+        let path = &self.collection.paths[self.path];
+        let (client, request) = (&self.client, build(request::Request::new(path)));
         async move { send(client, request.map_err(kube::Error::BuildRequest)?).await }
     }
 
@@ -247,7 +252,26 @@ impl Follower {
         vec![Update::Synced]
     }
 
+    /// Turns to another version after a 404. False once all have been tried.
+    fn try_next_version(&mut self) -> bool {
+        let versions = self.collection.paths.len();
+        // A version that was served has gone, as in an upgrade. Its objects may be in any other.
+        let was_served = !matches!(self.stage, Stage::List(None));
+        self.path = if was_served { 0 } else { (self.path + 1) % versions };
+        let is_left = versions > 1 && (was_served || self.path > 0);
+        if is_left {
+            if was_served {
+                self.back_off();
+            }
+            (self.stage, self.recovery) = (Stage::List(None), Recovery::AfterList);
+        }
+        is_left
+    }
+
     fn failed<T: Indexed>(&mut self, failure: Failure) -> Vec<Update> {
+        if failure.code() == Some(404) && self.try_next_version() {
+            return Vec::new();
+        }
         self.end_steady_watch();
         self.back_off();
         self.pause = self.pause.max(failure.retry_after);

@@ -54,7 +54,7 @@ async fn scripted(replies: Vec<Reply>, retry_after: &'static str) -> String {
         (StatusCode::from_u16(code).unwrap(), [("retry-after", retry_after)], body).into_response()
     };
     let client = Client::new(Router::new().fallback(answer), "default");
-    let collection = Collection { path: "/things".into(), may_be_missing: true };
+    let collection = Collection { paths: vec!["/things".into()], may_be_missing: true };
     let updates = follow::<wire::Node>(client, collection).for_each(async |update| {
         note(&match update {
             Update::Changed(Change::Host(name, Some(_))) => format!("+{name}"),

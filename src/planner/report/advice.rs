@@ -80,6 +80,10 @@ impl Wait {
             Self::Quota(_) => {
                 "Wait for other pods of the namespace to end, or have the ResourceQuota raised."
             }
+            Self::UnknownClaim(_) => {
+                "Create it in the pod's namespace. If it is there, run `slicekeeper doctor`."
+            }
+            Self::PartialClaim(_) => "Claim the chips with `allocationMode: All`, and resubmit.",
             Self::Terminating(_) => {
                 "Bring the pod's node back. If the node is gone for good, force-delete the pod."
             }
@@ -93,6 +97,11 @@ impl Flaw {
             Self::Selector => {
                 "Loosen the pod's node selector or affinity, or add nodes that match."
             }
+            Self::ChipSource => {
+                "Ask for google.com/tpu on hosts with the device plugin, and use a resource claim \
+                 on hosts with the DRA driver."
+            }
+            Self::Devices => "Add hosts that have them; `kubectl get resourceslices` lists those.",
             Self::OthersSlice => "Wait for that Slice to be deleted, or select it by name.",
             Self::Unlabelled => "Recreate the node pool, so that GKE labels its hosts in full.",
             Self::SmallBlock => "Repair or add cubes in one block, or ask for a smaller topology.",
@@ -109,7 +118,9 @@ impl Flaw {
             Self::MissingHosts => "Wait for GKE to replace the host, or recreate the node pool.",
             Self::Down(Outage::Cordoned) => "Bring the host back with `kubectl uncordon`.",
             Self::Down(Outage::NotReady) => "Repair the host; start at `kubectl describe node`.",
-            Self::Down(Outage::ChipsDown) => "Check the TPU device plugin on the host.",
+            Self::Down(Outage::ChipsDown) => {
+                "Check the TPU device plugin or DRA driver on the host."
+            }
             Self::Maintenance => "Wait for the maintenance to end.",
             Self::Refusing => "Check the TPU device plugin on the host. It is tried again later.",
             Self::Unhealthy => "Wait for GKE to repair the partition.",
@@ -127,6 +138,9 @@ pub(super) fn why_not_ours(state: &State, pod: &Worker) -> String {
         }
         _ if state.inventory.has_opted_out(pod) => {
             format!("it or its namespace has the label {}", ours::IGNORE)
+        }
+        Route::Scheduler(_) if !pod.pinned_by_others && pod.demand.devices.claims_chips() => {
+            "it claims its chips, and was created without slicekeeper's gate".to_owned()
         }
         Route::Scheduler(name) if !pod.pinned_by_others => {
             format!("its scheduler is {name}, not {}", state.policy.scheduler_name)

@@ -128,7 +128,8 @@ impl Inquiry<'_> {
         let flaw = self.search.fit.judge(self.snapshot.state, partition).err();
         let causes = [flaw.map(|flaw| self.describe(flaw, partition)), self.occupation(partition)];
         let (hosts, causes): (Vec<_>, Vec<_>) = causes.into_iter().flatten().unzip();
-        let distance = (flaw == Some(Flaw::Selector), hosts.into_iter().sum());
+        let distance =
+            (matches!(flaw, Some(Flaw::Selector | Flaw::ChipSource)), hosts.into_iter().sum());
         let (slice, advice) = (self.name(partition), flaw.map(Flaw::advice));
         (!causes.is_empty())
             .then(|| (distance, Miss { slice, cause: causes.join(" and "), advice }))

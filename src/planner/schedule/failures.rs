@@ -82,6 +82,7 @@ fn of_hosts(pod: &Worker) -> impl Hash {
     let Demand {
         shape,
         resources,
+        devices,
         node_selector,
         node_terms,
         tolerations,
@@ -89,7 +90,16 @@ fn of_hosts(pod: &Worker) -> impl Hash {
         may_preempt,
         max_run: _,
     } = &pod.demand;
-    (shape, resources, node_selector, node_terms, tolerations, allows_degraded, may_preempt)
+    (
+        shape,
+        resources,
+        devices,
+        node_selector,
+        node_terms,
+        tolerations,
+        allows_degraded,
+        may_preempt,
+    )
 }
 
 /// Drops the names that nothing in the fleet bears. Each would make the entry's key unlike all others.

@@ -137,6 +137,9 @@ impl<'a> Fit<'a> {
             if !hosts().all(|host| selects(worker, partition, host)) {
                 return Err(Flaw::Selector);
             }
+            if !hosts().all(|host| inventory.devices.supplies(host, &worker.demand.devices)) {
+                return Err(Flaw::ChipSource);
+            }
         }
         let mut drawbacks = self.interconnect(state, partition)?;
         drawbacks.unneeded = hosts().all(|host| host.is_unneeded);
@@ -232,6 +235,9 @@ pub(crate) fn suits(
     host: &Host,
 ) -> Result<(), Flaw> {
     selects(worker, partition, host).then_some(()).ok_or(Flaw::Selector)?;
+    if !state.inventory.devices.supplies(host, &worker.demand.devices) {
+        return Err(Flaw::ChipSource);
+    }
     accommodates(state, worker, host).map(drop)
 }
 
@@ -254,6 +260,10 @@ fn takes(state: &State, worker: &Worker, host: &Host) -> Result<bool, Flaw> {
     let demand = &worker.demand;
     if !host.taints.iter().all(|taint| demand.tolerations.iter().any(|t| t.tolerates(taint))) {
         return Err(Flaw::Taint);
+    }
+
+    if !demand.devices.others_are_on(host) {
+        return Err(Flaw::Devices);
     }
 
     if state.rejections.passes_over(&host.name, &worker.namespace, state.clock.now()) {

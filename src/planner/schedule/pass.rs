@@ -302,7 +302,7 @@ impl<'a> Pass<'a> {
     /// Sends a scout if no node could take the entry. True if it does.
     fn scout(&mut self, entry: &'a Entry, outcome: &NoRoom) -> bool {
         let (state, Entry { group, lead, .. }) = (self.snapshot.state, entry);
-        if !matches!(outcome, NoRoom::Unfit(None | Some(Flaw::Selector)))
+        if !matches!(outcome, NoRoom::Unfit(None | Some(Flaw::Selector | Flaw::ChipSource)))
             || lead.route != Route::Gated
             // It may have a request that we can't see.
             || state.inventory.is_unsynced(kinds::REQUESTS)

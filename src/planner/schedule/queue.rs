@@ -6,7 +6,7 @@ use super::{snapshot::Snapshot, volumes};
 use crate::{
     model::{Host, Name, NodeTerm, Recreation, Route, Time, Worker},
     planner::{
-        Wait,
+        Wait, device_claims,
         gang_id::GangId,
         state::{Gang, Order, State},
         unsynced,
@@ -155,6 +155,7 @@ impl Entry {
             || state.inventory.exhausted_quota(&self.lead, missing).is_some()
             || (missing > 0 && state.stuck_member(&self.head).is_some())
             || self.awaits_required_replicas(state)
+            || self.claim_fault(state).is_some()
             || self.lacks_volumes(state))
     }
 
@@ -200,6 +201,15 @@ impl Entry {
         volumes.any(|key| !state.inventory.volume_claims.contains_key(key))
     }
 
+    /// What is wrong with its resource claims, which no slice would mend.
+    fn claim_fault(&self, state: &State) -> Option<Wait> {
+        self.pods().find_map(|pod| match &pod.demand.devices.unseen {
+            Some(name) => Some(Wait::UnknownClaim(name.clone())),
+            None => device_claims::claims_part_of_a_host(&state.inventory, pod)
+                .then_some(Wait::PartialClaim(pod.chips)),
+        })
+    }
+
     fn missing_pods(&self, state: &State) -> usize {
         self.gangs.iter().map(|id| state.missing_pods(id, &self.lead)).sum()
     }
@@ -241,6 +251,9 @@ impl Entry {
     pub(super) fn hold_up(&self, state: &State) -> Option<HoldUp> {
         if let Some(wait) = unsynced::holds_up(state, &self.gangs, &self.lead) {
             return Some(HoldUp { wait, is_lasting: false, is_unsynced: true });
+        }
+        if let Some(wait) = self.claim_fault(state) {
+            return Some(HoldUp { wait, is_lasting: false, is_unsynced: false });
         }
         let missing = self.missing_pods(state);
         if let Some(quota) = state.inventory.exhausted_quota(&self.lead, missing) {
@@ -337,7 +350,9 @@ impl Entry {
         let (inventory, pod) = (&snapshot.state.inventory, &self.lead);
         snapshot.spend(inventory.hosts().len());
         let matches = |host: &Host| {
-            host.chips >= pod.chips && pod.demand.selects(&host.name, |key| host.labels.get(key))
+            host.chips >= pod.chips
+                && inventory.devices.supplies(host, &pod.demand.devices)
+                && pod.demand.selects(&host.name, |key| host.labels.get(key))
         };
         pod.is_waiting()
             && inventory.would_recreate(slice::from_ref(pod))

@@ -40,10 +40,16 @@ pub(super) fn others<'a>(snapshot: &Snapshot<'a>, entry: &Entry) -> Vec<&'a Repl
     replicated_jobs.iter().filter(|job| !is_own(job)).collect()
 }
 
-/// A replicated job's pod, with the tolerations that admission gave the entry's.
-pub(super) fn stand_in(entry: &Entry, job: &ReplicatedJob) -> Arc<Worker> {
+/// A replicated job's pod, with the tolerations that admission gave the entry's, and the other
+/// devices that its claims need.
+pub(super) fn stand_in(snapshot: &Snapshot, entry: &Entry, job: &ReplicatedJob) -> Arc<Worker> {
     let mut pod = Worker::clone(&job.pod);
     pod.demand.tolerations.extend(entry.lead.demand.tolerations.iter().cloned());
+    if let Some(claims) = &pod.claims {
+        let has_resource = !pod.demand.devices.claims_chips();
+        let (needs, _) = snapshot.state.inventory.devices.needs(claims, has_resource);
+        pod.demand.devices.others = needs.others;
+    }
     Arc::new(pod)
 }
 
@@ -61,7 +67,7 @@ pub(super) fn find(
         taken.iter().flat_map(|it| &it.placement.hosts).cloned().collect();
     let mut found = Vec::new();
     for job in replicated_jobs {
-        let pod = stand_in(entry, job);
+        let pod = stand_in(snapshot, entry, job);
         let excluded = |host: &Name| hosts.contains(host);
         let search = Search {
             fit: Fit::like(snapshot.state, &entry.head, &pod),

@@ -221,7 +221,7 @@ fn set_aside_unexplained(snapshot: &mut Snapshot) {
 /// The slices that must be there for an entry to start, by the kind of pod.
 fn needs(snapshot: &Snapshot, entry: &Entry) -> Vec<(Arc<Worker>, usize)> {
     let others = replicated_jobs::others(snapshot, entry).into_iter();
-    let others = others.map(|job| (replicated_jobs::stand_in(entry, job), job.slices));
+    let others = others.map(|job| (replicated_jobs::stand_in(snapshot, entry, job), job.slices));
     [(entry.lead.clone(), entry.gangs.len())].into_iter().chain(others).collect()
 }
 

@@ -5,6 +5,7 @@
 mod agenda;
 mod bookings;
 mod claim;
+mod claimants;
 mod claims;
 mod disruptions;
 mod gang;
@@ -35,6 +36,7 @@ pub(crate) use self::{
     agenda::*,
     bookings::*,
     claim::*,
+    claimants::*,
     claims::*,
     disruptions::*,
     gang::*,
@@ -66,6 +68,7 @@ pub(crate) struct State {
     pub(crate) clock: Clock,
     pub(crate) inventory: Inventory,
     pub(crate) routing: Routing,
+    pub(crate) claimants: Claimants,
     pub(crate) trust: Trust,
     pub(crate) gangs: Gangs,
     pub(crate) members: Members,
@@ -90,8 +93,12 @@ impl State {
     }
     /// Whether we choose the pod's host.
     pub(crate) fn places(&self, pod: &Worker) -> bool {
-        let is_routed =
-            self.policy.other_scheduler(pod).is_none_or(|it| self.routing.asks_us(it, pod));
+        // kube-scheduler calls an extender only for the resources that it manages.
+        let is_routed = if pod.demand.devices.claims_chips() {
+            !matches!(pod.route, Route::Scheduler(_))
+        } else {
+            self.policy.other_scheduler(pod).is_none_or(|it| self.routing.asks_us(it, pod))
+        };
         let has_joined = || self.is_incumbent(pod) && self.gangs.group(&pod.origin.group).is_some();
         (is_routed && !pod.pinned_by_others && !self.is_exempt(pod)) || has_joined()
     }
@@ -148,7 +155,8 @@ impl State {
     /// Who asks for a gang's slice, if slices are bought for pods like this one.
     pub(crate) fn requester(&self, id: &GangId, pod: &Worker) -> Option<Requester> {
         let buys = self.policy.provision_class.is_some() && self.inventory.request_api;
-        pod.demand.shape.hosts().filter(|_| buys)?;
+        // A request's pod template can't have claims, so it would buy hosts of the other kind.
+        pod.demand.shape.hosts().filter(|_| buys && !pod.demand.devices.claims_chips())?;
         let has_its_job = |it: &&Workload| {
             it.replicated_jobs.iter().any(|it| Some(&it.name) == pod.origin.replicated_job.as_ref())
         };

@@ -1,6 +1,6 @@
 //! Reads a JobSet: which of its replicated jobs start together, and which replicas can stop alone.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use super::owner::{asks_for_chips, is_controlled_by, pods_at_once, top_level, whole};
 use crate::{
@@ -85,7 +85,13 @@ fn replicated_job(set: &Workload, job: &wire::ReplicatedJob) -> Option<Replicate
     template.metadata.name = format!("{}-{}", set.id.name, job.name);
     // Pods that opt out, or name their gang by hand, would never come for the replicated job's slices.
     let is_ours = |pod: &Worker| !pod.ignored && pod.labels.get(ours::GANG).is_none();
-    let mut pod = workload::worker(&template).filter(is_ours)?;
+    let claimant = || {
+        let mut pod = workload::claimant(&template)?;
+        let chips = pod.demand.shape.likely_host_size(pods_at_once(&job.template.spec));
+        (Arc::make_mut(&mut pod.pod).chips, pod.demand.shape.chips_per_host) = (chips, Some(chips));
+        Some(pod)
+    };
+    let mut pod = workload::worker(&template).or_else(claimant).filter(is_ours)?;
     let start = Start::of(&template.metadata, &pod.demand, job.replicas.unwrap_or(1));
     let hosts = pod.demand.shape.hosts().filter(|_| start.together == Some(true))?;
     let name = Name::from(job.name.as_str());

@@ -1,5 +1,6 @@
 //! Turns watched objects into changes to the inventory.
 
+mod device;
 mod job_set;
 mod node;
 mod outcome;
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tracing::warn;
 
-pub use self::node::wiring_fault;
+pub use self::{device::device_requests, node::wiring_fault};
 use crate::{
     model::{
         Budget, Change, Creator, DynamicSlice, Labels, Name, NodeTerm, Outcome, QuantityError,
@@ -66,8 +67,10 @@ impl Known {
     }
 
     pub fn apply<T: Indexed>(&mut self, object: T) -> Change {
+        // The inventory keeps the key that it first got, so a second copy would stay too.
         let key = object.key();
-        self.unconfirmed.remove(&key);
+        let key =
+            self.unconfirmed.take(&key).or_else(|| self.keys.get(&key).cloned()).unwrap_or(key);
         let change = T::change(key.clone(), Some(object));
         // A cluster may have any number of Jobs that are finished or ask for no chips.
         if matches!(change, Change::Owner(_, None) | Change::Admission(_, None)) {
@@ -157,6 +160,12 @@ indexed!(wire::PersistentVolumeClaim, path, Change::VolumeClaim, |claim| Some(
     claim.spec.volume_name.unwrap_or_default().into()
 ));
 indexed!(wire::PersistentVolume, name, Change::Volume, volume);
+indexed!(wire::ResourceClaim, path, Change::DeviceClaim, |it| Some(device_requests(&it.spec)));
+indexed!(wire::ResourceClaimTemplate, path, Change::DeviceTemplate, |it| Some(device_requests(
+    &it.spec.spec
+)));
+indexed!(wire::DeviceClass, name, Change::DeviceClass, |it| Some(device::class(&it.spec)));
+indexed!(wire::ResourceSlice, name, Change::DeviceList, |it| Some(device::list(it.spec)));
 
 fn pod(uid: Name, pod: Option<wire::Pod>) -> Change {
     match pod {

@@ -7,7 +7,7 @@ use tracing::warn;
 use crate::{
     model::{
         Health, Host, Labels, Maintenance, Name, Outage, PartitionLabel, Protection, Resources,
-        SliceId, Time, Topology, TopologyError, Wiring,
+        SliceId, Supply, Time, Topology, TopologyError, Wiring,
         names::{autoscaler, gke, ours},
     },
     translate::wire::{self, Amount, Metadata},
@@ -48,6 +48,7 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
         } else {
             (count(&status.allocatable.tpu).unwrap_or(0) < chips).then_some(Outage::ChipsDown)
         };
+    let unsized_wiring = (chips == 0).then(|| wiring(&metadata, 1).ok().map(Box::new)).flatten();
     let wiring = (chips > 0).then(|| wiring(&metadata, chips)).and_then(|wiring| {
         wiring
             .inspect_err(|fault| warn!(node = metadata.name, %fault, "leaving a TPU host out"))
@@ -92,6 +93,8 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
             .filter(|taint| taint.effect != "PreferNoSchedule")
             .collect(),
         chips,
+        supply: if count(&allocatable.tpu).is_some() { Supply::Plugin } else { Supply::None },
+        devices: Vec::new(),
         allocatable: Resources {
             cpu: millis(&allocatable.cpu).unwrap_or(0),
             memory: millis(&allocatable.memory).unwrap_or(0),
@@ -100,6 +103,7 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
         },
         outage,
         wiring,
+        unsized_wiring,
     }
 }
 

@@ -32,12 +32,12 @@ pub(super) fn of_pod(pod: &wire::Pod, exists: bool) -> Option<Outcome> {
         _ if is_deleted(metadata, exists) => RunCause::Deleted,
         _ => return None,
     };
-    (request::chips(spec) > 0).then(|| outcome(metadata, cause, None))
+    request::may_use_chips(spec).then(|| outcome(metadata, cause, None))
 }
 
 pub(super) fn of_built_in(workload: &wire::Workload, exists: bool) -> Option<Outcome> {
     let outcome = of_workload(&workload.metadata, &workload.status.conditions, exists)?;
-    (request::chips(&workload.spec.template.spec) > 0).then_some(outcome)
+    request::may_use_chips(&workload.spec.template.spec).then_some(outcome)
 }
 
 pub(super) fn of_job_set(set: &wire::JobSet, exists: bool) -> Option<Outcome> {

@@ -237,7 +237,7 @@ pub(super) fn pods_at_once(spec: &wire::WorkloadSpec) -> usize {
 }
 
 pub(super) fn asks_for_chips(template: &wire::Pod) -> bool {
-    request::chips(&template.spec) > 0
+    request::may_use_chips(&template.spec)
 }
 
 pub(super) fn is_controlled_by(metadata: &Metadata, kind: &str) -> bool {

@@ -3,6 +3,7 @@
 //! Everything else is skipped while parsing, which keeps lists and reviews cheap. These types are
 //! never written back: patches name their fields one by one, so newer fields survive.
 
+mod devices;
 mod json;
 mod objects;
 mod pod;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 pub use self::{
+    devices::*,
     json::{has_more_nodes, parse},
     objects::*,
     pod::*,
@@ -116,6 +118,9 @@ impl<'de> Deserialize<'de> for Amount {
 pub struct ResourceList {
     #[serde(rename = "google.com/tpu")]
     pub tpu: Option<Amount>,
+    /// Kubernetes turns a request for this into a claim on the TPU driver's class.
+    #[serde(rename = "deviceclass.resource.kubernetes.io/tpu.google.com")]
+    pub claimed_tpu: Option<Amount>,
     pub cpu: Option<Amount>,
     pub memory: Option<Amount>,
     #[serde(rename = "ephemeral-storage")]

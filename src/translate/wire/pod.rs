@@ -43,6 +43,17 @@ pub struct PodSpec {
     pub termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "or_default")]
     pub volumes: Vec<Volume>,
+    #[serde(deserialize_with = "or_default")]
+    pub resource_claims: Vec<PodClaim>,
+}
+
+/// One of a pod's resource claims, in its spec or its status.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodClaim {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
+    pub resource_claim_template_name: Option<String>,
 }
 
 impl PodSpec {
@@ -84,6 +95,8 @@ pub struct Requirements {
     pub requests: ResourceList,
     #[serde(deserialize_with = "or_default")]
     pub limits: ResourceList,
+    #[serde(deserialize_with = "or_default")]
+    pub claims: Vec<Named>,
 }
 
 impl Requirements {
@@ -172,4 +185,6 @@ pub struct PodStatus {
     pub nominated_node_name: String,
     #[serde(deserialize_with = "or_default")]
     pub conditions: Vec<Condition>,
+    #[serde(deserialize_with = "or_default")]
+    pub resource_claim_statuses: Vec<PodClaim>,
 }

@@ -8,8 +8,9 @@ use std::{sync::Arc, time::Duration};
 pub(super) use self::origin::{Start, leader_worker_set_key, scoped_key};
 use crate::{
     model::{
-        AnyPod, Demand, Marks, Name, NodeTerm, Phase, Place, Pod, PodTerm, Rejection, Requirement,
-        Resources, Route, StatedShape, Time, Tracking, Worker,
+        AnyPod, ChipRequest, ClaimSource, Demand, DeviceNeeds, Marks, Name, NodeTerm, Phase, Place,
+        Pod, PodClaims, PodTerm, Rejection, Requirement, Resources, Route, StatedShape, Time,
+        Tracking, Worker,
         names::{DEFAULT_SCHEDULER, DELETION_COST, HOSTNAME, JOB_TRACKING, gke, ours},
         parse_duration,
     },
@@ -26,27 +27,58 @@ pub fn key(wire::Metadata { uid, namespace, name, .. }: &wire::Metadata) -> Name
 
 /// Reduces a pod to what placement needs, or to nothing if it can't matter.
 pub fn read(pod: &wire::Pod) -> Option<AnyPod> {
-    match worker(pod) {
-        Some(worker) => {
-            // A finished pod tells its gang something. One that was a gang by itself has none,
-            // but its failure tells that its workload is about to restart, or that its host is bad.
-            let matters = !worker.is_finished()
-                || !origin::stands_alone(&worker)
-                || worker.rejection.is_some()
-                || worker.tracking == Tracking::Untracked
-                || (worker.phase == Phase::Failed && worker.origin.workload_key.is_some());
-            matters.then(|| AnyPod::Worker(worker.into()))
-        }
-        None => Some(common(pod, 0, None))
-            .filter(|pod| pod.host().is_some() || pod.tracking == Tracking::Untracked)
-            .map(|pod| AnyPod::Plain(pod.into())),
+    if let Some(worker) = worker(pod) {
+        return worker.matters().then(|| AnyPod::Worker(worker.into()));
     }
+    // Only the planner, which has the claims, can tell whether this one is a worker.
+    claimant(pod).map(|it| AnyPod::Worker(it.into())).or_else(|| {
+        Some(common(pod, 0, None))
+            .filter(|pod| pod.host().is_some() || pod.tracking == Tracking::Untracked)
+            .map(|pod| AnyPod::Plain(pod.into()))
+    })
 }
 
-/// Reads a pod that asks for chips.
+/// Reads a pod that asks for `google.com/tpu`.
 pub fn worker(pod: &wire::Pod) -> Option<Worker> {
+    let chips = Some(request::chips(&pod.spec)).filter(|&chips| chips > 0)?;
+    Some(with_chips(pod, chips))
+}
+
+/// Reads a pod that may get chips through its claims. It has none until those are looked up.
+///
+/// One that tolerates every taint never passes our webhook, but may still take a host.
+pub fn claimant(pod: &wire::Pod) -> Option<Worker> {
+    let spec = &pod.spec;
+    let may_land = || {
+        spec.tolerations.iter().flatten().any(|it| it.key().is_empty())
+            || spec.gates().any(|gate| gate == ours::GATE)
+    };
+    (request::may_claim_chips(spec) || (!spec.resource_claims.is_empty() && may_land()))
+        .then(|| with_chips(pod, 0))
+}
+
+/// Where a pod's resource claims can be read, if it has any.
+pub fn pod_claims(wire::Pod { metadata, spec, status }: &wire::Pod) -> Option<PodClaims> {
+    let key = |name: &String| Name::from(format!("{}/{name}", metadata.namespace));
+    let source = |named: &wire::PodClaim| {
+        // A status that names no claim says that none was needed.
+        let claim = match status.resource_claim_statuses.iter().find(|it| it.name == named.name) {
+            Some(made) => Some(made.resource_claim_name.as_ref()?),
+            None => named.resource_claim_name.as_ref(),
+        };
+        let template = named.resource_claim_template_name.as_ref();
+        claim.or(template)?;
+        Some(ClaimSource { claim: claim.map(key), template: template.map(key) })
+    };
+    let implicit_chips = request::implicit_chips(spec);
+    (implicit_chips > 0 || !spec.resource_claims.is_empty()).then(|| PodClaims {
+        sources: spec.resource_claims.iter().filter_map(source).collect(),
+        implicit_chips,
+    })
+}
+
+fn with_chips(pod: &wire::Pod, chips: u32) -> Worker {
     let wire::Pod { metadata, spec, status } = pod;
-    let chips = Some(request::chips(spec)).filter(|&chips| chips > 0)?;
     let annotation = |key| metadata.annotations.get(key);
     let is_gated = spec.gates().any(|gate| gate == ours::GATE);
     let (route, pin) = match annotation(ours::PIN) {
@@ -63,7 +95,15 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
     let common = common(pod, chips, pin.filter(|_| !gated_by_others));
     let demand = demand(pod, &common);
     let scheduled = wire::condition(&status.conditions, "PodScheduled");
-    Some(Worker {
+    let origin_alone = || {
+        let whole_slice = demand.shape.topology.filter(|_| chips == 0)?.chips();
+        let mut demand = demand.clone();
+        demand.shape.chips_per_host = Some(whole_slice);
+        Some(origin::read(pod, &common.uid, &demand).into())
+    };
+    Worker {
+        claims: pod_claims(pod).map(Arc::new),
+        origin_alone: origin_alone(),
         created: metadata.creation_timestamp.unwrap_or(Time(i64::MAX)),
         bound_at: scheduled.filter(|condition| condition.status == "True").and_then(|c| c.since),
         attracts: terms(pod, spec.affinity.pod_affinity.as_ref()),
@@ -103,7 +143,7 @@ pub fn worker(pod: &wire::Pod) -> Option<Worker> {
         pod: Arc::new(common),
         demand,
         route,
-    })
+    }
 }
 
 fn common(pod: &wire::Pod, chips: u32, pin: Option<&str>) -> Pod {
@@ -152,7 +192,12 @@ fn demand(pod: &wire::Pod, common: &Pod) -> Demand {
         shape: StatedShape {
             accelerator: request::selected(spec, gke::ACCELERATOR).map(Into::into),
             topology: request::topology(pod).and_then(|text| text.parse().ok()),
-            chips_per_host: Some(common.chips),
+            // One chip makes a claimant's origin that of a gang of several hosts.
+            chips_per_host: Some(common.chips.max(1)),
+        },
+        devices: DeviceNeeds {
+            chips: if common.chips > 0 { ChipRequest::Resource } else { ChipRequest::ClaimsAll },
+            ..DeviceNeeds::default()
         },
         resources: common.resources,
         node_selector: spec.node_selector.clone(),

@@ -3,14 +3,13 @@
 use std::{num::NonZeroU32, str::FromStr};
 
 use crate::{
-    model::{Demand, Name, Origin, Recreation, Replica, Split, Worker, WorkloadKey, names::ours},
+    model::{Demand, Name, Origin, Recreation, Replica, Split, WorkloadKey, names::ours},
     translate::wire::{Metadata, Pod, PodSpec},
 };
 
 const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
 const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
-const ALONE: &str = "pod:";
 
 /// What one kind of controller says about a pod.
 struct Group {
@@ -99,14 +98,15 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
             _ if retries_share_a_limit => {}
             _ => {
                 (group.key, group.split, group.size) =
-                    (format!("{ALONE}{uid}"), Split::Never, Some(1));
+                    (format!("{}{uid}", Origin::ALONE), Split::Never, Some(1));
             }
         }
     }
     let shape = &demand.shape;
     let topology = shape.topology.map(String::from).unwrap_or_default();
     let accelerator = shape.accelerator.as_deref().unwrap_or_default();
-    let chips = shape.chips_per_host.unwrap_or_default();
+    // The size of a claimant's hosts is worked out later, and must not move it to another group.
+    let chips = shape.chips_per_host.filter(|_| !demand.devices.claims_chips()).unwrap_or_default();
     Origin {
         group: format!("{} {} {accelerator} {topology} {chips}", group.key, pod.namespace).into(),
         workload: group.workload.into(),
@@ -123,11 +123,6 @@ pub(super) fn read(pod: &Pod, uid: &Name, demand: &Demand) -> Origin {
         replicated_job: group.replicated_job,
         attempt: group.attempt,
     }
-}
-
-/// Whether a pod is a group by itself.
-pub(super) fn stands_alone(worker: &Worker) -> bool {
-    worker.origin.group.starts_with(ALONE)
 }
 
 impl Group {

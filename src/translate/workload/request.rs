@@ -1,7 +1,10 @@
 //! A pod's effective requests and the shape that it states. Admission and placement share these.
 
 use crate::{
-    model::{NodeTerm, Requirement, names::gke},
+    model::{
+        NodeTerm, Requirement,
+        names::{TPU, gke},
+    },
     translate::wire::{Amount, Container, Pod, PodSpec, ResourceList},
 };
 
@@ -30,6 +33,32 @@ pub fn effective(spec: &PodSpec, resource: fn(&ResourceList) -> &Option<Amount>)
 /// The TPU chips that the pod occupies.
 pub fn chips(spec: &PodSpec) -> u32 {
     effective(spec, |list| &list.tpu).div_ceil(1000).try_into().unwrap_or(u32::MAX)
+}
+
+/// The chips that the pod asks for under the name that Kubernetes gives the TPU class as a resource.
+pub fn implicit_chips(spec: &PodSpec) -> u32 {
+    effective(spec, |list| &list.claimed_tpu).div_ceil(1000).try_into().unwrap_or(u32::MAX)
+}
+
+/// Whether a pod without `google.com/tpu` looks as if it claimed TPUs: it has claims, and selects TPU
+/// hosts or tolerates their taint by name. The chart's webhook conditions make the same test.
+pub fn may_claim_chips(spec: &PodSpec) -> bool {
+    let selects = |key: &str| {
+        let mut rules = spec.node_terms().iter().flat_map(|term| &term.match_expressions);
+        spec.node_selector.get(key).is_some()
+            || rules.any(|rule| rule.key == key && matches!(&*rule.operator, "In" | "Exists"))
+    };
+    let is_marked = || {
+        [gke::ACCELERATOR, gke::TOPOLOGY, gke::DRA_DRIVER].into_iter().any(selects)
+            || spec.tolerations.iter().flatten().any(|it| it.key() == TPU)
+    };
+    (implicit_chips(spec) > 0 || (!spec.resource_claims.is_empty() && is_marked()))
+        && chips(spec) == 0
+}
+
+/// Whether the pod asks for chips, or looks as if it claimed some.
+pub fn may_use_chips(spec: &PodSpec) -> bool {
+    chips(spec) > 0 || may_claim_chips(spec)
 }
 
 /// The one value that the pod's selector or required affinity leaves for a node label.

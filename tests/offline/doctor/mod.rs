@@ -297,7 +297,8 @@ fn faults_of_nodes() {
         ("a time that is none", "warning nodes", |it| {
             label(it, "cloud.google.com/scheduled-maintenance-time", &json!("soon"));
         }),
-        ("a DRA driver", "warning nodes", |it| {
+        ("a DRA driver that lists no chips", "warning nodes", |it| {
+            it.first("Node")["status"] = json!({});
             label(it, "cloud.google.com/gke-tpu-dra-driver", &json!("true"));
         }),
         ("a dynamic host of no block", "warning nodes", |it| {
@@ -323,7 +324,7 @@ fn neighbours_that_conflict() {
             add_pod(it, "ours", &json!({ "schedulerName": "slicekeeper" }));
             add_pod(it, "stock", &json!({ "schedulerName": "gke.io/first-fit" }));
         }),
-        ("DeviceClasses", "warning neighbours, warning neighbours", |it| {
+        ("DeviceClasses", "warning neighbours", |it| {
             let chips = json!({ "spec": { "extendedResourceName": "google.com/tpu" } });
             for (name, rest) in
                 [("tpu.google.com", json!({})), ("chips", chips), ("output", json!({}))]

@@ -4,6 +4,7 @@ mod adoption;
 mod affinity;
 mod backfill;
 mod billing;
+mod device_claims;
 mod evictions;
 mod extremes;
 mod fitting;

@@ -10,6 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 use slicekeeper::{
+    admission::device_change,
     model::{
         Change, Name, QueueStatus, Time, Usage,
         names::{JOB_KEY, JOB_TRACKING, ours},
@@ -65,6 +66,7 @@ pub(super) struct Scene {
     nodes: Vec<Value>,
     pods: Vec<Value>,
     jobs: Vec<Value>,
+    devices: Vec<Change>,
     slices: Vec<Value>,
     reservations: Vec<Value>,
     queues: BTreeMap<String, Value>,
@@ -104,6 +106,7 @@ impl Scene {
             nodes: nodes.iter().map(|node| node.0.clone()).collect(),
             pods: Vec::new(),
             jobs: Vec::new(),
+            devices: Vec::new(),
             slices: Vec::new(),
             reservations: Vec::new(),
             queues: BTreeMap::new(),
@@ -125,12 +128,13 @@ impl Scene {
     }
 
     fn list(&self) -> Vec<Change> {
-        [Change::SliceApi(true), Change::RequestApi(true)]
+        [Change::SliceApi(true), Change::RequestApi(true), Change::DeviceApi(true)]
             .into_iter()
             .chain(self.nodes.iter().map(applied::<wire::Node>))
             .chain(self.pods.iter().map(applied::<wire::Pod>))
             .chain(self.namespaces.iter().map(applied::<wire::Namespace>))
             .chain(self.jobs.iter().map(applied::<wire::Workload>))
+            .chain(self.devices.iter().cloned())
             .chain(self.slices.iter().map(applied::<wire::Slice>))
             .chain(self.requests.iter().map(|[_, it]| applied::<wire::ProvisioningRequest>(it)))
             .chain(self.reservations.iter().map(applied::<index::TpuReservation>))
@@ -203,6 +207,17 @@ impl Scene {
             self.planner.apply(applied::<wire::Node>(node));
             self.nodes.push(node.clone());
         }
+    }
+
+    /// Creates or replaces claims, their templates, device classes and ResourceSlices.
+    pub(super) fn add_devices(&mut self, objects: &[Value]) {
+        for object in objects {
+            let change = device_change(object, "default")
+                .unwrap_or_else(|| applied::<wire::ResourceSlice>(object));
+            self.planner.apply(change.clone());
+            self.devices.push(change);
+        }
+        self.settle();
     }
 
     pub(super) fn reserve(&mut self, name: &str, shape: Shape, spec: &Value) {

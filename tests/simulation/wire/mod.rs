@@ -1,5 +1,6 @@
 //! Presents the model's objects as the API server would, and reads them through the real index.
 
+mod devices;
 mod owners;
 mod pods;
 
@@ -16,6 +17,7 @@ use slicekeeper::{
     },
 };
 
+pub(crate) use self::devices::devices;
 pub(crate) use self::pods::pod;
 use crate::{
     autoscaler::{Answer, Request},
@@ -142,7 +144,10 @@ fn node(cluster: &Cluster, number: usize, registered: Second) -> wire::Node {
         }
     }
     let kept_for = host.kept_for.as_deref().map(|record| (ours::KEPT_FOR, record));
-    let capacity = resources("100", "100Gi");
+    let mut capacity = resources("100", "100Gi");
+    capacity
+        .tpu
+        .take_if(|_| host.wired.is_some_and(|it| devices::are_claimed(cluster, it.accelerator)));
     wire::Node {
         metadata: Metadata {
             name: node_name(number),

@@ -5,7 +5,7 @@ use slicekeeper::{
     translate::wire::{self, Condition, Metadata, ResourceList},
 };
 
-use super::{condition, job_name, node_name, owners, resources, workload_uid};
+use super::{condition, devices, job_name, node_name, owners, resources, workload_uid};
 use crate::{
     cluster::{Cluster, time},
     fillers::{Filler, Resource},
@@ -61,6 +61,10 @@ pub(crate) fn pod(cluster: &Cluster, uid: usize) -> wire::Pod {
         }
         None => pod.unschedulable.then(|| condition("PodScheduled", false, "Unschedulable")),
     };
+    let mut chips = four_chips();
+    if devices::are_claimed(cluster, job.shape.accelerator) {
+        devices::claim_chips(&mut chips);
+    }
     wire::Pod {
         metadata: pod_metadata(cluster, uid, pod),
         spec: wire::PodSpec {
@@ -75,7 +79,7 @@ pub(crate) fn pod(cluster: &Cluster, uid: usize) -> wire::Pod {
             preemption_policy: (!job.preempts).then(|| "Never".to_owned()),
             active_deadline_seconds: pod.active_deadline.map(i64::unsigned_abs),
             volumes: volume.into_iter().collect(),
-            ..four_chips()
+            ..chips
         },
         status: wire::PodStatus {
             phase: match pod.phase {

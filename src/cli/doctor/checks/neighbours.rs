@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Verdict, or_ok};
@@ -12,7 +13,11 @@ use crate::{
         facts::{Facts, TpuPod},
         finding::{Finding, counted, some_of},
     },
-    model::names::{TPU, is_stock_scheduler, mentions_tpus, ours},
+    model::{
+        Change,
+        names::{TPU, TPU_DRIVER, is_stock_scheduler, mentions_tpus, ours},
+    },
+    translate::{index::Indexed, wire},
 };
 
 pub(super) fn check(facts: &Facts) -> Vec<Finding> {
@@ -89,22 +94,28 @@ fn schedulers(facts: &Facts) -> Verdict {
     Ok(findings)
 }
 
+/// The classes that seem to be for TPUs, and whose claims placement would not take for such.
 fn device_classes(facts: &Facts) -> Verdict {
-    let is_for_tpus = |class: &&Value| {
+    let is_unread = |class: &&Value| {
         let spec = &class["spec"];
-        mentions_tpus(name(class))
+        let is_for_tpus = mentions_tpus(name(class))
             || spec["extendedResourceName"] == TPU
-            || mentions_tpus(&spec["selectors"].to_string())
+            || mentions_tpus(&spec["selectors"].to_string());
+        let is_read = matches!(
+            wire::DeviceClass::deserialize(*class).map(Indexed::applied),
+            Ok(Change::DeviceClass(_, Some(it))) if it.driver.as_deref() == Some(TPU_DRIVER)
+        );
+        is_for_tpus && !is_read && name(class) != TPU_DRIVER
     };
-    let classes = facts.device_classes.as_ref()?.iter().filter(is_for_tpus);
+    let classes = facts.device_classes.as_ref()?.iter().filter(is_unread);
     let finding = |class| {
         Finding::warning(
             format!(
-                "The DeviceClass {} hands out TPUs through resource claims, which slicekeeper \
-                 neither counts nor places.",
+                "The DeviceClass {} seems to hand out TPUs, but slicekeeper can't tell that it \
+                 does, and won't place the pods that claim it.",
                 name(class)
             ),
-            format!("Ask for {TPU}, on pools that run the device plugin."),
+            format!("Claim {TPU_DRIVER}, or add the selector device.driver == '{TPU_DRIVER}'."),
         )
     };
     Ok(classes.map(finding).collect())

@@ -9,7 +9,7 @@ use crate::{
         finding::{Finding, counted, some_of},
     },
     model::{
-        Wiring,
+        Supply, Wiring,
         catalog::Catalog,
         names::{TPU, gke},
     },
@@ -43,10 +43,10 @@ pub(super) fn check(facts: &Facts) -> Verdict {
 fn flaws(Node { host, fault }: &Node, catalog: Option<&Catalog>) -> Vec<Flaw> {
     const RELABEL: &str = "Correct the label, or recreate the node pool so that GKE sets it.";
     let mut flaws = Vec::new();
-    if host.chips == 0 || host.labels.is_true("cloud.google.com/gke-tpu-dra-driver") {
+    if host.supply == Supply::None && (host.chips == 0 || host.labels.is_true(gke::DRA_DRIVER)) {
         flaws.push((
-            format!("no device plugin offers {TPU}, so no gang can run"),
-            "Run GKE's TPU device plugin there. slicekeeper can't use a DRA driver's chips.",
+            format!("neither {TPU} nor a ResourceSlice offers the chips, so no gang can run"),
+            "Run GKE's TPU device plugin there, or the TPU DRA driver.",
         ));
     }
     flaws.extend(
