@@ -164,7 +164,9 @@ impl Cache {
             Change::Reservation(key, object) => (Some(key), object.is_some()),
             Change::Queue(key, object) => (Some(key), object.is_some()),
             Change::Namespace(key, object) => (Some(key), object.is_some()),
-            Change::VolumeClaim(key, object) => (Some(key), object.is_some()),
+            Change::Link(key, object) | Change::VolumeClaim(key, object) => {
+                (Some(key), object.is_some())
+            }
             Change::Volume(key, object) => (Some(key), object.is_some()),
             Change::DeviceClaim(key, object) | Change::DeviceTemplate(key, object) => {
                 (Some(key), object.is_some())

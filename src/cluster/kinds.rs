@@ -43,7 +43,10 @@ pub static KINDS: &[Kind] = &[
     TRAIN_JOBS,
     REQUESTS,
     kind::<wire::KueueWorkload>("kueue.x-k8s.io/v1beta2", kinds::KUEUE_WORKLOADS)
+        .or_older(&["kueue.x-k8s.io/v1beta1"])
         .add_on("nobody is evicted or requeued", "what Kueue admits is not spared from preemption"),
+    ray(kinds::RAY_CLUSTERS),
+    ray(kinds::RAY_JOBS),
 ];
 
 const JOBS: Kind = kind::<wire::Workload>("batch/v1", "jobs");
@@ -104,6 +107,13 @@ pub(super) enum Need {
 const fn kind<T: Indexed>(api_version: &'static str, plural: &'static str) -> Kind {
     let (need, follow) = (Need::Essential, watch::follow::<T>);
     Kind { api_version, older_versions: &[], plural, is_namespaced: true, need, follow }
+}
+
+const fn ray(plural: &'static str) -> Kind {
+    kind::<wire::Link>("ray.io/v1", plural).add_on(
+        "no Ray cluster is evicted while Kueue has admitted anything",
+        "a RayJob that Kueue admits may not be spared from preemption",
+    )
 }
 
 /// A kind of Dynamic Resource Allocation.
@@ -178,7 +188,9 @@ impl Kind {
         // The groups that every cluster has are those without a domain.
         let may_be_missing = self.api_version.contains('.');
         let paths = self.versions().map(|version| self.path_in(version, namespace)).collect();
-        let updates = (self.follow)(client, Collection { paths, may_be_missing });
+        // A Kueue that we can't understand must not pass for no Kueue, or we would stop its jobs.
+        let group = (self.plural == kinds::KUEUE_WORKLOADS).then_some("/apis/kueue.x-k8s.io");
+        let updates = (self.follow)(client, Collection { paths, may_be_missing, group });
         let report: fn(bool) -> Change = match self.plural {
             kinds::SLICES => Change::SliceApi,
             kinds::REQUESTS => Change::RequestApi,

@@ -16,6 +16,7 @@ use super::{
     Labels, Listing, Name, NodeTerm, Origin, Outage, Owner, Pod, Protection, Queue, Queues,
     Recreation, Request, Reservation, ResourceQuota, Shape, SliceId, Slices, Topology, Tracking,
     Worker, Workload, WorkloadKey, WorkloadKind,
+    admissions::Admissions,
     census::Census,
     names::{JOB_SET_NAME, kinds, ours},
     owner::Owners,
@@ -30,8 +31,11 @@ pub enum Change {
     PodDeleted(Name),
     /// By UID.
     Owner(Name, Option<Owner>),
-    /// A Workload of Kueue's, by UID, and its owners as `namespace/UID` while it is admitted.
+    /// A Workload of Kueue's, by UID, and while it is admitted what pods may know it by: its owners
+    /// as `namespace/UID`, and the names in [`Worker::admitted_as`] after the namespace.
     Admission(Name, Option<Vec<Name>>),
+    /// An object between pods and what Kueue admits, by UID, and the UID of its controller.
+    Link(Name, Option<Name>),
     Slice(Name, Option<DynamicSlice>),
     /// Whether the cluster serves the Slice resource.
     SliceApi(bool),
@@ -115,9 +119,7 @@ pub struct Inventory {
     /// The JobSets' pods that have no chips, as `namespace/name` of the JobSet and the pod's UID.
     companions: BTreeSet<(Name, Name)>,
     resource_quotas: BTreeMap<Name, ResourceQuota>,
-    admissions: HashMap<Name, Vec<Name>>,
-    /// How many admitted Workloads name each owner.
-    admitted: HashMap<Name, usize>,
+    admissions: Admissions,
     /// The hosts that have a record of ours.
     marked: BTreeSet<Name>,
     pub budgets: BTreeMap<Name, Budget>,
@@ -150,7 +152,8 @@ impl Inventory {
             Change::RequestApi(served) => self.request_api = served,
             Change::Owner(uid, owner) => self.owners.set(&uid, owner),
             Change::ResourceQuota(key, quota) => set(&mut self.resource_quotas, key, quota),
-            Change::Admission(uid, owners) => self.set_admission(uid, owners),
+            Change::Admission(uid, owners) => self.admissions.set(uid, owners),
+            Change::Link(uid, controller) => self.admissions.set_link(uid, controller),
             Change::Budget(key, budget) => set(&mut self.budgets, key, budget),
             Change::Reservation(name, booked) => {
                 self.recalled.remove(&name);
@@ -280,19 +283,6 @@ impl Inventory {
         self.untracked.extend((pod.tracking == Tracking::Untracked).then(|| uid.clone()));
         self.companions.extend(any.companion_key());
         self.pods.insert(uid, any);
-    }
-
-    fn set_admission(&mut self, uid: Name, owners: Option<Vec<Name>>) {
-        for owner in self.admissions.remove(&uid).into_iter().flatten() {
-            if let Some(count) = self.admitted.remove(&owner).filter(|&count| count > 1) {
-                self.admitted.insert(owner, count - 1);
-            }
-        }
-        let Some(owners) = owners else { return };
-        for owner in &owners {
-            *self.admitted.entry(owner.clone()).or_default() += 1;
-        }
-        self.admissions.insert(uid, owners);
     }
 
     fn set_slice(&mut self, name: Name, slice: Option<DynamicSlice>) {
@@ -459,23 +449,13 @@ impl Inventory {
     }
 
     pub fn has_admissions(&self) -> bool {
-        !self.admitted.is_empty()
+        !self.admissions.is_empty()
     }
 
     /// Whether an admitted Workload of Kueue's names a pod or something that it belongs to.
     pub fn is_admitted(&self, pod: &Worker) -> bool {
-        self.has_admissions() && {
-            let workload = pod
-                .origin
-                .workload_key
-                .as_ref()
-                .and_then(|workload_key| self.workload(workload_key));
-            let own = workload.map(|it| &it.id.uid);
-            let parent = own.and_then(|uid| self.owners.get(uid)?.parent.as_ref());
-            let above = own.into_iter().chain(parent);
-            let mut uids = above.chain(&pod.origin.owner).chain([&pod.uid]);
-            uids.any(|uid| self.admitted.contains_key(&*format!("{}/{uid}", pod.namespace)))
-        }
+        let workload = || Some(&self.workload(pod.origin.workload_key.as_ref()?)?.id.uid);
+        self.has_admissions() && self.admissions.cover(pod, workload(), &self.owners)
     }
 
     /// The hosts that have a record of ours, in order.

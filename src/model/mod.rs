@@ -1,5 +1,6 @@
 //! Hosts, pods and slices as plain values. No Kubernetes type, no I/O and no decision.
 
+mod admissions;
 pub mod catalog;
 mod census;
 mod device;

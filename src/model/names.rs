@@ -182,6 +182,8 @@ pub mod kinds {
     pub const QUOTAS: &str = "resourcequotas";
     pub const TRAIN_JOBS: &str = "trainjobs";
     pub const QUEUES: &str = "tpuqueues";
+    pub const RAY_CLUSTERS: &str = "rayclusters";
+    pub const RAY_JOBS: &str = "rayjobs";
     pub const REQUESTS: &str = "provisioningrequests";
     pub const RESERVATIONS: &str = "tpureservations";
     pub const RUNS: &str = "tpuruns";

@@ -117,6 +117,8 @@ pub struct Worker {
     pub origin: Origin,
     /// Where it claims its chips: its origin, should one host turn out to be its whole slice.
     pub origin_alone: Option<Arc<Origin>>,
+    /// What its marks say that Kueue admitted, as `workload/NAME` or `appwrapper/NAME`.
+    pub admitted_as: Vec<Name>,
     pub route: Route,
     /// Whether it opted out, by label.
     pub ignored: bool,

@@ -100,6 +100,7 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, mut change: Change) 
         Change::DeviceList(name, list) => return set_device_list(state, outbox, name, list),
         // These change often and free no host, so the next tick is soon enough.
         Change::Admission(..)
+        | Change::Link(..)
         | Change::Budget(..)
         | Change::ResourceQuota(..)
         | Change::VolumeClaim(..)

@@ -7,9 +7,13 @@ use crate::model::{Inventory, SliceId, StatedShape, Worker, names::kinds};
 pub(super) fn protects(inventory: &Inventory, pod: &Worker) -> bool {
     // A suspend is guarded by the JobSet's version, and the eviction that follows would fail it.
     let own = pod.origin.replicated_job.as_ref().map(|_| kinds::JOB_SETS);
+    // An owner that is not followed for its own sake may lead to what Kueue has admitted.
+    let may_be_linked =
+        inventory.has_admissions() && pod.origin.workload.starts_with("raycluster/");
     [kinds::BUDGETS, kinds::KUEUE_WORKLOADS]
         .into_iter()
         .chain(own)
+        .chain([kinds::RAY_CLUSTERS, kinds::RAY_JOBS].into_iter().filter(|_| may_be_linked))
         .any(|it| inventory.is_unsynced(it))
 }
 

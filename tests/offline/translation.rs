@@ -223,7 +223,7 @@ fn kueue_names_owners_while_it_admits_them() {
     };
     assert_eq!(owners_of(json!({}), &["Admitted"]), None, "it asks for no chips");
     let owners = |conditions| owners_of(pod("4x4"), conditions);
-    assert_eq!(owners(&["Admitted"]), Some(vec!["team/parent".into()]));
+    assert_eq!(owners(&["Admitted"]), Some(vec!["team/parent".into(), "team/workload/w".into()]));
     assert_eq!(owners(&["QuotaReserved"]), None);
     assert_eq!(owners(&["Admitted", "Finished"]), None);
 }

@@ -25,6 +25,7 @@ rules:
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch]}
   {{- if ne .Values.mode "observe" }}
   # What it writes.
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}

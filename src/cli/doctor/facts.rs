@@ -44,6 +44,8 @@ pub(super) struct Facts {
     /// As `NAMESPACE/NAME`.
     pub(super) pod_groups: Seen<Vec<String>>,
     pub(super) admission_checks: Seen<Vec<Value>>,
+    /// The images of other projects' controllers.
+    pub(super) controller_images: Seen<Vec<String>>,
 }
 
 impl Facts {

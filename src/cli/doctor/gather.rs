@@ -73,6 +73,7 @@ pub(super) async fn facts(cluster: &Cluster) -> anyhow::Result<Facts> {
         device_classes,
         pod_groups,
         admission_checks,
+        controller_images: controller_images(api).await,
         apis,
     })
 }
@@ -88,6 +89,16 @@ async fn list_if_served<T: DeserializeOwned, U>(
         Some(version) => api.list(&format!("/apis/{version}/{plural}"), pick).await,
         None => Ok(Vec::new()),
     }
+}
+
+/// JobSet and Kueue both have this label from the tool that they were built with.
+async fn controller_images(api: Api<'_>) -> Seen<Vec<String>> {
+    let images = |deployment: Value| {
+        let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
+        Some(containers.iter().map(|it| text(&it["image"]).to_owned()).collect::<Vec<_>>())
+    };
+    let path = "/apis/apps/v1/deployments?labelSelector=control-plane%3Dcontroller-manager";
+    Ok(api.list(path, images).await?.concat())
 }
 
 async fn governance(api: Api<'_>, apis: &Apis) -> Seen<Governance> {

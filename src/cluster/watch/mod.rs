@@ -13,6 +13,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::{
     Client,
     api::{ListParams, WatchEvent, WatchParams},
@@ -47,6 +48,8 @@ pub(super) struct Collection {
     pub(super) paths: Vec<String>,
     /// Whether a cluster may lack it, or gain it later.
     pub(super) may_be_missing: bool,
+    /// The path of its API group, if to find only other versions there is a failure.
+    pub(super) group: Option<&'static str>,
 }
 
 /// What a stream reports.
@@ -120,7 +123,13 @@ pub(super) fn follow<T: Indexed>(
         throttled_for: Duration::ZERO,
     };
     let batches = stream::unfold(follower, |mut follower| async {
-        let updates = follower.next::<T>().await.unwrap_or_else(|it| follower.failed::<T>(it));
+        let updates = match follower.next::<T>().await {
+            Ok(updates) => updates,
+            Err(failure) => {
+                let failure = follower.unknown_versions(&failure).await.unwrap_or(failure);
+                follower.failed::<T>(failure)
+            }
+        };
         Some((stream::iter(updates), follower))
     });
     batches.flatten().boxed()
@@ -250,6 +259,23 @@ impl Follower {
     fn synced(&mut self) -> Vec<Update> {
         (self.recovery, self.is_missing) = (Recovery::Done, false);
         vec![Update::Synced]
+    }
+
+    /// The real failure, if the last version has had a 404 because the group has only others.
+    async fn unknown_versions(&mut self, failure: &Failure) -> Option<Failure> {
+        let Collection { paths, group, .. } = &self.collection;
+        let is_last = self.path + 1 == paths.len() && matches!(self.stage, Stage::List(None));
+        let group = group.filter(|_| is_last && failure.code() == Some(404))?;
+        let reply = self.client.request::<APIGroup>(Request::get(group).body(Vec::new()).ok()?);
+        let served = timeout(SILENCE, reply).await.ok()?.ok()?.versions;
+        let served: Vec<_> = served.into_iter().map(|it| it.group_version).collect();
+        let is_read = |version: &String| paths.iter().any(|it| it.contains(&format!("{version}/")));
+        if served.is_empty() || served.iter().any(is_read) {
+            return None;
+        }
+        self.path = 0;
+        let message = format!("the cluster serves only {}; upgrade slicekeeper", served.join(", "));
+        Some(kube::Error::Service(message.into()).into())
     }
 
     /// Turns to another version after a 404. False once all have been tried.

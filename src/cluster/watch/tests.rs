@@ -25,6 +25,15 @@ async fn transcript(codes: &[u16], retry_after: &'static str) -> String {
 }
 
 async fn scripted(replies: Vec<Reply>, retry_after: &'static str) -> String {
+    let paths = vec!["/things".into()];
+    following(Collection { paths, may_be_missing: true, group: None }, replies, retry_after).await
+}
+
+async fn following(
+    collection: Collection,
+    replies: Vec<Reply>,
+    retry_after: &'static str,
+) -> String {
     let (log, start) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
     let note = {
         let log = log.clone();
@@ -37,7 +46,8 @@ async fn scripted(replies: Vec<Reply>, retry_after: &'static str) -> String {
         asked(&match from {
             Some("7") => "watch".to_owned(),
             Some(version) => format!("watch:{version}"),
-            None => "list".to_owned(),
+            None if uri.path() == "/things" => "list".to_owned(),
+            None => uri.path().to_owned(),
         });
         let (code, body) = match replies.lock().next().unwrap_or(Reply::Code(200)) {
             Reply::Code(200) if is_watch => {
@@ -54,7 +64,6 @@ async fn scripted(replies: Vec<Reply>, retry_after: &'static str) -> String {
         (StatusCode::from_u16(code).unwrap(), [("retry-after", retry_after)], body).into_response()
     };
     let client = Client::new(Router::new().fallback(answer), "default");
-    let collection = Collection { paths: vec!["/things".into()], may_be_missing: true };
     let updates = follow::<wire::Node>(client, collection).for_each(async |update| {
         note(&match update {
             Update::Changed(Change::Host(name, Some(_))) => format!("+{name}"),
@@ -136,4 +145,23 @@ async fn an_unreadable_object_stays_as_it_was_last_known_and_harms_no_other() {
 async fn a_missing_kind_is_reported_once_and_found_later() {
     let expected = "list@0 Missing@0 list@2 list@4 Synced@4 watch@4";
     assert_eq!(transcript(&[404, 404], "2").await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_version_is_followed_and_an_unknown_one_is_a_failure() {
+    let after = |replies| {
+        let paths = vec!["/g/v2/".into(), "/g/v1/".into()];
+        following(Collection { paths, may_be_missing: true, group: Some("/g") }, replies, "0")
+    };
+    let codes = |codes: &[u16]| codes.iter().copied().map(Reply::Code).collect::<Vec<_>>();
+    let (neither, found) = ("/g/v2/@0 /g/v1/@0", "/g/v2/@0 Synced@0 watch@0");
+    assert_eq!(after(codes(&[404])).await, format!("{neither} Synced@0 watch@0"));
+    assert_eq!(after(codes(&[404, 404, 404])).await, format!("{neither} /g@0 Missing@0 {found}"));
+    // An upgrade takes the old version away. What was known stands until the new one is listed.
+    assert_eq!(after(codes(&[404, 200, 404])).await, format!("{neither} Synced@0 watch@0 {found}"));
+
+    let mut replies = codes(&[404, 404]);
+    replies
+        .push(Reply::Text(r#"{"name":"g","versions":[{"groupVersion":"g/v3","version":"v3"}]}"#));
+    assert_eq!(after(replies).await, format!("{neither} /g@0 Lost@0 {found}"));
 }

@@ -73,7 +73,10 @@ impl Known {
             self.unconfirmed.take(&key).or_else(|| self.keys.get(&key).cloned()).unwrap_or(key);
         let change = T::change(key.clone(), Some(object));
         // A cluster may have any number of Jobs that are finished or ask for no chips.
-        if matches!(change, Change::Owner(_, None) | Change::Admission(_, None)) {
+        if matches!(
+            change,
+            Change::Owner(_, None) | Change::Admission(_, None) | Change::Link(_, None)
+        ) {
             self.keys.remove(&key);
         } else {
             self.keys.insert(key);
@@ -149,6 +152,7 @@ indexed!(
 );
 indexed!(wire::TrainJob, workload::key, Change::Owner, |job| owner::train_job(&job));
 indexed!(wire::KueueWorkload, workload::key, Change::Admission, |it| owner::admission(&it));
+indexed!(wire::Link, workload::key, Change::Link, |it| owner::parent(&it.metadata));
 indexed!(wire::Slice, name, Change::Slice, slice);
 indexed!(wire::ProvisioningRequest, path, Change::Request, provisioning::read);
 indexed!(wire::Budget, path, Change::Budget, budget);

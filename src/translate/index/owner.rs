@@ -182,14 +182,18 @@ pub(super) fn train_job(
     Some(top_level(metadata, job))
 }
 
-/// The owners of a Workload that Kueue has admitted.
+/// What pods may know a Workload by, if Kueue has admitted it.
 pub(super) fn admission(admitted: &wire::KueueWorkload) -> Option<Vec<Name>> {
     let wire::KueueWorkload { metadata, spec, status } = admitted;
     // Anyone can name an owner, so a Workload without chips must shield nothing.
     let has_chips = spec.pod_sets.iter().any(|set| asks_for_chips(&set.template));
     let holds = |kind| wire::holds(&status.conditions, kind);
     let owners = metadata.owner_references.iter();
-    let keys = owners.map(|owner| workload::scoped_key(&metadata.namespace, &owner.uid));
+    let wrappers = owners.clone().filter(|owner| owner.kind == "AppWrapper");
+    let keys = (owners.map(|owner| owner.uid.clone()))
+        .chain(wrappers.map(|owner| format!("appwrapper/{}", owner.name)))
+        .chain([format!("workload/{}", metadata.name)])
+        .map(|key| workload::scoped_key(&metadata.namespace, &key));
     (has_chips && holds("Admitted") && !holds("Finished")).then(|| keys.collect())
 }
 
@@ -198,7 +202,7 @@ pub(super) fn top_level(metadata: &Metadata, workload: Workload) -> Owner {
     Owner { parent: parent(metadata), workload: Some(workload.into()), ..Owner::default() }
 }
 
-fn parent(metadata: &Metadata) -> Option<Name> {
+pub(super) fn parent(metadata: &Metadata) -> Option<Name> {
     metadata.controller().map(|owner| owner.uid.as_str().into())
 }
 

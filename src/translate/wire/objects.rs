@@ -30,6 +30,11 @@ pub type PersistentVolume = Object<VolumeSpec>;
 pub type Slice = Object<SliceSpec, Conditions>;
 pub type ProvisioningRequest = Object<Unread, Answers>;
 pub type KueueWorkload = Object<KueueWorkloadSpec, Conditions>;
+/// An object of which only the owner matters.
+pub type Link = Object<LinkSpec>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct LinkSpec {}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -110,6 +110,7 @@ fn with_chips(pod: &wire::Pod, chips: u32) -> Worker {
         volumes: spec.volumes.iter().filter_map(|volume| volume_claim(metadata, volume)).collect(),
         priority_class: spec.priority_class_name.as_deref().map(Into::into),
         origin: origin::read(pod, &common.uid, &demand),
+        admitted_as: admitted_as(metadata),
         ignored: metadata.labels.is_true(ours::IGNORE),
         pinned_by_others: pin.is_some() && route != Route::Pinned,
         gated_by_others,
@@ -207,6 +208,15 @@ fn demand(pod: &wire::Pod, common: &Pod) -> Demand {
         may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
         max_run: max_run.filter(|limit| !limit.is_zero()),
     }
+}
+
+/// Kueue names its Workload on a pod if it schedules by topology, and an AppWrapper names itself.
+fn admitted_as(pod: &wire::Metadata) -> Vec<Name> {
+    let marks = [
+        ("workload", pod.annotations.get("kueue.x-k8s.io/workload")),
+        ("appwrapper", pod.labels.get("workload.codeflare.dev/appwrapper")),
+    ];
+    marks.into_iter().filter_map(|(kind, name)| Some(format!("{kind}/{}", name?).into())).collect()
 }
 
 /// An ephemeral volume's claim is named after its pod.

@@ -1,9 +1,11 @@
 //! The marks that Kueue and GKE put on pods.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{SHAPE, start};
-use crate::support::{Mode, Workload, in_both_modes, start_scheduler};
+use crate::support::{
+    Cluster, Kind, Mode, Object, Workload, in_both_modes, nodes, start_scheduler,
+};
 
 in_both_modes!(pods_that_name_a_scheduler_of_gke_are_placed);
 
@@ -42,4 +44,61 @@ fn pods_that_name_a_scheduler_of_gke_are_placed(mode: Mode) {
         assert!(is_ours, "a pod for gke.io/{name} bypasses slicekeeper");
         cluster.place(&gang);
     }
+}
+
+/// Defines a kind that takes any fields, and creates one of it.
+fn create_custom(
+    cluster: &Cluster,
+    kind: Kind,
+    owner: Option<&Object>,
+    mut object: Value,
+) -> Object {
+    let (group, version) = kind.0.split_once('/').unwrap();
+    let plural = format!("{}s", kind.1.to_lowercase());
+    let schema = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let versions = json!([{
+        "name": version, "served": true, "storage": true, "schema": { "openAPIV3Schema": schema },
+    }]);
+    let names = json!({ "kind": kind.1, "plural": plural });
+    cluster.create_crd(&json!({
+        "apiVersion": Kind::CRD.0,
+        "kind": Kind::CRD.1,
+        "metadata": { "name": format!("{plural}.{group}") },
+        "spec": { "group": group, "scope": "Namespaced", "names": names, "versions": versions },
+    }));
+    (object["apiVersion"], object["kind"]) = (kind.0.into(), kind.1.into());
+    let owners = owner.map(controlled_by);
+    object["metadata"] =
+        json!({ "name": "ray", "namespace": "default", "ownerReferences": owners });
+    cluster.create(&object)
+}
+
+fn controlled_by(owner: &Object) -> Value {
+    let (Kind(version, kind), name, uid) = (Kind::of(owner), owner.name(), owner.uid());
+    json!([{ "apiVersion": version, "kind": kind, "name": name, "uid": uid, "controller": true }])
+}
+
+#[test]
+fn a_ray_job_that_an_old_kueue_has_admitted_is_spared() {
+    let mut cluster = Cluster::bare();
+    let workers = Workload::ray_replica("ray", 0, SHAPE);
+    let job = create_custom(&cluster, Kind("ray.io/v1", "RayJob"), None, json!({}));
+    let ray = create_custom(&cluster, Kind("ray.io/v1", "RayCluster"), Some(&job), json!({}));
+    let admitted = json!({
+        "spec": { "podSets": [{ "template": workers.pod(0) }] },
+        "status": { "conditions": [{ "type": "Admitted", "status": "True" }] },
+    });
+    let kind = Kind("kueue.x-k8s.io/v1beta1", "Workload");
+    let admission = create_custom(&cluster, kind, Some(&job), admitted);
+    cluster.add_nodes(nodes::pool("pool", SHAPE));
+    cluster.serve(Mode::Gates, &[]);
+    cluster.place(
+        &workers.template(&json!({ "metadata": { "ownerReferences": controlled_by(&ray) } })),
+    );
+
+    let urgent = Workload::job("urgent", SHAPE).priority(10);
+    cluster.submit(&urgent);
+    cluster.wait_told(&urgent, "only Kueue may stop that");
+    cluster.delete(&admission);
+    cluster.wait_whole(&urgent);
 }

@@ -111,8 +111,17 @@ fn faults_before_installing() {
         ("an old cluster", "problem versions", |it| it.version = "v1.29.9"),
         ("a version that is none", "skipped versions", |it| it.version = "dev"),
         ("no admin", "problem rights", |it| it.denied = vec!["clusterroles", "flowschemas"]),
-        ("an old Kueue", "warning crds", |it| {
+        ("an unknown Kueue", "warning crds", |it| {
+            it.kinds.push(("kueue.x-k8s.io/v9".into(), "workloads".into()));
+        }),
+        ("neighbours of all ages", "warning versions, skipped versions", |it| {
             it.kinds.push(("kueue.x-k8s.io/v1beta1".into(), "workloads".into()));
+            for image in ["jobset:v0.7.3", "kueue:v0.12.0", "kueue:main", "other:v0.1.0"] {
+                let containers = json!([{ "image": format!("registry.k8s.io/project/{image}") }]);
+                let spec =
+                    json!({ "spec": { "template": { "spec": { "containers": containers } } } });
+                it.objects.push(object("apps/v1", "Deployment", "system/manager", &spec));
+            }
         }),
         ("no slice controller", "warning crds", |it| {
             it.objects.extend(nodes::cube("cube", "block").into_iter().map(|node| node.0));

@@ -12,6 +12,7 @@ mod grouping;
 mod guarantees;
 mod hosts;
 mod isolation;
+mod kueue;
 mod limits;
 mod matching;
 mod nominations;

@@ -79,6 +79,10 @@ fn lacked(facts: &Facts, Kind { api_version, plural, .. }: &Kind) -> Option<Find
              placement.provision=false.",
         )),
         (kinds::REQUESTS, _) => None,
+        (kinds::KUEUE_WORKLOADS, Some(other)) => Some(Finding::warning(
+            format!("Kueue serves {other} only, so slicekeeper can't read it and stops nobody."),
+            format!("Upgrade slicekeeper, or use a Kueue that serves {api_version}."),
+        )),
         (_, Some(other)) => Some(Finding::warning(
             format!("The cluster has {plural} of {other} only, so slicekeeper won't see them."),
             format!("Upgrade their controller to a release that serves {api_version}."),

@@ -10,6 +10,11 @@ const OURS: &str = env!("CARGO_PKG_VERSION");
 /// Scheduling gates and webhook match conditions are stable from here on.
 const OLDEST_KUBERNETES: Release = (1, 30);
 
+/// Each neighbour's name, the name of its image, and its oldest release that is understood.
+/// `docs/neighbours.md` has the same table.
+const NEIGHBOURS: [(&str, &str, Release); 2] =
+    [("JobSet", "jobset", (0, 8)), ("Kueue", "kueue", (0, 12))];
+
 /// A major and a minor version.
 type Release = (u32, u32);
 
@@ -19,9 +24,13 @@ fn release(version: &str) -> Option<Release> {
 }
 
 fn tag(image: &str) -> &str {
+    name_and_tag(image).1
+}
+
+fn name_and_tag(image: &str) -> (&str, &str) {
     let named = image.split('@').next().unwrap_or_default();
     let last = named.rsplit('/').next().unwrap_or_default();
-    last.split_once(':').map_or("", |(_, tag)| tag)
+    last.split_once(':').unwrap_or((last, ""))
 }
 
 fn kubernetes(Facts { version, .. }: &Facts) -> Result<Release, Finding> {
@@ -48,7 +57,26 @@ pub(super) fn cluster(facts: &Facts) -> Verdict {
             format!("Use the command line of release {server}, or upgrade the chart."),
         ));
     }
+    // Without the right to list Deployments, the check of the server says that it was skipped.
+    findings.extend(facts.controller_images.iter().flatten().filter_map(|it| neighbour(it)));
     Ok(findings)
+}
+
+fn neighbour(image: &str) -> Option<Finding> {
+    let (program, tag) = name_and_tag(image);
+    let (name, _, oldest) = NEIGHBOURS.into_iter().find(|(_, known, _)| *known == program)?;
+    let wanted = format!("{}.{} or later", oldest.0, oldest.1);
+    Some(match release(tag) {
+        Some(found) if found >= oldest => Finding::ok(format!("{name} {tag} is supported.")),
+        Some(_) => Finding::warning(
+            format!("{name} {tag} is too old, so slicekeeper may misread its workloads."),
+            format!("Upgrade it to {wanted}."),
+        ),
+        None => Finding::skipped(
+            format!("The image {image} doesn't tell its version."),
+            format!("See for yourself that {name} is {wanted}."),
+        ),
+    })
 }
 
 /// Kubernetes supports a scheduler of the API server's minor version, or of the one before.
