@@ -70,6 +70,7 @@ impl Rules {
         let tighter = |&limit: &u64| spec.active_deadline_seconds.is_none_or(|own| limit < own);
         injections.extend(deadline.filter(tighter).map(Injection::Deadline));
         injections.extend(self.for_autoscaler(pod));
+        injections.extend(self.scale_up_delay(pod));
         let is_governed = self.governance.within_reach_of(spec).is_some();
         let handover = self.handover(spec, is_governed);
         // Only a gated pod's way to its host can be edited. The mark lets the API server refuse such
@@ -114,6 +115,25 @@ impl Rules {
                 .push(Injection::Annotation(autoscaler::CLASS, autoscaler::BEST_EFFORT_CLASS));
         }
         injections
+    }
+
+    /// In extender mode the autoscaler sees every waiting pod, and knows nothing of queues. So a pod
+    /// under a limit starts out hidden from it, until placement finds that the limit has room.
+    fn scale_up_delay(&self, pod: &Pod) -> Option<Injection<'_>> {
+        let spec = &pod.spec;
+        let is_seen = self.mode == Mode::Extender
+            && self.provision_class.is_none()
+            && !request::may_claim_chips(spec)
+            && (has_stock_scheduler(spec)
+                || spec.scheduler_name.as_ref() == Some(&self.scheduler_name));
+        let queue = self.governance.queues().of(&pod.metadata.namespace);
+        let is_limited = request::selected(spec, gke::ACCELERATOR)
+            .map_or(queue.has_limit(), |accelerator| queue.quota(accelerator).limit.is_some());
+        let has_own = pod.metadata.annotations.get(autoscaler::SCALE_UP_DELAY).is_some();
+        (is_seen && is_limited && !has_own).then_some(Injection::Annotation(
+            autoscaler::SCALE_UP_DELAY,
+            autoscaler::UNTIL_FURTHER_NOTICE,
+        ))
     }
 
     /// What brings the pod before placement. A pod that names a scheduler of its own is left to it.

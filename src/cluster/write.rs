@@ -299,6 +299,10 @@ fn pod_write(pod: &PodRef, action: &PodAction, now: Time) -> Write {
         }
         PodAction::Cost(cost) => (json!({DELETION_COST: cost.to_string()}), json!({})),
         PodAction::Scout => (json!({ours::PIN: ""}), ungated()),
+        PodAction::DelayScaleUp(is_on) => {
+            let delay = is_on.then_some(autoscaler::UNTIL_FURTHER_NOTICE);
+            (json!({autoscaler::SCALE_UP_DELAY: delay}), json!({}))
+        }
         PodAction::Ungate => (json!({}), ungated()),
         PodAction::Unmark => {
             // An untracked pod keeps that mark, or it would never get its finalizer back.

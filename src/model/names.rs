@@ -32,6 +32,13 @@ pub mod autoscaler {
     /// Pod annotation: with [`CLASS`], it keeps the pod from causing a scale-up by itself.
     pub const CONSUMES: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
     pub const CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
+    /// What [`CONSUMES`] was called in the beta API, which older releases of Kueue write.
+    pub const CONSUMED_IN_BETA: &str =
+        "cluster-autoscaler.kubernetes.io/consume-provisioning-request";
+    /// Pod annotation: the age below which a pod causes no scale-up.
+    pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
+    /// Our value for it, by which we know it again: a hundred years.
+    pub const UNTIL_FURTHER_NOTICE: &str = "876000h";
     /// Pod annotation: `"false"` keeps its node from being drained.
     pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
     /// Node annotation: `"true"` keeps the node from being removed.

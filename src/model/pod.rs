@@ -130,6 +130,8 @@ pub struct Worker {
     pub unschedulable: bool,
     /// The host that a scheduler tries first, and keeps for it while it is unbound.
     pub nominated: Option<Name>,
+    /// Whether something else, such as Kueue, has asked the autoscaler for its hosts.
+    pub has_others_request: bool,
     pub rejection: Option<Rejection>,
     pub max_wait: Option<Duration>,
     /// Its own annotation. The limit that holds, with its queue's, is in its demand.
@@ -354,6 +356,8 @@ pub struct Marks {
     pub wake: Option<Time>,
     /// Whether it is a ReplicaSet's, and nobody has given it a deletion cost.
     pub lacks_cost: bool,
+    /// Whether the autoscaler has been told to buy nothing for it.
+    pub delays_scale_up: bool,
     /// Who created it, if it has no controller.
     pub submitter: Option<Name>,
 }

@@ -70,6 +70,10 @@ impl Queue {
         &UNLISTED
     }
 
+    pub fn has_limit(&self) -> bool {
+        self.quotas.values().any(|quota| quota.limit.is_some())
+    }
+
     pub fn guarantees(&self) -> BTreeMap<Name, u64> {
         self.quotas.iter().map(|(name, quota)| (name.clone(), quota.guaranteed)).collect()
     }

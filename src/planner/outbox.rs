@@ -124,6 +124,8 @@ pub enum PodAction {
     Nominate(Option<Name>),
     /// Lift our gate without a pin, and mark the pod as the autoscaler's bait.
     Scout,
+    /// Hide it from the autoscaler, or show it again.
+    DelayScaleUp(bool),
     /// Lift our gate from a pod that we don't place.
     Ungate,
     /// Remove the hold, pin and deadline that someone else may have written.

@@ -37,7 +37,7 @@ fn one_pod_of_each_shape_is_released_and_only_one_that_would_come_back() {
         (
             Workload::job("no-retries", Shape::v5e("2x4"))
                 .patch(&json!({ "spec": { "backoffLimit": 0 } })),
-            0,
+            1,
         ),
     ];
     cluster.submit_all(expected.iter().map(|(workload, _)| workload));

@@ -1,7 +1,7 @@
 //! The API server: what each of the planner's writes does to the cluster.
 
 use slicekeeper::{
-    model::names::ours,
+    model::names::{self, ours},
     planner::{Action, Overrun, PodAction, WorkloadAction},
     translate::wire::format_time,
 };
@@ -197,6 +197,10 @@ fn perform_on_pod(cluster: &mut Cluster, checker: &mut Checker, uid: usize, acti
                 "retry came after max-run"
             });
             jobs::end(cluster, pod.gang.0, "fails");
+        }
+        PodAction::DelayScaleUp(is_on) => {
+            let delay = is_on.then(|| names::autoscaler::UNTIL_FURTHER_NOTICE.to_owned());
+            annotate(cluster, names::autoscaler::SCALE_UP_DELAY, delay);
         }
         PodAction::Cost(cost) => {
             assert!(

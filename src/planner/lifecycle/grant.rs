@@ -2,7 +2,7 @@
 
 use super::{limits, provisioning};
 use crate::planner::{
-    Milestone, Outbox, Overrun, Reason,
+    Milestone, Outbox, Overrun, PodAction, Reason,
     schedule::Decision,
     state::{ClaimEnd, Order, State},
 };
@@ -49,6 +49,12 @@ pub(crate) fn carry_out(state: &mut State, outbox: &mut Outbox, decision: Decisi
         Decision::Provision(shortfall) => provisioning::provide(state, outbox, &shortfall),
         Decision::Defer(requester) => {
             _ = state.request_states.waits(&requester, state.clock.uptime());
+        }
+        Decision::DelayScaleUp(id, is_on) => {
+            for pod in state.gangs.get(&id).waiting().filter(|it| it.marks.delays_scale_up != is_on)
+            {
+                outbox.act(pod, PodAction::DelayScaleUp(is_on));
+            }
         }
         Decision::Scout { group, pod } => {
             state.members.update(&pod, |member| member.set_order(Some(Order::Scout)));

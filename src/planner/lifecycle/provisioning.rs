@@ -19,8 +19,8 @@ use crate::{
     },
 };
 
-/// How long hosts may take to come. The autoscaler itself gives up its booking after 10 minutes.
-const DELIVERY: Duration = Duration::from_mins(15);
+/// How long hosts that are on their way may take. It is what GKE allows a TPU node pool.
+const DELIVERY: Duration = Duration::from_hours(10);
 /// What a gang's hosts are asked for beyond its run limit and the wait for its other slices.
 const STARTING: Duration = Duration::from_mins(5);
 /// The longest that GKE lends queued hosts for.
@@ -29,14 +29,14 @@ const LONGEST_LOAN: Duration = Duration::from_hours(7 * 24);
 /// Brings a requester's requests into line with what it lacks.
 pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall) {
     let Shortfall { requester, lead, replicated_jobs } = shortfall;
-    let (now, patience) = (state.clock.uptime(), state.policy.incomplete_after);
+    let (now, patience) = (state.clock.uptime(), patience(state, replicated_jobs));
     let is_short = replicated_jobs.iter().any(|job| job.missing > 0);
     let request_state = state.request_states.waits(requester, now);
     let partial_since =
         request_state.set_partial(is_short && replicated_jobs.iter().any(|job| job.arrived > 0));
     if partial_since.is_some_and(|since| since + patience <= now) {
         // Long enough for the autoscaler to remove them, which it does after 10 idle minutes.
-        let pause = patience.saturating_mul(2);
+        let pause = state.policy.incomplete_after.saturating_mul(2);
         request_state.pause(pause);
         let [waited, pause] = [patience, pause].map(format_duration);
         let message = format!(
@@ -54,6 +54,19 @@ pub(super) fn provide(state: &mut State, outbox: &mut Outbox, shortfall: &Shortf
     request_state.set_open(is_short && request_state.may_ask(now));
     request_state
         .set_expecting(replicated_jobs.iter().any(|job| job.missing > 0 && job.coming > 0));
+}
+
+/// How long a workload keeps some of its slices while it lacks others. To let them go wastes what they
+/// have cost, so it waits for as long as the rest are known to be coming, or are in GKE's queue.
+fn patience(state: &State, jobs: &[JobShortfall]) -> Duration {
+    let is_due = |job: &JobShortfall| job.missing <= job.coming || is_queued(state, &job.pod);
+    let usual = state.policy.incomplete_after;
+    if jobs.iter().all(is_due) { DELIVERY.max(usual) } else { usual }
+}
+
+fn is_queued(state: &State, pod: &Worker) -> bool {
+    pod.demand.requires(gke::QUEUED) == Some("true")
+        || state.policy.provision_class.as_deref() == Some(autoscaler::QUEUED_CLASS)
 }
 
 fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, job: &JobShortfall) {
@@ -80,7 +93,7 @@ fn adjust(state: &mut State, outbox: &mut Outbox, shortfall: &Shortfall, job: &J
         && request_state.may_ask(now)
         // A workload whose pods are coming or going can seem to lack slices for a moment.
         && request_state.has_waited(SETTLING)
-        && let Some(spec) = request_spec(state, &shortfall.lead, &job.pod).map(Arc::new)
+        && let Some(spec) = request_spec(state, shortfall, &job.pod).map(Arc::new)
     {
         let names = (0..).map(|n: usize| Name::from(format!("{}{n}", requester.prefix(&job.pod))));
         let unused = names.filter(|name| requests.iter().all(|it| it.name != *name)).take(due);
@@ -213,12 +226,12 @@ pub(crate) fn sweep_requests(state: &State, outbox: &mut Outbox) {
     }
 }
 
-/// A request for one slice for pods like `pod`, which belongs with `lead`.
-fn request_spec(state: &State, lead: &Worker, pod: &Worker) -> Option<RequestSpec> {
+/// A request for one of the slices that are lacking, for pods like `pod`.
+fn request_spec(state: &State, shortfall: &Shortfall, pod: &Worker) -> Option<RequestSpec> {
+    let Shortfall { lead, replicated_jobs, .. } = shortfall;
     let mut demand = pod.demand.clone();
     let class = state.policy.provision_class.clone()?;
-    let is_queued =
-        demand.requires(gke::QUEUED) == Some("true") || *class == *autoscaler::QUEUED_CLASS;
+    let is_queued = is_queued(state, pod);
     // Any pool of the accelerator would otherwise do.
     if !demand.mentions(gke::TOPOLOGY) {
         let topology = demand.shape.topology?.to_string();
@@ -232,7 +245,10 @@ fn request_spec(state: &State, lead: &Worker, pod: &Worker) -> Option<RequestSpe
             term.match_expressions.extend_from_slice(&exclusions);
         }
     }
-    let margin = STARTING.saturating_add(state.policy.incomplete_after);
+    let slices: usize = replicated_jobs.iter().map(|job| job.arrived + job.missing).sum();
+    let wait =
+        if slices > 1 { patience(state, replicated_jobs) } else { state.policy.incomplete_after };
+    let margin = STARTING.saturating_add(wait);
     let run =
         demand.max_run.map_or(LONGEST_LOAN, |limit| limit.saturating_add(margin).min(LONGEST_LOAN));
     Some(RequestSpec {

@@ -215,6 +215,7 @@ pub(super) fn gangs(
             | Decision::Assess { .. }
             | Decision::Provision(_)
             | Decision::Defer(_)
+            | Decision::DelayScaleUp(..)
             | Decision::Scout { .. } => {}
         }
     }

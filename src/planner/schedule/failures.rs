@@ -69,8 +69,10 @@ impl<'a> SearchInput<'a> {
         let demands: Vec<_> = entry.pods().map(|pod| of_hosts(pod)).collect();
         let volumes: Vec<_> = entry.volume_affinities(state).collect();
         // Only these rule a host out by the length of a run, or for one namespace.
-        let ends =
-            state.inventory.has_expiring_hosts().then(|| state.run_end(&entry.head, &entry.lead));
+        let waits = || entry.gangs.iter().map(|id| state.gangs.get(id).waiting_since());
+        let ends = state.inventory.has_expiring_hosts().then(|| {
+            state.run_end(&entry.head, &entry.lead).map(|end| (end, waits().collect::<Vec<_>>()))
+        });
         let namespace = (!state.rejections.is_empty()).then_some(&entry.lead.namespace);
         digest((self, demands, volumes, ends, namespace))
     }

@@ -8,6 +8,7 @@ use std::{
     cmp::Reverse,
     slice,
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
@@ -22,6 +23,11 @@ use crate::{
     },
     planner::{Flaw, gang_id::GangId, placement::Partition, state::State},
 };
+
+/// The part of a lent host's life that may pass before it registers.
+const BOOT: Duration = Duration::from_mins(15);
+/// How long after registering a host may still be waiting for the rest of its slice.
+const GATHERING: Duration = Duration::from_mins(30);
 
 /// What is less than ideal about hosts that do fit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +53,7 @@ pub(crate) struct Fit<'a> {
     pub(crate) ends: Option<Time>,
     /// Hosts that have registered since then may have been bought for it.
     asked_at: Option<Time>,
+    waiting_since: Option<Time>,
     volumes: Volumes<'a>,
     /// Absent where the workers only stand in for pods that don't exist yet.
     neighbours: Option<Neighbours<'a>>,
@@ -63,6 +70,7 @@ impl<'a> Fit<'a> {
             workers: gang.samples(),
             ends: gang.samples().first().and_then(|pod| state.run_end(id, pod)),
             asked_at: gang.samples().first().and_then(|pod| state.asked_at(id, pod)),
+            waiting_since: gang.waiting_since(),
             volumes: Volumes::of(&state.inventory, gang.waiting().map(|pod| &**pod)),
             neighbours: Some(Neighbours::new(snapshot, id, gang)),
             ..Self::default()
@@ -76,6 +84,7 @@ impl<'a> Fit<'a> {
             workers: slice::from_ref(pod),
             ends: state.run_end(id, pod),
             asked_at: state.asked_at(id, pod),
+            waiting_since: state.gangs.get(id).waiting_since(),
             volumes,
             ..Self::default()
         }
@@ -144,8 +153,7 @@ impl<'a> Fit<'a> {
         let mut drawbacks = self.interconnect(state, partition)?;
         drawbacks.unneeded = hosts().all(|host| host.is_unneeded);
         for host in hosts() {
-            let is_bought = self.asked_at.is_some_and(|asked| asked <= host.created);
-            if !is_bought && self.ends.zip(host.ends).is_some_and(|(run, host)| host < run) {
+            if self.ends_too_soon(host, state.clock.now()) {
                 return Err(Flaw::Expiring);
             }
             if let Some(Maintenance::Scheduled(start)) = host.maintenance
@@ -163,6 +171,17 @@ impl<'a> Fit<'a> {
             return Err(Flaw::Degraded);
         }
         self.holds_together(state, partition).map(|()| drawbacks)
+    }
+
+    /// Whether the cloud would take a host away during the run. One that came for the gang never is
+    /// refused for that, or it would be billed idle: a run as long as its host's life can't quite fit.
+    fn ends_too_soon(&self, host: &Host, now: Time) -> bool {
+        let Some((run_end, host_end)) = self.ends.zip(host.ends) else { return false };
+        let is_bought = self.asked_at.is_some_and(|asked| asked <= host.created);
+        let came_unasked = self.waiting_since.is_some_and(|since| since <= host.created)
+            && now < host.created + GATHERING
+            && run_end.since(now) <= host_end.since(host.created) + BOOT;
+        host_end < run_end && !is_bought && !came_unasked
     }
 
     /// The checks that hosts can pass one by one, or cube by cube, and fail as a slice.

@@ -84,6 +84,8 @@ pub(crate) enum Decision {
     Defer(Requester),
     /// This pod of this group goes ahead without a pin, so that the autoscaler sees it.
     Scout { group: Name, pod: Name },
+    /// Hide a gang's waiting pods from the autoscaler, or show them.
+    DelayScaleUp(GangId, bool),
 }
 
 /// The outcome of a pass over the queue, or over its front.

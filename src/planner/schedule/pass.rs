@@ -114,6 +114,8 @@ impl<'a> Pass<'a> {
             if let Some(hold_up) = entry.hold_up(self.snapshot.state) {
                 if hold_up.is_unsynced {
                     self.defer(entry);
+                } else if hold_up.wait == Wait::Scouting {
+                    self.seek_within_limit(entry);
                 }
                 (hold_up.wait, hold_up.is_lasting, hold_up.is_unsynced)
             } else {
@@ -240,8 +242,9 @@ impl<'a> Pass<'a> {
     fn seek_hosts(&mut self, entry: &'a Entry, outcome: &NoRoom) -> Option<Wait> {
         let (state, Entry { head, lead, .. }) = (self.snapshot.state, entry);
         if state.requester(head, lead).is_none() {
+            self.show_or_hide(entry, outcome);
             return self.scout(entry, outcome).then_some(Wait::Scouting);
-        } else if !self.has_headroom(entry) {
+        } else if matches!(outcome, NoRoom::OverLimit { .. }) || !self.has_headroom(entry) {
             return None;
         }
         if let Some(shortfall) = self.requesters.shortfall(&mut self.snapshot, entry, outcome) {
@@ -249,6 +252,43 @@ impl<'a> Pass<'a> {
             self.keep_chips(entry);
         }
         self.requesters.wait_of(&self.snapshot, entry, outcome)
+    }
+
+    /// Lets the autoscaler see an entry's ungated pods only if its queue could use what that buys.
+    fn show_or_hide(&mut self, entry: &Entry, outcome: &NoRoom) {
+        if !matches!(entry.lead.route, Route::Scheduler(_)) {
+            return;
+        }
+        let is_hidden =
+            matches!(outcome, NoRoom::OverLimit { .. }) || !self.seek_within_limit(entry);
+        for id in &entry.gangs {
+            let mut pods = self.snapshot.state.gangs.get(id).waiting();
+            if pods.any(|pod| pod.marks.delays_scale_up != is_hidden) {
+                self.decisions.push(Decision::DelayScaleUp(id.clone(), is_hidden));
+            }
+        }
+    }
+
+    /// Whether an entry would fit under its queue's limit even if hosts came for all those ahead of
+    /// it. If so, it is counted for those behind. Unlike kept chips, this bars nobody from a free
+    /// slice, since there may be no autoscaler at all.
+    fn seek_within_limit(&mut self, entry: &Entry) -> bool {
+        let snapshot = &self.snapshot;
+        if !snapshot.state.inventory.queues.of(&entry.lead.namespace).has_limit() {
+            return true;
+        }
+        let (set_aside, is_awaited) =
+            (&snapshot.overlay.set_aside, self.awaited.as_ref() == Some(&entry.head));
+        let checks = rights::quota_checks(snapshot, entry, &rights(snapshot, entry));
+        let fitting = checks.iter().find(|check| {
+            let own = if is_awaited { check.need() } else { 0 };
+            let awaited = set_aside.awaited(check.account()).saturating_sub(own);
+            check.fits_limit_beside(awaited.saturating_add(set_aside.sought(check.account())))
+        });
+        if let Some(check) = fitting.filter(|_| !is_awaited) {
+            self.snapshot.overlay.set_aside.add_sought(check.account().clone(), check.need());
+        }
+        fitting.is_some() || checks.is_empty()
     }
 
     fn grant(&mut self, entry: &Entry, Room { own, others }: Room, rights: &Rights) {
@@ -304,9 +344,9 @@ impl<'a> Pass<'a> {
         let (state, Entry { group, lead, .. }) = (self.snapshot.state, entry);
         if !matches!(outcome, NoRoom::Unfit(None | Some(Flaw::Selector | Flaw::ChipSource)))
             || lead.route != Route::Gated
+            || lead.has_others_request
             // It may have a request that we can't see.
             || state.inventory.is_unsynced(kinds::REQUESTS)
-            || !self.has_headroom(entry)
         {
             return false;
         }
@@ -315,9 +355,11 @@ impl<'a> Pass<'a> {
             let scouts = waiting.filter_map(|(_, gang)| queue::scout_of(state, gang));
             scouts.map(|pod| &pod.demand.shape).collect()
         });
-        let is_due = !scouted.contains(&lead.demand.shape) && entry.may_scout(&self.snapshot);
+        let is_due = !scouted.contains(&lead.demand.shape)
+            && entry.may_scout(&self.snapshot)
+            && self.seek_within_limit(entry);
         if is_due {
-            scouted.insert(&lead.demand.shape);
+            self.scouted.get_or_insert_default().insert(&lead.demand.shape);
             self.decisions.push(Decision::Scout { group: group.clone(), pod: lead.uid.clone() });
         }
         is_due

@@ -355,7 +355,8 @@ impl Entry {
                 && pod.demand.selects(&host.name, |key| host.labels.get(key))
         };
         pod.is_waiting()
-            && inventory.would_recreate(slice::from_ref(pod))
+            // It may land on a slice that its gang can't have, and must then be stopped.
+            && snapshot.state.survives_eviction(slice::from_ref(pod))
             && !inventory.hosts().any(matches)
     }
 }

@@ -156,7 +156,8 @@ impl State {
     pub(crate) fn requester(&self, id: &GangId, pod: &Worker) -> Option<Requester> {
         let buys = self.policy.provision_class.is_some() && self.inventory.request_api;
         // A request's pod template can't have claims, so it would buy hosts of the other kind.
-        pod.demand.shape.hosts().filter(|_| buys && !pod.demand.devices.claims_chips())?;
+        let is_ours_to_ask = !(pod.demand.devices.claims_chips() || pod.has_others_request);
+        pod.demand.shape.hosts().filter(|_| buys && is_ours_to_ask)?;
         let has_its_job = |it: &&Workload| {
             it.replicated_jobs.iter().any(|it| Some(&it.name) == pod.origin.replicated_job.as_ref())
         };

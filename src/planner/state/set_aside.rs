@@ -35,6 +35,8 @@ struct PassPlan {
     windows: Arc<Vec<Window>>,
     /// The chips of the entries for which room is being made, in the fleet or under a limit.
     awaited: Arc<HashMap<Account, u64>>,
+    /// The chips of the other entries for which the autoscaler may be adding hosts by itself.
+    sought: Arc<HashMap<Account, u64>>,
     /// By host: the requester that it was provisioned for, and one of its groups.
     provisioned: Arc<HashMap<Name, (Requester, Name)>>,
     bookings: Arc<Bookings>,
@@ -83,6 +85,15 @@ impl SetAside {
 
     pub(crate) fn awaited(&self, account: &Account) -> u64 {
         self.plan.awaited.get(account).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn sought(&self, account: &Account) -> u64 {
+        self.plan.sought.get(account).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn add_sought(&mut self, account: Account, chips: u64) {
+        let total = Arc::make_mut(&mut self.plan.sought).entry(account).or_default();
+        *total = total.saturating_add(chips);
     }
 
     pub(crate) fn add_awaited(&mut self, account: Account, chips: u64) {

@@ -11,7 +11,7 @@ use crate::{
         AnyPod, ChipRequest, ClaimSource, Demand, DeviceNeeds, Marks, Name, NodeTerm, Phase, Place,
         Pod, PodClaims, PodTerm, Rejection, Requirement, Resources, Route, StatedShape, Time,
         Tracking, Worker,
-        names::{DEFAULT_SCHEDULER, DELETION_COST, HOSTNAME, JOB_TRACKING, gke, ours},
+        names::{DEFAULT_SCHEDULER, DELETION_COST, HOSTNAME, JOB_TRACKING, autoscaler, gke, ours},
         parse_duration,
     },
     translate::wire,
@@ -119,6 +119,9 @@ fn with_chips(pod: &wire::Pod, chips: u32) -> Worker {
         nominated: Some(status.nominated_node_name.as_str())
             .filter(|host| !host.is_empty() && !common.is_bound())
             .map(Into::into),
+        has_others_request: [autoscaler::CONSUMES, autoscaler::CONSUMED_IN_BETA]
+            .into_iter()
+            .any(|key| annotation(key).is_some_and(|request| request != ours::NAME)),
         rejection: match status.reason.as_str() {
             _ if common.phase != Phase::Failed => None,
             "UnexpectedAdmissionError" => Some(Rejection::Devices),
@@ -138,6 +141,8 @@ fn with_chips(pod: &wire::Pod, chips: u32) -> Worker {
             wake: annotation(ours::WAKE).and_then(|text| text.parse().ok()).map(Time),
             lacks_cost: metadata.controller().is_some_and(|owner| owner.kind == "ReplicaSet")
                 && annotation(DELETION_COST).is_none(),
+            delays_scale_up: annotation(autoscaler::SCALE_UP_DELAY)
+                == Some(autoscaler::UNTIL_FURTHER_NOTICE),
             submitter: (annotation(ours::SUBMITTER).map(Into::into))
                 .filter(|_| metadata.controller().is_none()),
         },

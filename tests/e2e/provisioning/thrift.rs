@@ -8,8 +8,9 @@ use super::{
 };
 use crate::{
     support::{
-        Kind, Mode, Object, Pool, Workload, autoscaler::BEST_EFFORT_CLASS, in_both_modes, stays,
-        wait_until,
+        Cluster, Kind, Mode, Object, Pool, Workload,
+        autoscaler::{BEST_EFFORT_CLASS, SCALE_UP_DELAY},
+        in_both_modes, queues, stays, wait_until,
     },
     waits,
 };
@@ -91,5 +92,27 @@ fn one_namespace_cannot_open_requests_without_limit_or_crowd_out_another(mode: M
     autoscaler.start();
     cluster.wait_whole(&modest);
     wait_nothing_left(&cluster);
+    autoscaler.assert_bought(2);
+}
+
+#[test]
+fn without_provision_three_jobs_under_a_limit_of_one_slice_buy_one() {
+    let shape = PAIRS[2];
+    let (mut cluster, mut autoscaler) =
+        Cluster::with_autoscaler(&[], Pool::slices("pool", 3, shape));
+    cluster.install_queues();
+    cluster.create(&queues::manifest("default", &queues::slices(shape, 0, Some(1))));
+    cluster.serve(Mode::Extender, &[]);
+    let jobs = ["a", "b", "c"].map(|name| Workload::job(name, shape));
+    assert!(cluster.dry_run(&jobs[0].pod(0)).unwrap().annotation(SCALE_UP_DELAY).is_some());
+    for job in &jobs {
+        cluster.enqueue(job);
+    }
+
+    autoscaler.start();
+    cluster.wait_whole(&jobs[0]);
+    cluster.wait_told(&jobs[2], "at its limit");
+    cluster.finish(&jobs[0]);
+    cluster.wait_whole(&jobs[1]);
     autoscaler.assert_bought(2);
 }

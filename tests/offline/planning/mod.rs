@@ -24,6 +24,7 @@ mod races;
 mod records;
 mod reserving;
 mod restarts;
+mod scale_ups;
 mod scene;
 mod sharing;
 mod slice_choice;

@@ -4,14 +4,17 @@ use serde_json::{Value, json};
 use slicekeeper::{
     model::{
         Change,
-        names::{autoscaler::BEST_EFFORT_CLASS, kinds},
+        names::{
+            autoscaler::{BEST_EFFORT_CLASS, CONSUMED_IN_BETA, CONSUMES},
+            gke, kinds,
+        },
     },
     planner::{Policy, Reason},
     translate::wire::{self, format_time},
 };
 
 use super::{Scene, at, member, outsider};
-use crate::support::{Node, Shape, Workload, nodes, shape::TOPOLOGY};
+use crate::support::{Node, Object, Shape, Workload, nodes, queues, shape::TOPOLOGY};
 
 const SHAPE: Shape = Shape::v6e("2x4");
 
@@ -33,7 +36,7 @@ impl Scene {
         self.register(hosts);
     }
 
-    fn register(&mut self, mut hosts: Vec<Node>) {
+    pub(super) fn register(&mut self, mut hosts: Vec<Node>) {
         for host in &mut hosts {
             host.patch(&json!({ "metadata": { "creationTimestamp": format_time(self.now) } }));
         }
@@ -99,9 +102,9 @@ fn a_request_that_brings_no_hosts_is_made_again_after_a_pause_that_doubles() {
     let (mut scene, gang) = (provisioning(&[]), outsider("gang", SHAPE));
     scene.submit(&gang);
     scene.answer(0, "Provisioned", "True", "CapacityIsProvisioned");
-    scene.skip_to("00:14");
+    scene.skip_to("09:59");
     assert_eq!(scene.requests_made, 1);
-    scene.skip_to("00:16");
+    scene.skip_to("10:01");
     assert!(scene.told(&gang, Reason::ProvisioningFailed).unwrap().contains("no slice came"));
     scene.pass(6);
     assert_eq!(scene.requests_made, 2);
@@ -250,4 +253,66 @@ fn nothing_is_asked_for_a_gang_that_lacks_a_slice_for_a_moment() {
     assert_eq!(scene.requests_made, 0);
     scene.pass(3);
     assert_eq!(scene.requests_made, 1);
+}
+
+#[test]
+fn a_gang_that_starves_behind_its_limit_asks_for_nothing() {
+    let mut scene = provisioning(&nodes::pool("old", SHAPE));
+    scene.set_queue("team", &queues::slices(SHAPE, 0, Some(1)));
+    scene.run(&member("first", SHAPE));
+    scene.refuse(&member("second", SHAPE));
+    scene.skip_to("00:05");
+    assert_eq!(scene.requests_made, 0);
+}
+
+#[test]
+fn queued_slices_that_are_granted_hours_apart_are_kept_and_last_for_the_run() {
+    let queued = |replica: Workload| {
+        replica.selector(gke::QUEUED, "true").annotation("slicekeeper.io/max-run", "1h")
+    };
+    let replicas: Vec<_> = Workload::job_set("set", SHAPE, 2).into_iter().map(queued).collect();
+    let pool = |name| {
+        let mut hosts = nodes::pool(name, SHAPE);
+        for host in &mut hosts {
+            host.label(gke::QUEUED, "true");
+        }
+        hosts
+    };
+    let mut scene = provisioning(&[]);
+    scene.submit_all(&replicas);
+    let seconds = &scene.requests[0][1]["spec"]["parameters"]["maxRunDurationSeconds"];
+    assert_eq!(*seconds, (11 * 3600 + 300).to_string());
+    scene.deliver(0, pool("first"));
+    scene.skip_to("03:00");
+    assert_eq!(scene.protected(), ["first-0"]);
+    scene.deliver(1, pool("second"));
+    assert!(replicas.iter().all(|replica| scene.runs(replica)));
+    assert_eq!(scene.requests_made, 2);
+}
+
+#[test]
+fn a_pool_whose_hosts_take_an_hour_to_come_is_asked_for_once() {
+    let (mut scene, gang) = (provisioning(&[]), outsider("gang", SHAPE));
+    let mut hosts = nodes::pool("new", SHAPE);
+    scene.submit(&gang);
+    scene.deliver(0, hosts.split_off(1));
+    scene.answer(0, "BookingExpired", "True", "CapacityReservationTimeExpired");
+    scene.skip_to("01:00");
+    scene.pass(20);
+    scene.register(hosts);
+    assert!(scene.runs(&gang) && scene.told(&gang, Reason::ProvisioningFailed).is_none());
+    assert_eq!(scene.requests_made, 1);
+}
+
+#[test]
+fn nothing_is_asked_for_a_gang_that_kueue_has_made_a_request_for() {
+    for (key, request, made) in
+        [(CONSUMES, "kueues", 0), (CONSUMED_IN_BETA, "kueues", 0), (CONSUMES, "slicekeeper", 1)]
+    {
+        let mut scene = provisioning(&[]);
+        let job = Workload::job("job", SHAPE).patch(&json!({ "spec": { "backoffLimit": 6 } }));
+        scene.submit(&job.clone().annotation(key, request));
+        assert_eq!(scene.requests_made, made, "{key}={request}");
+        assert!(scene.pods_of(&job).iter().all(Object::is_gated));
+    }
 }

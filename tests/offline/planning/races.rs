@@ -321,12 +321,13 @@ fn a_job_that_is_suspended_with_a_pod_on_its_way_queues_again() {
 /// Two Jobs that send scouts, in a queue whose limit is the larger one's slice.
 fn scouting(small: Shape) -> (Scene, [Workload; 2]) {
     let mut scene = Scene::new(&[]);
-    scene.set_queue("red", &slices(LARGE, 0, Some(1)));
     let jobs = [("small", small), ("large", LARGE)].map(|(name, shape)| {
         let job = Workload::job(name, shape).namespace("red");
         job.patch(&json!({ "spec": { "backoffLimit": 6 } }))
     });
     scene.submit_all(&jobs);
+    // Under the limit, only one of the two would be sent.
+    scene.set_queue("red", &slices(LARGE, 0, Some(1)));
     (scene, jobs)
 }
 

@@ -13,7 +13,7 @@ use slicekeeper::{
     admission::device_change,
     model::{
         Change, Name, QueueStatus, Time, Usage,
-        names::{JOB_KEY, JOB_TRACKING, ours},
+        names::{JOB_KEY, JOB_TRACKING, autoscaler, ours},
     },
     planner::{
         Action, HostNotice, Milestone, Notice, Planner, PodAction, Policy, Reason, WorkloadAction,
@@ -602,6 +602,10 @@ impl Scene {
                 json!({ "metadata": { "deletionTimestamp": wire::format_time(self.now + grace) } })
             }
             PodAction::Unlink => json!({ "metadata": { "labels": { JOB_KEY: null } } }),
+            PodAction::DelayScaleUp(is_on) => {
+                let delay = json!(is_on.then_some(autoscaler::UNTIL_FURTHER_NOTICE));
+                json!({ "metadata": annotated(autoscaler::SCALE_UP_DELAY, delay) })
+            }
             PodAction::Cost(_) => panic!("no pod here needs {action:?}"),
         };
         self.patch_pod(uid, &patch);

@@ -24,6 +24,8 @@ pub const QUEUED_CLASS: &str = "queued-provisioning.gke.io";
 
 /// Pod annotation: the request that the pod waits for.
 pub const CONSUMES: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
+/// Pod annotation: the age below which it causes no scale-up.
+pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 /// Node annotation: with `true`, the node is never removed.
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 /// Taint: the node is unneeded.

@@ -26,7 +26,7 @@ use super::{
         update,
     },
     BEST_EFFORT_CLASS, CANDIDATE, CONSUMES, Pool, QUEUED, QUEUED_CLASS, REQUEST,
-    SCALE_DOWN_DISABLED, SCAN_INTERVAL, TO_BE_DELETED,
+    SCALE_DOWN_DISABLED, SCALE_UP_DELAY, SCAN_INTERVAL, TO_BE_DELETED,
     fit::{Host, pack},
 };
 
@@ -94,6 +94,8 @@ impl Scaler {
         // A consumer takes room like any pod, but never causes a purchase.
         let mut homeless = pack(&mut hosts, unschedulable);
         homeless.retain(|pod| pod.annotation(CONSUMES).is_none());
+        // Any delay outlasts a test.
+        homeless.retain(|pod| pod.annotation(SCALE_UP_DELAY).is_none());
 
         let mut requests = self.requests.objects();
         requests.retain(|it| !it.is("Failed") && !it.is("BookingExpired"));

@@ -1,0 +1,86 @@
+//! What an autoscaler is shown without `--provision`, and what becomes of the hosts that it adds.
+
+use serde_json::json;
+use slicekeeper::model::names::{autoscaler::SCALE_UP_DELAY, gke, ours};
+
+use super::{Scene, at, member, outsider, scheduled_by, urgent, with_jobs};
+use crate::support::{Shape, Workload, nodes, queues};
+
+const SHAPE: Shape = Shape::v6e("2x4");
+
+/// How many of each workload's pods the autoscaler would act on.
+fn shown<const N: usize>(scene: &Scene, workloads: [&Workload; N]) -> [usize; N] {
+    workloads.map(|workload| {
+        let pods = scene.pods_of(workload).into_iter().filter(|pod| pod.host().is_none());
+        pods.filter(|pod| !pod.is_gated() && pod.annotation(SCALE_UP_DELAY).is_none()).count()
+    })
+}
+
+#[test]
+fn only_the_gangs_that_a_limit_has_room_for_are_shown_in_extender_mode() {
+    let mut scene = Scene::new(&[]);
+    scene.set_queue("team", &queues::slices(SHAPE, 0, Some(1)));
+    let [a, b, c] = ["a", "b", "c"].map(|name| scheduled_by(ours::NAME, member(name, SHAPE)));
+    let c = urgent(c);
+    let stranger = scheduled_by(ours::NAME, outsider("stranger", Shape::v5e("2x4")));
+    scene.submit_all(&[a.clone(), b.clone(), stranger.clone()]);
+    assert_eq!(shown(&scene, [&a, &b, &stranger]), [2, 0, 2]);
+    scene.submit(&c);
+    assert_eq!(shown(&scene, [&a, &b, &c]), [0, 0, 2]);
+
+    scene.register(nodes::pool("new", SHAPE));
+    scene.bind(&c, 0, "new-0");
+    scene.bind(&c, 1, "new-1");
+    scene.skip_to("00:05");
+    assert_eq!(shown(&scene, [&a, &b]), [0, 0]);
+    scene.set_queue("team", &queues::slices(SHAPE, 0, Some(2)));
+    assert_eq!(shown(&scene, [&a, &b]), [2, 0]);
+    scene.set_queue("team", &queues::slices(SHAPE, 0, None));
+    assert_eq!(shown(&scene, [&a, &b]), [2, 2]);
+}
+
+#[test]
+fn a_gang_that_is_shown_keeps_no_later_one_from_a_free_slice() {
+    let mut scene = Scene::new(&nodes::pool("pool", SHAPE));
+    scene.set_queue("team", &queues::slices(SHAPE, 0, Some(2)));
+    let large = scheduled_by(ours::NAME, member("large", Shape::v6e("4x4")));
+    scene.refuse(&large);
+    assert_eq!(shown(&scene, [&large]), [4]);
+    scene.run(&member("small", SHAPE));
+    assert_eq!(shown(&scene, [&large]), [0]);
+}
+
+#[test]
+fn a_job_with_no_retries_sends_a_scout_and_scouts_keep_within_a_limit() {
+    let mut scene = with_jobs(&[]);
+    scene.set_queue("default", &queues::slices(SHAPE, 0, Some(2)));
+    let job =
+        |name, shape| Workload::job(name, shape).patch(&json!({ "spec": { "backoffLimit": 0 } }));
+    let (first, second) = (job("first", SHAPE), job("second", Shape::v6e("4x4")));
+    scene.submit_all(&[first.clone(), second.clone()]);
+    assert_eq!(shown(&scene, [&first, &second]), [1, 0]);
+}
+
+#[test]
+fn a_run_as_long_as_the_life_of_the_hosts_that_came_for_it_is_cut_and_not_refused() {
+    for (max_run, is_waiting, runs) in
+        [("6h", true, true), ("7h", true, false), ("6h", false, false)]
+    {
+        let gang = outsider("gang", SHAPE).annotation(ours::MAX_RUN, max_run);
+        let (mut scene, mut hosts) = (Scene::new(&[]), nodes::pool("new", SHAPE));
+        for host in &mut hosts {
+            host.annotation(gke::TERMINATION, &at("06:00"));
+        }
+        if is_waiting {
+            scene.submit(&gang);
+        }
+        scene.skip_to("00:04");
+        scene.register(hosts);
+        if !is_waiting {
+            scene.submit(&gang);
+        }
+        let first = scene.running(&gang).into_iter().next();
+        let deadline = first.and_then(|pod| pod.annotation(ours::DEADLINE).map(str::to_owned));
+        assert_eq!(deadline, runs.then(|| at("06:00")), "{max_run} {is_waiting}");
+    }
+}
