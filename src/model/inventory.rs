@@ -143,7 +143,10 @@ impl Inventory {
             };
         }
         match change {
-            Change::Host(name, host) => self.set_host(&name, host.map(|host| *host)),
+            Change::Host(name, host) => {
+                self.set_host(&name, host.map(|host| *host));
+                self.retire_replaced_hosts(&name);
+            }
             Change::Pod(uid, pod) => self.set_pod(uid, pod),
             Change::PodDeleted(uid) => self.set_pod(uid, None),
             Change::Slice(name, slice) => self.set_slice(name, slice),
@@ -221,6 +224,23 @@ impl Inventory {
         self.wired.add(&host);
         self.hosts.insert(name.clone(), host);
         self.file_by_occupant(name, Directory::add);
+    }
+
+    /// A Node can outlive its machine, and stay listed beside its replacement. While a slice of this
+    /// host's has too many hosts, the oldest that is not Ready is taken to be such a Node.
+    fn retire_replaced_hosts(&mut self, name: &str) {
+        let replaced = |inventory: &Self| {
+            inventory.host(name)?.memberships().find_map(|(shape, id)| {
+                let members = inventory.wired.slices(&shape).get(id)?;
+                let members = Some(members).filter(|it| it.len() > shape.hosts())?;
+                let hosts = members.iter().filter_map(|name| inventory.host(name));
+                let dead = hosts.filter(|host| host.outage == Some(Outage::NotReady));
+                dead.min_by_key(|host| host.created).cloned()
+            })
+        };
+        while let Some(host) = replaced(self) {
+            self.set_host(&host.name.clone(), Some(Host { wiring: None, ..host }));
+        }
     }
 
     /// The chips of an accelerator that the fleet has.

@@ -220,6 +220,8 @@ pub struct Demand {
     pub node_selector: Labels,
     pub node_terms: Vec<NodeTerm>,
     pub tolerations: Vec<Toleration>,
+    /// Where Kueue's slice controller forms its Slice: the namespace that the Slice will name.
+    pub slice_formed_in: Option<Name>,
     pub allows_degraded: bool,
     pub may_preempt: bool,
     pub max_run: Option<Duration>,
@@ -233,6 +235,13 @@ impl Demand {
         });
         let agreed = values.next().flatten().filter(|first| values.all(|it| it == Some(first)));
         self.node_selector.get(key).or(agreed)
+    }
+
+    /// The values that the required affinity lists for a label, in any of its terms.
+    pub fn allows(&self, key: &str) -> impl Iterator<Item = &str> {
+        let rules = self.node_terms.iter().flat_map(|term| &term.match_expressions);
+        let rules = rules.filter(move |rule| rule.key == key && rule.operator == "In");
+        rules.flat_map(|rule| &rule.values).map(String::as_str)
     }
 
     /// Whether the selector or the required affinity tests a label.

@@ -155,6 +155,6 @@ pub enum Creator {
     Us(Name),
     /// A person or a tool did, for any pod that fits.
     Anyone,
-    /// Another controller did, for one workload of its own.
-    Workload,
+    /// Another controller did, for one workload of its own, in this namespace if it says so.
+    Workload(Option<Name>),
 }

@@ -211,8 +211,8 @@ pub(crate) enum Full<'a> {
 
 /// The partitions that could serve `shape`. Full ones come after the others of their kind.
 ///
-/// Only a pod that states its topology can use part of a pool or have a slice formed, because
-/// its runtime otherwise takes the topology from the host.
+/// Only a pod that states its topology can use part of a pool, because its runtime otherwise takes
+/// the topology from the host.
 pub(super) fn partitions<'a: 'f, 'f>(
     inventory: &'a Inventory,
     shape: &'a Shape,
@@ -263,7 +263,7 @@ pub(super) fn partitions<'a: 'f, 'f>(
             size: shape.hosts(),
             occupied: 0,
         });
-    let formable = topology_stated && may_form && can_be_formed(shape.topology);
+    let formable = may_form && can_be_formed(shape.topology);
     let unformed = formable.then(|| labelled(&shape.unit()).filter(Partition::is_unformed));
     wired.chain(formed).chain(unformed.into_iter().flatten())
 }

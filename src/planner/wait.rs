@@ -92,6 +92,8 @@ pub enum Flaw {
     /// The pod claims its chips and the device plugin has them, or the reverse.
     ChipSource,
     OthersSlice,
+    /// It has no Slice, and the gang's is for Kueue's slice controller to form.
+    Unformed,
     /// A dynamic host lacks labels that GKE needs.
     Unlabelled,
     /// No block has enough usable cubes.
@@ -141,6 +143,7 @@ impl fmt::Display for Flaw {
             Self::ChipSource => "does not offer its chips in the way that the pod asks for them",
             Self::Devices => "has a host without the other devices that the pod claims",
             Self::OthersSlice => "is in a Slice that was formed for something else",
+            Self::Unformed => "has no Slice, and Kueue's slice controller is to form the gang's",
             Self::Unlabelled => "has a host without the labels that GKE needs to form a Slice",
             Self::SmallBlock => "is in a block with too few usable cubes",
             Self::Taint => "has a taint that the pod does not tolerate",

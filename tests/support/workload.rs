@@ -300,6 +300,8 @@ impl Workload {
     /// The pod that the Job controller would make for this stored Job.
     pub fn pod_of_job(&self, job: &Object, index: usize) -> Value {
         let position = json!({ "batch.kubernetes.io/job-completion-index": index.to_string() });
+        let is_plain = job["kind"] == "Job" && job["spec"]["completionMode"] != "Indexed";
+        let position = if is_plain { json!({}) } else { position };
         let owners = owners("batch/v1", "Job", job.name(), job.uid());
         let metadata =
             json!({ "labels": position, "annotations": position, "ownerReferences": owners });

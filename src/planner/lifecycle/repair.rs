@@ -7,7 +7,10 @@ use super::{
     transition::{Effect, Event, Headcount, advance},
 };
 use crate::{
-    model::{Host, Maintenance, Outage, Place, Time, Worker, format_duration, names::JOB_KEY},
+    model::{
+        Host, Maintenance, Outage, Place, Recreation, Split, Time, Worker, format_duration,
+        names::JOB_KEY,
+    },
     planner::{
         Flaw, Milestone, Outbox, Placement, PodAction, Reason,
         gang_id::GangId,
@@ -27,7 +30,7 @@ pub(super) fn repair(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     if state.gangs.get(id).running().next().is_none() {
         return;
     }
-    for find in [strays, stranded_scout, stuck_pins] {
+    for find in [strays, stranded_scout, stuck_pins, remnant] {
         let Some((mut pods, why)) = find(state, id) else { continue };
         let cause = Cause::Misplaced { why: &why };
         // A budget counts only running pods, and may be waiting for the very ones that can't bind.
@@ -86,6 +89,24 @@ fn stranded_scout(state: &mut State, id: &GangId) -> Misplaced {
     }
     is_overdue(state, scout)
         .then(|| (scouts, "the slice that it landed on can't be claimed whole".to_owned()))
+}
+
+/// A Job that is not Indexed shrinks without regard to slices, and can leave every one of them partly
+/// used. The smallest of its gangs is then placed again, and fills the gaps in the others.
+fn remnant(state: &mut State, id: &GangId) -> Misplaced {
+    let (pod, hosts) =
+        (state.gangs.get(id).pods().first()?, state.claims.placement(id)?.shape.hosts());
+    let is_filling =
+        pod.origin.split == Split::ByFilling && pod.origin.recreation == Recreation::WithRetries;
+    let is_short = state.gangs.get(id).pods().len() < hosts;
+    let job = state.inventory.owner(pod).filter(|job| is_filling && is_short && !job.finishing)?;
+    let gangs: Vec<_> = state.gangs.in_replica(&id.group, id.replica).collect();
+    let pods = || gangs.iter().flat_map(|id| state.gangs.get(id).pods());
+    let is_settled = pods().count() == job.size
+        && pods().all(|it| it.is_bound() && it.is_live() && it.origin.owner == pod.origin.owner);
+    let smallest = gangs.iter().rev().min_by_key(|id| state.gangs.get(id).pods().len())?;
+    (is_settled && job.size.div_ceil(hosts) < gangs.len() && *smallest == id)
+        .then(|| (staying(state, id), "its Job has shrunk, and fits on fewer slices".to_owned()))
 }
 
 fn is_pin_stuck(state: &State, pod: &Worker) -> bool {

@@ -103,6 +103,9 @@ impl Flaw {
             }
             Self::Devices => "Add hosts that have them; `kubectl get resourceslices` lists those.",
             Self::OthersSlice => "Wait for that Slice to be deleted, or select it by name.",
+            Self::Unformed => {
+                "Wait for that controller; `kubectl describe workloads` shows its progress."
+            }
             Self::Unlabelled => "Recreate the node pool, so that GKE labels its hosts in full.",
             Self::SmallBlock => "Repair or add cubes in one block, or ask for a smaller topology.",
             Self::Taint => "Tolerate the taint, or remove it from the host.",

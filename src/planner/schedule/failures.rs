@@ -20,7 +20,7 @@ use super::{
     snapshot::{Rights, Snapshot},
 };
 use crate::{
-    model::{Demand, Shape, Split, StatedShape, Worker},
+    model::{Demand, Shape, Split, StatedShape, Worker, names::gke},
     planner::gang_id::GangId,
 };
 
@@ -31,6 +31,8 @@ pub(super) struct SearchInput<'a> {
     taken: Option<Shape>,
     /// What decides among shapes, where none is stated.
     size: Option<(usize, Discriminant<Split>)>,
+    /// The topologies that may be formed for it.
+    listed: Vec<&'a str>,
     slices: usize,
     priority: i32,
     may_preempt: bool,
@@ -51,6 +53,7 @@ impl<'a> SearchInput<'a> {
             stated: &lead.demand.shape,
             taken: snapshot.shape_taken(&entry.group).cloned(),
             size: lead.demand.shape.topology.map_or_else(size, |_| None),
+            listed: entry.pods().flat_map(|pod| pod.demand.allows(gke::TOPOLOGY)).collect(),
             slices: entry.gangs.len(),
             priority: entry.priority,
             may_preempt: entry.may_preempt(state),
@@ -88,20 +91,13 @@ fn of_hosts(pod: &Worker) -> impl Hash {
         node_selector,
         node_terms,
         tolerations,
+        slice_formed_in,
         allows_degraded,
         may_preempt,
         max_run: _,
     } = &pod.demand;
-    (
-        shape,
-        resources,
-        devices,
-        node_selector,
-        node_terms,
-        tolerations,
-        allows_degraded,
-        may_preempt,
-    )
+    let of_slice = (shape, slice_formed_in, allows_degraded, may_preempt);
+    (of_slice, resources, devices, node_selector, node_terms, tolerations)
 }
 
 /// Drops the names that nothing in the fleet bears. Each would make the entry's key unlike all others.

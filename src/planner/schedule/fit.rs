@@ -206,10 +206,14 @@ impl<'a> Fit<'a> {
             _ => None,
         };
         if let Some(slice) = object {
-            let named =
-                |worker: &Arc<Worker>| worker.demand.node_selector.get(gke::SLICE).is_some();
-            if slice.creator == Creator::Workload && !self.workers.iter().any(named) {
-                return Err(Flaw::OthersSlice);
+            if let Creator::Workload(namespace) = &slice.creator {
+                let may_be_its = |worker: &Arc<Worker>| {
+                    worker.demand.node_selector.get(gke::SLICE).is_some()
+                        || (namespace.is_some() && worker.demand.slice_formed_in == *namespace)
+                };
+                if !self.workers.iter().any(may_be_its) {
+                    return Err(Flaw::OthersSlice);
+                }
             }
             health = match slice.state {
                 _ if state.slices.get(&slice.name).doomed_at().is_some() => {
@@ -223,6 +227,9 @@ impl<'a> Fit<'a> {
         } else if partition.is_unformed()
             || (inventory.slice_api && matches!(*partition.id, SliceId::Dynamic(_)))
         {
+            if self.workers.iter().any(|worker| worker.demand.slice_formed_in.is_some()) {
+                return Err(Flaw::Unformed);
+            }
             for host in partition.present(inventory) {
                 let wiring = host.wiring.as_ref().filter(|wiring| wiring.block.is_some());
                 covered |= wiring.ok_or(Flaw::Unlabelled)?.slice.is_some();

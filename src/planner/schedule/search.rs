@@ -8,6 +8,7 @@
 use std::{
     cell::{Cell, OnceCell},
     collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
 };
 
 use super::{
@@ -22,7 +23,7 @@ use super::{
     victim_order::seniorities,
 };
 use crate::{
-    model::{Name, Shape, Split, StatedShape},
+    model::{Name, Shape, Split, StatedShape, Worker, names::gke},
     planner::{
         Flaw,
         gang_id::GangId,
@@ -174,8 +175,13 @@ impl<'a> Search<'a> {
         shape: &'s Shape,
         full: Full<'f>,
     ) -> impl Iterator<Item = Partition<'s>> {
-        let may_form =
-            self.snapshot.state.policy.manage_slices && self.snapshot.state.inventory.slice_api;
+        // A pod that lists several topologies will find the one that it got in its host's label.
+        let is_listed = |pod: &Arc<Worker>| {
+            pod.demand.allows(gke::TOPOLOGY).any(|text| text.parse() == Ok(shape.topology))
+        };
+        let may_form = self.snapshot.state.policy.manage_slices
+            && self.snapshot.state.inventory.slice_api
+            && (self.stated.topology.is_some() || self.fit.workers.iter().any(is_listed));
         placement::partitions(
             &self.snapshot.state.inventory,
             shape,

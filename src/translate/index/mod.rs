@@ -201,7 +201,9 @@ fn slice(wire::Slice { metadata, spec, status }: wire::Slice) -> Option<DynamicS
     let creator = if metadata.labels.is_true(ours::MANAGED) {
         Creator::Us(annotations.get(ours::FORMED_FOR).unwrap_or_default().into())
     } else if controlled.iter().any(|key| annotations.get(key).is_some()) {
-        Creator::Workload
+        Creator::Workload(
+            annotations.get("accelerator.gke.io/owner-workload-namespace").map(Into::into),
+        )
     } else {
         Creator::Anyone
     };

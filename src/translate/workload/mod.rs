@@ -209,6 +209,7 @@ fn demand(pod: &wire::Pod, common: &Pod) -> Demand {
         node_selector: spec.node_selector.clone(),
         node_terms: own_terms(pod),
         tolerations: spec.tolerations.clone().unwrap_or_default(),
+        slice_formed_in: awaits_kueues_slice(metadata).then(|| common.namespace.clone()),
         allows_degraded: metadata.annotations.get(ours::ALLOW_DEGRADED) != Some("false"),
         may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
         max_run: max_run.filter(|limit| !limit.is_zero()),
@@ -222,6 +223,14 @@ fn admitted_as(pod: &wire::Metadata) -> Vec<Name> {
         ("appwrapper", pod.labels.get("workload.codeflare.dev/appwrapper")),
     ];
     marks.into_iter().filter_map(|(kind, name)| Some(format!("{kind}/{}", name?).into())).collect()
+}
+
+/// Kueue's slice controller has Kueue keep its workloads' pods within partitions.
+fn awaits_kueues_slice(pod: &wire::Metadata) -> bool {
+    ["kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-required-topology"]
+        .into_iter()
+        .filter_map(|key| pod.annotations.get(key))
+        .any(|level| level.starts_with("cloud.google.com/gke-tpu-partition-"))
 }
 
 /// An ephemeral volume's claim is named after its pod.

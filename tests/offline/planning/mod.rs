@@ -8,6 +8,7 @@ mod device_claims;
 mod evictions;
 mod extremes;
 mod fitting;
+mod fleets;
 mod grouping;
 mod guarantees;
 mod hosts;

@@ -130,7 +130,7 @@ fn pod_groups(facts: &Facts) -> Verdict {
                  untested beside their gang scheduling.",
                 some_of(groups)
             ),
-            "Leave spec.schedulingGroup off TPU pods.",
+            "Give TPU pods the basic policy, and not the gang policy.",
         )
     })))
 }
@@ -144,8 +144,12 @@ fn slice_controller(facts: &Facts) -> Verdict {
     let check = checks.find(|it| it["spec"]["controllerName"] == "accelerator.gke.io/slice");
     Ok(Vec::from_iter(check.map(|check| {
         Finding::warning(
-            format!("Kueue's AdmissionCheck {} forms Slices, as slicekeeper does.", name(check)),
-            "Set placement.sliceManagement=false.",
+            format!(
+                "Kueue's AdmissionCheck {} forms Slices, and knows nothing of those that \
+                 slicekeeper forms for other workloads.",
+                name(check)
+            ),
+            "Submit all work on dynamic hosts through Kueue, or set placement.sliceManagement=false.",
         )
     })))
 }
