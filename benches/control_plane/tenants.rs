@@ -35,11 +35,12 @@ const SETTLING: Duration = Duration::from_secs(3);
 /// Moves into a namespace, and stays until what it returns is dropped and its pods are deleted.
 type Arrival = fn(&Cluster, &str) -> Box<dyn Any>;
 
-const TENANTS: [(&str, Arrival); 5] = [
+const TENANTS: [(&str, Arrival); 6] = [
     ("32 unfinished bodies of 16 MiB", large_bodies),
     ("a webhook that denies its pods' updates", denying_webhook),
     ("a webhook that takes 6 s for its pods' updates", slow_webhook),
     ("600 unlike pods and 20 reservations", unlike_pods),
+    ("1,500 unlike pods and 20 reservations", more_unlike_pods),
     ("the largest anti-affinity, among 2,000 pods", huge_affinity),
 ];
 
@@ -140,6 +141,14 @@ fn behind_webhook(cluster: &Cluster, namespace: &str, judge: fn() -> Verdict) ->
 }
 
 fn unlike_pods(cluster: &Cluster, namespace: &str) -> Box<dyn Any> {
+    behind_reservations(cluster, namespace, 600)
+}
+
+fn more_unlike_pods(cluster: &Cluster, namespace: &str) -> Box<dyn Any> {
+    behind_reservations(cluster, namespace, 1500)
+}
+
+fn behind_reservations(cluster: &Cluster, namespace: &str, pods: usize) -> Box<dyn Any> {
     let names: Vec<_> = (0..20).map(|nth| format!("booked-{nth}")).collect();
     let count = HOSTS / names.len();
     for name in &names {
@@ -151,7 +160,7 @@ fn unlike_pods(cluster: &Cluster, namespace: &str) -> Box<dyn Any> {
     let pod = |nth| {
         single(namespace).annotation("slicekeeper.io/max-run", &format!("{}s", 3600 + nth)).pod(nth)
     };
-    cluster.create_all(&(0..HOSTS).map(pod).collect::<Vec<_>>());
+    cluster.create_all(&(0..pods).map(pod).collect::<Vec<_>>());
     Box::new(())
 }
 

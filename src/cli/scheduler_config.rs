@@ -55,6 +55,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1000)]
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     burst: i32,
+    /// The longest back-off of a refused pod. From kube-scheduler 1.34, 600 keeps a long queue out of new pods' way
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    max_backoff: i32,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -80,6 +84,10 @@ fn configuration(args: Args) -> Value {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": client,
+        // Every pod that we refuse is tried again whenever any pod is bound. While it backs off, that
+        // happens only when the scheduler has nothing else to do. Before 1.34 a long back-off would
+        // also delay a pod whose turn has come.
+        "podMaxBackoffSeconds": args.max_backoff,
         "leaderElection": {
             "leaderElect": true,
             "resourceNamespace": lease.namespace,

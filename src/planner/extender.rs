@@ -169,6 +169,7 @@ impl Planner {
     fn catch_up(&mut self, pod: &Arc<Worker>, now: Time) -> Option<Arc<Worker>> {
         let state = &mut self.state;
         state.clock.set(now);
+        state.routing.note_call(state.clock.uptime());
         intake::hear_of(state, &mut self.outbox, pod);
         // The scheduler would not be asking if its last attempt were still under way.
         state.slices.stop_expecting(&pod.uid);

@@ -73,10 +73,10 @@ fn the_scheduler_configuration_is_what_the_command_prints() {
     let tuned = json!({
         "schedulerName": "1e3",
         "server": { "address": "::1", "port": 8443 },
-        "scheduler": { "qps": 7, "burst": 2_000_000 },
+        "scheduler": { "image": { "tag": "v1.33.5" }, "qps": 7, "burst": 2_000_000 },
     });
     for (values, flags) in [
-        (json!({}), "--url=https://127.0.0.1:10250"),
+        (json!({}), "--url=https://127.0.0.1:10250 --max-backoff=600"),
         (tuned, "--url=https://[::1]:8443 --scheduler-name=1e3 --qps=7 --burst=2000000"),
     ] {
         let mut command = tools::command(tools::slicekeeper());

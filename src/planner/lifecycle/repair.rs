@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     disruption::{self, Cause, Refusal, report, staying},
-    transition::{Effect, Event, Headcount, advance},
+    transition::{Effect, Event, Headcount, UNTRIED_TIMEOUTS, advance},
 };
 use crate::{
     model::{
@@ -18,10 +18,6 @@ use crate::{
         state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, Purpose, State},
     },
 };
-
-/// The bind timeouts that a pinned pod gets while kube-scheduler has not refused it. It may be behind
-/// thousands of others.
-const UNTRIED_TIMEOUTS: u32 = 10;
 
 /// Pods that must be placed again, and why.
 type Misplaced = Option<(Vec<Arc<Worker>>, String)>;

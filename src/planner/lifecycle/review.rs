@@ -7,12 +7,12 @@ use super::{
     transition::{Delays, Effect, Event, advance},
 };
 use crate::{
-    model::{Name, format_duration},
+    model::{Name, Route, format_duration},
     planner::{
         Outbox, Reason,
         gang_id::GangId,
         schedule::{Fit, Snapshot, may_displace},
-        state::{Claim, State},
+        state::{Claim, Offer, State},
     },
 };
 
@@ -74,7 +74,10 @@ fn delays(state: &State, id: &GangId, claim: &Claim) -> Delays {
         .chain(elsewhere)
         .filter_map(|pod| pod.gone_by);
     let provisioning = state.in_flight_bindings(gang).filter(|binding| binding.is_provisioning);
+    let is_untried = *claim.offer() == Offer::Untested
+        && gang.waiting().any(|pod| matches!(pod.route, Route::Scheduler(_)));
     Delays {
+        passed_over_since: state.routing.busy_since(state.clock.uptime()).filter(|_| is_untried),
         has_no_pods: gang.pods().is_empty(),
         leaving_until: leaving.max().map(|gone| state.clock.uptime_at(gone)),
         has_victims_left: prepare::has_victims_left(state, id, claim),

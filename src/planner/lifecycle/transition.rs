@@ -4,8 +4,12 @@ use crate::planner::{
     Policy,
     clock::Uptime,
     gang_id::GangId,
-    state::{Claim, ClaimEnd, ClaimState, Obstacle, State, Step},
+    state::{BINDING_WINDOW, Claim, ClaimEnd, ClaimState, Obstacle, State, Step},
 };
+
+/// The bind timeouts that a pod gets while kube-scheduler has not tried it. It may be behind thousands
+/// of others.
+pub(super) const UNTRIED_TIMEOUTS: u32 = 10;
 
 /// What has been observed about a claim.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +40,8 @@ pub(super) struct Delays {
     pub(super) has_stuck_victim: bool,
     /// When kube-scheduler gives up making a member's volumes.
     pub(super) provisioning_until: Option<Uptime>,
+    /// Since when kube-scheduler has been busy with other pods, if it has yet to ask about these.
+    pub(super) passed_over_since: Option<Uptime>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -176,6 +182,13 @@ fn deadline(claim: &Claim, delays: Delays, policy: &Policy) -> Option<Uptime> {
         (Preparing { step: Step::Preempt, since }, _)
         | (Open { since }, Some(Obstacle::Predecessor)) => {
             delays.leaving_until.map_or(since, |gone| gone.max(since)) + policy.bind_timeout
+        }
+        // A pod that is woken may have a back-off to serve first, so the scheduler may idle that long.
+        (Open { since }, None)
+            if !delays.has_no_pods
+                && delays.passed_over_since.is_some_and(|busy| busy <= since + BINDING_WINDOW) =>
+        {
+            since + policy.bind_timeout.saturating_mul(UNTRIED_TIMEOUTS)
         }
         // The controller of a large JobSet takes minutes to create every replica's pods.
         (Preparing { step: Step::Record, since } | Open { since }, _) => {

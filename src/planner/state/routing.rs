@@ -12,6 +12,8 @@ use crate::{
 
 /// How long the watch may trail a scheduler's word about a pod, or the reverse.
 const WATCH_LAG: Duration = Duration::from_mins(1);
+/// A scheduler that has pods to try asks more often than this.
+const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Routing {
@@ -19,6 +21,8 @@ pub(crate) struct Routing {
     callers: BTreeSet<Name>,
     /// By group: the scheduler of another name that asked an earlier decider about it.
     earlier_callers: BTreeMap<Name, Name>,
+    /// The first and the last of the latest filter calls that came without a pause.
+    calls: Option<(Uptime, Uptime)>,
     /// Pods that a scheduler has shown us and the watch has not, and when.
     unconfirmed: BTreeMap<Name, Uptime>,
     /// Pods that have gone without completing, and when. A late filter call must not bring them back.
@@ -40,6 +44,15 @@ impl Routing {
     /// True if it had not called before.
     pub(crate) fn add_caller(&mut self, scheduler: &Name) -> bool {
         self.callers.insert(scheduler.clone())
+    }
+
+    pub(crate) fn note_call(&mut self, now: Uptime) {
+        self.calls = Some((self.busy_since(now).unwrap_or(now), now));
+    }
+
+    /// Since when a scheduler has been asking about one pod after another, if it still is.
+    pub(crate) fn busy_since(&self, now: Uptime) -> Option<Uptime> {
+        self.calls.filter(|&(_, last)| now < last + PAUSE).map(|(first, _)| first)
     }
 
     pub(crate) fn inherit_callers(&mut self, by_group: BTreeMap<Name, Name>) {

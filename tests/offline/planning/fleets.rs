@@ -1,9 +1,11 @@
 //! What real fleets and their other controllers bring about.
 
-use serde_json::json;
-use slicekeeper::translate::wire::format_time;
+use std::time::Duration;
 
-use super::{Scene, outsider, with_jobs};
+use serde_json::json;
+use slicekeeper::{planner::Reason, translate::wire::format_time};
+
+use super::{Scene, outsider, scheduled_by, with_jobs};
 use crate::support::{
     Shape, Workload, nodes,
     shape::{ACCELERATOR, TOPOLOGY},
@@ -99,4 +101,21 @@ fn a_job_that_is_not_indexed_frees_a_slice_when_it_shrinks() {
     scene.submit_pods(&job, 0..1);
     assert_eq!((scene.running(&job).len(), scene.pools(&job).len()), (4, 2));
     scene.run(&outsider("next", PAIR));
+}
+
+#[test]
+fn a_claim_outlasts_its_timeout_only_while_the_scheduler_is_busy_with_other_pods() {
+    let mut scene = Scene::new(&nodes::pool("pool", PAIR));
+    let [gang, other] = [outsider("gang", PAIR), outsider("other", Shape::v5e("2x4"))]
+        .map(|workload| scheduled_by("slicekeeper", workload));
+    scene.submit_all(&[other.clone(), gang.clone()]);
+    for _ in 0..2 * 120 {
+        scene.offer(&other, 0, &[]);
+        scene.planner.tick(scene.now);
+        scene.now = scene.now + Duration::from_millis(500);
+    }
+    scene.step();
+    assert_eq!(scene.told(&gang, Reason::PlacementFailed), None);
+    scene.pass(3);
+    assert!(scene.told(&gang, Reason::PlacementFailed).unwrap().starts_with("no pod reached"));
 }
