@@ -106,7 +106,7 @@ pub(super) struct PolicyArgs {
     /// Evict a gang that stays incomplete, if its controller will recreate it
     #[arg(long)]
     evict_incomplete: bool,
-    /// Give up a claim that binds nothing, or a pin that kube-scheduler refuses, after this long
+    /// Give up a slice on which no pod binds, or a pin that kube-scheduler refuses, after this long
     #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = DurationArg(Policy::default().bind_timeout))]
     bind_timeout: DurationArg,
     /// Report a gang that has been short of pods for this long
@@ -121,16 +121,16 @@ pub(super) struct PolicyArgs {
     /// Delete a Slice that is not Ready in this time, and try other partitions
     #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = DurationArg(Policy::default().slice_timeout))]
     slice_timeout: DurationArg,
-    /// Set slices aside this long before a reservation starts
+    /// Reserve slices this long before a reservation starts
     #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Policy::default().reservation_lead))]
     reservation_lead: DurationArg,
-    /// Keep a restarting workload's slices this long; 0 turns it off
+    /// Hold a restarting workload's slices this long; 0 turns it off
     #[arg(long, value_name = "DURATION", default_value_t = DurationArg(Policy::default().restart_grace))]
     restart_grace: DurationArg,
     /// Move a gang that has lacked a host this long to a free slice; off never does
     #[arg(long, value_name = "DURATION", default_value_t = DurationOrOff(Policy::default().move_after))]
     move_after: DurationOrOff,
-    /// Let a borrower's disruption budget or grace period hold up a guaranteed or reserved gang at most this long
+    /// Let a borrower's disruption budget or grace period delay a guaranteed or reserved gang at most this long
     #[arg(long, value_name = "DURATION", value_parser = timeout, default_value_t = DurationArg(Policy::default().max_grace))]
     max_grace: DurationArg,
     /// Ask the cluster autoscaler for each slice that a gang lacks

@@ -53,7 +53,7 @@ const JOBS: Kind = kind::<wire::Workload>("batch/v1", "jobs");
 const STATEFUL_SETS: Kind = kind::<wire::Workload>("apps/v1", "statefulsets");
 const DEPLOYMENTS: Kind =
     kind::<wire::Workload>("apps/v1", "deployments").add_on(NO_KEPT_ROLLOUTS, NO_KEPT_ROLLOUTS);
-const NO_KEPT_ROLLOUTS: &str = "new Deployments keep no slices during a rollout";
+const NO_KEPT_ROLLOUTS: &str = "new Deployments hold no slices during a rollout";
 const QUOTAS_UNSEEN: &str = "a gang may take a slice that its ResourceQuota won't let it fill";
 const TRAIN_JOBS: Kind = kind::<wire::TrainJob>("trainer.kubeflow.org/v1alpha1", kinds::TRAIN_JOBS)
     .add_on(NO_SUSPENDED_TRAIN_JOBS, NO_SUSPENDED_TRAIN_JOBS);
@@ -79,7 +79,7 @@ pub const REQUESTS: Kind =
     kind::<wire::ProvisioningRequest>(provisioning::API_VERSION, kinds::REQUESTS)
         .add_on(NOTHING_BOUGHT, NOTHING_BOUGHT);
 pub(super) const NOTHING_BOUGHT: &str = "--provision asks for no slices";
-const NO_KEPT_GROUPS: &str = "new LeaderWorkerSets keep no slices across restarts";
+const NO_KEPT_GROUPS: &str = "new LeaderWorkerSets hold no slices across restarts";
 
 /// One kind of object that placement follows.
 pub struct Kind {

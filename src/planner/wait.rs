@@ -174,10 +174,12 @@ impl fmt::Display for Wait {
                 return write!(f, "its replicas start together, and {count} slices are not free");
             }
             Self::Kept => "the free hosts are kept for a gang that is ahead in the queue",
-            Self::Reserved(name) => return write!(f, "reservation {name} holds the free hosts"),
+            Self::Reserved(name) => {
+                return write!(f, "reservation {name} has reserved the free hosts");
+            }
             Self::Budget => "a disruption budget forbids the preemption that would make room",
             Self::Kueue => "Kueue admitted what it would preempt, and only Kueue may stop that",
-            Self::Gated => "another controller's scheduling gate holds the gang",
+            Self::Gated => "another controller's scheduling gate blocks the gang",
             Self::Displaced => "some of its pods are still on a slice that it does not hold",
             Self::Restarting => "its workload is restarting, and earlier pods are still leaving",
             Self::Scouting => "one pod was released so that the autoscaler adds a slice",
@@ -186,7 +188,7 @@ impl fmt::Display for Wait {
                 "it has no slice, and too many requests to the autoscaler are open"
             }
             Self::BackingOff => "its last Slice failed to form; another will be tried",
-            Self::Recording => "its claim is being recorded",
+            Self::Recording => "the slice that it holds is being recorded",
             Self::Preempting => "it has a slice, and preempted pods are leaving it",
             Self::Clearing => "it has hosts, and an older Slice is being deleted from them",
             Self::Forming => "its Slice is forming",

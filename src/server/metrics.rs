@@ -113,7 +113,7 @@ impl Default for Metrics {
         registry.register("slice_failures", "Slices that failed", slice_failures.clone());
         registry.register("reserved_chip_seconds", "Booked chip time", reserved.clone());
         let Self { registry, restarts, requeues, moves, .. } = &mut metrics;
-        registry.register("kept_restarts", "Restarts that had slices kept", restarts.clone());
+        registry.register("kept_restarts", "Restarts that had slices held", restarts.clone());
         registry.register("requeued_workloads", "Workloads suspended to requeue", requeues.clone());
         registry.register("moved_gangs", "Gangs moved after losing a host", moves.clone());
         let minor = metrics.kubernetes_minor.clone();

@@ -34,7 +34,7 @@ fn book(cluster: &Cluster, spec: &Value) -> Object {
 fn assert_kept_out(cluster: &Cluster, outsider: &Workload) {
     cluster.submit(outsider);
     let reason = cluster.wait_waiting(outsider);
-    assert!(reason.ends_with("reservation booking holds the free hosts"), "{reason}");
+    assert!(reason.ends_with("reservation booking has reserved the free hosts"), "{reason}");
 }
 
 fn a_reservation_keeps_its_slice_from_any_priority_and_serves_its_namespace(mode: Mode) {

@@ -81,7 +81,7 @@ fn a_scout_is_evicted_from_a_slice_that_cannot_be_claimed_whole() {
     let scout = scout_of(&cluster, &workload);
 
     cluster.add_nodes(nodes::pool("short", SHAPE).split_off(1));
-    assert!(cluster.wait_event(&workload, "PlacementFailed").contains("can't be claimed whole"));
+    assert!(cluster.wait_event(&workload, "PlacementFailed").contains("can't be held whole"));
     wait_until("the scout to go", || cluster.pods().iter().all(|pod| pod.uid() != scout.uid()));
     assert_eq!(released(&cluster, &workload), []);
     cluster.add_nodes(nodes::pool("whole", SHAPE));

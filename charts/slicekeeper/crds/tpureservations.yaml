@@ -48,7 +48,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: TPU slices that are kept for some namespaces.
+        description: TPU slices that are reserved for some namespaces.
         properties:
           spec:
             description: Books a number of TPU slices of one shape for some namespaces.
@@ -201,7 +201,7 @@ spec:
             properties:
               available:
                 default: 0
-                description: The free slices that are kept for it.
+                description: The free slices that are reserved for it.
                 format: int32
                 minimum: 0.0
                 type: integer

@@ -24,7 +24,7 @@ const FREE: Mark = Mark(".", GOOD, "free");
 const RESERVED: Mark = Mark("=", DOUBTFUL, "reserved");
 const KEPT: Mark = Mark("-", DOUBTFUL, "kept for a waiting gang");
 const BUSY: Mark = Mark("#", DIM, "in use by others");
-const IDLE: Mark = Mark("+", DIM, "held by others");
+const IDLE: Mark = Mark("+", DIM, "held empty by others");
 const STRANDED: Mark = Mark("~", DOUBTFUL, "in a broken slice");
 const DOWN: Mark = Mark("!", BAD, "down");
 const MISSING: Mark = Mark("?", BAD, "missing");
@@ -182,7 +182,7 @@ fn legend(out: &mut Layout, shapes: &[ShapeReport], keys: &Keys) {
         [BUSY, IDLE, FREE, KEPT, RESERVED, STRANDED, DOWN].map(|it| (it, drawn.contains(&Err(it))));
     let letters = [
         (Mark("A-Z", Style::new(), "in use"), has_letter(char::is_ascii_uppercase)),
-        (Mark("a-z", Style::new(), "held, no pod"), has_letter(char::is_ascii_lowercase)),
+        (Mark("a-z", Style::new(), "held empty"), has_letter(char::is_ascii_lowercase)),
     ];
     let entries = letters.into_iter().chain(marks).chain([(MISSING, is_short)]);
 

@@ -13,7 +13,8 @@ pub(super) fn of_fleet(shapes: &[ShapeReport], gangs: &[GangReport]) -> Option<S
     let total: u64 = shapes.iter().map(|it| it.chips.total()).sum();
     let busy: u64 = shapes.iter().map(|it| it.chips_in(&[HostState::Busy])).sum();
     let others = [
-        (&[HostState::Idle, HostState::Kept][..], "held empty"),
+        (&[HostState::Idle][..], "held empty"),
+        (&[HostState::Kept], "kept"),
         (&[HostState::Reserved], "reserved"),
         (&[HostState::Stranded, HostState::Down], "broken"),
         (&[HostState::Free], "free"),

@@ -32,7 +32,7 @@ pub(super) fn shapes(out: &mut Layout, shapes: &[ShapeReport]) {
             shape.largest_free.map_or(Span::new("none", DIM), |it| Span::new(it.to_string(), GOOD)),
         ]
     };
-    let headings = ["SLICES (CHIPS)", "FREE", "RESERVED", "CLAIMED", "BROKEN", "COULD START"];
+    let headings = ["SLICES (CHIPS)", "FREE", "RESERVED", "HELD", "BROKEN", "COULD START"];
     out.table(&headings, &shapes.iter().map(row).collect::<Vec<_>>());
 }
 

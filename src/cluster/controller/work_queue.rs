@@ -64,7 +64,7 @@ impl From<&Action> for Lane {
             | Action::RecordUse { .. }
             | Action::Protect { .. } => Self::Records(Records {
                 resource: "nodes",
-                effect: "slices that are kept are not recorded, and may be scaled down",
+                effect: "slices that are held empty are not recorded, and may be scaled down",
             }),
             Action::ReportQueueStatus { .. } => Self::Records(Records {
                 resource: kinds::QUEUES,

@@ -84,7 +84,7 @@ fn stranded_scout(state: &mut State, id: &GangId) -> Misplaced {
         return None;
     }
     is_overdue(state, scout)
-        .then(|| (scouts, "the slice that it landed on can't be claimed whole".to_owned()))
+        .then(|| (scouts, "the slice that it landed on can't be held whole".to_owned()))
 }
 
 /// A Job that is not Indexed shrinks without regard to slices, and can leave every one of them partly

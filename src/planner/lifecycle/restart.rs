@@ -67,7 +67,7 @@ pub(super) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
     state.agenda.add_workloads();
     if is_first && !state.phase(Some(workload_key)).is_requeuing() {
         let message =
-            format!("it is restarting, and its slices are kept for {}", format_duration(grace));
+            format!("it is restarting, and its slices are held for {}", format_duration(grace));
         outbox.tell_workload(state.inventory.workload(workload_key)?, Reason::SlicesKept, message);
         outbox.milestones.push(Milestone::RestartKept);
     }

@@ -193,7 +193,7 @@ impl Inquiry<'_> {
         if busy.is_empty() {
             let cause = match partition.hosts().map(|host| snapshot.access(host, rights)).min()? {
                 Access::Reserved(reservation) => {
-                    format!("is set aside for reservation {reservation}")
+                    format!("is reserved for {reservation}")
                 }
                 Access::Kept(group) => format!(
                     "is kept for {}",
@@ -202,7 +202,7 @@ impl Inquiry<'_> {
                 Access::Awaited => {
                     let kept = partition.hosts().find_map(|host| snapshot.holds().of_host(host))?;
                     format!(
-                        "is kept for {}",
+                        "is held for {}",
                         name(&Title::of_workload(state.inventory.workload(&kept.workload_key)?))
                     )
                 }

@@ -65,7 +65,7 @@ pub(super) fn find(
         ))
     } else if matches!(wait, Wait::Busy | Wait::TooFew(_)) {
         let name = booking_in_the_way(snapshot, entry)?;
-        let message = format!("reservation {name} has booked the slices that it could preempt");
+        let message = format!("reservation {name} has reserved the slices that it could preempt");
         Some(RootCause {
             message,
             advice: Wait::Reserved(name).advice().to_owned(),

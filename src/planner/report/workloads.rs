@@ -14,7 +14,7 @@ pub struct WorkloadReport {
     #[serde(flatten)]
     pub title: Title,
     pub state: WorkloadState,
-    /// Such as `restarting, kept for 1m40s` or `requeued for job/x`.
+    /// Such as `restarting, held for 1m40s` or `requeued for job/x`.
     pub message: String,
     /// The slices that are kept for it.
     pub slices: Vec<String>,
@@ -49,7 +49,7 @@ pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
             Purpose::Start => (WorkloadState::Starting, "starting"),
         };
         let (message, slices) = (
-            format!("{word}, kept for {}", format_duration(left)),
+            format!("{word}, held for {}", format_duration(left)),
             vec![hold.placement.id.to_string()],
         );
         reports.push(WorkloadReport {

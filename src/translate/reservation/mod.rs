@@ -17,7 +17,7 @@ use crate::model::{Stage, Usage};
     group = "slicekeeper.io",
     version = "v1alpha1",
     kind = "TpuReservation",
-    doc = "TPU slices that are kept for some namespaces.",
+    doc = "TPU slices that are reserved for some namespaces.",
     status = "TpuReservationStatus",
     printcolumn(name = "Accelerator", type_ = "string", json_path = ".spec.accelerator"),
     printcolumn(name = "Topology", type_ = "string", json_path = ".spec.topology"),
@@ -81,7 +81,7 @@ pub struct TpuReservationStatus {
     #[serde(default)]
     #[schemars(with = "i32", range(min = 0))]
     pub used: usize,
-    /// The free slices that are kept for it.
+    /// The free slices that are reserved for it.
     #[serde(default)]
     #[schemars(with = "i32", range(min = 0))]
     pub available: usize,

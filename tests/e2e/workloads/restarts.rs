@@ -115,7 +115,7 @@ fn a_restart_whose_old_pods_are_slow_to_stop_evicts_no_bystander(mode: Mode) {
     cluster.fail_pod(&set.gangs[0]);
     wait_until("the first new pods", || !cluster.uids_of(&set.gangs).is_subset(&before.pods));
     told(&cluster, &[&set.gangs[0]], &Wait::Restarting);
-    assert!(cluster.slicekeeper(&["status"]).success().contains("restarting, kept for "));
+    assert!(cluster.slicekeeper(&["status"]).success().contains("restarting, held for "));
     assert_untouched(&cluster, &[(bystander, &standing)]);
 
     cluster.kubelet.hold_terminating_only(Vec::new());

@@ -212,7 +212,7 @@ fn the_cause_that_would_still_stand_is_named() {
         (
             vec![urgent(outsider("high", LARGE))],
             "",
-            "reservation booking has booked the slices that it could preempt",
+            "reservation booking has reserved the slices that it could preempt",
         ),
     ] {
         scene.submit_all(&gangs);
