@@ -6,6 +6,7 @@ mod commands;
 mod prospects;
 mod rig;
 mod round_trip;
+mod stored;
 mod submitter;
 mod time;
 
