@@ -6,17 +6,17 @@ use slicekeeper::{
     model::{Certainty, Payer, Time, approximate},
     planner::{Policy, report::Waiter},
     record::Lengths,
-    replay::{Attempt, Replay, Run},
+    replay::{Attempt, Replay, Run, usual_pause},
 };
 
 use crate::{
     case::{Case, Sharing},
-    harness::{objects::EPOCH, report::Targets, timed},
+    harness::{objects::EPOCH, report::Targets, setting, timed},
     trace::Trace,
 };
 
 /// How often in a trace the waiting runs are asked about.
-const SAMPLES: u32 = 48;
+const SAMPLES: u32 = 200;
 const LONG_QUEUE: usize = 1_000;
 
 /// With queues and no run limits, so that nearly every time is an estimate.
@@ -28,7 +28,9 @@ pub(crate) fn measure(trace: &Trace, flooders: &[usize]) {
         let times = (1..=SAMPLES).map(|nth| {
             EPOCH + Duration::from_secs((trace.end().since(EPOCH) * nth / SAMPLES).as_secs())
         });
-        let mut replay = Replay::new(&runs, &fleet, Policy::default());
+        let pause = Duration::from_secs(setting("STEP", usual_pause(&runs).as_secs()));
+        let begin = || Replay::new(&runs, &fleet, Policy::default()).with_pause(pause);
+        let mut replay = begin();
         let mut told = Vec::new();
         for now in times {
             replay.advance_to(now);
@@ -41,7 +43,7 @@ pub(crate) fn measure(trace: &Trace, flooders: &[usize]) {
         told.retain(|(run, ..)| runs[*run].namespace != trace.teams[flooder]);
         report_accuracy(&mut targets, flooder, &told, &attempts);
 
-        let mut replay = Replay::new(&runs, &fleet, Policy::default());
+        let mut replay = begin();
         while let Some(next) = replay.next_time().filter(|_| replay.waiting() < LONG_QUEUE) {
             replay.advance_to(next);
         }

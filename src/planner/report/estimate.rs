@@ -1,6 +1,9 @@
 //! About when each entry of a long queue will start, by a model that is far cheaper than placement.
 //!
 //! Each entry in turn takes the hosts that suit it and come free first, within its queue's limit.
+//! One that the scheduler has turned away from kept hosts lets all go first that could use its hosts,
+//! since every host that comes free is kept for one of those in turn.
+//!
 //! Nothing arrives, breaks or is preempted. The queue is replayed several times with run lengths
 //! drawn from the past, and the median start counts: of many holders, the first to end does so long
 //! before a typical one.
@@ -17,6 +20,7 @@ use ahash::HashMap;
 use crate::{
     model::{Demand, Name, Time, Worker},
     planner::{
+        Wait,
         gang_id::fnv,
         placement::{Full, Partition},
         schedule::{Access, Entry, Snapshot, rights, search_for},
@@ -186,6 +190,8 @@ fn replay<'a>(
 ) -> Vec<Time> {
     let now = state.clock.now();
     let mut free_at = vec![now; state.inventory.hosts().len()];
+    // By host: the last start so far of an entry that could use it.
+    let mut wanted_until = free_at.clone();
     let mut holdings = BTreeMap::<Account, Holding>::new();
     let occupy = |free_at: &mut [Time], hosts: &[usize], until: Time| {
         for &host in hosts {
@@ -216,9 +222,14 @@ fn replay<'a>(
         }
         let holding = holdings.entry(account).or_default();
         let earliest = holding.room_at(chips, limit).max(now);
+        let is_turned_away = entry.wait(state) == Some(&Wait::Kept);
+        let time_of = |&host: &usize| {
+            let wanted = wanted_until.get(host).filter(|_| is_turned_away);
+            free_at.get(host).max(wanted).copied()
+        };
         let ready = |hosts: &Vec<usize>| {
             effort += hosts.len();
-            hosts.iter().filter_map(|&host| free_at.get(host)).fold(earliest, |a, &b| a.max(b))
+            hosts.iter().filter_map(time_of).fold(earliest, Time::max)
         };
         let mut partitions: Vec<_> = places.partitions.iter().map(ready).zip(0_usize..).collect();
         let start = partitions.select_nth_unstable(count - 1).1.0;
@@ -233,6 +244,10 @@ fn replay<'a>(
                 occupy(&mut free_at, hosts, end);
             }
             holding.add(chips, end);
+            // No hosts are kept for an entry that waits only for its queue's limit.
+            for hosts in places.partitions.iter().filter(|_| start > earliest) {
+                occupy(&mut wanted_until, hosts, start);
+            }
         }
     }
     starts

@@ -57,7 +57,7 @@ impl Lookahead {
         queue.retain(|it| {
             gangs::overrun(&state, &it.lead).is_none() && seen.insert(it.head.clone())
         });
-        let is_hopeful = |entry: &&Entry| wait_of(&state, entry).is_none_or(ends_by_itself);
+        let is_hopeful = |entry: &&Entry| entry.wait(&state).is_none_or(ends_by_itself);
         let hopeful: Vec<_> = queue.iter().filter(is_hopeful).collect();
         let heads: BTreeSet<_> = hopeful.iter().map(|entry| &entry.head).collect();
         let unclaimed = hopeful.iter().copied().filter(|it| !state.claims.contains(&it.head));
@@ -69,7 +69,7 @@ impl Lookahead {
         let shares = queues::shares(&Snapshot::of(&state));
         let describe = |id, pod, wait| describe(&state, &shares, id, pod, wait);
         let mut waiters: Vec<_> =
-            queue.iter().map(|it| describe(&it.head, &it.lead, wait_of(&state, it))).collect();
+            queue.iter().map(|it| describe(&it.head, &it.lead, it.wait(&state))).collect();
         waiters.extend(state.claims.iter().filter_map(|(id, _)| {
             let gang = state.gangs.get(id);
             Some(describe(id, gang.waiting().next()?, Some(gang.status().wait()?)))
@@ -94,10 +94,6 @@ impl Lookahead {
         }
         waiters
     }
-}
-
-fn wait_of<'a>(state: &'a State, entry: &Entry) -> Option<&'a Wait> {
-    entry.gangs.iter().find_map(|id| state.gangs.get(id).status().wait())
 }
 
 /// False where nothing is bound to end, so that running the scheduler forward would be in vain.

@@ -100,6 +100,11 @@ pub(super) fn scout_of<'a>(state: &State, gang: &'a Gang) -> Option<&'a Arc<Work
 }
 
 impl Entry {
+    /// Why it was last told to wait.
+    pub(crate) fn wait<'a>(&self, state: &'a State) -> Option<&'a Wait> {
+        self.gangs.iter().find_map(|id| state.gangs.get(id).status().wait())
+    }
+
     pub(crate) fn new(state: &State, ids: Vec<GangId>) -> Option<Self> {
         let head = ids.first()?.clone();
         let gangs: Vec<_> = ids.iter().map(|id| state.gangs.get(id)).collect();

@@ -6,7 +6,7 @@ use slicekeeper::{
 };
 
 use super::{Rig, job};
-use crate::support::{Shape, Workload};
+use crate::support::{Shape, Workload, nodes};
 
 fn queue(rig: &mut Rig, job: &Workload) {
     let uid = rig.submit(job);
@@ -60,6 +60,31 @@ fn past_runs_give_an_estimate_that_heeds_the_queues_limit() {
     let starts = ["w0", "w1", "w2"].map(|name| minutes(&rig, name));
     assert_eq!(starts, [10, 20, 30].map(|minutes| (minutes, Certainty::About)));
     assert_eq!(told(&rig, "w0").quota, Some(QuotaUse { used: 0, guaranteed: 0, limit: Some(8) }));
+}
+
+#[test]
+fn no_estimate_counts_on_hosts_that_are_kept_for_another() {
+    let (mut rig, whole) = (Rig::with(Policy::default(), 20_000), Shape::v5e("4x4"));
+    for pool in ["p4", "p5"] {
+        for node in nodes::sub_sliced_pool(pool, whole, &["2x4"]) {
+            rig.create(node.0);
+        }
+    }
+    let half = |name| Workload::job(name, Shape::v5e("2x4")).inside("4x4");
+    let past = rig.start(&job("past"), 0);
+    rig.pass(300);
+    rig.start(&Workload::job("old", whole), 5);
+    rig.pass(300);
+    rig.succeed(&past);
+    rig.start(&half("young"), 4);
+    // The free half of p4 is kept for the large job, though p5 is likely to be free first.
+    queue(&mut rig, &Workload::job("large", whole));
+    rig.pass(70);
+    queue(&mut rig, &half("small"));
+    rig.pass(70);
+    assert_eq!(told(&rig, "small").reason.as_deref(), Some("Kept"));
+    assert!(minutes(&rig, "large").0 > 0);
+    assert_eq!(minutes(&rig, "small"), minutes(&rig, "large"));
 }
 
 #[test]

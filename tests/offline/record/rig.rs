@@ -130,7 +130,7 @@ impl Rig {
             pod["spec"]["schedulerName"] = "slicekeeper".into();
             self.create(pod)
         };
-        (0..2).map(pod).collect()
+        (0..job.shape.hosts()).map(pod).collect()
     }
 
     pub(super) fn bind(&mut self, pods: &[String], pool: usize) {
