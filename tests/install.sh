@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Checks that `cargo install`, from this repository's last commit and from `cargo package`'s
-# output, gives a binary that serves outside the checkout. Run it with `make test-install`.
+# output, gives a binary that places jobs and serves the page outside the checkout.
+# Run it with `make test-install`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
@@ -12,9 +13,9 @@ install_and_serve() {
   (cd "$work" && cargo install --debug --locked --force --root "$work" --target-dir "$checkout/target" "$@")
   # The binary must need nothing from its source.
   rm -rf "$work/source"
-  SLICEKEEPER_BINARY=$work/bin/slicekeeper cargo test --locked --test e2e twelve_jobs_share_eight_slices |
-    tee "$work/log"
-  grep --quiet 'ok. 2 passed' "$work/log"
+  SLICEKEEPER_BINARY=$work/bin/slicekeeper cargo test --locked --test e2e -- \
+    twelve_jobs_share_eight_slices the_page_follows_a_job | tee "$work/log"
+  grep --quiet 'ok. 3 passed' "$work/log"
 }
 
 git clone --quiet "$checkout" "$work/source"

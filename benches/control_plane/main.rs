@@ -11,6 +11,7 @@ mod claims;
 mod connection;
 mod contender;
 mod mutate;
+mod page;
 mod records;
 mod restart;
 mod scenario;
@@ -37,8 +38,8 @@ const PROGRAMS: [(&str, &str); 6] = [
     ("Kueue", "manager"),
 ];
 /// What `CONTENDERS` may name besides contenders. `status` runs on the cluster that the last one fills.
-const OTHER_PARTS: [&str; 8] =
-    ["status", "records", "archive", "still", "restart", "tenants", "claims", "mutate"];
+const OTHER_PARTS: [&str; 9] =
+    ["status", "records", "archive", "page", "still", "restart", "tenants", "claims", "mutate"];
 
 fn main() {
     let pools = setting("POOLS", 144);
@@ -57,6 +58,9 @@ fn main() {
     }
     if is_chosen("archive") {
         records::measure_archive(pools, &mut targets);
+    }
+    if is_chosen("page") {
+        page::measure(pools, &mut targets);
     }
     if is_chosen("still") {
         records::measure_still_queue(&mut targets);

@@ -3,27 +3,28 @@
 use std::{thread, time::Duration};
 
 use serde_json::Value;
-use slicekeeper::{
-    model::{Meter, Payer, Run, RunCause, RunPhase, RunSpec, RunStatus, Time, Use},
-    record::MOST_RECORDS,
-    translate::run,
-};
+use slicekeeper::{model::Time, record::MOST_RECORDS, translate::run};
 
 use crate::{
     contender::Contender,
     harness::{report::Targets, timed, usage},
-    scenario::{Outcome, SHAPE, Scenario},
-    support::{Cluster, Mode, Shape, Workload, nodes, runs::RUN, tools, wait::wait_within},
+    scenario::{Outcome, SHAPE, Scenario, pool_name},
+    support::{
+        Cluster, Mode, Shape, Workload, nodes,
+        runs::{self, RUN},
+        tools,
+        wait::wait_within,
+    },
 };
 
 const TEAMS: usize = 10;
 const WAITING: usize = 1_500;
 const STILL: Duration = Duration::from_mins(1);
 
-fn burst(pools: usize, stored: usize, flags: &[&str]) -> (Outcome, Scenario) {
+pub(crate) fn burst(pools: usize, stored: usize, flags: &[&str]) -> (Outcome, Scenario) {
     let scenario = Scenario::prepare_with(Contender::Gates, pools, 0, |cluster| {
         cluster.install_records();
-        store(cluster, stored);
+        store(cluster, stored, pools);
         cluster.serve(Mode::Gates, flags);
     });
     (scenario.run(), scenario)
@@ -53,39 +54,15 @@ pub(crate) fn measure_archive(pools: usize, targets: &mut Targets) {
 }
 
 /// Records of runs that ended in the last week.
-fn store(cluster: &Cluster, count: usize) {
+fn store(cluster: &Cluster, count: usize, pools: usize) {
     let record = |nth: usize| {
         let started = Time::now() - Duration::from_secs(3_600 + 30 * nth as u64);
-        let (ended, mut chip_seconds) =
-            (started + Duration::from_mins(50), Meter::starting(started));
-        chip_seconds.run_on(Use { used: 64, borrowed: 0 }, ended);
-        let namespace = format!("past-{}", nth % TEAMS);
-        let payer = Payer {
-            submitter: Some(format!("user-{}@example.com", nth % 70).into()),
-            queue: Some(namespace.as_str().into()),
-            accelerator: Some(SHAPE.accelerator.into()),
-            topology: Some(SHAPE.topology.into()),
-        };
-        let spec = RunSpec {
-            workload: format!("job/experiment-{nth}").into(),
-            workload_key: format!("{namespace}/{nth:036}").into(),
-            payer,
-            chips: 64,
-            hosts: 16,
-            ..RunSpec::default()
-        };
-        let status = RunStatus {
-            phase: RunPhase::Ended,
-            submitted: started,
-            started: Some(started),
-            ended: Some(ended),
-            cause: Some(RunCause::Succeeded),
-            slices: vec!["gke-tpu-0000000001".into()],
-            chip_seconds,
-            ..RunStatus::default()
-        };
-        let name = format!("experiment-{nth}-0123456789").into();
-        let mut manifest = run::manifest(&Run { namespace: namespace.into(), name, spec, status });
+        let job = Workload::job(&format!("experiment-{nth}"), SHAPE)
+            .namespace(&format!("past-{}", nth % TEAMS));
+        let (user, period) =
+            (format!("user-{}@example.com", nth % 70), started..started + Duration::from_mins(50));
+        let mut manifest =
+            run::manifest(&runs::succeeded(&job, &user, &pool_name(nth % pools), period));
         manifest["metadata"]["managedFields"] = serde_json::json!([{}]);
         manifest
     };

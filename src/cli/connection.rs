@@ -75,6 +75,11 @@ impl Connection {
 }
 
 impl Cluster {
+    /// The URL of its API server.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
     /// The same as [`Self::explain`], for a read that may also time out.
     pub fn describe(&self, error: &FetchError) -> anyhow::Error {
         match error {

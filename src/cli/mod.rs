@@ -22,6 +22,7 @@ mod simulate;
 mod status;
 mod target;
 mod told;
+mod ui;
 mod ungate;
 mod usage;
 mod view;
@@ -42,6 +43,7 @@ Examples:
   slicekeeper check jobs/          Check manifests before applying them
   slicekeeper doctor               Check a cluster, before and after installing
   slicekeeper status -A            See every slice, and who holds it
+  slicekeeper ui                   See the same on a web page, with a timeline
   slicekeeper explain job/train    Learn why a job is waiting
   slicekeeper history job/train    Learn what happened to it
 
@@ -61,6 +63,7 @@ enum Command {
     Serve(Box<serve::Args>),
     SchedulerConfig(scheduler_config::Args),
     Status(status::Args),
+    Ui(ui::Args),
     Explain(explain::Args),
     History(history::Args),
     Usage(usage::Args),
@@ -78,6 +81,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::SchedulerConfig(args) => scheduler_config::run(args),
             Self::Status(args) => status::run(&args),
+            Self::Ui(args) => ui::run(&args),
             Self::Explain(args) => explain::run(&args),
             Self::History(args) => history::run(&args),
             Self::Usage(args) => usage::run(&args),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{connection::Cluster, output};
 use crate::{
     cluster::records::{self, Selection, Unlisted},
-    model::{FleetDay, Run},
+    model::{FleetDay, Run, Time},
     record::usage,
 };
 
@@ -98,6 +98,13 @@ impl Records {
             (Ok(read), days, _) => Ok(Self { days: days.unwrap_or_default(), ..read }),
         }
     }
+}
+
+/// Warns of a record that is known to be right only until some time ago.
+pub(super) fn silence_note(known_until: Time, now: Time) -> Option<String> {
+    let since = known_until.to_the_minute();
+    (known_until < now)
+        .then(|| format!("No replica has kept the record since {since}; run `slicekeeper doctor`."))
 }
 
 /// Runs of one workload can begin in the same second, and then the one that has ended came first.

@@ -21,18 +21,20 @@ impl OpenRuns {
     /// Those of all namespaces, or else of one. Commands go on without them.
     pub(super) async fn read(client: &Client, namespace: &str) -> Result<Self, Unlisted> {
         let read = async |namespace| {
-            let mut runs = HashMap::new();
-            let take = |run: Result<Run, _>| {
-                let run = run.ok().filter(|it| it.status.phase.is_open() && it.has_own_key());
-                runs.extend(run.map(|run| (run.spec.workload_key.clone(), run)));
-            };
+            let mut runs = Vec::new();
+            let take = |run: Result<Run, _>| runs.extend(run.ok());
             records::list_runs(client, Selection { namespace, only_open: true }, take).await?;
-            Ok(Self(runs))
+            Ok(Self::among(runs.iter()))
         };
         match read(None).await {
             Err(Unlisted::Forbidden(_)) => read(Some(namespace)).await,
             outcome => outcome,
         }
+    }
+
+    pub(super) fn among<'a>(runs: impl Iterator<Item = &'a Run>) -> Self {
+        let open = runs.filter(|run| run.status.phase.is_open() && run.has_own_key());
+        Self(open.map(|run| (run.spec.workload_key.clone(), run.clone())).collect())
     }
 
     pub(super) fn ages(&self) -> impl Iterator<Item = (&Name, Time)> {

@@ -9,7 +9,7 @@ use super::{
     layout::{BOLD, Layout, Span},
     output,
     policy::DurationArg,
-    records::{Cell, Format, Output, Records, csv, print_csv},
+    records::{Cell, Format, Output, Records, csv, print_csv, silence_note},
 };
 use crate::{
     cluster::records,
@@ -165,12 +165,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Ok((Records::require(&cluster, namespace.as_deref(), is_wanted).await?, namespace))
     })?;
     let until = usage::known_until(&days, now);
-    if until < now {
-        let until = until.to_the_minute();
-        notes.push(format!(
-            "No replica has kept the record since {until}; run `slicekeeper doctor`."
-        ));
-    }
+    notes.extend(silence_note(until, now));
     let mut sums = Vec::from_iter(usage::sums(&runs, from, until, |run| args.by.name(run)));
     sums.sort_by_key(|(_, sum)| std::cmp::Reverse(sum.chip_time.used));
     let total = sums.iter().map(|&(_, sum)| sum).fold(Sum::default(), Sum::plus).into();

@@ -1,5 +1,7 @@
 //! What `status` and `explain` see of a cluster, and what they must admit that they can't.
 
+use std::time::Duration;
+
 use anyhow::ensure;
 use futures_util::future::try_join_all;
 use kube::Client;
@@ -16,7 +18,7 @@ use crate::{
         lookup::{self, Event, Server},
         records::Unlisted,
     },
-    model::{Change, Time, names::kinds},
+    model::{Change, Run, Time, names::kinds},
     planner::{
         Policy, Reason, Wait,
         report::{Forecast, GangReport, GangState},
@@ -25,6 +27,8 @@ use crate::{
 
 /// The most workloads whose events are read, since each costs a request.
 const MOST_EVENT_READS: usize = 32;
+/// Finding the servers' pods makes the API server look at every pod.
+pub(super) const SERVERS_REFRESH: Duration = Duration::from_secs(30);
 
 /// The options that these commands share.
 #[derive(clap::Args)]
@@ -39,6 +43,10 @@ pub(super) struct Args {
 }
 
 impl Args {
+    pub(super) fn typed_namespace(&self) -> Option<&str> {
+        self.connection.namespace.as_deref()
+    }
+
     /// The rules that `--server-flags` gives, or else the defaults.
     pub(super) fn typed_policy(&self) -> Policy {
         self.server_flags.clone().unwrap_or_default().policy()
@@ -84,6 +92,31 @@ impl ClusterView {
 
     pub(super) async fn refresh_runs(&mut self) {
         self.runs = OpenRuns::read(&self.cluster.client, &self.cluster.namespace).await;
+    }
+
+    /// The same for a caller who already has the records.
+    pub(super) fn set_runs<'a>(&mut self, runs: impl Iterator<Item = &'a Run>) {
+        self.runs = Ok(OpenRuns::among(runs));
+    }
+
+    /// Adds to gangs what the events, the records and the rest of the queue tell, and returns the
+    /// notes that go with them.
+    pub(super) async fn complete(
+        &self,
+        forecast: &Forecast,
+        gangs: &mut [GangReport],
+    ) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.settings.policy().only_observes() {
+            notes.push("The server is in observe mode, so others place every job.".to_owned());
+        }
+        if self.cache.outage().is_none()
+            && let Err(error) = self.correct_from_events(gangs).await
+        {
+            notes.push(format!("Cannot read events: {error}."));
+        }
+        self.add_prospects(forecast, gangs);
+        [self.caveats(gangs), notes].concat()
     }
 
     /// What the servers say that they are doing without.

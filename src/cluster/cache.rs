@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    convert::Infallible,
     time::Duration,
 };
 
@@ -129,6 +130,18 @@ impl Cache {
                         return failure.into();
                     }
                 }
+                update => self.note(kind, update),
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// The same, but a refusal counts as an outage. An API server that has just started refuses
+    /// everyone for a moment.
+    pub async fn follow_for_ever(&mut self) -> Infallible {
+        while let Some((kind, update)) = self.streams.next().await {
+            match update {
+                Update::Lost(failure) if failure.code() == Some(403) && kind.is_add_on() => {}
                 update => self.note(kind, update),
             }
         }

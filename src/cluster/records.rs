@@ -1,23 +1,29 @@
 //! Reads and writes the records of runs and of the fleet's time.
 
+use std::io;
+
 use axum::http::Method;
+use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
 use kube::{
     Client,
-    api::{ListParams, ObjectList},
+    api::{ListParams, ObjectList, WatchParams},
     core::request,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{
     cache::TIMEOUT,
     lookup,
     request::{Failure, send},
+    watch::{SILENCE, STEADY, WATCH_SECONDS},
     write::{self, JSON},
 };
 use crate::{
     model::{
-        FleetDay, Run,
+        FleetDay, Name, Run,
         names::{kinds, ours},
     },
     record::{Novelty, Write},
@@ -58,16 +64,63 @@ fn collection(plural: &str, namespace: Option<&str>) -> String {
     format!("/apis/{API_VERSION}/{scope}{plural}")
 }
 
-/// Gives each run to `take`, or a stand-in for one that can't be read.
+/// Gives each run to `take`, or a stand-in for one that can't be read. Returns the list's version.
 pub async fn list_runs(
     client: &Client,
     selection: Selection<'_>,
     mut take: impl FnMut(Result<Run, Box<Run>>),
-) -> Result<(), Unlisted> {
+) -> Result<String, Unlisted> {
     let label_selector = selection.only_open.then(|| format!("{}=true", ours::OPEN));
     let params = ListParams { label_selector, ..ListParams::default() };
     let path = collection(kinds::RUNS, selection.namespace);
     Ok(list(client, &path, params, |stored| take(run::read(stored))).await?)
+}
+
+/// Gives `take` each change since a list: a run's namespace and name, and the run unless it has gone
+/// or can't be read. Returns when it is time to list again.
+pub async fn watch_runs(
+    client: &Client,
+    namespace: Option<&str>,
+    mut version: String,
+    mut take: impl FnMut((Name, Name), Option<Run>),
+) -> Unlisted {
+    #[derive(Deserialize)]
+    struct Event {
+        r#type: String,
+        object: Stored,
+    }
+    let requests = request::Request::new(collection(kinds::RUNS, namespace));
+    let mut watch = async || -> Result<(), Failure> {
+        let get = requests.watch(&WatchParams::default().timeout(WATCH_SECONDS), &version);
+        let body = send(client, get.map_err(kube::Error::BuildRequest)?).await?;
+        let mut lines = body.into_data_stream().map_err(io::Error::other).into_async_read().lines();
+        while let Some(line) = lines.next().await {
+            let line = line.map_err(kube::Error::ReadEvents)?;
+            let Event { r#type, object } =
+                serde_json::from_str(&line).map_err(kube::Error::SerdeError)?;
+            let key =
+                (object.metadata.namespace.as_str().into(), object.metadata.name.as_str().into());
+            match r#type.as_str() {
+                "ADDED" | "MODIFIED" => take(key, run::read(&object).ok()),
+                "DELETED" => take(key, None),
+                "BOOKMARK" => {}
+                _ => {
+                    return Err(
+                        kube::Error::ReadEvents(io::Error::other("the watch has expired")).into()
+                    );
+                }
+            }
+            version = object.metadata.resource_version;
+        }
+        Ok(())
+    };
+    loop {
+        match timeout(SILENCE, watch()).await {
+            Ok(Ok(())) => sleep(STEADY).await,
+            Ok(Err(failure)) => return failure.into(),
+            Err(_) => return Failure::timed_out().into(),
+        }
+    }
 }
 
 /// False only if the caller's rights are known not to cover all namespaces.
@@ -87,7 +140,7 @@ async fn list(
     path: &str,
     params: ListParams,
     mut take: impl FnMut(&Stored),
-) -> Result<(), Failure> {
+) -> Result<String, Failure> {
     let mut params = params.limit(PAGE);
     loop {
         let get = request::Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?;
@@ -98,7 +151,7 @@ async fn list(
         items.iter().for_each(&mut take);
         params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(());
+            return Ok(metadata.resource_version.unwrap_or_default());
         }
     }
 }

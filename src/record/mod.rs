@@ -35,7 +35,7 @@ use self::{
 pub use self::{
     lengths::Lengths,
     news::News,
-    sighting::key,
+    sighting::{key, place},
     writes::{Novelty, Turn, Write},
 };
 use crate::{

@@ -71,7 +71,7 @@ fn sweep(inventory: &Inventory, pod: &Worker, hosts_per_task: u64) -> Option<Swe
 }
 
 /// Where a host is, as people know it: a Slice's name is a digest, and its cube is a node pool.
-pub(super) fn place(host: &Host) -> Name {
+pub fn place(host: &Host) -> Name {
     match host.wiring.as_ref().and_then(|wiring| wiring.slice.as_ref()) {
         Some((_, SliceId::Pool(name) | SliceId::SubSlice(name) | SliceId::Host(name))) => {
             name.clone()

@@ -1,6 +1,7 @@
 //! Sums the stored records over a period.
 
 use std::{
+    borrow::Borrow,
     collections::{BTreeMap, HashSet},
     time::Duration,
 };
@@ -26,12 +27,13 @@ impl Sum {
 }
 
 /// Drops the records that a total has taken in, and that are yet to be deleted.
-pub fn drop_replaced(runs: &mut Vec<Run>) {
+pub fn drop_replaced(runs: &mut Vec<impl Borrow<Run>>) {
     let names = |run: &Run| -> Vec<(Name, Name)> {
         run.status.replaces.iter().map(|name| (run.namespace.clone(), name.clone())).collect()
     };
-    let replaced: HashSet<_> = runs.iter().flat_map(names).collect();
-    runs.retain(|run| !replaced.contains(&(run.namespace.clone(), run.name.clone())));
+    let replaced: HashSet<_> = runs.iter().map(Borrow::borrow).flat_map(names).collect();
+    let key = |run: &Run| (run.namespace.clone(), run.name.clone());
+    runs.retain(|run| !replaced.contains(&key(run.borrow())));
 }
 
 /// Up to when open runs are known to have gone on.
@@ -40,14 +42,14 @@ pub fn known_until(days: &[FleetDay], now: Time) -> Time {
 }
 
 /// What the runs used between two times, by the name that `group` gives each.
-pub fn sums(
-    runs: &[Run],
+pub fn sums<'a>(
+    runs: impl IntoIterator<Item = &'a Run>,
     from: Time,
     until: Time,
     group: impl Fn(&Run) -> String,
 ) -> BTreeMap<String, Sum> {
     let mut sums = BTreeMap::<_, Sum>::new();
-    for run in runs.iter().filter(|run| run.status.ended.is_none_or(|ended| from <= ended)) {
+    for run in runs.into_iter().filter(|run| run.status.ended.is_none_or(|ended| from <= ended)) {
         let meter = run.meter(until);
         let within = meter.between(from, Time::NEVER);
         if run.status.started.is_some() || within.used > 0 {

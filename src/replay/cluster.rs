@@ -14,7 +14,7 @@ use crate::{
         names::{JOB_TRACKING, ours},
     },
     planner::{Action, Planner, PodAction, Policy, WorkloadAction},
-    record::{News, Recorder},
+    record::{self, News, Recorder},
     translate::{index::Indexed, wire},
 };
 
@@ -87,6 +87,16 @@ impl<'a> Cluster<'a> {
     /// The number of the job that runs on a host.
     pub(super) fn job_on(&self, host: &str) -> Option<usize> {
         job::number(&self.inventory().occupants(host).next()?.uid)
+    }
+
+    /// The pools or hosts that a job runs on.
+    pub(super) fn places(&self, number: usize) -> Vec<Name> {
+        let hosts = self.jobs.get(&number).into_iter().flat_map(Job::hosts);
+        let mut places: Vec<_> =
+            hosts.filter_map(|it| self.inventory().host(it)).map(record::place).collect();
+        places.dedup();
+        places.shrink_to_fit();
+        places
     }
 
     pub(super) fn is_guaranteed(&self, number: usize) -> bool {

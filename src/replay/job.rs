@@ -129,6 +129,10 @@ impl<'a> Job<'a> {
         self.pods.first().map(|pod| pod.metadata.uid.as_str())
     }
 
+    pub(super) fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.pods.iter().filter_map(|pod| pod.spec.node_name.as_deref())
+    }
+
     /// Whether every pod has a host.
     pub(super) fn is_whole(&self) -> bool {
         !self.pods.is_empty() && self.pods.iter().rev().all(|pod| pod.spec.node_name.is_some())

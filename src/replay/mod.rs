@@ -19,6 +19,7 @@ mod ticks;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -34,7 +35,7 @@ use self::{
     ticks::Ticks,
 };
 use crate::{
-    model::{Host, Inventory, Pod, Time},
+    model::{AnyPod, Change, Host, Inventory, Name, Pod, Time},
     planner::{Planner, Policy, report::Forecast},
     record::{News, Recorder},
 };
@@ -46,6 +47,8 @@ struct Shown {
     running: Option<(Time, Time)>,
     /// Since when it has been guaranteed, or had been as it started.
     guaranteed: Option<Time>,
+    /// Where it runs.
+    places: Vec<Name>,
 }
 
 /// A replay that is under way. A caller may look at it, and change its hosts, between two steps.
@@ -210,10 +213,23 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// What `status` would now go by. `name` gives a run's name, such as `job/train`, by its position.
+    pub fn forecast(&self, name: impl Fn(usize) -> Name) -> Forecast {
+        let rename = |mut change| {
+            if let Change::Pod(_, Some(AnyPod::Worker(pod))) = &mut change
+                && let Some(run) = self.run_of(pod)
+            {
+                Arc::make_mut(pod).origin.workload = name(run);
+            }
+            change
+        };
+        let objects = self.fleet.rules().chain(self.cluster.objects().map(rename));
+        Forecast::new(self.policy.clone(), objects, self.now)
+    }
+
     /// When `status` would now say that each waiting run starts, for those that the planner sees.
     pub fn expected_starts(&self) -> Vec<(usize, Option<Time>)> {
-        let objects = self.fleet.rules().chain(self.cluster.objects());
-        let forecast = Forecast::new(self.policy.clone(), objects, self.now);
+        let forecast = self.forecast(|run| format!("job/{run}").into());
         let mut gangs = forecast.gangs();
         gangs.retain(|gang| gang.lead.is_waiting());
         forecast.add_prospects(&mut gangs, true);
@@ -264,7 +280,10 @@ impl<'a> Replay<'a> {
         for task in self.backlog.take_due() {
             self.next_number += 1;
             self.cluster.submit(self.next_number, &self.runs[task.run], task.queued);
-            self.shown.insert(self.next_number, Shown { task, running: None, guaranteed: None });
+            self.shown.insert(
+                self.next_number,
+                Shown { task, running: None, guaranteed: None, places: Vec::new() },
+            );
         }
     }
 
@@ -304,7 +323,10 @@ impl<'a> Replay<'a> {
     }
 
     fn start(&mut self, number: usize) {
-        let Some(Shown { task, running, guaranteed }) = self.shown.get_mut(&number) else { return };
+        let Some(Shown { task, running, guaranteed, places }) = self.shown.get_mut(&number) else {
+            return;
+        };
+        *places = self.cluster.places(number);
         *guaranteed = self.cluster.is_guaranteed(number).then(|| guaranteed.unwrap_or(self.now));
         let end = self.now + task.left;
         *running = Some((self.now, end));
@@ -351,7 +373,7 @@ impl<'a> Replay<'a> {
 
     /// Records the attempt of a running job, and gives what is left of its task.
     fn end_attempt(&mut self, number: usize, mut ending: Ending) -> Option<Task> {
-        let Shown { task, running, guaranteed } = self.shown.get_mut(&number)?;
+        let Shown { task, running, guaranteed, places } = self.shown.get_mut(&number)?;
         let (start, due) = running.take()?;
         self.ends.remove(&(due, number));
         self.ticks.note_change(self.now);
@@ -365,6 +387,7 @@ impl<'a> Replay<'a> {
             ending = Ending::MaxRun;
         }
         self.outcome.attempts.push(Attempt { run, queued, guaranteed, start, end, useful, ending });
+        self.outcome.places.push(std::mem::take(places));
         *task = Task { run, queued: end, left: left.saturating_sub(useful) };
         Some(*task)
     }

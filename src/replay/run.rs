@@ -118,6 +118,8 @@ impl Attempt {
 pub struct Outcome {
     /// In the order of their ends.
     pub attempts: Vec<Attempt>,
+    /// For each attempt, the pools or hosts that it ran on, as a record would name them.
+    pub places: Vec<Vec<Name>>,
     /// The runs that could not finish, by position, and why.
     pub unserved: BTreeMap<usize, String>,
 }

@@ -28,6 +28,7 @@ mod nominations;
 mod order;
 mod other_pods;
 mod outages;
+mod page;
 mod partitions;
 mod pins;
 mod preemption;

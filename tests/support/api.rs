@@ -96,7 +96,7 @@ pub struct Refusal {
     pub message: String,
 }
 
-/// A client of one TLS server. Methods that return no `Result` panic on a refusal.
+/// A client of one server. Methods that return no `Result` panic on a refusal.
 #[derive(Clone)]
 pub struct Api {
     pub(super) client: kube::Client,
@@ -109,6 +109,17 @@ impl Api {
         let roots = CertificateDer::pem_slice_iter(authority_pem.as_bytes());
         config.root_cert = Some(roots.map(|root| root.expect("a certificate").to_vec()).collect());
         config.auth_info.token = token.map(Into::into);
+        Self::with(config)
+    }
+
+    /// A client of a server that has no TLS.
+    pub fn plain(url: &str) -> Self {
+        let mut config = kube::Config::new(url.parse().expect("a URL"));
+        config.root_cert = Some(Vec::new());
+        Self::with(config)
+    }
+
+    fn with(mut config: kube::Config) -> Self {
         config.default_retry = false;
         let _runtime = RUNTIME.enter();
         Self { client: config.try_into().expect("a client"), newest_pod: Arc::default() }

@@ -11,6 +11,7 @@
 )]
 
 pub mod api;
+pub mod browser;
 pub mod chart;
 mod cluster;
 pub mod container;

@@ -1,12 +1,47 @@
 //! The record of runs, and users who have the rights of one namespace.
 
-use std::fs;
+use std::{fs, ops::Range};
 
 use serde_json::{Value, json};
+use slicekeeper::model::{Meter, Payer, Run, RunCause, RunPhase, RunSpec, RunStatus, Time, Use};
 
 use super::{Cluster, Kind, Object, Workload, tools, wait_for, wait_until};
 
 pub const RUN: Kind = Kind("slicekeeper.io/v1alpha1", "TpuRun");
+
+/// The record of a Job that succeeded on a pool, in the queue that is named like its namespace.
+pub fn succeeded(job: &Workload, user: &str, pool: &str, period: Range<Time>) -> Run {
+    let Workload { name, namespace, shape, .. } = job;
+    let (hosts, chips) = (job.size as u64, (job.size * shape.chips_per_host) as u64);
+    let mut chip_seconds = Meter::starting(period.start);
+    chip_seconds.run_on(Use { used: chips, borrowed: 0 }, period.end);
+    let payer = Payer {
+        submitter: Some(user.into()),
+        queue: Some(namespace.as_str().into()),
+        accelerator: Some(shape.accelerator.into()),
+        topology: Some(shape.topology.into()),
+    };
+    let spec = RunSpec {
+        workload: format!("job/{name}").into(),
+        workload_key: format!("{namespace}/{name:0>36}").into(),
+        payer,
+        chips,
+        hosts,
+        ..RunSpec::default()
+    };
+    let status = RunStatus {
+        phase: RunPhase::Ended,
+        submitted: period.start,
+        started: Some(period.start),
+        ended: Some(period.end),
+        cause: Some(RunCause::Succeeded),
+        slices: vec![pool.into()],
+        chip_seconds,
+        ..RunStatus::default()
+    };
+    let name = format!("{name}-0123456789").into();
+    Run { namespace: namespace.as_str().into(), name, spec, status }
+}
 
 impl Cluster {
     /// Installs the chart's CRDs. A server that already runs takes a few seconds to notice.
@@ -44,13 +79,13 @@ impl Cluster {
             roles.iter().filter(is_part).flat_map(|it| it.items("/rules")).collect();
         let edit = roles.iter().find(|role| role.name() == "edit").expect("the edit role");
         self.patch(edit, &json!({ "rules": granted }));
-        self.kubectl(&["create", "rolebinding", user, "--clusterrole=edit", "--user", user])
+        self.kubectl(&["create", "rolebinding", "editor", "--clusterrole=edit", "--user", user])
             .success();
 
         let text = fs::read_to_string(self.kubeconfig()).expect("a kubeconfig");
         let mut config: Value = serde_json::from_str(&text).expect("JSON");
         config["users"][0]["user"]["as"] = user.into();
-        let path = self.folder.write(user, config.to_string());
+        let path = self.folder.write("editor", config.to_string());
         wait_until("the role to take effect", || {
             run_as(&path, "kubectl", &["get", "tpuruns"]).code == Some(0)
         });

@@ -13,7 +13,9 @@ use crate::{
     model::{Name, Run, Time},
     planner::{
         Flaw, Wait, need,
-        report::{Forecast, GangReport, GangState, Miss, Title, WorkloadReport, WorkloadState},
+        report::{
+            Footing, Forecast, GangReport, GangState, Miss, Title, WorkloadReport, WorkloadState,
+        },
     },
 };
 
@@ -23,7 +25,7 @@ const SHOWN: usize = 6;
 const PROMPT: u64 = 30;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Tense {
+pub(in crate::cli) enum Tense {
     Is,
     /// The workload has not been applied.
     Would,
@@ -31,7 +33,7 @@ pub(super) enum Tense {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Answer {
+pub(in crate::cli) struct Answer {
     #[serde(flatten)]
     title: Title,
     summary: String,
@@ -83,7 +85,7 @@ impl Answer {
     }
 
     /// For a workload that has slices kept for it, or that was requeued.
-    pub(super) fn between_pods(report: &WorkloadReport) -> Self {
+    pub(in crate::cli) fn between_pods(report: &WorkloadReport) -> Self {
         let slices = match listing(report.slices.iter().cloned(), 3) {
             none if none.is_empty() => none,
             slices => format!(" ({slices})"),
@@ -193,15 +195,18 @@ impl Answer {
         self.gangs.first().is_some_and(|gang| starts(gang.state))
     }
 
-    pub(super) fn write(&self, out: &mut Layout) {
-        out.section();
-        out.hanging(Vec::new(), &Span::new(&self.summary, BOLD));
+    pub(in crate::cli) fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// What follows the summary, as lines under headings. Most have none.
+    pub(in crate::cli) fn sections(&self) -> Vec<(&'static str, Vec<String>)> {
         let misses = self.near_misses.iter().map(|miss| format!("{} {}", miss.slice, miss.cause));
         let events = self.events.iter().map(|Quote { reason, message, age_seconds }| {
             format!("{reason}, {} ago: {message}", roughly(*age_seconds))
         });
         let first = self.gangs.first();
-        let sections = [
+        vec![
             ("Admission", self.findings.clone()),
             ("Nearest", first_few(misses)),
             (
@@ -215,9 +220,14 @@ impl Answer {
             ("History", self.history.clone()),
             ("Events", first_few(events)),
             ("Next", self.advice.clone()),
-        ];
+        ]
+    }
+
+    pub(super) fn write(&self, out: &mut Layout) {
+        out.section();
+        out.hanging(Vec::new(), &Span::new(&self.summary, BOLD));
         let mut rows = Vec::new();
-        for (heading, lines) in sections {
+        for (heading, lines) in self.sections() {
             let headings = [heading].into_iter().chain(std::iter::repeat(""));
             rows.extend(
                 headings.zip(lines).map(|(it, line)| vec![Span::new(it, DIM), Span::plain(line)]),
@@ -248,6 +258,12 @@ impl Answer {
     fn terms(&self) -> Vec<String> {
         let Some(gang) = self.gangs.first() else { return Vec::new() };
         let terms = [
+            gang.footing.zip(gang.queue.as_ref()).map(|(footing, queue)| match footing {
+                Footing::Guaranteed => format!("it is guaranteed by queue {queue}"),
+                Footing::Borrowing => {
+                    format!("it is borrowing, beyond the guarantee of queue {queue}")
+                }
+            }),
             gang.reservation.as_ref().map(|name| format!("it counts against reservation {name}")),
             gang.wait_left_seconds.map(|it| format!("it fails if it waits {} more", roughly(it))),
             gang.run_left_seconds.map(|it| match gang.bound_pods {

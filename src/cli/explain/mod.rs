@@ -9,10 +9,8 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{bail, ensure};
 use serde::Serialize;
 
-use self::{
-    answer::{Answer, Tense},
-    dry_run::DryRun,
-};
+pub(super) use self::answer::{Answer, Tense};
+use self::dry_run::DryRun;
 use super::{
     connection::block_on,
     layout::Layout,
@@ -93,7 +91,9 @@ async fn of_target(args: &Args, target: &Target) -> anyhow::Result<Explanation> 
     let mut gangs = gangs_of(&all, &is_member);
     view.correct_from_events(&mut gangs).await?;
     view.add_prospects(&forecast, &mut gangs);
-    let explainer = Explainer { forecast: &forecast, all: &all, view: &view, tense: Tense::Is };
+    let adds_cluster_details = view.cache.shows_all_hosts();
+    let explainer =
+        Explainer { forecast: &forecast, all: &all, adds_cluster_details, tense: Tense::Is };
     let mut answers = explainer.answers(&title, &gangs, &is_member);
     for answer in &mut answers {
         if let Some(pod) = answer.pod_with_events() {
@@ -137,7 +137,12 @@ async fn of_manifest(args: &Args, dry_run: DryRun) -> anyhow::Result<Explanation
 
     let forecast = view.forecast(pods, now);
     let all = forecast.gangs();
-    let explainer = Explainer { forecast: &forecast, all: &all, view: &view, tense: Tense::Would };
+    let explainer = Explainer {
+        forecast: &forecast,
+        all: &all,
+        adds_cluster_details: true,
+        tense: Tense::Would,
+    };
     let mut submitted = gangs_of(&all, &|pod| submissions.iter().any(|it| it.includes(pod)));
     view.add_prospects(&forecast, &mut submitted);
     let mut answers = Vec::new();
@@ -170,17 +175,18 @@ fn gangs_of(all: &[GangReport], is_member: &dyn Fn(&Worker) -> bool) -> Vec<Gang
 }
 
 /// All that an answer draws on.
-struct Explainer<'a> {
-    forecast: &'a Forecast,
-    all: &'a [GangReport],
-    view: &'a ClusterView,
-    tense: Tense,
+pub(super) struct Explainer<'a> {
+    pub(super) forecast: &'a Forecast,
+    pub(super) all: &'a [GangReport],
+    /// Whether to add what only someone who sees the whole cluster can know.
+    pub(super) adds_cluster_details: bool,
+    pub(super) tense: Tense,
 }
 
 impl Explainer<'_> {
     /// One answer for each way in which a workload's gangs stand, or one if it has only pods that
     /// others place.
-    fn answers(
+    pub(super) fn answers(
         &self,
         title: &Title,
         gangs: &[GangReport],
@@ -193,7 +199,7 @@ impl Explainer<'_> {
         let answer = |run: &[GangReport]| {
             let mut answer = Answer::new(title.clone(), run, total, self.tense);
             let is_stuck = matches!(run[0].state, GangState::Waiting | GangState::Incomplete);
-            if is_stuck && self.view.cache.shows_all_hosts() {
+            if is_stuck && self.adds_cluster_details {
                 answer.add_cluster_details(self.forecast, self.all);
             }
             answer

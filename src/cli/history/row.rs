@@ -114,7 +114,7 @@ impl<'a> Row<'a> {
     }
 
     /// How it ended or stands, and where it ran.
-    pub(super) fn outcome(&self) -> String {
+    pub(in crate::cli) fn outcome(&self) -> String {
         let state = self.cause.map_or_else(|| self.phase.to_string(), |it| it.to_string());
         let details = [
             Some(state + &self.purpose().filter(|_| self.was_interrupted()).unwrap_or_default()),

@@ -6,7 +6,7 @@ mod progress;
 mod report;
 mod runs;
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, ensure};
 
@@ -20,12 +20,13 @@ use super::{
     manifest,
     output::Output,
     policy::DurationArg,
+    ui,
     view::{self, ClusterView},
 };
 use crate::{
-    model::{Change, Time, catalog::Catalog, format_duration},
+    model::{Change, Name, Time, catalog::Catalog, format_duration},
     planner::{Policy, report::Forecast},
-    replay::{Fleet, Pools, Replay, SHOWN, Summary, usual_pause},
+    replay::{Fleet, Outcome, Pools, Replay, SHOWN, Summary, usual_pause},
 };
 
 const EXAMPLES: &str = "\
@@ -33,6 +34,7 @@ Examples:
   slicekeeper simulate --runs examples/week/runs.csv -f examples/week/fleet.yaml
   slicekeeper simulate --runs runs.csv --with new-queues.yaml --compare
   slicekeeper simulate --runs runs.csv --add-pools tpu-v6e-slice/4x4=2 --compare
+  slicekeeper simulate --runs runs.csv --save replay.html
 
 The runs need the columns submitted (RFC 3339), namespace, accelerator, topology, hosts (in all)
 and seconds. They may have name, priority, max-run, checkpoint, tasks, parallelism and
@@ -63,6 +65,9 @@ pub(super) struct Args {
     /// Accelerators to add to the built-in catalogue
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
+    /// Also write the replay to one web page that works offline
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
     #[command(flatten)]
     view: view::Args,
     #[command(flatten)]
@@ -129,12 +134,18 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         notes
             .push(format!("A start may be up to {step} late, to save time; --step 0 avoids that."));
     }
-    let report = Report {
-        baseline: compare.then(|| replay(&file, &before, &policy, pause, "without the changes")),
-        replayed: replay(&file, &after, &policy, pause, "the runs"),
-        notes,
-    };
+    let begin = |fleet| Replay::new(&file.runs, fleet, policy.clone()).with_pause(pause);
+    let tasks = file.runs.iter().map(|run| run.tasks as usize).sum();
+    let play = |fleet, what| progress::play(begin(fleet), what, tasks);
+    let baseline = compare.then(|| sum_up(&file, &before, &play(&before, "without the changes")));
+    let outcome = play(&after, "the runs");
+    let report = Report { baseline, replayed: sum_up(&file, &after, &outcome), notes };
     args.output.print(&report, Report::text)?;
+    if let Some(path) = &args.save {
+        let (runs, names, notes) = (&file.runs, names(&file), &report.notes);
+        let again = &|| begin(&after);
+        ui::save_replay(&ui::Finished { runs, names, outcome: &outcome, again, notes }, path)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -201,15 +212,21 @@ fn doubts(fleet: &Fleet, file: &RunFile, policy: &Policy) -> Vec<String> {
     doubts.into_iter().collect()
 }
 
-fn replay(file: &RunFile, fleet: &Fleet, policy: &Policy, pause: Duration, what: &str) -> Replayed {
-    let RunFile { runs, labels, .. } = file;
-    let tasks = runs.iter().map(|run| run.tasks as usize).sum();
-    let outcome =
-        progress::play(Replay::new(runs, fleet, policy.clone()).with_pause(pause), what, tasks);
-    let summary = Summary::new(runs, fleet, &outcome);
-    let unserved = |(run, reason): (usize, String)| {
-        let (line, name) = labels[run].clone();
-        Unserved { line, name, namespace: runs[run].namespace.clone(), reason }
+/// What the page calls each run, such as `job/train`.
+fn names(file: &RunFile) -> Vec<Name> {
+    let name = |(line, name): &(usize, Option<String>)| match name {
+        Some(name) if name.contains('/') => name.clone(),
+        Some(name) => format!("job/{name}"),
+        None => format!("job/line-{line}"),
     };
-    Replayed { summary, unserved: outcome.unserved.into_iter().map(unserved).collect() }
+    file.labels.iter().map(name).map(Name::from).collect()
+}
+
+fn sum_up(RunFile { runs, labels, .. }: &RunFile, fleet: &Fleet, outcome: &Outcome) -> Replayed {
+    let unserved = |(&run, reason): (&usize, &String)| {
+        let (line, name) = labels[run].clone();
+        Unserved { line, name, namespace: runs[run].namespace.clone(), reason: reason.clone() }
+    };
+    let summary = Summary::new(runs, fleet, outcome);
+    Replayed { summary, unserved: outcome.unserved.iter().map(unserved).collect() }
 }

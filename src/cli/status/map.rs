@@ -83,7 +83,7 @@ fn hosts(shapes: &[ShapeReport]) -> impl Iterator<Item = &HostReport> {
     shapes.iter().flat_map(|shape| &shape.pools).flat_map(|pool| &pool.hosts)
 }
 
-pub(super) fn shape_name(shape: &ShapeReport) -> String {
+pub(in crate::cli) fn shape_name(shape: &ShapeReport) -> String {
     let topology = if shape.dynamic { "cubes".to_owned() } else { shape.topology.to_string() };
     match shape.chips_per_host {
         chips if chips > 4 => format!("{} {topology}, {chips} a host", shape.accelerator),

@@ -2,7 +2,7 @@
 
 mod map;
 mod splits;
-mod summary;
+pub(super) mod summary;
 mod tables;
 
 use std::{
@@ -15,11 +15,15 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use self::map::Keys;
+pub(super) use self::{
+    map::shape_name,
+    tables::{details, place, reservation_terms, shape_of},
+};
 use super::{
     connection::block_on,
     layout::{BOLD, Layout, Span},
     output::{self, Format, Output, Pipe},
-    view::{self, ClusterView},
+    view::{self, ClusterView, SERVERS_REFRESH},
 };
 use crate::{
     cluster::Degradation,
@@ -31,8 +35,6 @@ use crate::{
 };
 
 const REFRESH: Duration = Duration::from_secs(2);
-/// Finding the servers' pods makes the API server look at every pod.
-const SERVERS_REFRESH: Duration = Duration::from_secs(30);
 const RUNS_REFRESH: Duration = Duration::from_secs(6);
 /// Moves the cursor home, and erases from there.
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
@@ -152,19 +154,10 @@ impl Status {
             forecast.gangs().into_iter().partition(|gang| is_listed(&gang.title));
         let mut workloads = forecast.workloads();
         workloads.retain(|workload| is_listed(&workload.title));
-        let mut notes = Vec::new();
-        if view.settings.policy().only_observes() {
-            notes.push("The server is in observe mode, so others place every job.".to_owned());
-        }
-        if view.cache.outage().is_none()
-            && let Err(error) = view.correct_from_events(&mut gangs).await
-        {
-            notes.push(format!("Cannot read events: {error}."));
-        }
-        view.add_prospects(&forecast, &mut gangs);
+        let notes = view.complete(&forecast, &mut gangs).await;
         let queues = view.cache.shows_all_hosts().then(|| forecast.queues());
         let reservations = view.cache.shows_all_hosts().then(|| forecast.reservations());
-        let (shapes, notes) = (forecast.shapes(), [view.caveats(&gangs), notes].concat());
+        let shapes = forecast.shapes();
         let summary = if view.cache.shows_all_hosts() {
             summary::of_fleet(&shapes, &[&gangs[..], &unlisted].concat())
         } else {

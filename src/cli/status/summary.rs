@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Such as "384 chips: 256 in use (66%) and 128 free. 2 workloads wait for 160."
-pub(super) fn of_fleet(shapes: &[ShapeReport], gangs: &[GangReport]) -> Option<String> {
+pub(in crate::cli) fn of_fleet(shapes: &[ShapeReport], gangs: &[GangReport]) -> Option<String> {
     let total: u64 = shapes.iter().map(|it| it.chips.total()).sum();
     let busy: u64 = shapes.iter().map(|it| it.chips_in(&[HostState::Busy])).sum();
     let others = [
@@ -29,7 +29,7 @@ pub(super) fn of_fleet(shapes: &[ShapeReport], gangs: &[GangReport]) -> Option<S
 }
 
 /// For someone who sees only one namespace.
-pub(super) fn of_namespace(namespace: &str, gangs: &[GangReport]) -> String {
+pub(in crate::cli) fn of_namespace(namespace: &str, gangs: &[GangReport]) -> String {
     let pods = gangs.iter().flat_map(|gang| &gang.pods).filter(|pod| pod.is_bound());
     let chips: u64 = pods.map(|pod| u64::from(pod.chips)).sum();
     format!("Namespace {namespace} has {chips} chips in use. {}.", waiting(gangs))

@@ -53,14 +53,6 @@ pub(super) fn hosts(out: &mut Layout, alerts: &[HostAlert], namespace: Option<&s
 pub(super) fn reservations(out: &mut Layout, reservations: &[ReservationReport]) {
     let row = |it: &ReservationReport| {
         let topology = it.topology.map(String::from).unwrap_or_default();
-        let time = match (it.starts_in_seconds, it.ends_in_seconds) {
-            (_, Some(0)) => "ended".to_owned(),
-            (0, None) => "no end".to_owned(),
-            (0, Some(end)) => format!("ends in {}", roughly(end)),
-            (start, _) => format!("starts in {}", roughly(start)),
-        };
-        let lent = it.lent.map(|slices| format!("; lends, {slices} lent")).unwrap_or_default();
-        let namespaces = listing(it.namespaces.iter().map(ToString::to_string), 3);
         vec![
             Span::plain(&it.name),
             Span::new(
@@ -69,11 +61,23 @@ pub(super) fn reservations(out: &mut Layout, reservations: &[ReservationReport])
             ),
             Span::plain(format!("{} {topology}", it.accelerator.as_deref().unwrap_or_default())),
             Span::plain(format!("{}/{}", it.used, it.count)),
-            Span::plain(format!("for {namespaces}; {time}{lent}")),
+            Span::plain(reservation_terms(it)),
         ]
     };
     let headings = ["RESERVATION", "STATE", "SHAPE", "USED", "TERMS"];
     out.table(&headings, &reservations.iter().map(row).collect::<Vec<_>>());
+}
+
+pub(in crate::cli) fn reservation_terms(it: &ReservationReport) -> String {
+    let time = match (it.starts_in_seconds, it.ends_in_seconds) {
+        (_, Some(0)) => "ended".to_owned(),
+        (0, None) => "no end".to_owned(),
+        (0, Some(end)) => format!("ends in {}", roughly(end)),
+        (start, _) => format!("starts in {}", roughly(start)),
+    };
+    let lent = it.lent.map(|slices| format!("; lends, {slices} lent")).unwrap_or_default();
+    let namespaces = listing(it.namespaces.iter().map(ToString::to_string), 3);
+    format!("for {namespaces}; {time}{lent}")
 }
 
 /// In chips.
@@ -105,21 +109,12 @@ pub(super) fn gangs(out: &mut Layout, gangs: &[GangReport], keys: &Keys, with_na
     for run in gangs.chunk_by(GangReport::is_like) {
         let gang = &run[0];
         let namespace = Span::plain(if with_namespace { &gang.title.namespace } else { "" });
-        let topology = gang.topology.map_or("any".to_owned(), String::from);
-        let shape = match GangReport::count(run) {
-            1 => topology,
-            count => format!("{count} of {topology}"),
-        };
-        let names = [namespace, Span::plain(&gang.title.workload), Span::plain(shape)];
-        let (age, details) = (Span::plain(roughly(gang.age_seconds)), Span::plain(details(run)));
-        let is_queued = gang.state >= GangState::Startable && gang.bound_pods == 0;
-        if gang.position.is_some() || (is_queued && gang.slice.is_none()) {
-            let position = match (gang.position, run.iter().filter_map(|it| it.position).max()) {
-                (Some(first), Some(last)) if first < last => format!("{first}-{last}"),
-                (position, _) => position.map(|it| it.to_string()).unwrap_or_default(),
-            };
+        let names = [namespace, Span::plain(&gang.title.workload), Span::plain(shape_of(run))];
+        let (age, details) =
+            (Span::plain(roughly(gang.age_seconds)), Span::plain(details(run, true)));
+        if gang.is_queued() {
             let rest = [Span::plain(gang.priority.to_string()), age, details];
-            queue.push([Span::plain(position)].into_iter().chain(names).chain(rest).collect());
+            queue.push([Span::plain(place(run))].into_iter().chain(names).chain(rest).collect());
         } else {
             let rest = [state(gang.state), pods(run), age, details];
             holders.push([keys.of(&gang.title)].into_iter().chain(names).chain(rest).collect());
@@ -180,7 +175,25 @@ fn pods(run: &[GangReport]) -> Span {
     Span::plain(format!("{bound}/{needed}"))
 }
 
-fn details(run: &[GangReport]) -> String {
+/// Such as `4x4`, or `3 of 4x4` for several like gangs.
+pub(in crate::cli) fn shape_of(run: &[GangReport]) -> String {
+    let topology = run[0].topology.map_or("any".to_owned(), String::from);
+    match GangReport::count(run) {
+        1 => topology,
+        count => format!("{count} of {topology}"),
+    }
+}
+
+/// Their place in the queue, or their first and last.
+pub(in crate::cli) fn place(run: &[GangReport]) -> String {
+    match (run[0].position, run.iter().filter_map(|it| it.position).max()) {
+        (Some(first), Some(last)) if first < last => format!("{first}-{last}"),
+        (position, _) => position.map(|it| it.to_string()).unwrap_or_default(),
+    }
+}
+
+/// Where like gangs run, or why they wait.
+pub(in crate::cli) fn details(run: &[GangReport], with_start: bool) -> String {
     let gang = &run[0];
     let slices = listing(run.iter().filter_map(|gang| gang.slice.clone()), 1);
     let victims = gang.victims.iter().map(|title| title.seen_from(&gang.title.namespace));
@@ -192,7 +205,7 @@ fn details(run: &[GangReport]) -> String {
         gang.footing.map(|it| it.to_string()),
         gang.message.clone(),
         gang.behind.clone(),
-        gang.outlook().filter(|_| gang.state == GangState::Waiting),
+        gang.outlook().filter(|_| with_start && gang.state == GangState::Waiting),
         (!gang.victims.is_empty()).then(|| format!("preempts {}", listing(victims, 2))),
         gang.reservation.as_ref().map(|name| format!("reservation {name}")),
         gang.wait_left_seconds.map(|left| format!("gives up in {}", roughly(left))),

@@ -31,11 +31,11 @@ use crate::{
 
 /// A page is held whole while it is parsed, and a Node can take 20 KiB.
 const PAGE: u32 = 250;
-const WATCH_SECONDS: u32 = 60;
+pub(super) const WATCH_SECONDS: u32 = 60;
 /// A connection that dies silently is noticed after this long.
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+pub(super) const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// A watch that has lasted this long was a success, and the next need not wait.
-const STEADY: Duration = Duration::from_secs(1);
+pub(super) const STEADY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// How far throttling may put the picture behind: half of the time that a pod gets to show on its host.

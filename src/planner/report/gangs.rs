@@ -71,6 +71,9 @@ pub struct GangReport {
     /// The time until its expected or estimated start.
     #[serde(skip)]
     pub starts_in: Duration,
+    /// The hosts that it gets at its expected start.
+    #[serde(skip)]
+    pub expected_hosts: Vec<Name>,
     /// What to do, where the reason's usual advice would not help.
     #[serde(skip)]
     pub advice: Option<String>,
@@ -148,6 +151,12 @@ impl GangReport {
             Some(Self { hosts: Some(hosts), .. }) => pods.div_ceil(*hosts),
             _ => run.len(),
         }
+    }
+
+    /// Whether it is listed with the queue, and not with the holders.
+    pub fn is_queued(&self) -> bool {
+        let is_unplaced = self.state >= GangState::Startable && self.bound_pods == 0;
+        self.position.is_some() || (is_unplaced && self.slice.is_none())
     }
 
     /// When it will start, or why nobody can tell, in words.
@@ -299,6 +308,7 @@ fn report(
         behind: None,
         told: Told::default(),
         starts_in: Duration::ZERO,
+        expected_hosts: Vec::new(),
         advice: None,
         wait: wait.cloned(),
         lead: lead.clone(),

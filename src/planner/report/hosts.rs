@@ -30,6 +30,12 @@ pub enum AlertKind {
     Cordoned,
 }
 
+impl AlertKind {
+    pub fn is_maintenance(self) -> bool {
+        matches!(self, Self::InMaintenance | Self::MaintenanceScheduled)
+    }
+}
+
 /// The hosts that are passed over, each with its refusals and the time that is left.
 pub(super) fn passed_over(state: &State) -> impl Iterator<Item = (&Host, u32, Duration)> {
     state.rejections.iter().filter_map(|(name, streak)| {

@@ -84,7 +84,7 @@ impl Lookahead {
             waiters.iter_mut().zip(&queue).zip(1..)
         {
             let start = match promises.get(head).filter(|_| heads.contains(head)) {
-                Some(Outlook::Starts(time)) => Some((*time, Certainty::By)),
+                Some(Outlook::Starts(time, _)) => Some((*time, Certainty::By)),
                 _ => estimates.get(head).and_then(|&time| Some((time?, Certainty::About))),
             };
             let cause = if heads.contains(head) { NOTHING_TO_GO_BY } else { NO_HOLDER };

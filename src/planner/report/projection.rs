@@ -27,8 +27,8 @@ use crate::{
 const MOST_EFFORT: usize = 1_500_000;
 
 pub(super) enum Outlook {
-    /// It gets its slice then, at the latest.
-    Starts(Time),
+    /// It gets a slice then at the latest: these hosts, if every holder uses all of its time.
+    Starts(Time, Vec<Name>),
     /// This workload is in its way, and has no run limit.
     Blocked(Title),
 }
@@ -49,7 +49,7 @@ pub(super) fn outlooks(mut state: State, wanted: &BTreeSet<&GangId>) -> BTreeMap
     let mut future = Projection { planner, outlooks: BTreeMap::new(), effort: 0 };
     for (id, victims) in claims {
         let start = future.start(&id, &victims);
-        future.outlooks.extend((!victims.is_empty()).then_some((id, Outlook::Starts(start))));
+        future.outlooks.extend((!victims.is_empty()).then_some((id, start)));
     }
     let mut is_first = true;
     loop {
@@ -85,15 +85,16 @@ impl Projection {
         grants.retain(|(id, _)| state.claims.contains(id));
         for (id, victims) in &grants {
             let start = self.start(id, victims);
-            self.outlooks.entry(id.clone()).or_insert(Outlook::Starts(start));
+            self.outlooks.entry(id.clone()).or_insert(start);
         }
         self.planner.follow_pods();
         grants.iter().any(|(_, victims)| !victims.is_empty())
     }
 
     /// Sends a gang's victims back to the queue, and starts its run once they have gone.
-    fn start(&mut self, id: &GangId, victims: &BTreeSet<Name>) -> Time {
+    fn start(&mut self, id: &GangId, victims: &BTreeSet<Name>) -> Outlook {
         let state = &self.planner.state;
+        let hosts = state.claims.placement(id).map(|it| it.hosts.clone()).unwrap_or_default();
         let victims: Vec<_> =
             victims.iter().filter_map(|uid| state.inventory.worker(uid).cloned()).collect();
         let gone = victims.iter().map(|pod| pod.gone_by.unwrap_or(state.clock.now() + pod.grace));
@@ -111,7 +112,7 @@ impl Projection {
             }
             self.planner.apply(Change::Pod(pod.uid.clone(), requeues.then(|| replacement(&pod))));
         }
-        start
+        Outlook::Starts(start, hosts)
     }
 
     fn set_deadline(&mut self, id: &GangId, deadline: Option<Time>) {

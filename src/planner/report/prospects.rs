@@ -103,7 +103,8 @@ fn add_outlooks(state: &State, gangs: &mut [GangReport], wanted: &BTreeSet<&Gang
     let outlooks = projection::outlooks(state.clone(), wanted);
     for gang in gangs.iter_mut().filter(|gang| wanted.contains(&gang.id)) {
         match outlooks.get(&gang.id) {
-            Some(Outlook::Starts(time)) => {
+            Some(Outlook::Starts(time, hosts)) => {
+                gang.expected_hosts.clone_from(hosts);
                 gang.expected_start = Some(*time);
                 gang.starts_in = time.since(state.clock.now());
             }

@@ -106,6 +106,7 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
         behind: None,
         told: Told::default(),
         starts_in: Duration::ZERO,
+        expected_hosts: Vec::new(),
         advice: None,
         wait: None,
         id: GangId { group: lead.origin.group.clone(), replica: lead.replica(), ordinal: 0 },

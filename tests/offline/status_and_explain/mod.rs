@@ -1,7 +1,8 @@
-//! The output of `status` and `explain`, on clusters that never change.
+//! The output of `status`, `explain` and `ui`, on clusters that never change.
 
 mod explain;
 pub(crate) mod fake_api;
+mod page;
 mod splits;
 mod status;
 
