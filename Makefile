@@ -5,14 +5,18 @@ SCRIPTS = .ci/run $(wildcard certs/*.sh release/*.sh tests/*.sh)
 # End-to-end tests mostly wait, so more of them run at once than a small machine has cores.
 export RUST_TEST_THREADS ?= 6
 
-.PHONY: help bench bench-faults bench-packing bench-scale bench-sharing bench-starts demo dist test test-quick simulate test-install soak lint
+.PHONY: help bench bench-faults bench-packing bench-scale bench-sharing bench-starts demo dist screenshot test test-quick simulate test-install soak lint
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-demo: ## Show slicekeeper on a local control plane; ARGS=--keep leaves it running for kubectl
+demo: ## Show slicekeeper on a local control plane; ARGS=--keep leaves a busy fleet running
 	cargo build --locked --bin slicekeeper --example demo
 	@$(WITH_TOOLS) cargo run --quiet --locked --example demo -- $(ARGS)
+
+screenshot: ## Draw the README's picture again; needs chromium, chromedriver and pngquant
+	$(MAKE) demo ARGS=--screenshot=target/page.png
+	pngquant --force --strip --nofs --output docs/page.png 128 target/page.png
 
 dist: ## Put the binary's archive, the packaged chart, a krew manifest and checksums in dist/
 	cargo build --locked --release --bin slicekeeper
@@ -49,7 +53,7 @@ bench-scale: ## Measure how the planner's memory and work grow with the fleet
 bench-sharing: ## Replay teams' jobs with and without queues; takes TRACE, FLOODS and STEP
 	cargo bench --locked --bench sharing
 
-bench-starts: ## Measure expected starts on such a trace; takes TRACE and FLOODS
+bench-starts: ## Measure expected starts on such a trace; takes TRACE, FLOODS and STEP
 	STARTS=true cargo bench --locked --bench sharing
 
 soak: ## Churn jobs while the server is killed at random; SOAK_SECONDS=600 SOAK_MODE=extender

@@ -1,14 +1,22 @@
 //! slicekeeper on a real control plane with simulated TPU nodes. Run it with `make demo`.
 
-#[path = "../tests/support/mod.rs"]
+mod busy_fleet;
+#[path = "../../tests/support/mod.rs"]
 mod support;
 
-use std::{env, thread};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use clap::Parser;
 use serde_json::json;
 use support::{
-    Cluster, Mode, Shape, SliceController, Workload, nodes, queues,
+    Cluster, Mode, Shape, SliceController, Workload,
+    browser::{Browser, Page},
+    nodes, queues,
     shape::{NODE_POOL, SLICE_TOPOLOGY, TPU},
     slices::{Delays, ready_reason},
     tools, wait_for, wait_until,
@@ -18,61 +26,108 @@ const SHAPE: Shape = Shape::v6e("4x4");
 
 #[derive(Parser)]
 struct Args {
-    /// Leave the cluster running for kubectl, until Ctrl-C
+    /// Leave a busy fleet running, for the page and for kubectl, until Ctrl-C
     #[arg(long)]
     keep: bool,
     /// Run in gates mode instead of extender mode
     #[arg(long)]
     gates: bool,
+    /// Only draw the page of the busy fleet into this PNG file
+    #[arg(long, value_name = "FILE")]
+    screenshot: Option<PathBuf>,
 }
 
 fn main() {
     let args = Args::parse();
     println!("Starting etcd, kube-apiserver, kube-scheduler and the Job controller on loopback.");
+    if let Some(file) = &args.screenshot {
+        return screenshot(file);
+    }
     println!("The cluster has 8 simulated v6e 4x4 slices of 4 hosts. Each job needs a whole one.");
     without_slicekeeper();
 
-    let mut cluster = Cluster::bare();
-    let gke = SliceController::start(&cluster);
-    cluster.install_queues();
     let mode = if args.gates { Mode::Gates } else { Mode::Extender };
-    cluster.serve(mode, &["--slice-idle=2s"]);
+    let cluster = with_slicekeeper(mode);
+    let gke = SliceController::start(&cluster);
     whole_slices(&cluster);
+    let borrower = reclaim(&cluster);
     restart(&cluster);
-    reclaim(&cluster);
     partial_request(&cluster);
     dynamic_slice(&cluster, &gke);
     look_around(&cluster, mode);
 
+    heading("What happened to the borrower");
+    cluster.wait_record(&borrower, "Preempted");
+    show(&cluster, mode, &format!("history job/{}", borrower.name));
     if args.keep {
-        prepare_for_the_docs(&cluster);
-        heading("The cluster is yours until Ctrl-C. In another terminal:");
-        println!("export KUBECONFIG='{}'", cluster.kubeconfig());
-        println!("export SLICEKEEPER_SERVER_FLAGS=--mode={mode}");
-        println!("'{}' status --watch", tools::slicekeeper().display());
-        println!("'{}' get pods --output wide", tools::path("kubectl").display());
-        loop {
-            thread::park();
-        }
+        keep(&cluster, mode);
+    }
+    heading("All of it on one page");
+    let file = tools::slicekeeper().with_file_name("demo.html");
+    let saved = tools::run(slicekeeper(&cluster, mode).args(["ui", "--save"]).arg(&file));
+    saved.success();
+    println!("Open file://{}", fs::canonicalize(file).expect("a saved page").display());
+    println!("For a live page and a fleet to try things on, run: make demo ARGS=--keep");
+}
+
+fn with_slicekeeper(mode: Mode) -> Cluster {
+    let mut cluster = Cluster::bare();
+    cluster.install_queues();
+    cluster.install_reservations();
+    cluster.install_records();
+    cluster.serve(mode, &["--slice-idle=2s"]);
+    cluster
+}
+
+fn slicekeeper(cluster: &Cluster, mode: Mode) -> Command {
+    let mut command = tools::command(tools::slicekeeper());
+    command.env("KUBECONFIG", cluster.kubeconfig());
+    // A server in a pod would publish this.
+    command.env("SLICEKEEPER_SERVER_FLAGS", format!("--mode={mode}"));
+    command
+        .envs(env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "COLUMNS"].contains(&&**name)));
+    command
+}
+
+fn show(cluster: &Cluster, mode: Mode, line: &str) {
+    println!("$ slicekeeper {line}");
+    let status = slicekeeper(cluster, mode).args(line.split(' ')).status();
+    assert!(status.expect("start slicekeeper").success());
+}
+
+fn serve_page(cluster: &Cluster, mode: Mode) -> Page {
+    let mut command = slicekeeper(cluster, mode);
+    command.arg("ui");
+    Page::serve(command)
+}
+
+fn keep(cluster: &Cluster, mode: Mode) -> ! {
+    heading("Adding three busy teams with a made-up week behind them, and some spare hosts");
+    busy_fleet::add(cluster);
+    busy_fleet::add_spare_hosts(cluster);
+    let page = serve_page(cluster, mode);
+    println!("The page is at {}", page.url);
+
+    heading(
+        "The cluster is yours until Ctrl-C. To follow docs/tutorial.md, paste in another terminal:",
+    );
+    let folder = |program: PathBuf| fs::canonicalize(program.with_file_name("")).expect("a folder");
+    let [ours, kubectl] = [tools::slicekeeper(), tools::path("kubectl")].map(folder);
+    println!("export KUBECONFIG='{}'", cluster.kubeconfig());
+    println!("export PATH='{}':'{}':\"$PATH\"", ours.display(), kubectl.display());
+    println!("export SLICEKEEPER_SERVER_FLAGS=--mode={mode}");
+    loop {
+        thread::park();
     }
 }
 
-/// Adds what the examples for reservations, time limits and fleets need.
-fn prepare_for_the_docs(cluster: &Cluster) {
-    const FLEX_START: &str = "cloud.google.com/gke-flex-start";
-    cluster.install_reservations();
-    let mut lent = nodes::pool("flex", SHAPE);
-    for node in &mut lent {
-        node.label(FLEX_START, "true").taint(FLEX_START, "true");
-    }
-    let small = nodes::single_hosts("small", 4, Shape::v6e("1x1").chips_per_host(1));
-    cluster.add_nodes([lent, small].concat());
-
-    heading("Also added: the TpuReservation CRD, a flex-start slice and four one-chip hosts");
-    println!("Nothing runs in the pods. To end one:");
-    println!(
-        r#"kubectl patch pod NAME --subresource=status -p '{{"status":{{"phase":"Succeeded"}}}}'"#
-    );
+fn screenshot(file: &Path) {
+    let cluster = with_slicekeeper(Mode::Gates);
+    busy_fleet::add(&cluster);
+    let (page, browser) = (serve_page(&cluster, Mode::Gates), Browser::start());
+    browser.open(&page.url);
+    browser.wait_text("#timeline .past", "pretrain");
+    fs::write(file, browser.screenshot()).expect("write the picture");
 }
 
 fn heading(text: &str) {
@@ -139,27 +194,27 @@ fn whole_slices(cluster: &Cluster) {
 }
 
 fn restart(cluster: &Cluster) {
-    heading("A job loses all its pods, while three others wait");
-    let job = twelve_jobs().into_iter().find(|job| cluster.is_running(job)).expect("a running job");
-    let slice = cluster.wait_whole(&job);
-    for pod in cluster.pods_of(&job) {
-        cluster.end_pod(&pod, "Failed");
+    heading("A server loses all its pods, while a job waits for a slice of its shape");
+    let shape = Shape::v6e("2x4");
+    cluster.add_nodes(nodes::pool("serve", shape));
+    let (server, job) = (Workload::deployment("server", shape), Workload::job("batch", shape));
+    let slice = cluster.place(&server);
+    cluster.enqueue(&job);
+    for pod in cluster.pods_of(&server) {
+        cluster.delete(&pod);
     }
-    let kept = wait_for("the slice to be kept", || {
-        let events = cluster.events().into_iter();
-        events.filter(|it| it["reason"] == "SlicesKept").last()
-    });
-    println!("{} is told: {}.", job.name, kept.text("/message"));
-    println!("After four failures, the Job controller backs off for 80 seconds.");
-    assert_eq!(cluster.wait_whole(&job), slice, "it should return to its slice");
-    println!("Its new pods return to {slice}, and nobody else got in between.");
+    assert_eq!(cluster.wait_whole(&server), slice, "it should return to its slice");
+    println!("The slice {slice} is held for the server's new pods, and the job still waits.");
 }
 
-fn reclaim(cluster: &Cluster) {
+/// Returns the borrower that was preempted.
+fn reclaim(cluster: &Cluster) -> Workload {
     heading("The team research is guaranteed one slice, and the fleet is full");
     let others = json!({ "namespaces": ["default"], "minRun": 0 });
     let specs = [("others", others), ("research", queues::slices(SHAPE, 1, None))];
-    let created = specs.map(|(name, spec)| cluster.create(&queues::manifest(name, &spec)));
+    for (name, spec) in specs {
+        cluster.create(&queues::manifest(name, &spec));
+    }
     cluster.wait_share("others", [128, 128, 48]);
 
     let job = Workload::job("owed", SHAPE).namespace("research");
@@ -174,13 +229,7 @@ fn reclaim(cluster: &Cluster) {
     cluster.wait_share("others", [112, 112, 64]);
     cluster.wait_share("research", [16, 0, 0]);
     print!("\n$ kubectl get tpuqueues\n{}", cluster.kubectl(&["get", "tpuqueues"]).success());
-
-    // The scenes that follow have no queues.
-    cluster.finish(&job);
-    cluster.wait_share("others", [128, 128, 48]);
-    for queue in &created {
-        cluster.delete(queue);
-    }
+    Workload::job(victim, SHAPE)
 }
 
 fn partial_request(cluster: &Cluster) {
@@ -222,16 +271,7 @@ fn look_around(cluster: &Cluster, mode: Mode) {
     cluster.submit(&train);
     cluster.wait_waiting(&train);
 
-    for line in ["status", "explain job/train"] {
-        println!("$ slicekeeper {line}");
-        let mut command = tools::command(tools::slicekeeper());
-        command.args(line.split(' ')).env("KUBECONFIG", cluster.kubeconfig());
-        // A server in a pod would publish this.
-        command.env("SLICEKEEPER_SERVER_FLAGS", format!("--mode={mode}"));
-        command.envs(
-            env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "COLUMNS"].contains(&&**name)),
-        );
-        assert!(command.status().expect("start slicekeeper").success());
-        println!();
-    }
+    show(cluster, mode, "status");
+    println!();
+    show(cluster, mode, "explain job/train");
 }
