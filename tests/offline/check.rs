@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     program::{Outcome, run},
     review::{V6E, pod},
+    support::{docs, tools},
 };
 
 const SAMPLE: &str = include_str!("samples/workloads.yaml");
@@ -26,6 +27,21 @@ fn verdicts(input: impl AsRef<[u8]>) -> Value {
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
+}
+
+#[test]
+fn the_manifests_for_newcomers_pass_without_a_warning() {
+    let tutorial = ["teams", "job"].map(|name| {
+        fs::read_to_string(tools::checkout().join(format!("examples/tutorial/{name}.yaml")))
+            .unwrap()
+    });
+    let serving = docs::example("serving.md", "kind: Deployment");
+    let outcome = run(&["check"], [&tutorial[..], &[serving]].concat().join("---\n"));
+    assert!(
+        outcome.stdout.contains("2 with TPUs: 0 refused, 0 with warnings"),
+        "{}",
+        outcome.stdout
+    );
 }
 
 #[test]
