@@ -167,7 +167,12 @@ fn has_stock_scheduler(spec: &PodSpec) -> bool {
 }
 
 fn tolerates(spec: &PodSpec, key: &str, value: &str) -> bool {
-    let taint = Taint { key: key.into(), value: value.into(), effect: NO_SCHEDULE.into() };
+    let taint = Taint {
+        key: key.into(),
+        value: value.into(),
+        effect: NO_SCHEDULE.into(),
+        time_added: None,
+    };
     spec.tolerations.iter().flatten().any(|toleration| toleration.tolerates(&taint))
 }
 

@@ -9,6 +9,7 @@ mod bypass;
 mod capacity;
 mod claims;
 mod containers;
+mod eviction;
 mod fault;
 mod governance;
 mod inject;
@@ -25,10 +26,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     claims::{ClaimFiles, device_change},
+    eviction::EvictionVerdict,
     fault::{Bypass, Fault, Finding, Severity},
     governance::Governance,
     inject::{Injection, patch},
-    review::{MalformedReview, Reply},
+    review::{Eviction, MalformedReview, Reply},
     templates::{Template, UnreadableField, holds_text, templates, unread},
 };
 use crate::{

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use json_patch::Patch;
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::DeleteOptions};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
@@ -49,6 +49,10 @@ struct Request<T> {
     namespace: String,
     #[serde(default, deserialize_with = "or_default")]
     user_info: User,
+    #[serde(default, deserialize_with = "or_default")]
+    name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    dry_run: bool,
     object: Option<T>,
     old_object: Option<T>,
 }
@@ -76,6 +80,42 @@ impl<'a, T: Deserialize<'a>> Request<T> {
 
     fn is_for_pod(&self) -> bool {
         self.kind.group.is_empty() && self.kind.kind == "Pod"
+    }
+}
+
+/// A review of a pod's eviction.
+#[derive(Debug)]
+pub struct Eviction {
+    uid: String,
+    /// The pod's namespace and name. None for a dry run, and for an eviction of our own.
+    pub pod: Option<(String, String)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct EvictionObject {
+    delete_options: Option<DeleteOptions>,
+}
+
+impl Eviction {
+    pub fn parse(review: &[u8], own_user: Option<&str>) -> Result<Self, MalformedReview> {
+        let request = Request::<EvictionObject>::parse(review)?;
+        // `kubectl drain --dry-run=server` says so only in the object.
+        let options = request.object.and_then(|it| it.delete_options?.dry_run);
+        let is_real = !request.dry_run && options.is_none_or(|it| it.is_empty());
+        let is_others = own_user != Some(&request.user_info.username);
+        let pod = (is_real && is_others).then_some((request.namespace, request.name));
+        Ok(Self { uid: request.uid, pod })
+    }
+
+    pub fn reply(self, must_wait: bool) -> Reply {
+        let mut reply = Reply::new(self.uid, &[]);
+        if must_wait {
+            let message = "slicekeeper is moving the pod's gang, so that no retry is spent".into();
+            let status = Status { code: 429, reason: "TooManyRequests", message };
+            (reply.response.allowed, reply.response.status) = (false, Some(status));
+        }
+        reply
     }
 }
 

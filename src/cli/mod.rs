@@ -6,6 +6,7 @@ mod check;
 mod completions;
 pub mod connection;
 mod doctor;
+mod drain;
 mod explain;
 mod fleet;
 pub mod history;
@@ -22,6 +23,7 @@ mod simulate;
 mod status;
 mod target;
 mod told;
+mod top;
 mod ui;
 mod ungate;
 mod usage;
@@ -67,6 +69,8 @@ enum Command {
     Explain(explain::Args),
     History(history::Args),
     Usage(usage::Args),
+    Drain(drain::Args),
+    Top(top::Args),
     Check(check::Args),
     Doctor(doctor::Args),
     Fleet(fleet::Args),
@@ -85,6 +89,8 @@ impl Command {
             Self::Explain(args) => explain::run(&args),
             Self::History(args) => history::run(&args),
             Self::Usage(args) => usage::run(&args),
+            Self::Drain(args) => drain::run(&args),
+            Self::Top(args) => top::run(&args),
             Self::Check(args) => check::run(args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Fleet(args) => fleet::run(args),

@@ -25,6 +25,7 @@ use crate::{
     cluster::{
         Sidecar,
         controller::Controller,
+        evictions::Evictions,
         governance, identity,
         lease::{self, Election, LeaseName, Role},
         version,
@@ -146,7 +147,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     let server = Server::bind(args.listen, tls.clone()).await?;
 
     let mut app = App::new(rules, controller, tls);
-    app.sidecar = sidecar;
+    (app.sidecar, app.evictions) = (sidecar, Some(Evictions::new(client.clone())));
     let app = Arc::new(app);
     let (announce, announced) = watch::channel(Role::Standby);
     let (resign, resigned) = oneshot::channel();

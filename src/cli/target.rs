@@ -61,6 +61,11 @@ impl fmt::Display for Target {
 }
 
 impl Target {
+    /// Its path in the API, unless it is only a label on pods or of a kind that we don't know.
+    pub(super) fn path(&self, namespace: &str) -> Option<String> {
+        Some(format!("/{}/namespaces/{namespace}/{}s/{}", self.api?, self.kind, self.name))
+    }
+
     /// Whether a pod is the target or one of its own, namespaces aside.
     pub(super) fn includes(&self, pod: &Worker) -> bool {
         let Self { kind, name, .. } = self;

@@ -6,13 +6,12 @@ use kube::Client;
 
 use crate::{
     cluster::records::{self, Selection, Unlisted},
-    model::{Name, Run, Time},
+    model::{Change, Name, Run, Time},
     planner::report::{GangReport, GangState},
-    record,
 };
 
 /// The seconds in which the decider writes a new run's record.
-const PROMPT: u64 = 15;
+pub(super) const PROMPT: u64 = 15;
 
 /// The open runs that the caller may read, by workload key.
 pub(super) struct OpenRuns(HashMap<Name, Run>);
@@ -41,8 +40,15 @@ impl OpenRuns {
         self.0.values().filter_map(Run::kept_age)
     }
 
+    /// What tells a planner of those that `top` has put first.
+    pub(super) fn tops(&self) -> impl Iterator<Item = Change> {
+        self.0
+            .iter()
+            .filter_map(|(key, run)| Some(Change::Top(key.clone(), Some((key.clone(), run.top?)))))
+    }
+
     fn of(&self, gang: &GangReport) -> Option<&Run> {
-        self.0.get(&record::key(&gang.lead)).filter(|_| gang.state == GangState::Waiting)
+        self.0.get(&gang.lead.run_key()).filter(|_| gang.state == GangState::Waiting)
     }
 
     /// Whether the record answers for all that have waited long enough to be in it.

@@ -129,10 +129,17 @@ impl ClusterView {
 
     /// Runs placement on the cluster, with those of these objects that it lacks.
     pub(super) fn forecast(&self, added: Vec<Change>, now: Time) -> Forecast {
-        let (cluster, ages) = (
-            added.into_iter().chain(self.cache.changes()),
-            self.runs.iter().flat_map(OpenRuns::ages),
-        );
+        self.forecast_of(added.into_iter().chain(self.cache.changes()), now)
+    }
+
+    /// The same, as if these changes had been made.
+    pub(super) fn forecast_after(&self, changes: Vec<Change>, now: Time) -> Forecast {
+        self.forecast_of(self.cache.changes().chain(changes), now)
+    }
+
+    fn forecast_of(&self, cluster: impl Iterator<Item = Change>, now: Time) -> Forecast {
+        let cluster = cluster.chain(self.runs.iter().flat_map(OpenRuns::tops));
+        let ages = self.runs.iter().flat_map(OpenRuns::ages);
         Forecast::with_ages(self.settings.policy(), cluster, ages, now)
     }
 

@@ -176,6 +176,7 @@ impl Cache {
             Change::ResourceQuota(key, object) => (Some(key), object.is_some()),
             Change::Reservation(key, object) => (Some(key), object.is_some()),
             Change::Queue(key, object) => (Some(key), object.is_some()),
+            Change::Top(key, object) => (Some(key), object.is_some()),
             Change::Namespace(key, object) => (Some(key), object.is_some()),
             Change::Link(key, object) | Change::VolumeClaim(key, object) => {
                 (Some(key), object.is_some())

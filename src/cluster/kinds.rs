@@ -11,7 +11,7 @@ use crate::{
     model::{Change, WorkloadKind, names::kinds},
     translate::{
         index::{self, Indexed},
-        provisioning, queue, wire,
+        provisioning, queue, run, wire,
     },
 };
 
@@ -48,6 +48,9 @@ pub static KINDS: &[Kind] = &[
     ray(kinds::RAY_CLUSTERS),
     ray(kinds::RAY_JOBS),
 ];
+
+/// Not among those: placement never waits for a record, and says nothing if there is none.
+pub(super) static OPEN_RUNS: Kind = kind::<run::OpenRun>(run::API_VERSION, kinds::RUNS);
 
 const JOBS: Kind = kind::<wire::Workload>("batch/v1", "jobs");
 const STATEFUL_SETS: Kind = kind::<wire::Workload>("apps/v1", "statefulsets");

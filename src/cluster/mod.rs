@@ -3,6 +3,7 @@
 mod cache;
 pub mod controller;
 mod degradation;
+pub mod evictions;
 pub mod governance;
 pub mod identity;
 mod kinds;

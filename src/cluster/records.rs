@@ -5,6 +5,7 @@ use std::io;
 use axum::http::Method;
 use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
+use jiff::Timestamp;
 use kube::{
     Client,
     api::{ListParams, ObjectList, WatchParams},
@@ -19,7 +20,7 @@ use super::{
     lookup,
     request::{Failure, send},
     watch::{SILENCE, STEADY, WATCH_SECONDS},
-    write::{self, JSON},
+    write::{self, JSON, MERGE},
 };
 use crate::{
     model::{
@@ -33,7 +34,7 @@ use crate::{
 /// A page is held whole while it is parsed.
 const PAGE: u32 = 500;
 
-/// Why records can't be listed.
+/// Why records can't be listed or changed.
 #[derive(Debug)]
 pub enum Unlisted {
     /// The CRD is not installed.
@@ -74,6 +75,14 @@ pub async fn list_runs(
     let params = ListParams { label_selector, ..ListParams::default() };
     let path = collection(kinds::RUNS, selection.namespace);
     Ok(list(client, &path, params, |stored| take(run::read(stored))).await?)
+}
+
+/// Sets or removes the time at which `top` put a run first.
+pub async fn set_top(client: &Client, run: &Run, at: Option<Timestamp>) -> Result<(), Unlisted> {
+    let path = format!("{}/{}", collection(kinds::RUNS, Some(&run.namespace)), run.name);
+    let body = json!({"metadata": {"annotations": {ours::TOP: at.map(|it| it.to_string())}}});
+    Ok(write::send(client, write::Write { method: Method::PATCH, path, media: MERGE, body })
+        .await?)
 }
 
 /// Gives `take` each change since a list: a run's namespace and name, and the run unless it has gone

@@ -3,7 +3,7 @@
 //! Each that changes a pod, workload or Slice names its UID, so none reaches a later object of the
 //! same name.
 
-mod stops;
+pub(super) mod stops;
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ use crate::{
 /// Longer than the 34 s after which the API server gives a write up, so that its outcome is known.
 const TIMEOUT: Duration = Duration::from_secs(40);
 pub(super) const JSON: &str = "application/json";
-const MERGE: &str = "application/merge-patch+json";
+pub(super) const MERGE: &str = "application/merge-patch+json";
 /// Merges conditions by their type, where a plain merge would replace the list. It also spares the
 /// API server a round trip of the pod through JSON.
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
@@ -229,6 +229,9 @@ fn write(action: &Action, now: Time) -> Write {
         }
         Action::MarkHost { host, record } => {
             return node_write(host, &json!({ours::KEPT_FOR: record}));
+        }
+        Action::DateTaint { host, at } => {
+            return node_write(host, &json!({ours::TAINTED_AT: at}));
         }
         Action::Protect { host, is_on } => {
             let value = is_on.then_some("true");

@@ -13,7 +13,7 @@ pub(super) struct Census {
     /// How many hosts have each label, by its digest.
     counts: HashMap<u64, u32>,
     hasher: RandomState,
-    /// How many hosts the cloud will take away at a known time.
+    /// How many hosts the cloud will take away, or an operator drains, at a known time.
     expiring: usize,
 }
 
@@ -28,8 +28,8 @@ impl Census {
                 *total = count(*total, (*chips).into());
             }
         }
-        let [ended, ends] =
-            [old, new].map(|host| usize::from(host.is_some_and(|it| it.ends.is_some())));
+        let [ended, ends] = [old, new]
+            .map(|host| usize::from(host.is_some_and(|it| it.ends.or(it.drain_by).is_some())));
         self.expiring = self.expiring + ends - ended;
         let [old, new] = [old, new].map(|host| Some(&host?.labels));
         if old == new {

@@ -5,7 +5,10 @@ use std::ops::Add;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{Labels, Name, Shape, SliceId, Taint, Time, Topology};
+use super::{
+    Labels, Name, Shape, SliceId, Taint, Time, Topology,
+    names::{autoscaler, gke},
+};
 
 /// A node. Those without TPUs are kept only because pod affinity can refer to them.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +27,11 @@ pub struct Host {
     /// When it last turned Ready, unless that was its first boot.
     pub recovered: Option<Time>,
     pub maintenance: Option<Maintenance>,
+    pub termination_taint: Option<TerminationTaint>,
+    /// Our record of when that taint appeared. It can outlast the taint by a moment.
+    pub tainted_at: Option<Time>,
+    /// When an operator wants it empty.
+    pub drain_by: Option<Time>,
     /// The key of a label or annotation whose time can't be read.
     pub unreadable: Option<&'static str>,
     /// Whether the autoscaler will remove it if it stays empty.
@@ -78,6 +86,15 @@ pub enum Maintenance {
     Begun,
 }
 
+/// GKE's warning that it is about to stop a host's pods. It may be one that GKE has left behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TerminationTaint {
+    /// Few taints say when they were added.
+    pub added: Option<Time>,
+    /// Whether the host also has the label of maintenance that is under way.
+    pub is_confirmed: bool,
+}
+
 /// What a host's labels say about its interconnect.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wiring {
@@ -110,6 +127,25 @@ pub enum Health {
 }
 
 impl Host {
+    /// Whether a gang that has left by this time, if by any, is out of the way of its drain.
+    pub fn is_open_until(&self, leaves_at: Option<Time>) -> bool {
+        self.drain_by.is_none_or(|due| leaves_at.is_some_and(|it| it <= due))
+    }
+
+    /// The command that removes its termination taint.
+    pub fn untaint_command(&self) -> String {
+        format!("kubectl taint nodes {} {}-", self.name, gke::IMPENDING_TERMINATION)
+    }
+
+    /// Whether it is up, and an operator or the cloud is taking it out of use. No tenant can do that.
+    pub fn is_being_emptied(&self) -> bool {
+        self.outage != Some(Outage::NotReady)
+            && (self.outage == Some(Outage::Cordoned)
+                || self.maintenance == Some(Maintenance::Begun)
+                || self.drain_by.is_some()
+                || self.taints.iter().any(|taint| taint.key == autoscaler::BEING_DELETED))
+    }
+
     /// The labelled groups that the host belongs to, smallest first.
     pub fn partitions(&self) -> &[PartitionLabel] {
         self.wiring.as_ref().map_or(&[], |wiring| &wiring.partitions)

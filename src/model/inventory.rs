@@ -14,8 +14,8 @@ use ahash::HashMap;
 use super::{
     Budget, DeviceClass, DeviceList, DeviceRequests, Devices, Directory, DynamicSlice, Host,
     Labels, Listing, Name, NodeTerm, Origin, Outage, Owner, Pod, Protection, Queue, Queues,
-    Recreation, Request, Reservation, ResourceQuota, Shape, SliceId, Slices, Topology, Tracking,
-    Worker, Workload, WorkloadKey, WorkloadKind,
+    Recreation, Request, Reservation, ResourceQuota, Shape, SliceId, Slices, Time, Topology,
+    Tracking, Worker, Workload, WorkloadKey, WorkloadKind,
     admissions::Admissions,
     census::Census,
     names::{JOB_SET_NAME, kinds, ours},
@@ -51,6 +51,8 @@ pub enum Change {
     ResourceQuota(Name, Option<ResourceQuota>),
     Reservation(Name, Option<Reservation>),
     Queue(Name, Option<Box<Queue>>),
+    /// A TpuRun, by UID. If `top` has put it first: its [`Worker::run_key`], and when that was.
+    Top(Name, Option<(Name, Time)>),
     Namespace(Name, Option<Labels>),
     /// A claim, by `namespace/name`, and the volume that it is bound to; empty until it is.
     VolumeClaim(Name, Option<Name>),
@@ -122,6 +124,11 @@ pub struct Inventory {
     admissions: Admissions,
     /// The hosts that have a record of ours.
     marked: BTreeSet<Name>,
+    /// The hosts that are being drained, or that have GKE's termination taint or our record of it.
+    closing: BTreeSet<Name>,
+    /// How many workers have agreed to be moved.
+    movable: usize,
+    tops: BTreeMap<Name, (Name, Time)>,
     pub budgets: BTreeMap<Name, Budget>,
     pub reservations: BTreeMap<Name, Reservation>,
     /// Those that only an earlier decider's copy vouches for.
@@ -163,6 +170,7 @@ impl Inventory {
                 set(&mut self.reservations, name, booked);
             }
             Change::Queue(name, queue) => self.queues.set(name, queue.map(|queue| *queue)),
+            Change::Top(uid, top) => set(&mut self.tops, uid, top),
             Change::Blind(kind, is_unsynced) => self.set_unsynced(kind, is_unsynced),
             Change::Namespace(name, labels) => set(&mut self.namespaces, name, labels),
             Change::VolumeClaim(key, volume) => set(&mut self.volume_claims, key, volume),
@@ -215,7 +223,11 @@ impl Inventory {
             self.wired.remove(&old);
         }
         self.marked.remove(name);
+        self.closing.remove(name);
         let Some(host) = host else { return };
+        if host.termination_taint.is_some() || host.tainted_at.or(host.drain_by).is_some() {
+            self.closing.insert(name.clone());
+        }
         let is_marked = host.kept_for.is_some()
             || host.reservations.is_some()
             || host.recent_use.is_some()
@@ -248,7 +260,7 @@ impl Inventory {
         self.census.chips(accelerator)
     }
 
-    /// Whether the cloud will take some host away at a known time.
+    /// Whether some host will be taken away or drained at a known time.
     pub fn has_expiring_hosts(&self) -> bool {
         self.census.has_expiring()
     }
@@ -281,11 +293,15 @@ impl Inventory {
     fn set_pod(&mut self, uid: Name, pod: Option<AnyPod>) {
         self.repellers.remove(&uid);
         self.untracked.remove(&uid);
-        if let Some(priority) = self.worker(&uid).map(|old| old.priority) {
+        if let Some((priority, was_movable)) =
+            self.worker(&uid).map(|old| (old.priority, old.is_movable))
+        {
+            self.movable -= usize::from(was_movable);
             self.priorities.entry(priority).and_modify(|workers| *workers -= 1);
             self.priorities.retain(|_, workers| *workers > 0);
         }
         if let Some(AnyPod::Worker(new)) = &pod {
+            self.movable += usize::from(new.is_movable);
             *self.priorities.entry(new.priority).or_default() += 1;
         }
         if let Some(old) = self.pods.remove(&uid) {
@@ -481,6 +497,31 @@ impl Inventory {
     /// The hosts that have a record of ours, in order.
     pub fn marked_hosts(&self) -> impl Iterator<Item = &Host> {
         self.marked.iter().filter_map(|name| self.host(name))
+    }
+
+    /// The hosts that are being drained, or that have GKE's termination taint or our record of it.
+    pub fn closing_hosts(&self) -> impl Iterator<Item = &Host> {
+        self.closing.iter().filter_map(|name| self.host(name))
+    }
+
+    /// The host of this name, if it is one of those. In most fleets this takes no look-up.
+    pub fn closing_host(&self, name: &str) -> Option<&Host> {
+        self.host(self.closing.get(name)?)
+    }
+
+    pub fn has_movable_workers(&self) -> bool {
+        self.movable > 0
+    }
+
+    /// When `top` put a pod's run first, if it did.
+    pub fn topped_at(&self, pod: &Worker) -> Option<Time> {
+        let key = (!self.tops.is_empty()).then(|| pod.run_key())?;
+        self.tops.values().filter(|(of, _)| *of == key).map(|(_, at)| *at).max()
+    }
+
+    /// What `top` has written on the TpuRun with this UID.
+    pub fn top(&self, uid: &str) -> Option<&(Name, Time)> {
+        self.tops.get(uid)
     }
 
     /// Whether their controllers would recreate all of these pods, were they evicted.

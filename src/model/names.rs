@@ -43,6 +43,8 @@ pub mod autoscaler {
     pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
     /// Node annotation: `"true"` keeps the node from being removed.
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    /// Taint: the autoscaler is evicting the node's pods, to remove it.
+    pub const BEING_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
     /// Taint: the node is unneeded, and will be removed if it stays so.
     pub const DELETION_CANDIDATE: &str = "DeletionCandidateOfClusterAutoscaler";
 }
@@ -85,11 +87,11 @@ pub mod gke {
     pub const SCHEDULED_MAINTENANCE: &str = "cloud.google.com/scheduled-maintenance-time";
     /// Node label: maintenance is under way, whatever its value.
     pub const ACTIVE_MAINTENANCE: &str = "cloud.google.com/active-node-maintenance";
-    /// The same as taints, whatever their effect.
-    pub const MAINTENANCE_TAINTS: [&str; 2] = [
-        "cloud.google.com/maintenance-window-started",
-        "cloud.google.com/impending-node-termination",
-    ];
+    /// Taint: GKE is about to stop the host's pods.
+    pub const IMPENDING_TERMINATION: &str = "cloud.google.com/impending-node-termination";
+    /// The taints that say that maintenance is under way, whatever their effect.
+    pub const MAINTENANCE_TAINTS: [&str; 2] =
+        ["cloud.google.com/maintenance-window-started", IMPENDING_TERMINATION];
     /// Pod annotation: `"true"` turns refusals into warnings.
     pub const SKIP_CHECK: &str = "cloud.google.com/skip-tpu-webhook-check";
 }
@@ -117,6 +119,12 @@ pub mod ours {
     pub const MAX_RUN: &str = "slicekeeper.io/max-run";
     /// Pod annotation: how long the gang may wait for a slice.
     pub const MAX_WAIT: &str = "slicekeeper.io/max-wait";
+    /// Pod annotation: `"true"` lets its part be moved to make room for a larger gang.
+    pub const MOVABLE: &str = "slicekeeper.io/movable";
+    /// Node annotation, written by `drain`: when the host is to be empty.
+    pub const DRAIN_BY: &str = "slicekeeper.io/drain-by";
+    /// TpuRun annotation, written by `top`: when the run was put first.
+    pub const TOP: &str = "slicekeeper.io/top";
 
     /// Pod annotation, written by us: slices held that no bound pod shows yet.
     pub const HOLD: &str = "slicekeeper.io/hold";
@@ -131,6 +139,8 @@ pub mod ours {
     pub const PROTECTED: [&str; 4] = [HOLD, PIN, DEADLINE, UNTRACKED];
     /// Pod annotation, written by us: any change makes kube-scheduler retry the pod.
     pub const WAKE: &str = "slicekeeper.io/wake";
+    /// Pod annotation, written by our webhook: when someone else began to ask for its eviction.
+    pub const EVICTION_ASKED: &str = "slicekeeper.io/eviction-asked";
 
     /// Job or JobSet annotation, written by us with `spec.suspend`: what it was requeued for.
     pub const REQUEUED: &str = "slicekeeper.io/requeued";
@@ -144,6 +154,8 @@ pub mod ours {
     pub const RESERVATIONS: &str = "slicekeeper.io/reservations";
     /// Node annotation, written by us on one node: what each queue has used lately.
     pub const RECENT_USE: &str = "slicekeeper.io/recent-use";
+    /// Node annotation, written by us: when GKE's taint of an impending termination appeared.
+    pub const TAINTED_AT: &str = "slicekeeper.io/tainted-at";
 
     /// Pod condition: the gang ran out of time to wait.
     pub const MAX_WAIT_EXCEEDED: &str = "slicekeeper.io/MaxWaitExceeded";

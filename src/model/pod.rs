@@ -7,6 +7,10 @@ use super::{
     Toleration, names::DEFAULT_SCHEDULER,
 };
 
+/// How long, beyond a pod's grace period, another's eviction of it waits for our move. With the
+/// five seconds between the tries of `kubectl drain`, that is under a minute.
+const EVICTION_PATIENCE: Duration = Duration::from_secs(50);
+
 /// Any pod, as far as it can be in a gang's way.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -126,6 +130,8 @@ pub struct Worker {
     pub pinned_by_others: bool,
     /// Whether another controller's scheduling gate holds it.
     pub gated_by_others: bool,
+    /// Whether it has agreed to be moved to make room.
+    pub is_movable: bool,
     /// Whether a scheduler has tried it and failed.
     pub unschedulable: bool,
     /// The host that a scheduler tries first, and keeps for it while it is unbound.
@@ -166,6 +172,24 @@ impl Worker {
             || self.rejection.is_some()
             || self.tracking == Tracking::Untracked
             || (self.phase == Phase::Failed && has_workload)
+    }
+
+    /// What its runs are filed under. It begins with its namespace.
+    pub fn run_key(&self) -> Name {
+        match &self.origin.workload_key {
+            Some(workload_key) => workload_key.workload.clone(),
+            None if self.origin.workload.starts_with("pod/") => {
+                format!("{}/{}", self.namespace, self.uid).into()
+            }
+            None => format!("{}/{}", self.namespace, self.origin.workload).into(),
+        }
+    }
+
+    /// Until when someone else's eviction of it is held off, if one was asked for.
+    pub fn eviction_held_until(&self) -> Option<Time> {
+        // An earlier time was copied from a template, and would move each replacement in turn.
+        let asked = self.marks.eviction_asked.filter(|&asked| self.created <= asked)?;
+        Some(asked + self.grace + EVICTION_PATIENCE)
     }
 
     /// Whether two pods put the same constraints on a slice, volumes aside.
@@ -363,6 +387,7 @@ pub struct Marks {
     pub hold: Option<Name>,
     pub deadline: Option<Time>,
     pub wake: Option<Time>,
+    pub eviction_asked: Option<Time>,
     /// Whether it is a ReplicaSet's, and nobody has given it a deletion cost.
     pub lacks_cost: bool,
     /// Whether the autoscaler has been told to buy nothing for it.

@@ -18,6 +18,8 @@ pub struct Run {
     pub name: Name,
     pub spec: RunSpec,
     pub status: RunStatus,
+    /// When an administrator put it first. The recorder never writes this.
+    pub top: Option<Time>,
 }
 
 /// What was asked for.

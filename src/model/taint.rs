@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Time;
+
 /// A node's taint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: String,
+    pub time_added: Option<Time>,
 }
 
 /// A pod's toleration.

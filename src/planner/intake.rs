@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Outbox, PodAction, Reason, device_claims, max_run, schedule::Snapshot, state::State};
 use crate::model::{
-    AnyPod, Change, DeviceList, Labels, Name, Owner, Rejection, Route, Suspension, Tracking,
+    AnyPod, Change, DeviceList, Host, Labels, Name, Owner, Rejection, Route, Suspension, Tracking,
     Worker, Workload, format_duration, names::ours,
 };
 
@@ -37,26 +37,10 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, mut change: Change) 
             return receive_pod(state, outbox, &uid, pod);
         }
         Change::Host(ref name, ref host) => {
-            let (old, new) = (state.inventory.host(name), host.as_deref());
-            if old == new {
+            if state.inventory.host(name) == host.as_deref() {
                 return;
             }
-            if let Some(key) = new.and_then(|host| host.unreadable)
-                && old.and_then(|host| host.unreadable) != Some(key)
-            {
-                outbox.tell_host(
-                    name,
-                    Reason::UnreadableTime,
-                    format!("{key} is ignored: it is not a time"),
-                );
-            }
-            if old.into_iter().chain(new).any(|host| host.wiring.is_some()) {
-                // A host that goes down makes room for nobody, so the queue can wait for a tick.
-                if new.is_some_and(|host| host.outage.is_none()) {
-                    state.agenda.add_hosts([name]);
-                }
-                touch_host(state, name);
-            }
+            note_host(state, outbox, name, host.as_deref());
         }
         Change::Slice(ref name, ref slice) => {
             let known = state.inventory.dynamic().get(name).or(slice.as_ref());
@@ -84,6 +68,8 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, mut change: Change) 
             }
             return state.agenda.add_queue();
         }
+        Change::Top(ref uid, ref top) if state.inventory.top(uid) == top.as_ref() => {}
+        Change::Top(..) => state.line_up_afresh(),
         Change::Reservation(..)
         | Change::SliceApi(_)
         | Change::Request(..)
@@ -107,6 +93,33 @@ pub(super) fn apply(state: &mut State, outbox: &mut Outbox, mut change: Change) 
         | Change::Volume(..) => {}
     }
     state.inventory.apply(change);
+}
+
+/// Takes note of how a host is about to change.
+fn note_host(state: &mut State, outbox: &mut Outbox, name: &Name, new: Option<&Host>) {
+    let old = state.inventory.host(name);
+    if let Some(key) = new.and_then(|host| host.unreadable)
+        && old.and_then(|host| host.unreadable) != Some(key)
+    {
+        outbox.tell_host(
+            name,
+            Reason::UnreadableTime,
+            format!("{key} is ignored: it is not a time"),
+        );
+    }
+    state.taints.observe(name, old, new);
+    if old.into_iter().chain(new).any(|host| host.wiring.is_some()) {
+        // A host that goes down makes room for nobody, so the queue can wait for a tick.
+        if new.is_some_and(|host| host.outage.is_none()) {
+            state.agenda.add_hosts([name]);
+        }
+        touch_host(state, name);
+    }
+    // A move waits for the mark on its destination.
+    let hold = state.set_aside.holds().of_host(name);
+    if let Some(departure) = hold.and_then(|it| it.departure.clone()) {
+        touch_host(state, &departure.host);
+    }
 }
 
 /// A claim or a template changes the pods that name it, and the other kinds may change any.

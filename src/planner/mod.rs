@@ -46,11 +46,11 @@ pub(crate) use self::gang_id::fnv;
 pub use self::{
     extender::Verdict,
     outbox::{
-        Action, Charge, HostNotice, Milestone, Notice, Outbox, Overrun, PodAction, PodRef,
-        QueueUse, Reason, StopCause, WorkloadAction, WorkloadNotice,
+        Action, Charge, HostNotice, Milestone, MoveReason, Notice, Outbox, Overrun, PodAction,
+        PodRef, QueueUse, Reason, StopCause, WorkloadAction, WorkloadNotice,
     },
     policy::Policy,
-    state::Guarded,
+    state::{Guarded, TerminationTaints},
     wait::{Flaw, Wait, need},
 };
 use self::{placement::Placement, schedule::Snapshot, serving::QueueServer, state::State};
@@ -168,6 +168,7 @@ impl Planner {
         }
         self.step(now, true);
         lifecycle::mark_hosts(&self.state, &mut self.outbox);
+        lifecycle::date_taints(&self.state, &mut self.outbox);
         lifecycle::copy_reservations(&self.state, &mut self.outbox);
         lifecycle::accrue_use(&mut self.state);
         lifecycle::record_use(&self.state, &mut self.outbox);
@@ -235,6 +236,11 @@ impl Planner {
     /// Whether we are taking a pod off its host.
     pub fn is_stopping(&self, pod: &Name) -> bool {
         self.state.disruptions.stops(pod) || self.state.members.get(pod).is_leaving()
+    }
+
+    /// Whether a slice is held for a gang that is to move there.
+    pub fn has_moves(&self) -> bool {
+        self.state.set_aside.holds().iter().any(|hold| hold.departure.is_some())
     }
 
     /// Takes an earlier decider's word for a waiting workload's age in the queue.

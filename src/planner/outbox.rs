@@ -75,6 +75,11 @@ pub enum Action {
         host: Name,
         record: Option<Name>,
     },
+    /// Set or remove a host's record of when GKE's termination taint appeared.
+    DateTaint {
+        host: Name,
+        at: Option<Time>,
+    },
     /// Keep the autoscaler from removing a host, or stop doing so.
     Protect {
         host: Name,
@@ -275,10 +280,51 @@ pub enum StopCause {
     Preempted,
     /// Their Slice is lost, so they can do no more work.
     SliceFailed,
-    /// Their slice has lost a host, and another is held for them.
-    Moved,
+    /// They are to start again on another slice.
+    Moved(MoveReason),
     /// Their gang can't become whole where it is.
     Misplaced,
+}
+
+/// Why a part has to leave its slice for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MoveReason {
+    LostHost,
+    /// GKE is about to stop one of its hosts.
+    Maintenance,
+    /// Someone else, such as `kubectl drain`, has asked to evict one of its pods.
+    Eviction,
+    /// `slicekeeper drain` wants one of its hosts empty.
+    Drain,
+    /// It has agreed to make room for a larger gang.
+    Room,
+}
+
+impl StopCause {
+    /// Every cause, with the word that metrics use for it.
+    pub const ALL: [(Self, &str); 8] = [
+        (Self::Preempted, "preemption"),
+        (Self::SliceFailed, "slice-failed"),
+        (Self::Misplaced, "misplaced"),
+        (Self::Moved(MoveReason::LostHost), "lost-host"),
+        (Self::Moved(MoveReason::Maintenance), "maintenance"),
+        (Self::Moved(MoveReason::Eviction), "eviction"),
+        (Self::Moved(MoveReason::Drain), "drain"),
+        (Self::Moved(MoveReason::Room), "room"),
+    ];
+}
+
+impl MoveReason {
+    /// What follows "moved for".
+    pub fn occasion(self) -> &'static str {
+        match self {
+            Self::LostHost => "a lost host",
+            Self::Maintenance => "maintenance",
+            Self::Eviction => "an eviction",
+            Self::Drain => "a drain",
+            Self::Room => "a larger workload",
+        }
+    }
 }
 
 /// What a queue held of one accelerator over some time, in chip-seconds.

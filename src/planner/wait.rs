@@ -49,6 +49,8 @@ pub enum Wait {
     /// Its claim is being written to the cluster.
     Recording,
     Preempting,
+    /// It has a slice, and the smaller gangs on that are moving away.
+    MakingRoom,
     /// Older Slices are being deleted from its hosts.
     Clearing,
     Forming,
@@ -108,6 +110,8 @@ pub enum Flaw {
     OwnAffinity,
     /// A host terminates before the gang's run limit would end.
     Expiring,
+    /// A host is to be empty before the gang's run limit and grace period would end.
+    Draining,
     /// More hosts carry its labels than its topology has.
     ExtraHosts,
     MissingHosts,
@@ -152,6 +156,7 @@ impl fmt::Display for Flaw {
             Self::PodAffinity => "does not satisfy pod affinity or anti-affinity",
             Self::OwnAffinity => "spans domains that the pods' affinity to each other forbids",
             Self::Expiring => "has a host that terminates before max-run would end",
+            Self::Draining => "has a host that is being drained",
             Self::ExtraHosts => "has more hosts than its topology",
             Self::MissingHosts => "is missing a host",
             Self::Down(outage) => return write!(f, "has a host that {outage}"),
@@ -190,6 +195,7 @@ impl fmt::Display for Wait {
             Self::BackingOff => "its last Slice failed to form; another will be tried",
             Self::Recording => "the slice that it holds is being recorded",
             Self::Preempting => "it has a slice, and preempted pods are leaving it",
+            Self::MakingRoom => "it has a slice, and smaller workloads are moving off it",
             Self::Clearing => "it has hosts, and an older Slice is being deleted from them",
             Self::Forming => "its Slice is forming",
             Self::Siblings => "its slice is ready, but not those of the replicas it starts with",

@@ -196,7 +196,7 @@ impl Archive {
             ..RunStatus::default()
         };
         let spec = RunSpec { workload: VARIOUS.into(), payer, ..RunSpec::default() };
-        let run = Run { namespace: namespace.clone(), name, spec, status };
+        let run = Run { namespace: namespace.clone(), name, spec, status, top: None };
         self.add(&run);
         writes.push(Write::Run { run: run.into(), novelty: Novelty::Known }, Urgency::Tidying, now);
         for name in replaces {

@@ -98,6 +98,7 @@ impl Attempt {
             name: format!("{}-{digest:010x}", stem(&workload)).into(),
             spec: RunSpec { workload, workload_key: key.clone(), ..RunSpec::default() },
             status: RunStatus { submitted, ..RunStatus::default() },
+            top: None,
         };
         Self::new(run, Publication::new(look.now), submitted)
     }
@@ -294,7 +295,7 @@ impl Attempt {
             self.patience = if is_prompt { CONTROLLER_PATIENCE } else { JOB_PATIENCE };
         }
         let recalled = self.run.status.stopping.filter(|_| self.is_recalled);
-        let recalled = recalled.map(|cause| Arc::new(Stop { cause, by: None }));
+        let recalled = recalled.map(|cause| Arc::new(Stop { cause, occasion: None, by: None }));
         let mut members: Vec<_> =
             pods.iter().map(|pod| self.enrol(pod, recalled.as_ref(), look)).collect();
         members.sort_unstable_by(|a, b| a.uid.cmp(&b.uid));
@@ -397,9 +398,9 @@ impl Attempt {
     }
 }
 
-/// What a namespace may know of the workload that one of its own was stopped for.
+/// What a namespace may know of what one of its workloads was stopped for.
 fn redacted(stop: &Stop, reader: &Name, inventory: &Inventory) -> Option<Name> {
-    let (namespace, workload) = stop.by.as_ref()?;
+    let Some((namespace, workload)) = &stop.by else { return stop.occasion.map(Into::into) };
     Some(if namespace == reader {
         workload.clone()
     } else if inventory.queues.is_empty() {

@@ -35,7 +35,7 @@ use self::{
 pub use self::{
     lengths::Lengths,
     news::News,
-    sighting::{key, place},
+    sighting::place,
     writes::{Novelty, Turn, Write},
 };
 use crate::{
@@ -180,7 +180,7 @@ impl Recorder {
             attempt.run.status.prospect = Prospect::default();
         }
         for Waiter { pod, queued_since, prospect } in waiters.into_iter().rev() {
-            let Some(Attempt { run: Run { status, .. }, .. }) = self.open.get_mut(&key(&pod))
+            let Some(Attempt { run: Run { status, .. }, .. }) = self.open.get_mut(&pod.run_key())
             else {
                 continue;
             };
@@ -241,7 +241,7 @@ impl Recorder {
     fn follow(&mut self, look: &Look) -> Vec<Ending> {
         let inventory = look.planner.inventory();
         let is_unseen =
-            |pod: &&Arc<Worker>| !self.open.get(&key(pod)).is_some_and(|it| it.knows(pod));
+            |pod: &&Arc<Worker>| !self.open.get(&pod.run_key()).is_some_and(|it| it.knows(pod));
         let unseen: Vec<_> = look.news.departed().iter().filter(is_unseen).collect();
         let mut workloads = sighting::by_workload(inventory.workers().chain(unseen));
         for key in self.open.keys() {

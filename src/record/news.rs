@@ -19,6 +19,8 @@ const MOST: usize = 100_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Stop {
     pub(super) cause: RunCause,
+    /// What a move is for, such as maintenance.
+    pub(super) occasion: Option<&'static str>,
     /// The namespace and name of the workload that gets their slices.
     pub(super) by: Option<(Name, Name)>,
 }
@@ -46,14 +48,17 @@ impl News {
 
     pub fn note_milestone(&mut self, inventory: &Inventory, milestone: &Milestone) {
         let Milestone::Stopped { pods, cause, by } = milestone else { return };
+        let occasion =
+            if let StopCause::Moved(reason) = cause { Some(reason.occasion()) } else { None };
         let cause = match cause {
             StopCause::Preempted => RunCause::Preempted,
             StopCause::SliceFailed => RunCause::SliceFailed,
-            StopCause::Moved | StopCause::Misplaced => RunCause::Moved,
+            StopCause::Moved(_) | StopCause::Misplaced => RunCause::Moved,
         };
         let by = by.as_ref().and_then(|pod| inventory.worker(&pod.uid));
         let by = by.map(|pod| (pod.namespace.clone(), pod.origin.workload.clone()));
-        let (stop, room) = (Arc::new(Stop { cause, by }), MOST.saturating_sub(self.stops.len()));
+        let (stop, room) =
+            (Arc::new(Stop { cause, occasion, by }), MOST.saturating_sub(self.stops.len()));
         self.stops.extend(pods.iter().take(room).map(|uid| (uid.clone(), stop.clone())));
     }
 

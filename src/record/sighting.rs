@@ -12,23 +12,12 @@ pub(super) fn by_workload<'a>(
 ) -> BTreeMap<Name, Vec<&'a Arc<Worker>>> {
     let mut workloads = BTreeMap::<_, Vec<_>>::new();
     for pod in pods.filter(|pod| !pod.is_finished()) {
-        workloads.entry(key(pod)).or_default().push(pod);
+        workloads.entry(pod.run_key()).or_default().push(pod);
     }
     for pods in workloads.values_mut() {
         pods.sort_by(|a, b| a.name.cmp(&b.name));
     }
     workloads
-}
-
-/// What a pod's runs are filed under. It begins with the pod's namespace.
-pub fn key(pod: &Worker) -> Name {
-    match &pod.origin.workload_key {
-        Some(workload_key) => workload_key.workload.clone(),
-        None if pod.origin.workload.starts_with("pod/") => {
-            format!("{}/{}", pod.namespace, pod.uid).into()
-        }
-        None => format!("{}/{}", pod.namespace, pod.origin.workload).into(),
-    }
 }
 
 pub(super) fn workload<'a>(inventory: &'a Inventory, pod: &Worker) -> Option<&'a Workload> {

@@ -1,11 +1,11 @@
 //! The cluster that the planner sees in a replay. Every write succeeds, and takes effect at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     fleet::Fleet,
     job::{self, Job, annotate},
-    run::Run,
+    run::{Ending, Run},
 };
 use crate::{
     model::{
@@ -13,7 +13,7 @@ use crate::{
         Topology,
         names::{JOB_TRACKING, ours},
     },
-    planner::{Action, Planner, PodAction, Policy, WorkloadAction},
+    planner::{Action, Milestone, Planner, PodAction, Policy, StopCause, WorkloadAction},
     record::{self, News, Recorder},
     translate::{index::Indexed, wire},
 };
@@ -22,7 +22,7 @@ use crate::{
 pub(super) enum Effect {
     Started(usize),
     /// It has lost its pods, and will wait for slices again.
-    Stopped(usize),
+    Stopped(usize, Ending),
     /// It may run until this time.
     Limited(usize, Time),
 }
@@ -32,6 +32,8 @@ pub(super) struct Cluster<'a> {
     jobs: BTreeMap<usize, Job<'a>>,
     /// The last reason to wait that each job was given.
     reasons: BTreeMap<usize, String>,
+    /// The jobs that are being stopped to move, and not preempted.
+    moving: BTreeSet<usize>,
     /// Whether the planner has been told something that it has yet to decide about.
     has_changed: bool,
     effects: Vec<Effect>,
@@ -43,8 +45,8 @@ impl<'a> Cluster<'a> {
     pub(super) fn new(fleet: &Fleet, policy: Policy) -> Self {
         let mut planner = Planner::new(policy);
         fleet.objects().for_each(|change| planner.apply(change));
-        let (jobs, reasons, effects) = Default::default();
-        Self { planner, jobs, reasons, has_changed: true, effects, news: None }
+        let (jobs, reasons, moving, effects) = Default::default();
+        Self { planner, jobs, reasons, moving, has_changed: true, effects, news: None }
     }
 
     pub(super) fn planner(&self) -> &Planner {
@@ -133,6 +135,11 @@ impl<'a> Cluster<'a> {
                 .iter()
                 .for_each(|it| news.note_milestone(self.planner.inventory(), it));
         }
+        for milestone in &outbox.milestones {
+            if let Milestone::Stopped { pods, cause: StopCause::Moved(_), .. } = milestone {
+                self.moving.extend(pods.first().and_then(|uid| job::number(uid)));
+            }
+        }
         for notice in outbox.notices.into_iter().filter(|it| it.wait.is_some()) {
             self.reasons.extend(job::number(&notice.pod.uid).zip(Some(notice.message)));
         }
@@ -170,11 +177,17 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// A record for a later decider changes no decision, so it is not worth a step of its own.
+    /// A record for a later decider changes no decision, so it is not worth a step of its own. Only
+    /// a move waits for one.
     fn mark_host(&mut self, name: &str, edit: impl FnOnce(&mut Host)) {
         let had_changed = self.has_changed;
         self.edit_host(name, edit);
-        self.has_changed = had_changed;
+        self.has_changed = had_changed || self.planner.has_moves();
+    }
+
+    fn note_stop(&mut self, number: usize) {
+        let ending = if self.moving.remove(&number) { Ending::Moved } else { Ending::Preempted };
+        self.effects.push(Effect::Stopped(number, ending));
     }
 
     fn change_job(&mut self, uid: &str, action: WorkloadAction, now: Time) -> Option<()> {
@@ -182,7 +195,9 @@ impl<'a> Cluster<'a> {
         let job = self.jobs.get_mut(&number)?;
         let was_running = job.is_whole();
         let changes = job.obey(action, now);
-        self.effects.extend((was_running && !job.is_whole()).then_some(Effect::Stopped(number)));
+        if was_running && !job.is_whole() {
+            self.note_stop(number);
+        }
         self.apply(changes);
         Some(())
     }
@@ -204,7 +219,9 @@ impl<'a> Cluster<'a> {
             PodAction::Track => set_tracked(pod, true),
             PodAction::Evict | PodAction::Delete { .. } => {
                 let changes = job.restart(now);
-                self.effects.extend(was_running.then_some(Effect::Stopped(number)));
+                if was_running {
+                    self.note_stop(number);
+                }
                 self.apply(changes);
                 return Some(());
             }

@@ -180,10 +180,13 @@ impl<'a> Job<'a> {
 
     /// A pod that any slice of its shape suits, as admission leaves it in gates mode.
     fn template(&self) -> Value {
-        let Run { namespace, shape, priority, max_run, .. } = self.run;
+        let Run { namespace, shape, priority, max_run, is_movable, .. } = self.run;
         let mut annotations = json!({ gke::SLICE_TOPOLOGY: shape.topology });
         if let Some(limit) = max_run {
             annotations[ours::MAX_RUN] = format_duration(*limit).into();
+        }
+        if *is_movable {
+            annotations[ours::MOVABLE] = "true".into();
         }
         if self.is_set() {
             annotations[ours::ALL_OR_NOTHING] = "true".into();

@@ -94,6 +94,8 @@ impl<'a> Replay<'a> {
                 ticks.add_deadline(deadline);
             }
         }
+        let drains = cluster.inventory().closing_hosts().filter_map(|host| host.drain_by);
+        drains.for_each(|due| ticks.add_deadline(due));
         Self {
             runs,
             fleet,
@@ -258,12 +260,13 @@ impl<'a> Replay<'a> {
             return;
         }
         self.paused_until = self.now + self.pause;
+        let has_shown_more = self.backlog.has_news();
         self.show_more();
         while is_tick || !self.cluster.is_settled() {
             for effect in self.cluster.step(self.now, std::mem::take(&mut is_tick)) {
                 match effect {
                     Effect::Started(number) => self.start(number),
-                    Effect::Stopped(number) => self.stop(number),
+                    Effect::Stopped(number, ending) => self.stop(number, ending),
                     Effect::Limited(number, deadline) => self.limit(number, deadline),
                 }
             }
@@ -273,6 +276,10 @@ impl<'a> Replay<'a> {
         }
         if self.fleet.has_guarantees() {
             self.note_guaranteed();
+        }
+        // Room is made for a task once it has waited this long, which is no event.
+        if has_shown_more && !self.backlog.is_empty() && self.inventory().has_movable_workers() {
+            self.ticks.add_deadline(self.now + self.policy.starvation_after);
         }
     }
 
@@ -349,8 +356,8 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn stop(&mut self, number: usize) {
-        if let Some(task) = self.end_attempt(number, Ending::Preempted) {
+    fn stop(&mut self, number: usize, ending: Ending) {
+        if let Some(task) = self.end_attempt(number, ending) {
             self.backlog.note_stop(task.run);
         }
     }
@@ -381,7 +388,9 @@ impl<'a> Replay<'a> {
         let guaranteed = guaranteed.take();
         let useful = match ending {
             Ending::Completed | Ending::MaxRun => end.since(start),
-            Ending::Preempted | Ending::HostFailed => self.runs[run].saved_after(end.since(start)),
+            Ending::Preempted | Ending::Moved | Ending::HostFailed => {
+                self.runs[run].saved_after(end.since(start))
+            }
         };
         if ending == Ending::Completed && end < start + left {
             ending = Ending::MaxRun;

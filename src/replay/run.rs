@@ -18,6 +18,8 @@ pub struct Run {
     pub max_run: Option<Duration>,
     /// How often a task saves its work. Without this, one that is stopped starts from zero.
     pub checkpoint: Option<Duration>,
+    /// Whether its tasks may be moved to make room.
+    pub is_movable: bool,
     pub tasks: u32,
     /// The most tasks that run or wait at once.
     pub parallelism: u32,
@@ -35,6 +37,7 @@ impl Run {
             priority: 0,
             max_run: None,
             checkpoint: None,
+            is_movable: false,
             tasks: 1,
             parallelism: 1,
         }
@@ -89,6 +92,8 @@ pub enum Ending {
     /// Its `max-run` ended it, and it is not tried again.
     MaxRun,
     Preempted,
+    /// It made room for a larger run, or its host was drained.
+    Moved,
     HostFailed,
 }
 
@@ -110,7 +115,7 @@ impl Attempt {
 
     /// Whether its task has to run again.
     pub fn was_interrupted(&self) -> bool {
-        matches!(self.ending, Ending::Preempted | Ending::HostFailed)
+        matches!(self.ending, Ending::Preempted | Ending::Moved | Ending::HostFailed)
     }
 }
 

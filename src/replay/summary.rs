@@ -51,6 +51,8 @@ pub struct Figures {
     pub p95_wait_seconds: f64,
     pub max_wait_seconds: f64,
     pub interruptions: usize,
+    /// Those of them that were moves.
+    pub moves: usize,
     /// The chip time whose work was lost.
     pub interrupted_chip_hours: f64,
     /// The tasks that their `max-run` ended.
@@ -64,6 +66,7 @@ struct Tally {
     useful: Duration,
     lost: Duration,
     interruptions: usize,
+    moves: usize,
     timed_out: usize,
 }
 
@@ -73,6 +76,7 @@ impl Tally {
         self.useful += attempt.useful;
         self.lost += attempt.lost();
         self.interruptions += usize::from(attempt.was_interrupted());
+        self.moves += usize::from(attempt.ending == Ending::Moved);
         self.timed_out += usize::from(attempt.ending == Ending::MaxRun);
     }
 }
@@ -141,6 +145,7 @@ impl Figures {
             sum.chip_hours += chip_hours(run.chips(), tally.useful);
             sum.interrupted_chip_hours += chip_hours(run.chips(), tally.lost);
             sum.interruptions += tally.interruptions;
+            sum.moves += tally.moves;
             sum.timed_out += tally.timed_out;
             if outcome.unserved.contains_key(&position) {
                 sum.unserved_runs += 1;

@@ -22,7 +22,7 @@ use crate::{
     cluster::Degradation,
     model::{Name, Time, names::ours},
     planner::{
-        Charge, Milestone,
+        Charge, Milestone, StopCause,
         report::{HostState, Readings},
     },
 };
@@ -54,6 +54,7 @@ impl Route {
 pub struct Metrics {
     pub mutate: Route,
     pub validate: Route,
+    pub evict: Route,
     pub filter: Route,
     pub prioritize: Route,
     pub preempt: Route,
@@ -63,6 +64,7 @@ pub struct Metrics {
     restarts: Counter,
     requeues: Counter,
     moves: Counter,
+    stops: Vec<(StopCause, Counter)>,
     formations: Histogram,
     slice_failures: Counter,
     reserved: Family<Labels<2>, Counter<f64, AtomicU64>>,
@@ -84,9 +86,14 @@ impl Default for Metrics {
             latency: latencies.get_or_create_owned(&[("route", name)]),
         };
         let mut registry = Registry::with_prefix(ours::NAME);
+        let stops = Family::<[(&str, &str); 1], Counter>::default();
+        let stop_counters = StopCause::ALL
+            .map(|(cause, word)| (cause, stops.get_or_create_owned(&[("cause", word)])));
+        registry.register("stopped_parts", "Parts that were taken off their hosts", stops);
         let mut metrics = Self {
             mutate: route("mutate", &["allowed", "patched", "warned"]),
             validate: route("validate", &["allowed", "warned", "refused"]),
+            evict: route("evict", &["allowed", "refused"]),
             filter: route("filter", &["allowed", "refused", "unavailable"]),
             prioritize: route("prioritize", &["allowed"]),
             preempt: route("preempt", &["allowed", "refused", "unavailable"]),
@@ -96,6 +103,7 @@ impl Default for Metrics {
             restarts: Counter::default(),
             requeues: Counter::default(),
             moves: Counter::default(),
+            stops: stop_counters.into(),
             formations: Histogram::new(FORMATION_BUCKETS),
             slice_failures: Counter::default(),
             reserved: Family::default(),
@@ -115,7 +123,7 @@ impl Default for Metrics {
         let Self { registry, restarts, requeues, moves, .. } = &mut metrics;
         registry.register("kept_restarts", "Restarts that had slices held", restarts.clone());
         registry.register("requeued_workloads", "Workloads suspended to requeue", requeues.clone());
-        registry.register("moved_gangs", "Gangs moved after losing a host", moves.clone());
+        registry.register("moved_gangs", "Gangs sent to another slice", moves.clone());
         let minor = metrics.kubernetes_minor.clone();
         metrics.registry.register(
             "kubernetes_minor_version",
@@ -144,7 +152,9 @@ impl Metrics {
             Milestone::Requeued => drop(self.requeues.inc()),
             Milestone::Moved => drop(self.moves.inc()),
             Milestone::Charged(charges) => self.charge(&charges),
-            Milestone::Stopped { .. } => {}
+            Milestone::Stopped { cause, .. } => {
+                self.stops.iter().filter(|(of, _)| *of == cause).for_each(|(_, it)| _ = it.inc());
+            }
         }
     }
 

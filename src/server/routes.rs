@@ -19,7 +19,8 @@ use axum::{
 };
 use parking_lot::RwLock;
 use serde::Serialize;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
+use tracing::debug;
 
 use super::{
     ADMISSION_LIMIT, BodyReader, EXTENDER_LIMIT, Error, close_connection, json,
@@ -28,14 +29,18 @@ use super::{
     tls::Tls,
 };
 use crate::{
-    admission::Rules,
+    admission::{Eviction, EvictionVerdict, Rules},
     cluster::{
         Sidecar,
         controller::{Controller, Unavailable},
+        evictions::Evictions,
     },
-    model::Worker,
+    model::{Time, Worker},
     translate::extender::{FilterReply, Offer, Preemption},
 };
+
+/// How long a review of an eviction may take. After that, the eviction passes.
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the routes share.
 pub struct App {
@@ -48,6 +53,8 @@ pub struct App {
     pub own_user: OnceLock<Option<String>>,
     pub draining: AtomicBool,
     pub sidecar: Option<Sidecar>,
+    /// Without this, every eviction passes.
+    pub evictions: Option<Evictions>,
     tls: Tls,
     reviews: BodyReader,
     /// Apart from reviews, which anyone may send.
@@ -66,6 +73,7 @@ impl App {
             own_user: OnceLock::new(),
             draining: AtomicBool::new(false),
             sidecar: None,
+            evictions: None,
             tls,
             reviews: BodyReader::new(ADMISSION_LIMIT),
             extender_calls: BodyReader::new(EXTENDER_LIMIT),
@@ -80,6 +88,7 @@ impl App {
             .route_layer(middleware::from_fn(require_trusted_peer))
             .route("/mutate", post(mutate))
             .route("/validate", post(validate))
+            .route("/evict", post(evict))
             .route("/healthz", get(healthz))
             .route("/healthz/scheduler", get(scheduler_healthz))
             .route("/readyz", get(readyz))
@@ -146,6 +155,30 @@ async fn validate(State(app): Shared, body: Body) -> Response {
         encode(reply.verdict(), &reply)
     };
     measure(&app.metrics.validate, body, &app.reviews, answer).await
+}
+
+async fn evict(State(app): Shared, body: Body) -> Response {
+    let (start, own_user) = (Instant::now(), app.own_user.get().and_then(Option::as_deref));
+    let answer = async {
+        let eviction = Eviction::parse(app.reviews.read(body).await?.bytes(), own_user)?;
+        let must_wait =
+            timeout(EVICTION_TIMEOUT, holds_off(&app, &eviction)).await == Ok(Some(true));
+        encode(allowed_if(!must_wait), &eviction.reply(must_wait))
+    };
+    count(&app.metrics.evict, start, answer.await)
+}
+
+/// Whether an eviction has to wait for a move, which this may begin. Any trouble lets it pass.
+async fn holds_off(app: &App, eviction: &Eviction) -> Option<bool> {
+    let (evictions, (namespace, name)) = app.evictions.as_ref().zip(eviction.pod.as_ref())?;
+    let log = |error: &_| debug!(namespace, pod = name, %error, "an eviction is not held off");
+    let pod = evictions.worker(namespace, name).await.inspect_err(log).ok()??;
+    let verdict = app.rules.read().judge_eviction(&pod, Time::now());
+    match verdict {
+        EvictionVerdict::Pass => Some(false),
+        EvictionVerdict::Wait => Some(true),
+        EvictionVerdict::Move => evictions.ask_for_move(&pod).await.inspect_err(log).ok(),
+    }
 }
 
 /// The pod that passed on a full offer, and not on its nominated node alone.

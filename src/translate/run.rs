@@ -6,8 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::wire::{self, Metadata};
-use crate::model::{Certainty, FleetDay, Run, RunPhase, RunSpec, RunStatus, names::ours};
+use super::{
+    index::Indexed,
+    wire::{self, Metadata},
+};
+use crate::model::{
+    Certainty, Change, FleetDay, Name, Run, RunPhase, RunSpec, RunStatus, names::ours,
+};
 
 pub const API_VERSION: &str = "slicekeeper.io/v1alpha1";
 
@@ -72,8 +77,35 @@ pub fn installed(mut crd: Value) -> Value {
 /// Decoded late, because one record that has been spoilt must not hide the others.
 pub type Stored = wire::Object<Box<RawValue>, Box<RawValue>>;
 
+/// A run that waits or runs, of which placement reads only whether `top` has put it first.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+pub struct OpenRun(Stored);
+
+impl Indexed for OpenRun {
+    const LABELS: Option<&str> = Some(ours::OPEN);
+
+    fn metadata(&self) -> &Metadata {
+        &self.0.metadata
+    }
+
+    fn key(&self) -> Name {
+        self.0.metadata.uid.as_str().into()
+    }
+
+    fn change(key: Name, run: Option<Self>) -> Change {
+        let top = |Self(stored)| {
+            // Few runs have the mark, and the rest are not worth parsing.
+            stored.metadata.annotations.get(ours::TOP)?;
+            let run = read(&stored).ok().filter(Run::has_own_key)?;
+            Some((run.spec.workload_key, run.top?))
+        };
+        Change::Top(key, run.and_then(top))
+    }
+}
+
 pub fn manifest(run: &Run) -> Value {
-    let Run { namespace, name, spec, status } = run;
+    let Run { namespace, name, spec, status, .. } = run;
     let expected = status.prospect.expected_start.zip(status.prospect.certainty);
     let start = status.started.map(crate::model::Time::to_the_minute).or_else(|| {
         let (time, certainty) = expected?;
@@ -97,11 +129,12 @@ pub fn read(Stored { metadata, spec, status }: &Stored) -> Result<Run, Box<Run>>
     if let (Ok(spec), Ok(status)) =
         (serde_json::from_str(spec.get()), serde_json::from_str(status.get()))
     {
-        return Ok(Run { namespace, name, spec, status });
+        let top = metadata.annotations.get(ours::TOP).and_then(wire::parse_time);
+        return Ok(Run { namespace, name, spec, status, top });
     }
     let submitted = creation_timestamp.unwrap_or_default();
     let status = RunStatus { phase: RunPhase::Ended, submitted, ..RunStatus::default() };
-    Err(Run { namespace, name, spec: RunSpec::default(), status }.into())
+    Err(Run { namespace, name, status, ..Run::default() }.into())
 }
 
 pub fn day_manifest(day: &FleetDay) -> Value {

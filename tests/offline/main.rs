@@ -14,6 +14,7 @@ mod crd;
 mod device_claims;
 mod dist;
 mod doctor;
+mod evict;
 mod first_release;
 mod fleet;
 mod kubeconfig;

@@ -90,6 +90,11 @@ pub(crate) fn perform(cluster: &mut Cluster, checker: &mut Checker, action: Acti
             cluster.fleet.hosts[host].kept_for = record.map(|text| text.to_string());
             cluster.changed.push(Object::Node(host));
         }
+        Action::DateTaint { host, at } => {
+            let host = wire::node_number(&host);
+            cluster.fleet.hosts[host].tainted_at = at.map(format_time);
+            cluster.changed.push(Object::Node(host));
+        }
         Action::ReportUsage { .. }
         | Action::ReportQueueStatus { .. }
         | Action::CopyReservations { .. }

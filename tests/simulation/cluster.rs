@@ -180,6 +180,11 @@ impl Cluster {
         job != victim && (has_lent || may_reclaim || (is_peer && own.priority > theirs.priority))
     }
 
+    /// Whether one job may have another moved out of its way.
+    pub(crate) fn may_move(&self, job: usize, other: usize) -> bool {
+        self.jobs[other].is_movable && self.jobs[other].shape.hosts < self.jobs[job].shape.hosts
+    }
+
     /// The hosts that a job's queue is guaranteed.
     pub(crate) fn guarantee(&self, job: usize) -> usize {
         self.queue_of(job).map_or(0, |queue| queue.guaranteed)

@@ -9,11 +9,14 @@ use crate::{
     cluster::Cluster,
     jobs,
     pod::{Phase, Pod},
-    scenario::{FailurePolicy, Second},
+    scenario::{FailurePolicy, LAG, Second},
 };
 
 /// The longest that a pod outlives its peer.
 const CRASH_AFTER: Second = 3;
+
+/// How long a pod takes to start and find its peers.
+const JOINING: Second = 2 * LAG;
 
 /// Why a pod ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +53,8 @@ fn doom_peers(cluster: &mut Cluster, uid: usize, blame: Blame) {
         return;
     }
     let gangs: Vec<_> = cluster.stop_with(gang).collect();
-    let peers =
-        cluster.uids(|pod| gangs.contains(&pod.gang) && pod.is_live() && pod.bound.is_some());
+    let has_joined = |pod: &Pod| pod.bound.is_some_and(|(_, at)| at + JOINING <= cluster.now);
+    let peers = cluster.uids(|pod| gangs.contains(&pod.gang) && pod.is_live() && has_joined(pod));
     // Until all have come they only wait for each other, and one loss is enough.
     let is_doomed = peers.iter().any(|peer| cluster.pods[peer].crash.is_some());
     if peers.len() == gangs.len() * job.shape.hosts && !is_doomed {

@@ -4,7 +4,7 @@ use std::iter;
 
 use fastrand::Rng;
 
-use crate::scenario::Second;
+use crate::{closures::Closure, scenario::Second};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
@@ -74,6 +74,9 @@ pub(crate) struct Host {
     pub(crate) slice: Option<(String, Shape)>,
     /// Our annotation on its Node.
     pub(crate) kept_for: Option<String>,
+    pub(crate) closure: Option<Closure>,
+    /// Our record of when its taint appeared.
+    pub(crate) tainted_at: Option<String>,
 }
 
 pub(crate) struct Fleet {
@@ -95,6 +98,22 @@ impl Fleet {
         fleet
     }
 
+    /// A cube, or a few pools, in which small jobs can keep larger ones waiting.
+    pub(crate) fn divisible(rng: &mut Rng) -> Self {
+        let mut fleet = Self { hosts: Vec::new(), is_dynamic: rng.bool(), sites: Vec::new() };
+        if fleet.is_dynamic {
+            fleet.add_cube(0);
+        } else {
+            (0..rng.usize(2..=4)).for_each(|_| fleet.add_pool(STATIC[2]));
+        }
+        fleet
+    }
+
+    /// A shape of two hosts, and one that several of those can be in the way of.
+    pub(crate) fn small_and_large(&self) -> [Shape; 2] {
+        if self.is_dynamic { [DYNAMIC[1], DYNAMIC[3]] } else { [STATIC[3], STATIC[2]] }
+    }
+
     fn add(&mut self, count: usize, wired: Option<Shape>, block: usize) -> usize {
         let pool = self.hosts.len();
         let host = Host {
@@ -108,6 +127,8 @@ impl Fleet {
             is_protected: false,
             slice: None,
             kept_for: None,
+            closure: None,
+            tainted_at: None,
         };
         self.hosts.resize(pool + count, host);
         pool
@@ -194,6 +215,10 @@ impl Fleet {
 
     pub(crate) fn broken(&self) -> Hosts {
         self.those(|host| !host.ready)
+    }
+
+    pub(crate) fn closed(&self) -> Hosts {
+        self.those(|host| host.closure.is_some())
     }
 
     pub(crate) fn unregistered(&self) -> Hosts {

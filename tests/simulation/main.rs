@@ -13,6 +13,7 @@ mod api;
 mod autoscaler;
 mod budgets;
 mod checker;
+mod closures;
 mod cluster;
 mod failures;
 mod fillers;
@@ -92,6 +93,9 @@ const MUST_HAPPEN: &[&str] = &[
     "Deployment rolled out",
     "pod refused by a quota",
     "write refused",
+    "moved to make room",
+    "stopped for a closed host",
+    "server restarted during a move",
 ];
 /// The same, of what only gates mode has.
 const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[

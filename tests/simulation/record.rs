@@ -24,7 +24,7 @@ pub(crate) fn read(cluster: &Cluster, (job, own): Gang, text: &str) -> Vec<(Gang
     record["claims"].as_array().expect("a list of claims").iter().map(hold).collect()
 }
 
-fn held_hosts(cluster: &Cluster, claim: &Value) -> Hosts {
+pub(crate) fn held_hosts(cluster: &Cluster, claim: &Value) -> Hosts {
     if let Some(ids) = claim["partitions"].as_array() {
         return ids.iter().filter_map(Value::as_str).map(gke::partition).sum();
     }
@@ -33,6 +33,8 @@ fn held_hosts(cluster: &Cluster, claim: &Value) -> Hosts {
     let name = name.as_str().expect("a name");
     let number = |text: &str| text.trim_start_matches("pool").parse::<usize>().expect("a number");
     match (kind.as_str(), name.split_once('/')) {
+        ("partition", _) => gke::partition(name),
+        ("dynamic", _) => cluster.slices.get(name).map_or(0, |slice| slice.hosts),
         ("host", _) => 1 << wire::node_number(name),
         ("subSlice", Some((pool, half))) => span(number(pool) + 2 * number(half), 2),
         _ => span(number(name), cluster.fleet.hosts[number(name)].wired.expect("a pool").hosts),

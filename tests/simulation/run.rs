@@ -6,6 +6,7 @@ use slicekeeper::model::names::ours;
 use crate::{
     autoscaler, budgets,
     checker::Checker,
+    closures,
     cluster::{Cluster, Object, time},
     failures::{self, Blame},
     fillers, gke, hazards,
@@ -15,7 +16,8 @@ use crate::{
     scenario::{LAG, Mode, SLICE_IDLE, STORM, Second},
     scheduler::{self, Scheduler},
     server::{Server, WATCHES},
-    themes, wire, workloads,
+    themes::{self, Theme},
+    wire, workloads,
 };
 
 /// Far longer than every job takes, one after another.
@@ -89,16 +91,30 @@ impl Run {
         });
         self.step(|run| autoscaler::advance(&mut run.cluster, &mut run.checker, &mut run.rng));
         self.step(|run| scheduler::provision(&mut run.cluster));
+        self.step(|run| {
+            let changed = closures::advance(&mut run.cluster, &mut run.rng);
+            run.checker.fault(&run.cluster, changed);
+        });
         self.step(Self::mend);
         self.step(|run| budgets::vary(&mut run.cluster, &mut run.checker, &mut run.rng));
         for _ in 0..self.rng.usize(..24) {
             if self.cluster.now < STORM && self.rng.usize(..60) == 0 {
                 self.step(if self.cluster.theme.has_faults() { Self::fault } else { Self::crash });
             }
+            if self.is_moving() && self.rng.usize(..100) == 0 {
+                self.cluster.count("server restarted during a move");
+                self.step(Self::restart);
+            }
             self.step(Self::act);
         }
         self.catch_up();
         self.checker.each_second(&mut self.cluster);
+    }
+
+    /// Moves are over in seconds, so crashes at random would seldom meet one.
+    fn is_moving(&self) -> bool {
+        matches!(self.cluster.theme, Theme::Scatter | Theme::Closures)
+            && self.server.planner.has_moves()
     }
 
     fn step(&mut self, act: impl FnOnce(&mut Self)) {

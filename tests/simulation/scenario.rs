@@ -145,6 +145,7 @@ pub(crate) struct Job {
     pub(crate) failure_policy: FailurePolicy,
     /// Whether its pods crash when a peer goes.
     pub(crate) is_fragile: bool,
+    pub(crate) is_movable: bool,
     pub(crate) priority: i32,
     pub(crate) preempts: bool,
     /// Whether followers are created only once their leader is bound.
@@ -187,6 +188,7 @@ impl Job {
             retries: 1_000,
             failure_policy: FailurePolicy::None,
             is_fragile: false,
+            is_movable: false,
             priority: [0, 0, 0, 10, 20][rng.usize(..5)],
             preempts: rng.usize(..5) > 0,
             leader_first: kind == Kind::JobSet && rng.bool(),

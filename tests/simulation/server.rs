@@ -214,6 +214,7 @@ impl Server {
                         Action::Workload { workload: b, .. },
                     ) => a == b,
                     (Action::MarkHost { host: a, .. }, Action::MarkHost { host: b, .. })
+                    | (Action::DateTaint { host: a, .. }, Action::DateTaint { host: b, .. })
                     | (Action::Protect { host: a, .. }, Action::Protect { host: b, .. })
                     | (
                         Action::CreateRequest { name: a, .. },

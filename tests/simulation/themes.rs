@@ -1,10 +1,11 @@
-//! What some seeds add to their scenario: queues, or run limits that invite backfill.
+//! What some seeds add to their scenario: queues, run limits that invite backfill, or reasons to move.
 
 use fastrand::Rng;
 
 use crate::{
     cluster::Cluster,
-    scenario::{Job, Manager, STORM, Second},
+    fleet::Fleet,
+    scenario::{Job, Kind, Manager, STORM, Second},
 };
 
 /// Under [`Theme::Deadlock`], no job makes progress before this.
@@ -21,6 +22,10 @@ pub(crate) enum Theme {
     Deadlock,
     /// Long and short run limits, at one priority. Only the server fails.
     Backfill,
+    /// Small jobs that scatter, most of them movable, and then large ones. Only the server fails.
+    Scatter,
+    /// Hosts are drained, and go into maintenance. Only the server fails besides.
+    Closures,
 }
 
 /// It has the namespace of its name. Every size is in hosts.
@@ -56,10 +61,11 @@ impl Queue {
     }
 }
 
-/// Gives a quarter of the seeds queues, and an eighth backfill.
+/// Gives an eighth of the seeds to each theme, and leaves the rest plain.
 pub(crate) fn apply(cluster: &mut Cluster, seed: u64) {
     let rng = &mut Rng::with_seed(!seed);
-    let theme = [Theme::Queues, Theme::Deadlock, Theme::Backfill].get(rng.usize(..8));
+    let theme = [Theme::Queues, Theme::Deadlock, Theme::Backfill, Theme::Scatter, Theme::Closures]
+        .get(rng.usize(..8));
     cluster.theme = theme.copied().unwrap_or_default();
     if !cluster.theme.has_faults() {
         calm(cluster, rng);
@@ -68,6 +74,8 @@ pub(crate) fn apply(cluster: &mut Cluster, seed: u64) {
         Theme::Plain => return,
         Theme::Queues | Theme::Deadlock => add_queues(cluster, rng),
         Theme::Backfill => add_limits(cluster, rng),
+        Theme::Scatter => scatter(cluster, rng),
+        Theme::Closures => cluster.jobs.iter_mut().for_each(|job| job.manager = Manager::Usual),
     }
     cluster.log(format!("{:?}: {:?}", cluster.theme, cluster.queues));
 }
@@ -78,11 +86,13 @@ fn calm(cluster: &mut Cluster, rng: &mut Rng) {
     cluster.reservation = None;
     let more = (0..rng.usize(..4)).map(|_| Job::random(rng, &cluster.fleet, true));
     cluster.jobs.extend(more.collect::<Vec<_>>());
-    for job in &mut cluster.jobs {
-        (job.max_run, job.max_wait, job.budget, job.provisioning) = (None, None, None, None);
-        if job.manager == Manager::Synced {
-            job.manager = Manager::Usual;
-        }
+    cluster.jobs.iter_mut().for_each(simplify);
+}
+
+fn simplify(job: &mut Job) {
+    (job.max_run, job.max_wait, job.budget, job.provisioning) = (None, None, None, None);
+    if job.manager == Manager::Synced {
+        job.manager = Manager::Usual;
     }
 }
 
@@ -108,5 +118,31 @@ fn add_limits(cluster: &mut Cluster, rng: &mut Rng) {
         job.arrives += if is_early { 0 } else { rng.i64(0..STORM) };
         job.max_run = (rng.usize(..10) > 0).then_some(limit);
         job.work = rng.i64(limit / 2..limit * 3 / 2);
+    }
+}
+
+fn scatter(cluster: &mut Cluster, rng: &mut Rng) {
+    cluster.fleet = Fleet::divisible(rng);
+    let [small, large] = cluster.fleet.small_and_large();
+    let gangs = cluster.fleet.hosts.len() / small.hosts;
+    let job = |nth| {
+        let (job, is_small) = (Job::random(rng, &cluster.fleet, true), nth < gangs);
+        Job {
+            shape: if is_small { small } else { large },
+            arrives: if is_small { rng.i64(0..5) } else { rng.i64(5..20) },
+            work: if is_small && rng.bool() { rng.i64(60..90) } else { rng.i64(5..25) },
+            is_movable: rng.usize(..5) > 0,
+            manager: Manager::Usual,
+            priority: 0,
+            gangs: if is_small && rng.usize(..6) == 0 { 2 } else { 1 },
+            ..job
+        }
+    };
+    cluster.jobs = (0..gangs + 2).map(job).collect();
+    // Only an Indexed Job's pods and a JobSet's show which of two gangs they are in.
+    cluster.jobs.iter_mut().filter(|it| it.kind == Kind::Plain).for_each(|it| it.gangs = 1);
+    cluster.jobs.iter_mut().for_each(simplify);
+    if rng.usize(..3) == 0 {
+        add_queues(cluster, rng);
     }
 }

@@ -40,7 +40,7 @@ pub fn succeeded(job: &Workload, user: &str, pool: &str, period: Range<Time>) ->
         ..RunStatus::default()
     };
     let name = format!("{name}-0123456789").into();
-    Run { namespace: namespace.as_str().into(), name, spec, status }
+    Run { namespace: namespace.as_str().into(), name, spec, status, top: None }
 }
 
 impl Cluster {

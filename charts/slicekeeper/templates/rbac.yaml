@@ -57,6 +57,8 @@ rules:
   {{- end }}
   # The record of runs, which an observer keeps too.
   - {apiGroups: [slicekeeper.io], resources: [tpuruns, tpuusages], verbs: [list, create, patch, delete]}
+  # To see which runs `slicekeeper top` has put first.
+  - {apiGroups: [slicekeeper.io], resources: [tpuruns], verbs: [watch]}
   # To know its own writes at admission.
   - {apiGroups: [authentication.k8s.io], resources: [selfsubjectreviews], verbs: [create]}
 {{- $roles := dict "" $name }}

@@ -106,6 +106,17 @@ webhooks:
           object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(r,
           r.?exactly.orValue(r).?deviceClassName.orValue('') == 'tpu.google.com')
 
+  # It has a gang moved before a drain evicts its pods. While slicekeeper is down, evictions pass.
+  - name: evictions.slicekeeper.io
+    {{- include "slicekeeper.mandatoryWebhook" (list . "/evict") | replace "sideEffects: None" "sideEffects: NoneOnDryRun" | nindent 4 }}
+        - {key: slicekeeper.io/ignore, operator: NotIn, values: ["true"]}
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+    matchConditions:
+      - name: is-anothers
+        expression: {{ quote $others }}
+
   # This one only brings a pod's error forward to `kubectl apply`, so it fails open.
   - name: workloads.slicekeeper.io
     {{- include "slicekeeper.webhook" (list . "/validate") | nindent 4 }}

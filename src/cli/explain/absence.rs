@@ -22,11 +22,10 @@ pub(super) async fn explain(
 ) -> anyhow::Result<Answer> {
     const NO_PODS: &str = "has no TPU pod that waits or runs";
     const LIST: &str = "`slicekeeper status -A` lists all";
-    let Target { kind, name, api } = target;
+    let Target { api, .. } = target;
     let namespace = &view.cluster.namespace;
-    let object = match api {
-        Some(api) => {
-            let path = format!("/{api}/namespaces/{namespace}/{kind}s/{name}");
+    let object = match target.path(namespace) {
+        Some(path) => {
             let object = lookup::object(&view.cluster.client, &path).await;
             object.map_err(|error| view.cluster.describe(&error))?
         }

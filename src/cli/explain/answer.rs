@@ -10,11 +10,12 @@ use crate::{
         layout::{BOLD, DIM, Layout, Span, listing, roughly},
     },
     cluster::lookup::Event,
-    model::{Name, Run, Time},
+    model::{Name, Run, Time, names::ours},
     planner::{
         Flaw, Wait, need,
         report::{
-            Footing, Forecast, GangReport, GangState, Miss, Title, WorkloadReport, WorkloadState,
+            Footing, Forecast, GangReport, GangState, Miss, Move, Remedy, Title, WorkloadReport,
+            WorkloadState,
         },
     },
 };
@@ -129,13 +130,12 @@ impl Answer {
         let rivals = all.iter().filter(is_rival).map(|other| &other.title);
         self.ahead = rivals.filter(|title| seen.insert(*title)).cloned().collect();
 
-        self.moves = forecast.moves(gang);
-        if !self.moves.is_empty() {
-            let names = self.moves.iter().map(|title| title.seen_from(&self.title.namespace));
-            let names = listing(names, SHOWN);
-            self.advice.push(format!(
-                "Enough hosts are free, but scattered. Moving {names} would make room."
-            ));
+        if let Some(remedy) = forecast.remedy(gang) {
+            self.advice.extend(advise_on(&remedy, &self.title.namespace));
+            self.moves = match remedy {
+                Remedy::Coming(moves, _) => moves.into_iter().map(|it| it.title).collect(),
+                Remedy::Possible { all, .. } => all,
+            };
         }
         self.near_misses = forecast.misses(gang);
         let mend = self.near_misses.iter().take(2).find_map(|it| Some((&it.slice, it.advice?)));
@@ -216,6 +216,7 @@ impl Answer {
             ("Start", first.and_then(start).into_iter().collect()),
             ("Quota", first.and_then(GangReport::quota).into_iter().collect()),
             ("Preempts", first_few(self.victims().into_iter())),
+            ("Moves", first_few(self.coming_moves().into_iter())),
             ("Terms", self.terms()),
             ("History", self.history.clone()),
             ("Events", first_few(events)),
@@ -255,6 +256,11 @@ impl Answer {
         victims.map(|title| title.seen_from(&self.title.namespace)).collect()
     }
 
+    fn coming_moves(&self) -> Vec<String> {
+        let moves = self.gangs.iter().flat_map(|gang| &gang.moves);
+        moves.map(|it| describe(it, &self.title.namespace)).collect()
+    }
+
     fn terms(&self) -> Vec<String> {
         let Some(gang) = self.gangs.first() else { return Vec::new() };
         let terms = [
@@ -264,6 +270,7 @@ impl Answer {
                     format!("it is borrowing, beyond the guarantee of queue {queue}")
                 }
             }),
+            gang.top.then(|| "it has been put first among its priority".to_owned()),
             gang.reservation.as_ref().map(|name| format!("it counts against reservation {name}")),
             gang.wait_left_seconds.map(|it| format!("it fails if it waits {} more", roughly(it))),
             gang.run_left_seconds.map(|it| match gang.bound_pods {
@@ -272,6 +279,35 @@ impl Answer {
             }),
         ];
         terms.into_iter().flatten().collect()
+    }
+}
+
+fn describe(Move { title, to }: &Move, namespace: &str) -> String {
+    format!("{} to {to}", title.seen_from(namespace))
+}
+
+fn advise_on(remedy: &Remedy, namespace: &str) -> Vec<String> {
+    const SCATTERED: &str = "Enough hosts are free, but scattered.";
+    let names = |titles: &[Title]| listing(titles.iter().map(|it| it.seen_from(namespace)), SHOWN);
+    match remedy {
+        Remedy::Coming(moves, wait) => {
+            let moves = listing(moves.iter().map(|it| describe(it, namespace)), SHOWN);
+            vec![format!("{SCATTERED} In {}, slicekeeper moves {moves}.", roughly(wait.as_secs()))]
+        }
+        Remedy::Possible { all, unwilling } => vec![
+            format!("{SCATTERED} Moving {} would make room.", names(all)),
+            if unwilling.is_empty() {
+                "They have agreed to move, but one has moved within the hour, is protected by a \
+                 disruption budget or could be failed by a stop, or preemption is off."
+                    .to_owned()
+            } else {
+                format!(
+                    "For slicekeeper to do that, the pods of {} need the annotation {}: \"true\".",
+                    names(unwilling),
+                    ours::MOVABLE
+                )
+            },
+        ],
     }
 }
 
@@ -328,6 +364,7 @@ fn predicate(run: &[GangReport], tense: Tense) -> String {
         GangState::Split if gang.placed_by_others => format!("is split: {cause}"),
         GangState::Split => "is split: it has pods outside any slice that it holds".to_owned(),
         GangState::Preempted => "is being preempted".to_owned(),
+        GangState::Moving => "is being moved to another slice".to_owned(),
         GangState::Ending => "is terminating".to_owned(),
     }
 }

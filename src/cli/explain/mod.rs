@@ -24,7 +24,6 @@ use crate::{
     cluster::{lookup, records::Selection},
     model::{Time, Worker},
     planner::report::{Forecast, GangReport, GangState, Title, WorkloadReport, WorkloadState},
-    record,
 };
 
 const EXAMPLES: &str = "\
@@ -111,7 +110,7 @@ async fn of_target(args: &Args, target: &Target) -> anyhow::Result<Explanation> 
     let records = Records::read(&view.cluster, selection, |run| target.had(run)).await;
     let mut runs = records.map(|records| records.runs).unwrap_or_default();
     // Earlier workloads may have had its name.
-    let present = gangs.first().map(|gang| record::key(&gang.lead));
+    let present = gangs.first().map(|gang| gang.lead.run_key());
     let key = present.or_else(|| Some(runs.last()?.spec.workload_key.clone()));
     runs.retain(|run| Some(&run.spec.workload_key) == key.as_ref());
     if answers.is_empty() {

@@ -70,7 +70,7 @@ impl<'a> Row<'a> {
     ];
 
     pub(in crate::cli) fn new(run: &'a Run, now: Time) -> Self {
-        let Run { namespace, name, spec, status } = run;
+        let Run { namespace, name, spec, status, .. } = run;
         let total = run.meter(now).total();
         Self {
             namespace,
@@ -137,7 +137,7 @@ impl<'a> Row<'a> {
             Some(RunCause::Suspended) => "was suspended",
             Some(RunCause::MaxWait) => "gave up at its max-wait",
             Some(RunCause::MaxRun) => "was ended at its max-run",
-            Some(RunCause::Moved) => "was stopped, to move to another slice",
+            Some(RunCause::Moved) => "was moved off its slice",
             Some(RunCause::SliceFailed) => "was stopped, because its Slice failed",
             Some(RunCause::Preempted) => "was preempted",
             Some(RunCause::Unknown) => "ended, and slicekeeper did not see why",
@@ -155,7 +155,7 @@ impl<'a> Row<'a> {
     }
 
     fn was_interrupted(&self) -> bool {
-        self.cause == Some(RunCause::Preempted)
+        matches!(self.cause, Some(RunCause::Preempted | RunCause::Moved))
     }
 
     fn purpose(&self) -> Option<String> {

@@ -30,6 +30,11 @@ pub(super) fn time(text: &str) -> Result<(Time, bool), String> {
     }
 }
 
+/// A spreadsheet writes TRUE.
+pub(super) fn flag(text: &str) -> Result<bool, String> {
+    text.to_lowercase().parse().map_err(|_| "is not true or false".to_owned())
+}
+
 impl Numbers {
     pub(super) fn whole<T: TryFrom<i64>>(
         self,

@@ -37,12 +37,12 @@ Examples:
   slicekeeper simulate --runs runs.csv --save replay.html
 
 The runs need the columns submitted (RFC 3339), namespace, accelerator, topology, hosts (in all)
-and seconds. They may have name, priority, max-run, checkpoint, tasks, parallelism and
-chips-per-host.";
+and seconds. They may have name, priority, max-run, checkpoint, movable, tasks, parallelism
+and chips-per-host.";
 
 const NOT_MODELLED: &str = "Pods start and stop, and Slices form, at once. Every host stays up, and \
     suits every run of its shape. Autoscaling, disruption budgets and crashes are not modelled. A \
-    preempted run starts again from zero, or from its last checkpoint.";
+    run that is stopped starts again from zero, or from its last checkpoint.";
 
 /// Replay runs on the real planner, to try other guarantees or more slices
 ///

@@ -41,7 +41,7 @@ pub(super) struct Unserved {
 
 type Cell<T> = fn(&T) -> String;
 
-const TOTALS: [(&str, Cell<Summary>); 11] = [
+const TOTALS: [(&str, Cell<Summary>); 12] = [
     ("Chips", |it| it.chips.to_string()),
     ("Runs served", |it| served(&it.total)),
     ("Until the last end", |it| roughly(it.span_seconds)),
@@ -53,6 +53,7 @@ const TOTALS: [(&str, Cell<Summary>); 11] = [
     ("95% wait at most", |it| wait(&it.total, it.total.p95_wait_seconds)),
     ("Longest wait", |it| wait(&it.total, it.total.max_wait_seconds)),
     ("Interruptions", |it| it.total.interruptions.to_string()),
+    ("  of which moves", |it| it.total.moves.to_string()),
     ("Interrupted chip-hours", |it| format!("{:.1}", it.total.interrupted_chip_hours)),
     ("Ended by max-run", |it| it.total.timed_out.to_string()),
 ];

@@ -17,8 +17,16 @@ use crate::{
 
 const REQUIRED: [&str; 6] =
     ["submitted", "namespace", "accelerator", "topology", "hosts", "seconds"];
-const OPTIONAL: [&str; 7] =
-    ["name", "priority", "max-run", "checkpoint", "tasks", "parallelism", "chips-per-host"];
+const OPTIONAL: [&str; 8] = [
+    "name",
+    "priority",
+    "max-run",
+    "checkpoint",
+    "movable",
+    "tasks",
+    "parallelism",
+    "chips-per-host",
+];
 const MOST_TASKS: i64 = 1_000_000;
 const MOST_HOSTS: i64 = 1_000_000;
 /// The rows in which the header is looked for, since a title may come first.
@@ -187,6 +195,7 @@ impl Row<'_> {
             priority: self.optional("priority", |it| numbers.whole(it, priorities))?.unwrap_or(0),
             max_run: span("max-run")?.filter(is_set),
             checkpoint: span("checkpoint")?.filter(is_set),
+            is_movable: self.optional("movable", cells::flag)?.unwrap_or(false),
             tasks,
             parallelism: count("parallelism", i32::MAX.into())?.unwrap_or(tasks),
             ..Run::new(submitted, namespace.into(), shape, length)

@@ -23,6 +23,7 @@ struct Mark(&'static str, Style, &'static str);
 const FREE: Mark = Mark(".", GOOD, "free");
 const RESERVED: Mark = Mark("=", DOUBTFUL, "reserved");
 const KEPT: Mark = Mark("-", DOUBTFUL, "kept for a waiting gang");
+const DRAINING: Mark = Mark("_", DOUBTFUL, "draining");
 const BUSY: Mark = Mark("#", DIM, "in use by others");
 const IDLE: Mark = Mark("+", DIM, "held empty by others");
 const STRANDED: Mark = Mark("~", DOUBTFUL, "in a broken slice");
@@ -67,6 +68,7 @@ impl Keys {
             HostState::Kept => Err(KEPT),
             HostState::Free => Err(FREE),
             HostState::Reserved => Err(RESERVED),
+            HostState::Draining => Err(DRAINING),
             HostState::Stranded => Err(STRANDED),
             HostState::Down => Err(DOWN),
         }
@@ -178,8 +180,8 @@ fn legend(out: &mut Layout, shapes: &[ShapeReport], keys: &Keys) {
     let drawn: Vec<_> = hosts(shapes).map(|host| keys.draw(host)).collect();
     let has_letter = |case: fn(&char) -> bool| drawn.iter().flatten().any(|(key, _)| case(key));
     let is_short = shapes.iter().flat_map(|shape| &shape.pools).any(|pool| pool.missing_hosts > 0);
-    let marks =
-        [BUSY, IDLE, FREE, KEPT, RESERVED, STRANDED, DOWN].map(|it| (it, drawn.contains(&Err(it))));
+    let marks = [BUSY, IDLE, FREE, KEPT, RESERVED, DRAINING, STRANDED, DOWN]
+        .map(|it| (it, drawn.contains(&Err(it))));
     let letters = [
         (Mark("A-Z", Style::new(), "in use"), has_letter(char::is_ascii_uppercase)),
         (Mark("a-z", Style::new(), "held empty"), has_letter(char::is_ascii_lowercase)),

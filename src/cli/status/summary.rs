@@ -16,6 +16,7 @@ pub(in crate::cli) fn of_fleet(shapes: &[ShapeReport], gangs: &[GangReport]) -> 
         (&[HostState::Idle][..], "held empty"),
         (&[HostState::Kept], "kept"),
         (&[HostState::Reserved], "reserved"),
+        (&[HostState::Draining], "draining"),
         (&[HostState::Stranded, HostState::Down], "broken"),
         (&[HostState::Free], "free"),
     ];

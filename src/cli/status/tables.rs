@@ -197,6 +197,7 @@ pub(in crate::cli) fn details(run: &[GangReport], with_start: bool) -> String {
     let gang = &run[0];
     let slices = listing(run.iter().filter_map(|gang| gang.slice.clone()), 1);
     let victims = gang.victims.iter().map(|title| title.seen_from(&gang.title.namespace));
+    let movers = gang.moves.iter().map(|it| it.title.seen_from(&gang.title.namespace));
     let parts = [
         match gang.state {
             GangState::Startable => Some(format!("can start on {slices}")),
@@ -207,6 +208,8 @@ pub(in crate::cli) fn details(run: &[GangReport], with_start: bool) -> String {
         gang.behind.clone(),
         gang.outlook().filter(|_| with_start && gang.state == GangState::Waiting),
         (!gang.victims.is_empty()).then(|| format!("preempts {}", listing(victims, 2))),
+        (!gang.moves.is_empty()).then(|| format!("moves {}", listing(movers, 2))),
+        gang.top.then(|| "put first".to_owned()),
         gang.reservation.as_ref().map(|name| format!("reservation {name}")),
         gang.wait_left_seconds.map(|left| format!("gives up in {}", roughly(left))),
         gang.run_left_seconds.map(|left| match gang.bound_pods {

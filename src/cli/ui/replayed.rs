@@ -80,13 +80,13 @@ impl Finished<'_> {
                 Ending::Completed => RunCause::Succeeded,
                 Ending::MaxRun => RunCause::MaxRun,
                 Ending::Preempted => RunCause::Preempted,
-                Ending::HostFailed => RunCause::Moved,
+                Ending::Moved | Ending::HostFailed => RunCause::Moved,
             }),
             slices,
             chip_seconds,
             interrupted_chip_seconds: run.chips().saturating_mul(attempt.lost().as_secs()),
             ..RunStatus::default()
         };
-        model::Run { namespace: run.namespace.clone(), name: Name::default(), spec, status }
+        model::Run { namespace: run.namespace.clone(), spec, status, ..model::Run::default() }
     }
 }

@@ -19,7 +19,13 @@ mod turns;
 mod work_queue;
 mod writer;
 
-use std::{convert::Infallible, future::pending, panic, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::{pending, ready},
+    panic,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{
     Stream, StreamExt,
@@ -45,7 +51,7 @@ use self::{
 use crate::{
     cluster::{
         Degradation,
-        kinds::{KINDS, Kind},
+        kinds::{KINDS, Kind, OPEN_RUNS},
         lease::{LeaseName, Role},
         watch::Update,
     },
@@ -323,7 +329,8 @@ fn updates(
         };
         updates.map(move |update| (kind, update))
     };
-    select_all(KINDS.iter().map(follow))
+    let tops = follow(&OPEN_RUNS).filter(|(_, update)| ready(matches!(update, Update::Changed(_))));
+    stream::select(select_all(KINDS.iter().map(follow)), tops)
 }
 
 /// Runs work on a thread that may block.

@@ -62,6 +62,7 @@ impl From<&Action> for Lane {
             Action::MarkHost { .. }
             | Action::CopyReservations { .. }
             | Action::RecordUse { .. }
+            | Action::DateTaint { .. }
             | Action::Protect { .. } => Self::Records(Records {
                 resource: "nodes",
                 effect: "slices that are held empty are not recorded, and may be scaled down",
@@ -110,6 +111,7 @@ impl From<&Action> for Key {
             Action::MarkHost { host: name, .. }
             | Action::CopyReservations { host: name, .. }
             | Action::RecordUse { host: name, .. }
+            | Action::DateTaint { host: name, .. }
             | Action::ReportQueueStatus { queue: name, .. }
             | Action::Protect { host: name, .. }
             | Action::DeleteRequest { uid: name, .. }

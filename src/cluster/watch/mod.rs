@@ -145,7 +145,7 @@ impl Follower {
                 let token = token.clone();
                 timeout(SILENCE, self.list::<T>(token)).await
             }
-            Stage::Connect => timeout(SILENCE, self.connect()).await,
+            Stage::Connect => timeout(SILENCE, self.connect(T::LABELS)).await,
             Stage::Watch(lines, _) => {
                 let now = Instant::now();
                 let due = if let Recovery::At(due) = self.recovery { due } else { now + SILENCE };
@@ -173,7 +173,11 @@ impl Follower {
         if token.is_none() {
             self.known.begin_list();
         }
-        let params = ListParams { continue_token: token, ..ListParams::default().limit(PAGE) };
+        let params = ListParams {
+            continue_token: token,
+            label_selector: T::LABELS.map(Into::into),
+            ..ListParams::default().limit(PAGE)
+        };
         let page = self.get(|requests| requests.list(&params)).await?.collect_bytes().await?;
         let (metadata, items) = decode::page::<T>(&page).map_err(kube::Error::SerdeError)?;
         let mut updates: Vec<_> = items.into_iter().flat_map(|it| self.report(it, true)).collect();
@@ -190,9 +194,10 @@ impl Follower {
         Ok(updates)
     }
 
-    async fn connect(&mut self) -> Result<Vec<Update>, Failure> {
-        let (params, version) =
-            (WatchParams::default().timeout(WATCH_SECONDS), self.version.clone());
+    async fn connect(&mut self, labels: Option<&str>) -> Result<Vec<Update>, Failure> {
+        let (label_selector, version) = (labels.map(Into::into), self.version.clone());
+        let params =
+            WatchParams { label_selector, ..WatchParams::default().timeout(WATCH_SECONDS) };
         let body = self.get(|requests| requests.watch(&params, &version)).await?;
         let lines = body.into_data_stream().map_err(io::Error::other).into_async_read().lines();
         self.stage = Stage::Watch(lines.boxed(), Instant::now());

@@ -5,10 +5,13 @@ use kube::{Client, api::ObjectList};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{MERGE, Write, exchange, pod_write, reply_to, send, workload_write};
+use super::{MERGE, Write, exchange, pod_path, pod_write, reply_to, send, workload_write};
 use crate::{
     cluster::{kinds::Kind, request::Failure},
-    model::{Time, WorkloadRef, names::JOB_TRACKING},
+    model::{
+        Time, WorkloadRef,
+        names::{JOB_TRACKING, ours},
+    },
     planner::{PodAction, PodRef, WorkloadAction},
     translate::wire,
 };
@@ -17,28 +20,51 @@ fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Failure> {
     Ok(serde_json::from_slice(reply).map_err(kube::Error::SerdeError)?)
 }
 
+/// One object of a collection. It is read as a list, which needs no right beyond the watch's.
+pub(in crate::cluster) async fn read<T: Clone + DeserializeOwned>(
+    client: &Client,
+    collection: &str,
+    name: &str,
+) -> Result<Option<T>, Failure> {
+    let path = format!("{collection}?fieldSelector=metadata.name%3D{name}");
+    let request = Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+    Ok(parse::<ObjectList<T>>(&reply_to(client, request).await?)?.items.pop())
+}
+
+/// Fails if a pod could not be evicted now.
+pub(in crate::cluster) async fn try_eviction(client: &Client, pod: &PodRef) -> Result<(), Failure> {
+    let mut trial = pod_write(pod, &PodAction::Evict, Time::now());
+    trial.body["deleteOptions"]["dryRun"] = json!(["All"]);
+    send(client, trial).await
+}
+
+pub(in crate::cluster) fn eviction_mark(pod: &PodRef, now: Time) -> Write {
+    let metadata = json!({"uid": pod.uid, "annotations": {ours::EVICTION_ASKED: now}});
+    Write {
+        method: Method::PATCH,
+        path: pod_path(pod),
+        media: MERGE,
+        body: json!({"metadata": metadata}),
+    }
+}
+
 /// Takes the Job controller's finalizer off a pod that is still live, if it could then be evicted.
 ///
 /// The patch names the version that was read. A pod that completed in between would otherwise lose
 /// its finalizer before the Job had counted it, and its task would run again.
 pub(super) async fn untrack(client: &Client, pod: &PodRef, is_forced: bool) -> Result<(), Failure> {
     if !is_forced {
-        let mut trial = pod_write(pod, &PodAction::Evict, Time::now());
-        trial.body["deleteOptions"]["dryRun"] = json!(["All"]);
-        send(client, trial).await?;
+        try_eviction(client, pod).await?;
     }
-    // A list needs no right beyond the watch's.
     let PodRef { namespace, name, uid } = pod;
-    let path = format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=metadata.name%3D{name}");
-    let request = Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
-    let found: ObjectList<wire::Pod> = parse(&reply_to(client, request).await?)?;
+    let found = read(client, &format!("/api/v1/namespaces/{namespace}/pods"), name).await?;
     let is_due = |wire::Pod { metadata, status, .. }: &wire::Pod| {
         metadata.uid == **uid
             && metadata.deletion_timestamp.is_none()
             && metadata.finalizers.iter().any(|it| it == JOB_TRACKING)
             && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
     };
-    let Some(current) = found.items.into_iter().find(is_due) else { return Ok(()) };
+    let Some(current) = found.filter(is_due) else { return Ok(()) };
     let mut write = pod_write(pod, &PodAction::Untrack { is_forced }, Time::now());
     write.body["metadata"]["resourceVersion"] = current.metadata.resource_version.into();
     send(client, write).await

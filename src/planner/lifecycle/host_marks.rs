@@ -10,9 +10,13 @@
 //! ```
 //!
 //! Times are in milliseconds. `until` is absent while the gang runs. `leaves` is added under a `max-run`,
-//! and `place` where there are queues. `purpose` is `restart`, `move` or `start`.
+//! and `place` where there are queues. `purpose` is `restart`, `move` or `start`. A move has `from`,
+//! the first host of the slice that it leaves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,11 +27,13 @@ use crate::{
         Action, Outbox,
         gang_id::GangId,
         schedule::Snapshot,
-        state::{Claim, ClaimState, Hold, Purpose, State, Tenure},
+        state::{Claim, ClaimState, Departure, Hold, Purpose, State, Tenure},
     },
 };
 
 const VERSION: u32 = 1;
+/// How long a move waits for its mark. We may lack the right to write it.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 struct Mark {
@@ -50,6 +56,8 @@ struct Mark {
     purpose: Purpose,
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<Name>,
     #[serde(flatten)]
     placement: StoredPlacement,
 }
@@ -68,6 +76,7 @@ fn text(state: &State, hold: &Hold, created: Option<Time>, until: Option<Time>) 
         leaves: hold.leaves_at.map(|time| time.0),
         purpose: hold.purpose,
         until: until.map(|time| time.0),
+        from: hold.departure.as_ref().map(|it| it.host.clone()),
         placement: (&hold.placement).into(),
     };
     serde_json::to_string(&mark).ok().map(Into::into)
@@ -119,6 +128,18 @@ pub(crate) fn mark_hosts(state: &State, outbox: &mut Outbox) {
     }
 }
 
+/// Asks for the mark of a move's destination. True once the move need not wait for that.
+pub(super) fn record_destination(state: &State, outbox: &mut Outbox, hold: &Hold) -> bool {
+    let host = hold.placement.hosts.first().and_then(|name| state.inventory.host(name));
+    let Some((host, departure)) = host.zip(hold.departure.as_ref()) else { return true };
+    let record = text(state, hold, None, Some(state.clock.time_at(hold.until)));
+    if host.kept_for == record {
+        return true;
+    }
+    outbox.actions.push(Action::MarkHost { host: host.name.clone(), record });
+    state.clock.has_reached(departure.since + PATIENCE)
+}
+
 fn marks(state: &State) -> Vec<Mark> {
     let read = |host: &Host| serde_json::from_str::<Mark>(host.kept_for.as_ref()?).ok();
     state.inventory.marked_hosts().filter_map(read).filter(|mark| mark.version == VERSION).collect()
@@ -144,8 +165,19 @@ pub(crate) fn restore_holds(state: &mut State) -> Vec<(GangId, Time)> {
         let leaves_at = mark.leaves.map(Time);
         let tenure = Tenure { since: held_since, place: mark.place.map_or(held_since, Time) };
         state.places.note_earlier(tenure.place);
-        let hold =
-            Hold { workload_key, uid, placement, purpose, priority, tenure, leaves_at, until };
+        let departure = mark.from.map(|host| Departure { host, since: state.clock.uptime() });
+        let hold = Hold {
+            workload_key,
+            uid,
+            placement,
+            purpose,
+            priority,
+            tenure,
+            leaves_at,
+            until,
+            departure,
+            last_pod: None,
+        };
         let holder = hold.placement.hosts.first().and_then(|host| state.claims.claimant(host));
         if let Some(id) = holder
             .filter(|id| state.gangs.workload_key(&id.group) == Some(&hold.workload_key))

@@ -6,6 +6,7 @@ mod follow;
 mod grant;
 mod host_marks;
 mod limits;
+mod moves;
 mod nomination;
 mod places;
 mod prepare;
@@ -15,7 +16,6 @@ mod record;
 mod refusal;
 mod regroup;
 mod repair;
-
 mod reservation_copy;
 mod restart;
 mod review;
@@ -33,6 +33,7 @@ pub(super) use self::{
     grant::carry_out,
     host_marks::{mark_hosts, restore_holds, workloads_with_holds},
     limits::watch_deadline,
+    moves::{date_taints, drain_stop, refusal_to_move},
     nomination::{choose_host, is_nominating},
     places::{line_up, line_up_and_tally},
     protection::protect_hosts,
@@ -66,6 +67,7 @@ pub(super) fn reconcile(state: &mut State, outbox: &mut Outbox, key: &Name) {
         tell_wait(state, outbox, &id);
         limits::enforce_run_limit(state, outbox, &id);
         repair::repair(state, outbox, &id);
+        moves::move_if_due(state, outbox, &id);
         repair::unlink_stuck_pods(state, outbox, &id);
         if has_several {
             set_deletion_cost(state, outbox, &id);
@@ -88,8 +90,8 @@ pub(super) fn assess(state: &mut State, key: &Name) {
     }
 }
 
-/// Whether a group has finished, or runs whole with any deadline in its kubelets' hands. Then only
-/// a change can call for a decision.
+/// Whether a group has finished, or runs whole where it may stay, with any deadline in its kubelets'
+/// hands. Then only a change can call for a decision.
 pub(super) fn is_at_rest(state: &State, key: &Name, group: &Group) -> bool {
     let has_several_gangs = state.gangs.in_group(key).nth(1).is_some();
     let runs_whole = state.gangs.in_group(key).all(|(id, gang)| {
@@ -97,6 +99,7 @@ pub(super) fn is_at_rest(state: &State, key: &Name, group: &Group) -> bool {
         claim.is_some_and(|claim| claim.placement().hosts.len() == gang.pods().len())
             && (state.histories.get(id).deadline().is_none()
                 || gang.pods().iter().all(|pod| pod.marks.deadline.is_some()))
+            && moves::evacuation(state, id).is_none()
     });
     let just_runs = |pod: &Worker| {
         pod.is_bound()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     disruption::{self, Cause, Refusal, victims_in_the_way},
-    record, slices,
+    moves, record, slices,
     transition::{Effect, Event, Readiness, advance},
 };
 use crate::{
@@ -119,12 +119,23 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
     let (slice, is_forced) =
         (claim.placement().id.clone(), claim.preemption().is_some_and(|it| it.is_forced));
     let has_begun = state.gangs.get(id).status().reported() == Some(Reason::Preempting);
-    match disruption::begin(state, outbox, &victims, Cause::Preempted { by: &lead, is_forced }) {
-        Ok(()) if has_begun || victims.is_empty() => {}
-        Ok(()) => {
+    let are_moved = claim.moves_victims();
+    let is_stopping = if are_moved {
+        moves::make_room(state, outbox, &victims, &lead)
+    } else {
+        let cause = Cause::Preempted { by: &lead, is_forced };
+        disruption::begin(state, outbox, &victims, cause).map(|()| true)
+    };
+    match is_stopping {
+        Ok(is_stopping) if !is_stopping || has_begun || victims.is_empty() => {}
+        Ok(_) => {
             let is_outranked = victims.iter().all(|pod| state.outranks(&lead, pod));
             let whose = if is_outranked { "of lower priority" } else { "of borrowers" };
-            let message = format!("evicting {} pods {whose} from {slice}", victims.len());
+            let message = if are_moved {
+                format!("moving {} pods off {slice}", victims.len())
+            } else {
+                format!("evicting {} pods {whose} from {slice}", victims.len())
+            };
             outbox.tell(&lead, Reason::Preempting, message);
             state.gangs.update(id, |status| status.set_reported(Some(Reason::Preempting)));
         }

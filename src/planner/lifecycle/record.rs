@@ -26,7 +26,7 @@ use crate::{
     planner::{
         Outbox, Placement, PodAction,
         gang_id::GangId,
-        schedule::{Snapshot, may_preempt_on, victims_of},
+        schedule::{Snapshot, may_preempt_on, movers, victims_of},
         state::{Account, Claim, ClaimEnd, Gang, Group, Offer, State, Victims, Waiter},
     },
 };
@@ -289,10 +289,14 @@ fn restore(state: &mut State, id: &GangId, recorded: RecordedClaim) -> Option<()
             && (staying.clone().next().is_none()
                 || may_preempt_on(&snapshot, id, &placement.shape, staying))
     };
-    (victims.is_empty() || may_preempt()).then_some(())?;
-
     let is_vacant = victims.is_empty();
-    let victims = victims_of(&snapshot, id, &placement, &victims, &BTreeSet::new());
+    let victims = if are_moving(state, &victims, &placement) {
+        movers(&snapshot, &placement, victims)
+    } else if is_vacant || may_preempt() {
+        victims_of(&snapshot, id, &placement, &victims, &BTreeSet::new())
+    } else {
+        return None;
+    };
     let (namespace, accelerator) =
         (state.gangs.representative(id)?.namespace.clone(), placement.shape.accelerator.clone());
     state.claim(id, placement, victims);
@@ -315,6 +319,19 @@ fn restore(state: &mut State, id: &GangId, recorded: RecordedClaim) -> Option<()
         }
     }
     Some(())
+}
+
+/// Whether a placement's tenants were making room: each has a destination, or has been stopped.
+fn are_moving(state: &State, tenants: &BTreeSet<GangId>, placement: &Placement) -> bool {
+    let has_destination = |id: &GangId| {
+        let there = state.gangs.get(id).placed().find(|pod| placement.has(pod));
+        let from = there.and_then(|pod| Placement::under(&state.inventory, pod));
+        from.is_some_and(|from| state.destination(id, &from).is_some())
+    };
+    let has_stopped = |id: &GangId| !state.gangs.get(id).running().any(|pod| placement.has(pod));
+    state.policy.preemption
+        && tenants.iter().any(has_destination)
+        && tenants.iter().all(|id| has_destination(id) || has_stopped(id))
 }
 
 /// A Slice names the gang that it is being formed for, which shows that gang's claim. A decider has

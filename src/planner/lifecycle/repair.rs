@@ -7,15 +7,12 @@ use super::{
     transition::{Effect, Event, Headcount, UNTRIED_TIMEOUTS, advance},
 };
 use crate::{
-    model::{
-        Host, Maintenance, Outage, Place, Recreation, Split, Time, Worker, format_duration,
-        names::JOB_KEY,
-    },
+    model::{Place, Recreation, Split, Time, Worker, format_duration, names::JOB_KEY},
     planner::{
-        Flaw, Milestone, Outbox, Placement, PodAction, Reason,
+        Outbox, PodAction, Reason,
         gang_id::GangId,
-        schedule::{Snapshot, find_free},
-        state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, Purpose, State},
+        schedule::Snapshot,
+        state::{Claim, ClaimState, Member, Obstacle, PROVISIONING_WINDOW, State},
     },
 };
 
@@ -36,7 +33,6 @@ pub(super) fn repair(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         }
     }
     count_members(state, outbox, id);
-    move_off_lost_host(state, outbox, id);
 }
 
 fn is_overdue(state: &State, pod: &Worker) -> bool {
@@ -187,34 +183,6 @@ fn must_give_way(state: &State, id: &GangId) -> bool {
         && (pods.iter().any(|pod| state.can_suspend(pod)) || state.survives_eviction(&pods))
 }
 
-/// A gang that has lacked a host for long enough starts again on a free slice, if there is one.
-fn move_off_lost_host(state: &mut State, outbox: &mut Outbox, id: &GangId) -> Option<()> {
-    let claim = state.claims.get(id).filter(|claim| claim.state().has_started())?;
-    let is_due = state.clock.has_reached(claim.state().idle_since()? + state.policy.move_after?);
-    // Only the others would come back, and they would hold the good slice to no purpose.
-    if !is_due || state.stuck_member(id).is_some() {
-        return None;
-    }
-    let pods = staying(state, id);
-    let first = pods.first()?;
-    let flaw = loss(state, claim.placement(), first)?;
-    let placement = find_free(&Snapshot::of(state), id)?.placement;
-
-    let why = &format!("{} {flaw}, so its gang moves to {}", claim.placement().id, placement.id);
-    let span = state.policy.restart_grace.max(state.policy.bind_timeout);
-    let destination = state.new_hold(id, first, placement, Purpose::Move, span);
-    disruption::begin(state, outbox, &pods, Cause::Moved { why }).ok()?;
-    outbox.milestones.push(Milestone::Moved);
-    let destination = destination?;
-    outbox.tell_workload(
-        state.inventory.workload(&destination.workload_key)?,
-        Reason::Moving,
-        why.clone(),
-    );
-    state.add_hold(destination);
-    Some(())
-}
-
 /// Frees an `exclusive-topology` Job from its pods that are stuck on a dead host. kube-scheduler
 /// still counts them, and would let the Job's new first pod go only to their broken pool.
 pub(super) fn unlink_stuck_pods(state: &State, outbox: &mut Outbox, id: &GangId) {
@@ -233,24 +201,4 @@ pub(super) fn unlink_stuck_pods(state: &State, outbox: &mut Outbox, id: &GangId)
             outbox.act(pod, PodAction::Unlink);
         }
     }
-}
-
-/// How a slice has lost a host for the gang of this pod, if it has.
-fn loss(state: &State, placement: &Placement, pod: &Worker) -> Option<Flaw> {
-    let inventory = &state.inventory;
-    let flaw_of = |host: &Host| match host.outage {
-        Some(Outage::NotReady) => Some(Flaw::Down(Outage::NotReady)),
-        // The rest take nothing from a pod that is there.
-        _ if inventory.occupants(&host.name).any(|pod| pod.is_live()) => None,
-        Some(outage) => Some(Flaw::Down(outage)),
-        None if host.maintenance == Some(Maintenance::Begun) => Some(Flaw::Maintenance),
-        None => (state.rejections.passes_over(&host.name, &pod.namespace, state.clock.now()))
-            .then_some(Flaw::Refusing),
-    };
-    let is_short = placement.as_partition().present(inventory).count() < placement.shape.hosts();
-    placement
-        .as_partition()
-        .present(inventory)
-        .find_map(flaw_of)
-        .or(is_short.then_some(Flaw::MissingHosts))
 }

@@ -63,7 +63,7 @@ pub(super) fn note_end(state: &mut State, outbox: &mut Outbox, id: &GangId) -> O
         }
         return None;
     };
-    state.add_hold(hold);
+    state.add_hold(Hold { last_pod: Some((id.clone(), last.clone())), ..hold });
     state.agenda.add_workloads();
     if is_first && !state.phase(Some(workload_key)).is_requeuing() {
         let message =
@@ -143,7 +143,7 @@ fn may_keep(state: &State, id: &GangId, last: &Worker, hold: &Hold) -> bool {
 
 /// Whether a workload can be expected back on a slice.
 pub(super) fn is_expected(state: &State, hold: &Hold) -> bool {
-    let Hold { workload_key, placement, .. } = hold;
+    let workload_key = &hold.workload_key;
     let may_be_unseen = state.inventory.is_unsynced(kinds::JOB_SETS)
         || state.inventory.is_unsynced(kinds::LEADER_WORKER_SETS);
     let is_same = state.inventory.workload(workload_key).is_some_and(|it| it.id.uid == hold.uid);
@@ -153,16 +153,19 @@ pub(super) fn is_expected(state: &State, hold: &Hold) -> bool {
         WorkloadPhase::SuspendedByOthers => false,
         WorkloadPhase::Gone => may_be_unseen,
     };
-    is_coming && is_usable(state, placement)
+    is_coming && is_usable(state, hold)
 }
 
-fn is_usable(state: &State, placement: &Placement) -> bool {
+fn is_usable(state: &State, Hold { placement, leaves_at, .. }: &Hold) -> bool {
     let slice = placement.slice_name().filter(|_| state.inventory.slice_api);
     let is_ready = |name: &Name| {
         state.inventory.dynamic().get(name).is_some_and(|slice| slice.state.is_ready())
             && state.slices.get(name).doomed_at().is_none()
     };
-    placement.as_partition().health(&state.inventory).is_ok() && slice.is_none_or(is_ready)
+    let partition = placement.as_partition();
+    partition.health(&state.inventory).is_ok()
+        && partition.present(&state.inventory).all(|host| host.is_open_until(*leaves_at))
+        && slice.is_none_or(is_ready)
 }
 
 /// Gives up the slices that have been kept for too long, or that are no longer needed or fit.
@@ -170,7 +173,14 @@ pub(crate) fn review_holds(state: &mut State) {
     let (mut unwanted, mut broken) = (Vec::new(), Vec::new());
     // Holds come workload by workload. This is the present one, and the hosts that it still lacks.
     let mut present: Option<(&WorkloadKey, Option<usize>)> = None;
+    let snapshot = Snapshot::of(state);
     for hold in state.set_aside.holds().iter() {
+        // Its gang still has a slice, and a place in its queue's list with that.
+        if snapshot.is_ahead(hold) {
+            let is_wanted = is_expected(state, hold) && !state.clock.has_reached(hold.until);
+            unwanted.extend(hold.placement.hosts.iter().filter(|_| !is_wanted).cloned());
+            continue;
+        }
         let lacked = match present {
             Some((workload_key, lacked)) if *workload_key == hold.workload_key => lacked,
             _ => hosts_lacked(state, &hold.workload_key, None),
@@ -182,7 +192,7 @@ pub(crate) fn review_holds(state: &mut State) {
         let is_scaled_down = lacked == Some(0);
         if state.clock.has_reached(hold.until) || !is_expected(state, hold) || is_scaled_down {
             unwanted.extend(hold.placement.hosts.iter().cloned());
-            broken.extend((!is_usable(state, &hold.placement)).then(|| hold.clone()));
+            broken.extend((!is_usable(state, hold)).then(|| hold.clone()));
         }
     }
     for Hold { workload_key, placement, priority, tenure, .. } in broken {
@@ -226,7 +236,7 @@ fn review_requeues(state: &mut State) {
     let is_followed = |workload_key: &WorkloadKey| {
         inventory.workload(workload_key).is_some_and(|it| it.suspension != Suspension::Others)
     };
-    requeues.expire(is_followed, clock.uptime());
+    requeues.expire(is_followed, *clock);
 }
 
 /// Whether a workload does work: it has a whole gang, and one of each replicated job that starts

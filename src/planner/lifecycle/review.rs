@@ -12,7 +12,7 @@ use crate::{
         Outbox, Reason,
         gang_id::GangId,
         schedule::{Fit, Snapshot, may_displace},
-        state::{Claim, Offer, State},
+        state::{Claim, Offer, State, WorkloadPhase},
     },
 };
 
@@ -43,8 +43,20 @@ fn is_sound(state: &State, id: &GangId, claim: &Claim) -> bool {
     (claim.is_unformed() || !placement.slice_name().is_some_and(is_gone))
         && !state.gangs.get(id).waiting().any(|pod| pod.gated_by_others)
         && !is_preempted
+        && !is_over(state, id)
         && !has_lost_room_under_limit(state, id, claim)
         && Fit::of(&Snapshot::of(state), id).judge(state, &placement.as_partition()).is_ok()
+}
+
+/// Whether no pod will come for a gang's slice. A pod of an earlier attempt that is stuck terminating
+/// elsewhere keeps the gang itself in being.
+fn is_over(state: &State, id: &GangId) -> bool {
+    let gang = state.gangs.get(id);
+    let phase = || state.phase(state.gangs.workload_key(&id.group));
+    !gang.pods().is_empty()
+        && !gang.pods().iter().any(|pod| pod.is_live())
+        && !state.gangs.startup(&id.group).awaits(id)
+        && (gang.is_finishing() || phase() == WorkloadPhase::Gone)
 }
 
 /// Whether a preemptor would pass its queue's limit even once all that are leaving have gone, as when

@@ -57,6 +57,7 @@ impl Wait {
                 "Wait for earlier requests to close; `kubectl get provisioningrequests` lists them."
             }
             Self::Preempting => "Nothing: it starts when the preempted pods have terminated.",
+            Self::MakingRoom => "Nothing: it starts when their pods have terminated.",
             Self::Forming | Self::Clearing | Self::BackingOff => {
                 "Wait for GKE; `kubectl get slices` shows its progress."
             }
@@ -117,6 +118,9 @@ impl Flaw {
                  alpha.jobset.sigs.k8s.io/exclusive-topology."
             }
             Self::Expiring => "Shorten slicekeeper.io/max-run, or wait for newer hosts.",
+            Self::Draining => {
+                "Wait for the drain to be undone, or set a slicekeeper.io/max-run that ends first."
+            }
             Self::ExtraHosts => "Correct the topology labels, or remove the extra hosts.",
             Self::MissingHosts => "Wait for GKE to replace the host, or recreate the node pool.",
             Self::Down(Outage::Cordoned) => "Bring the host back with `kubectl uncordon`.",

@@ -7,7 +7,7 @@ use strum::{Display, EnumIter};
 
 use super::Title;
 use crate::{
-    model::{Health, Host, Inventory, Name, Outage, Shape, SliceId, Topology, names::gke},
+    model::{Health, Host, Inventory, Name, Outage, Shape, SliceId, Time, Topology, names::gke},
     planner::{
         Placement,
         schedule::{Access, Rights, Snapshot},
@@ -53,10 +53,14 @@ pub struct Pool {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct HostReport {
     pub name: Name,
     pub state: HostState,
     pub holder: Option<Title>,
+    /// When it is to be empty, if it is being drained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain_by: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, EnumIter)]
@@ -72,6 +76,8 @@ pub enum HostState {
     Idle,
     /// Free, and kept for a gang that waits.
     Kept,
+    /// Empty, and being drained.
+    Draining,
     /// It is up, but in no slice that is whole and healthy.
     Stranded,
     Down,
@@ -94,7 +100,7 @@ impl Tally {
     fn add(&mut self, state: HostState, count: u64) {
         *match state {
             HostState::Free => &mut self.free,
-            HostState::Reserved => &mut self.reserved,
+            HostState::Reserved | HostState::Draining => &mut self.reserved,
             HostState::Busy | HostState::Idle | HostState::Kept => &mut self.claimed,
             HostState::Stranded | HostState::Down => &mut self.broken,
         } += count;
@@ -161,6 +167,7 @@ impl<'a> Inspector<'a> {
             _ if host.outage.is_some() => HostState::Down,
             _ if !snapshot.is_vacant(&host.name) => HostState::Idle,
             _ if !usable.contains(&host.name) => HostState::Stranded,
+            Access::Free | Access::Kept(_) if host.drain_by.is_some() => HostState::Draining,
             Access::Reserved(_) => HostState::Reserved,
             Access::Awaited | Access::Held => HostState::Idle,
             Access::Down => HostState::Down,
@@ -193,6 +200,7 @@ impl<'a> Inspector<'a> {
                         name: host.name.clone(),
                         state: self.state(host),
                         holder: Title::on_host(self.snapshot, &host.name),
+                        drain_by: host.drain_by,
                     })
                     .collect(),
             };
@@ -205,7 +213,7 @@ impl<'a> Inspector<'a> {
                 HostState::Busy
             } else if !id.is_some_and(|id| is_whole(&self.snapshot.state.inventory, shape, id)) {
                 HostState::Down
-            } else if has(HostState::Reserved) {
+            } else if has(HostState::Reserved) || has(HostState::Draining) {
                 HostState::Reserved
             } else {
                 HostState::Free

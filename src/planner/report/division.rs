@@ -23,7 +23,7 @@ impl Planner {
                 HostState::Busy => &mut chips.starting,
                 HostState::Idle if awaits_pod(state, &host.name) => &mut chips.starting,
                 HostState::Idle | HostState::Kept => &mut chips.held_empty,
-                HostState::Reserved => &mut chips.reserved,
+                HostState::Reserved | HostState::Draining => &mut chips.reserved,
                 HostState::Stranded | HostState::Down => &mut chips.broken,
                 HostState::Free => &mut chips.free,
             } += u64::from(host.chips);

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::Title;
+use super::{Move, Title};
 use crate::{
     model::{
         Certainty, Name, QuotaUse, SliceId, Time, Topology, Worker,
@@ -18,7 +18,7 @@ use crate::{
         Overrun, Placement, Wait,
         gang_id::GangId,
         schedule::{Decision, Entry, Snapshot},
-        state::{Gang, Order, State},
+        state::{Gang, Hold, Order, State},
     },
 };
 
@@ -46,6 +46,12 @@ pub struct GangReport {
     pub message: Option<String>,
     /// The workloads that it preempts or, if it is startable, would.
     pub victims: Vec<Title>,
+    /// Those that move, or would, to make room for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
+    /// Whether `top` has put it first.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub top: bool,
     /// What is left of `max-wait`, while it waits.
     pub wait_left_seconds: Option<u64>,
     /// What is left of `max-run`.
@@ -122,6 +128,8 @@ pub enum GangState {
     /// It has pods outside any slice that it holds.
     Split,
     Preempted,
+    /// It is being stopped, and another slice is held for it.
+    Moving,
     /// All of its pods are terminating.
     Ending,
     /// It holds nothing yet, but there is room for it.
@@ -136,6 +144,7 @@ impl GangReport {
     pub fn overrule(&mut self, wait: Option<Wait>) {
         if self.state == GangState::Startable {
             (self.slice, self.reservation, self.victims) = (None, None, Vec::new());
+            self.moves.clear();
         }
         self.state = GangState::Waiting;
         self.reason = wait.as_ref().map(Wait::reason);
@@ -257,6 +266,8 @@ fn report(
     let wait = turn.wait.or(ousted).or(gang.status().wait()).or(gated);
     let state = if overrun.is_some() {
         GangState::Overdue
+    } else if gang.waiting().next().is_none() && destination(&Snapshot::of(cluster), id).is_some() {
+        GangState::Moving
     } else if pods.iter().any(|pod| preempted.contains(&pod.uid)) && gang.waiting().next().is_none()
     {
         GangState::Preempted
@@ -277,6 +288,7 @@ fn report(
     let placement = if is_prospect { planned.placement(id) } else { held };
     let bookings = if is_prospect { planned.bookings() } else { cluster.set_aside.bookings() };
     let stated = &lead.demand.shape;
+    let (victims, moves) = claim.map(|(_, pods)| displaced(planned, pods)).unwrap_or_default();
     let oldest = gang.waiting_since();
     let oldest = oldest.or(pods.iter().map(|pod| pod.created).min()).unwrap_or(lead.created);
     Some(GangReport {
@@ -295,7 +307,9 @@ fn report(
         position: turn.position,
         reason: wait.map(Wait::reason),
         message: overrun.map(|it| it.message().to_owned()).or(wait.map(Wait::to_string)),
-        victims: claim.map(|(_, pods)| titles(cluster, pods)).unwrap_or_default(),
+        victims,
+        moves,
+        top: gang.waiting().next().is_some() && cluster.inventory.topped_at(lead).is_some(),
         wait_left_seconds: (lead.max_wait)
             .filter(|_| state == GangState::Waiting && held.is_none())
             .map(|limit| (oldest + limit).since(now).as_secs()),
@@ -356,10 +370,25 @@ pub(super) fn overrun(state: &State, pod: &Worker) -> Option<Overrun> {
     }
 }
 
-fn titles(state: &State, pods: &BTreeSet<Name>) -> Vec<Title> {
-    let gangs = pods.iter().filter_map(|uid| state.gangs.of_pod(uid));
-    let titles = gangs.filter_map(|id| state.gangs.representative(id)).map(|pod| Title::of(pod));
-    titles.collect::<BTreeSet<_>>().into_iter().collect()
+/// The hold on the slice that a gang is to move to.
+fn destination<'a>(snapshot: &'a Snapshot, id: &GangId) -> Option<&'a Hold> {
+    let State { gangs, inventory, .. } = snapshot.state;
+    let workload_key = gangs.workload_key(&id.group)?;
+    let from = || Placement::under(inventory, gangs.get(id).placed().next()?);
+    let mut holds = snapshot.holds().of_workload(workload_key);
+    holds.find(|hold| hold.departure.is_some() && from().is_some_and(|it| hold.departs_from(&it)))
+}
+
+/// The workloads of these pods that are preempted, and those that move.
+fn displaced(planned: &Snapshot, pods: &BTreeSet<Name>) -> (Vec<Title>, Vec<Move>) {
+    let (state, mut victims, mut moves) = (planned.state, BTreeSet::new(), BTreeSet::new());
+    for id in pods.iter().filter_map(|uid| state.gangs.of_pod(uid)).collect::<BTreeSet<_>>() {
+        match destination(planned, id) {
+            Some(hold) => moves.extend(Move::of(state, hold)),
+            None => victims.extend(state.gangs.representative(id).map(|pod| Title::of(pod))),
+        }
+    }
+    (Vec::from_iter(victims), Vec::from_iter(moves))
 }
 
 /// A Slice that exists only in this forecast goes by its partitions.

@@ -1,4 +1,4 @@
-//! Hosts that are due for maintenance, are cordoned under a job, or are passed over.
+//! Hosts that are due for maintenance, are being drained, are cordoned under a job, or are passed over.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub struct HostAlert {
     pub name: Name,
     pub state: AlertKind,
     pub message: String,
-    /// Until its maintenance begins, or until it is tried again.
+    /// Until its maintenance begins, until it is to be empty, or until it is tried again.
     pub seconds: Option<u64>,
     pub holder: Option<Title>,
 }
@@ -26,6 +26,8 @@ pub struct HostAlert {
 pub enum AlertKind {
     PassedOver,
     InMaintenance,
+    StaleTaint,
+    Draining,
     MaintenanceScheduled,
     Cordoned,
 }
@@ -59,6 +61,13 @@ pub(super) fn alerts(state: &State) -> Vec<HostAlert> {
     });
     let maintained = state.inventory.hosts().filter(|host| host.chips > 0).filter_map(|host| {
         Some(match host.maintenance? {
+            Maintenance::Begun if state.taints.is_stale(host, state.clock.now()) => {
+                let message = format!(
+                    "GKE's maintenance taint seems stale; to remove it, run `{}`",
+                    host.untaint_command()
+                );
+                alert(host, AlertKind::StaleTaint, message, None)
+            }
             Maintenance::Begun => {
                 alert(host, AlertKind::InMaintenance, "maintenance has begun".to_owned(), None)
             }
@@ -69,6 +78,15 @@ pub(super) fn alerts(state: &State) -> Vec<HostAlert> {
             }
         })
     });
+    let draining = state.inventory.closing_hosts().filter_map(|host| {
+        let left = host.drain_by?.since(state.clock.now());
+        let message = match state.inventory.occupants(&host.name).next() {
+            _ if !left.is_zero() => format!("draining; to be empty in {}", format_roughly(left)),
+            Some(_) => "draining; its time has come, and a pod is still there".to_owned(),
+            None => "drained; it takes no gang until the drain is undone".to_owned(),
+        };
+        Some(alert(host, AlertKind::Draining, message, Some(left)))
+    });
     let is_cordoned_in_use = |host: &&Host| {
         host.outage == Some(Outage::Cordoned)
             && state.inventory.occupants(&host.name).next().is_some()
@@ -77,7 +95,7 @@ pub(super) fn alerts(state: &State) -> Vec<HostAlert> {
         let message = "cordoned; its pod runs on, and no new one can start there".to_owned();
         alert(host, AlertKind::Cordoned, message, None)
     });
-    let mut alerts: Vec<_> = refusing.chain(maintained).chain(cordoned).collect();
+    let mut alerts: Vec<_> = refusing.chain(maintained).chain(draining).chain(cordoned).collect();
     alerts.sort_by_cached_key(|alert| (alert.state, alert.seconds, natural(&alert.name)));
     alerts
 }

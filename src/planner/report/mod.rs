@@ -8,6 +8,7 @@
 mod advice;
 mod capacity;
 mod division;
+mod drains;
 mod estimate;
 mod fragments;
 mod gangs;
@@ -31,7 +32,9 @@ use serde::Serialize;
 
 pub use self::{
     capacity::{Chips, HostReport, HostState, Pool, ShapeReport, Tally},
+    drains::{Evacuee, Fate},
     estimate::Length,
+    fragments::{Move, Remedy},
     gangs::{Footing, GangReport, GangState, Told},
     hosts::{AlertKind, HostAlert},
     lookahead::{Lookahead, Waiter},
@@ -174,12 +177,16 @@ impl Forecast {
         prospects::add(&self.planned(), &self.queue, gangs, sees_volumes);
     }
 
-    /// For a gang that waits only because smaller ones are scattered, the fewest that must move.
-    pub fn moves(&self, gang: &GangReport) -> Vec<Title> {
+    /// For a gang that waits only because smaller ones are scattered, what would make room.
+    pub fn remedy(&self, gang: &GangReport) -> Option<Remedy> {
         let entry = self.queue.iter().find(|entry| entry.gangs.contains(&gang.id));
         let is_crowded_out = matches!(gang.wait, Some(Wait::Busy | Wait::TooFew(_)));
-        let entry = entry.filter(|_| is_crowded_out);
-        entry.map(|entry| fragments::moves(&self.planned(), entry)).unwrap_or_default()
+        fragments::remedy(&self.planned(), entry.filter(|_| is_crowded_out)?)
+    }
+
+    /// Those on these hosts, which are being drained, and what will become of each.
+    pub fn evacuees(&self, hosts: &[Name]) -> Vec<Evacuee> {
+        drains::evacuees(&self.planned(), hosts)
     }
 
     pub fn queues(&self) -> Vec<QueueReport> {

@@ -96,6 +96,8 @@ fn report(state: &State, gang: &Scattered) -> Option<GangReport> {
         reason: None,
         message: Some(format!("others placed it on {slices} and {last}, because {cause}")),
         victims: Vec::new(),
+        moves: Vec::new(),
+        top: false,
         wait_left_seconds: None,
         run_left_seconds: None,
         placed_by_others: true,

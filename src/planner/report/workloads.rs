@@ -45,7 +45,8 @@ pub(super) fn workloads(state: &State) -> Vec<WorkloadReport> {
         }
         let left = state.clock.time_at(hold.until).since(state.clock.now());
         let (phase, word) = match hold.purpose {
-            Purpose::Restart | Purpose::Move => (WorkloadState::Restarting, "restarting"),
+            Purpose::Restart => (WorkloadState::Restarting, "restarting"),
+            Purpose::Move => (WorkloadState::Restarting, "moving"),
             Purpose::Start => (WorkloadState::Starting, "starting"),
         };
         let (message, slices) = (

@@ -6,6 +6,7 @@
 use std::{
     cell::{Cell, OnceCell},
     collections::{HashMap, HashSet},
+    sync::Arc,
 };
 
 use super::snapshot::Snapshot;
@@ -19,6 +20,8 @@ pub(super) struct Neighbours<'a> {
     snapshot: &'a Snapshot<'a>,
     id: &'a GangId,
     gang: &'a Gang,
+    /// A member for each distinct set of constraints.
+    samples: &'a [Arc<Worker>],
     /// Finding them reads every pod, so it waits until a slice has passed all other checks.
     rules: OnceCell<Rules<'a>>,
     objected: Cell<bool>,
@@ -65,8 +68,9 @@ impl<'a> Domains<'a> {
 }
 
 impl<'a> Neighbours<'a> {
-    pub(super) fn new(snapshot: &'a Snapshot, id: &'a GangId, gang: &'a Gang) -> Self {
-        Self { snapshot, id, gang, rules: OnceCell::new(), objected: Cell::new(false) }
+    pub(super) fn new(snapshot: &'a Snapshot, id: &'a GangId, samples: &'a [Arc<Worker>]) -> Self {
+        let gang = snapshot.state.gangs.get(id);
+        Self { snapshot, id, gang, samples, rules: OnceCell::new(), objected: Cell::new(false) }
     }
 
     /// Whether any partition was refused, which makes a search's outcome particular to this gang.
@@ -76,7 +80,7 @@ impl<'a> Neighbours<'a> {
 
     /// Whether it must be near pods that are nowhere.
     pub(super) fn seeks_nobody(&self) -> bool {
-        let mut near = self.gang.samples().iter().flat_map(|pod| self.attractions(pod));
+        let mut near = self.samples.iter().flat_map(|pod| self.attractions(pod));
         near.any(|it| it.others.0.is_empty() && !it.is_met_within)
     }
 
@@ -119,12 +123,14 @@ impl<'a> Neighbours<'a> {
         };
         for other in inventory.repellers() {
             self.snapshot.spend(other.repels.len() * self.gang.pods().len());
-            let repels = |term: &&PodTerm| self.gang.waiting().any(|pod| self.matches(term, pod));
+            let repels = |term: &&PodTerm| {
+                self.gang.waiting().chain(self.samples).any(|pod| self.matches(term, pod))
+            };
             for term in other.repels.iter().filter(repels) {
                 self.locate(other).into_iter().for_each(|found| bar(term, found));
             }
         }
-        for pod in self.gang.samples() {
+        for pod in self.samples {
             for term in &pod.repels {
                 self.others(std::slice::from_ref(term)).for_each(|found| bar(term, found));
                 rules.spread.extend(self.spread(pod, term));

@@ -10,7 +10,7 @@ use std::{
     mem::{self, Discriminant},
 };
 
-use ahash::{HashMap, RandomState};
+use ahash::{HashMap, HashSet, RandomState};
 
 use super::{
     outcome::NoRoom,
@@ -74,7 +74,9 @@ impl<'a> SearchInput<'a> {
         // Only these rule a host out by the length of a run, or for one namespace.
         let waits = || entry.gangs.iter().map(|id| state.gangs.get(id).waiting_since());
         let ends = state.inventory.has_expiring_hosts().then(|| {
-            state.run_end(&entry.head, &entry.lead).map(|end| (end, waits().collect::<Vec<_>>()))
+            state
+                .run_end(&entry.head, &entry.lead)
+                .map(|end| (end, entry.lead.grace, waits().collect::<Vec<_>>()))
         });
         let namespace = (!state.rejections.is_empty()).then_some(&entry.lead.namespace);
         digest((self, demands, volumes, ends, namespace))
@@ -164,4 +166,6 @@ pub(super) struct Failure {
 pub(crate) struct FailureCache {
     pub(super) dead_ends: HashMap<u64, DeadEnds>,
     pub(super) by_signature: HashMap<u64, Failure>,
+    /// The signatures for which no moves would make room.
+    pub(super) immovable: HashSet<u64>,
 }

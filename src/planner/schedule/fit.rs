@@ -72,7 +72,7 @@ impl<'a> Fit<'a> {
             asked_at: gang.samples().first().and_then(|pod| state.asked_at(id, pod)),
             waiting_since: gang.waiting_since(),
             volumes: Volumes::of(&state.inventory, gang.waiting().map(|pod| &**pod)),
-            neighbours: Some(Neighbours::new(snapshot, id, gang)),
+            neighbours: Some(Neighbours::new(snapshot, id, gang.samples())),
             ..Self::default()
         }
     }
@@ -86,6 +86,23 @@ impl<'a> Fit<'a> {
             asked_at: state.asked_at(id, pod),
             waiting_since: state.gangs.get(id).waiting_since(),
             volumes,
+            ..Self::default()
+        }
+    }
+
+    /// For the pods that would replace a gang's if it were stopped now.
+    pub(super) fn after_move(snapshot: &'a Snapshot, id: &'a GangId) -> Self {
+        let (state, pods) = (snapshot.state, snapshot.state.gangs.get(id).pods());
+        // A leader may differ from the rest. JobSet narrows each follower's selector to its leader's
+        // pool, which is the one being left.
+        let unlike = if pods.iter().any(|pod| pod.origin.is_exclusive) { 1 } else { 2 };
+        let workers = pods.get(..unlike).unwrap_or(pods);
+        let live = pods.iter().filter(|pod| pod.is_live());
+        Self {
+            workers,
+            ends: workers.first().and_then(|pod| state.run_end_after_move(pod)),
+            volumes: Volumes::of(&state.inventory, live.map(|pod| &**pod)),
+            neighbours: Some(Neighbours::new(snapshot, id, workers)),
             ..Self::default()
         }
     }
@@ -152,7 +169,11 @@ impl<'a> Fit<'a> {
         }
         let mut drawbacks = self.interconnect(state, partition)?;
         drawbacks.unneeded = hosts().all(|host| host.is_unneeded);
+        let leaves_at = self.ends.zip(self.workers.first()).map(|(end, pod)| end + pod.grace);
         for host in hosts() {
+            if !host.is_open_until(leaves_at) {
+                return Err(Flaw::Draining);
+            }
             if self.ends_too_soon(host, state.clock.now()) {
                 return Err(Flaw::Expiring);
             }

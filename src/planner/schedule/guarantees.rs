@@ -17,7 +17,7 @@ use crate::{
     planner::{
         StopCause,
         gang_id::GangId,
-        state::{Account, Hold, Holds, State},
+        state::{Account, Hold, State},
     },
 };
 
@@ -127,8 +127,8 @@ impl<'a> Parts<'a> {
         }
     }
 
-    fn add_absent(&mut self, state: &'a State, holds: &'a Holds) {
-        let holds = holds.iter().filter_map(|hold| {
+    fn add_absent(&mut self, state: &'a State, holds: impl Iterator<Item = &'a Hold>) {
+        let holds = holds.filter_map(|hold| {
             let member = Listed::Hold(hold.placement.hosts.first()?.clone());
             Some((
                 &hold.workload_key,
@@ -200,7 +200,7 @@ impl Guarantees {
     pub(super) fn new<'a>(
         state: &'a State,
         claims: &Claims<'a>,
-        holds: &'a Holds,
+        holds: impl Iterator<Item = &'a Hold>,
         ledger: &Ledger,
     ) -> Self {
         let mut parts = Parts(guarantees(state).map(|(it, _)| (it, HashMap::default())).collect());

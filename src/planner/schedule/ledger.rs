@@ -9,7 +9,7 @@ use crate::{
     planner::{
         Placement,
         gang_id::GangId,
-        state::{Account, Holds, Purpose, State},
+        state::{Account, Hold, Purpose, State},
     },
 };
 
@@ -60,7 +60,7 @@ impl Ledger {
     pub(super) fn new<'a>(
         state: &State,
         claims: impl Iterator<Item = (&'a GangId, &'a Placement)>,
-        hold: &Holds,
+        holds: &[&Hold],
         victims: &BTreeSet<&Name>,
     ) -> Self {
         let (mut ledger, mut counted) = (Self::default(), HashSet::default());
@@ -73,13 +73,13 @@ impl Ledger {
                 counted.insert(id);
             }
         }
-        for hold in hold.iter() {
+        for hold in holds {
             let account =
                 state.account(hold.workload_key.namespace(), &hold.placement.shape.accelerator);
             ledger.accounts.entry(account).or_default().held += chips(&hold.placement.shape);
         }
         for id in state.gangs.with_hosts().filter(|id| !counted.contains(id)) {
-            ledger.add_leaver(state, id, hold);
+            ledger.add_leaver(state, id, holds);
         }
         let unplaced = state.routing.unplaced().filter(|uid| state.gangs.of_pod(uid).is_none());
         for pod in unplaced.filter_map(|uid| state.inventory.pod(uid)) {
@@ -96,12 +96,13 @@ impl Ledger {
 
     /// For a gang that has pods on hosts, and no claim that counts. A tenant could otherwise pass
     /// its limit by deleting Jobs whose pods have a day's grace, and creating more.
-    fn add_leaver(&mut self, state: &State, id: &GangId, holds: &Holds) {
+    fn add_leaver(&mut self, state: &State, id: &GangId, holds: &[&Hold]) {
         let (gang, workload_key) = (state.gangs.get(id), state.gangs.workload_key(&id.group));
         // A move's two slices count once.
-        if workload_key.is_some_and(|workload_key| {
-            holds.of_workload(workload_key).any(|it| it.purpose == Purpose::Move)
-        }) {
+        if holds
+            .iter()
+            .any(|it| it.purpose == Purpose::Move && Some(&it.workload_key) == workload_key)
+        {
             return;
         }
         // A stop can be called off, and the gang then has its whole slice again.

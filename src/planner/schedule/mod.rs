@@ -8,6 +8,7 @@ mod guarantees;
 mod keeping;
 mod ledger;
 mod limit;
+mod movable;
 mod outcome;
 mod over_limit;
 mod packing;
@@ -16,6 +17,7 @@ mod preemption;
 mod promotion;
 mod proposal;
 mod queue;
+mod relocation;
 mod replicated_jobs;
 mod reservations;
 mod rights;
@@ -36,20 +38,22 @@ pub(crate) use self::{
     failures::FailureCache,
     fit::{Fit, accommodates, may_be_withheld, suits},
     guarantees::Listed,
+    movable::has_agreed,
     pass::Pass,
     preemption::{is_protected, may_displace, spared_until},
     promotion::{Promotion, promotions, request_of},
     proposal::Proposal,
     queue::{Entry, entries, entry_of},
+    relocation::{destinations, find_destination, rearrange},
     reservations::rebook,
     rights::{limit_too_low, rights},
-    room::{find_free, find_room, search_for},
+    room::{find_room, search_for},
     scope::Scope,
     search::Search,
     shortfall::{JobShortfall, SETTLING, Shortfall},
     snapshot::{Access, Overlay, Rights, Snapshot, Tally},
     turns::turns,
-    victims::{may_preempt_on, victims_of},
+    victims::{may_preempt_on, movers, victims_of},
     volumes::{Assignment, Volumes},
 };
 use ahash::HashSet;

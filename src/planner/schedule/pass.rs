@@ -13,13 +13,14 @@ use super::{
     outcome::{Blocker, NoRoom},
     promotion::place_of_victims,
     queue::{self, Entry},
+    relocation::{Rearrangement, rearrange},
     reservations,
     rights::{self, rights},
     room::{Finder, Room, find_free},
     search::HostSet,
     shortfall::{self, OpenRequesters},
     snapshot::{Access, Backfill, Rights, Snapshot},
-    victims::victims_of,
+    victims::{movers, victims_of},
 };
 use crate::{
     model::{Route, StatedShape, names::kinds},
@@ -173,6 +174,10 @@ impl<'a> Pass<'a> {
         if self.audit == Audit::Clean && finder.has_room(&self.snapshot) {
             self.audit = Audit::Failed;
         }
+        if self.make_room(entry, &outcome, signature) {
+            self.failures.dead_ends.insert(key, dead_ends);
+            return Ok(());
+        }
         let has_room_to_keep = known.as_ref().is_none_or(|it| it.has_room_to_keep)
             && self.keep_from_others(entry, &finder, &outcome);
         if finder.speaks_for_signature() {
@@ -183,6 +188,28 @@ impl<'a> Pass<'a> {
         }
         self.failures.dead_ends.insert(key, dead_ends);
         Err(outcome)
+    }
+
+    /// Grants a starving entry slices whose tenants move elsewhere. False if there are none such.
+    fn make_room(&mut self, entry: &Entry, outcome: &NoRoom, signature: u64) -> bool {
+        let (state, snapshot) = (self.snapshot.state, &mut self.snapshot);
+        let is_due = matches!(outcome, NoRoom::InUse(_) | NoRoom::Spared)
+            && entry.is_starving(state)
+            && self.failures.immovable.insert(signature);
+        let found = is_due.then(|| rearrange(snapshot, entry, self.was_just_freed)).flatten();
+        let Some(Rearrangement { placements, destinations }) = found else { return false };
+        self.audit = self.audit.min(Audit::Off);
+        for (id, proposal) in entry.gangs.iter().zip(placements) {
+            let victims = movers(snapshot, &proposal.placement, proposal.victims.clone());
+            let placement = proposal.into_placement(state, id);
+            snapshot.grant(id, &placement, &victims);
+            self.decisions.push(Decision::Grant(id.clone(), placement, victims));
+        }
+        for hold in destinations {
+            snapshot.insert_hold(hold);
+        }
+        reservations::note_grants(snapshot, &entry.gangs);
+        true
     }
 
     /// Keeps hosts, and chips under its queue's limit, for an entry that is due them. False if a like

@@ -35,8 +35,7 @@ pub(crate) struct Entry {
     /// When its present wait began.
     since: Time,
     /// The same, unless it has restarted, been requeued or had a write refused.
-    age: Time,
-
+    pub(crate) age: Time,
     /// It has a claim and waits for its victims, so it is after a free slice only.
     pub(crate) is_preempting: bool,
 }
@@ -143,7 +142,8 @@ impl Entry {
     fn order(&self, state: &State) -> impl Ord + use<> {
         let name =
             (self.lead.namespace.clone(), self.lead.origin.workload.clone(), self.head.clone());
-        (self.goes_last(state), Reverse(self.priority), self.age, name)
+        let topped_at = state.inventory.topped_at(&self.lead);
+        (self.goes_last(state), Reverse((self.priority, topped_at)), self.age, name)
     }
 
     pub(crate) fn waiting_since(&self) -> Time {
@@ -174,7 +174,7 @@ impl Entry {
         self.assessed_gang(state).is_some_and(|id| state.gangs.get(id).status().is_hopeless())
     }
 
-    pub(super) fn is_starving(&self, state: &State) -> bool {
+    pub(crate) fn is_starving(&self, state: &State) -> bool {
         self.since + state.policy.starvation_after <= state.clock.now()
     }
 

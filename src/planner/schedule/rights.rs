@@ -100,7 +100,8 @@ fn quota_request(snapshot: &Snapshot, entry: &Entry) -> Option<QuotaRequest> {
         .origin
         .workload_key
         .iter()
-        .flat_map(|workload_key| snapshot.holds().of_workload(workload_key));
+        .flat_map(|workload_key| snapshot.holds().of_workload(workload_key))
+        .filter(|hold| !snapshot.is_ahead(hold));
     let claimed = entry.gangs.iter().filter_map(|id| snapshot.placement(id));
     // The others are kept for parts that are yet to come.
     let is_for_it = |placement: &&Placement| {

@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     collections::{BTreeSet, HashSet},
-    sync::Arc,
 };
 
 use super::{
@@ -23,7 +22,7 @@ use super::{
     snapshot::{Access, Backfill, Rights, Snapshot},
 };
 use crate::{
-    model::{Name, Worker},
+    model::Name,
     planner::{
         gang_id::GangId,
         state::{Group, Victims},
@@ -55,19 +54,12 @@ pub(crate) fn find_room(snapshot: &Snapshot, entry: &Entry, excluded: HostSet) -
     Finder::new(entry, &rights, &DeadEnds::default()).find_room(snapshot, excluded).ok()
 }
 
-/// A slice that is free for a gang to take in place of the one that it has.
-pub(crate) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Proposal> {
-    let state = snapshot.state;
-    let entry = Entry::new(state, vec![id.clone()])?;
+/// A slice that is free for a gang that has yet to start, in place of the one that it has claimed.
+pub(super) fn find_free(snapshot: &Snapshot, id: &GangId) -> Option<Proposal> {
+    let entry = Entry::new(snapshot.state, vec![id.clone()])?;
     // What is kept for its workload is for another gang.
     let rights = Rights { workload_key: None, ..rights(snapshot, &entry) };
-    let mut search = search_for(snapshot, &entry, id, &rights);
-    // JobSet narrows each follower's selector to its leader's pool, which is the one being left.
-    let is_leader = |pod: &&Arc<Worker>| pod.origin.is_exclusive && pod.host().is_some();
-    if let Some(leader) = state.gangs.get(id).pods().first().filter(is_leader) {
-        search.fit = Fit::like(state, id, leader);
-    }
-    search.run(Scope::Vacant, 1).proposals.pop()
+    search_for(snapshot, &entry, id, &rights).run(Scope::Vacant, 1).proposals.pop()
 }
 
 /// Whether an empty fleet would have slices for an entry.

@@ -6,6 +6,7 @@ use ahash::HashMap;
 
 use super::{
     limit::QuotaCheck,
+    movable,
     preemption::{self, VictimCache},
     snapshot::{Access, Rights, Snapshot},
 };
@@ -33,6 +34,8 @@ pub(crate) enum Scope {
     Expiring,
     /// Those of smaller gangs, the fewest gangs first.
     Fragmented,
+    /// Those of smaller parts that may be moved, or that are between two sets of pods.
+    Movable,
     /// Any, the least busy first: where the gang could go if it waited long enough.
     Eventually,
 }
@@ -46,9 +49,12 @@ impl Scope {
             | Self::Impatient(priority)
             | Self::Unbudgeted(priority)
             | Self::Unprotected(priority) => Some(priority),
-            Self::Vacant | Self::Soon | Self::Expiring | Self::Fragmented | Self::Eventually => {
-                None
-            }
+            Self::Vacant
+            | Self::Soon
+            | Self::Expiring
+            | Self::Fragmented
+            | Self::Movable
+            | Self::Eventually => None,
         }
     }
 
@@ -162,15 +168,29 @@ impl<'a> VictimFilter<'a> {
                     occupancy.ready_at = occupancy.ready_at.max(Some(snapshot.vacant_at(host)?));
                 }
                 (Access::Held, Scope::Fragmented) => {
-                    let is_smaller = |id: &&GangId| {
-                        snapshot
-                            .placement(id)
-                            .is_some_and(|it| it.shape.hosts() < self.shape.hosts())
-                    };
                     for tenant in snapshot.tenants(host) {
-                        occupancy.victims.insert(tenant.filter(is_smaller)?.clone());
+                        occupancy.victims.insert(tenant.filter(|id| self.is_smaller(id))?.clone());
                     }
                     occupancy.busy = occupancy.victims.len();
+                }
+                (Access::Held, Scope::Movable) => {
+                    for tenant in snapshot.tenants(host) {
+                        let id = tenant.filter(|id| self.is_smaller(id) && !self.is_sibling(id))?;
+                        if !cache.may_displace(id, || movable::may_move(snapshot, id)) {
+                            return None;
+                        }
+                        occupancy.victims.insert(id.clone());
+                    }
+                }
+                (Access::Awaited, Scope::Movable) => {
+                    let hold = snapshot.holds().of_host(host)?;
+                    let is_smaller = hold.placement.hosts.len() < self.shape.hosts();
+                    if !(is_smaller
+                        && movable::may_return_elsewhere(hold)
+                        && snapshot.is_vacant(host))
+                    {
+                        return None;
+                    }
                 }
                 (Access::Held, _) => self.clear(host, &mut occupancy, cache)?,
                 (Access::Awaited, scope) if scope.priority().is_some() => {
@@ -219,9 +239,6 @@ impl<'a> VictimFilter<'a> {
     /// Whether a gang may go. Each victim is judged by itself.
     pub(super) fn may_displace(&self, id: &GangId) -> bool {
         let (snapshot, state) = (self.snapshot, self.snapshot.state);
-        let is_sibling = self.rights.group.as_ref() == Some(&id.group)
-            || (self.rights.workload_key.is_some()
-                && self.rights.workload_key.as_ref() == state.gangs.workload_key(&id.group));
         // A gang that could not start again is spared as a budget would spare it, and no longer.
         let is_stranded = || {
             preemption::casualties(state, [id])
@@ -229,11 +246,21 @@ impl<'a> VictimFilter<'a> {
                 .any(|it| state.has_outlived_its_leader(it))
                 && !(self.rights.overrides_budgets && self.reclaims(id))
         };
-        !is_sibling
+        !self.is_sibling(id)
             && self.right_to(id).is_some()
             && preemption::can_yield(snapshot, id)
             && !is_stranded()
             && (matches!(self.scope, Scope::Unprotected(_)) || !preemption::is_protected(state, id))
+    }
+
+    fn is_sibling(&self, id: &GangId) -> bool {
+        let workload_key = self.snapshot.state.gangs.workload_key(&id.group);
+        self.rights.group.as_ref() == Some(&id.group)
+            || (workload_key.is_some() && self.rights.workload_key.as_ref() == workload_key)
+    }
+
+    fn is_smaller(&self, id: &GangId) -> bool {
+        self.snapshot.placement(id).is_some_and(|it| it.shape.hosts() < self.shape.hosts())
     }
 
     /// Whether a gang would go as a borrower, which `--max-grace` applies to.

@@ -303,8 +303,10 @@ impl<'a> Search<'a> {
             }
             let slack =
                 if self.packs { packing.slack(&partition) } else { Slack::none(&partition) };
-            let rank =
-                preferences.weigh(&partition, Rank { cost: cache.cost(&victims), slack, ..rank });
+            let cost = cache.cost(&victims);
+            // Those that move have agreed to, so their priorities don't matter.
+            let cost = if scope == Scope::Movable { cost.work_only() } else { cost };
+            let rank = preferences.weigh(&partition, Rank { cost, slack, ..rank });
             if is_beaten(rank) {
                 continue;
             }

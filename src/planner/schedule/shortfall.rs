@@ -164,7 +164,7 @@ fn is_hopeless(snapshot: &Snapshot, entry: &Entry, outcome: &NoRoom) -> bool {
     let gang = snapshot.state.gangs.get(&entry.head);
     matches!(outcome, NoRoom::Unfit(Some(Flaw::PodAffinity | Flaw::OwnAffinity)))
         || entry.lacks_volumes(snapshot.state)
-        || Neighbours::new(snapshot, &entry.head, gang).seeks_nobody()
+        || Neighbours::new(snapshot, &entry.head, gang.samples()).seeks_nobody()
 }
 
 /// Earmarks the slices that have been bought, before any reservation or other gang can have them.

@@ -193,7 +193,9 @@ impl<'a> Snapshot<'a> {
         let Rights { group, workload_key, requester, credit, lenders, .. } = rights;
         let provisioned_for = self.overlay.set_aside.provisioned_for(host);
         let hold = self.holds().of_host(host);
-        let is_home = hold.is_some_and(|hold| Some(&hold.workload_key) == workload_key.as_ref());
+        let is_home = hold.is_some_and(|hold| {
+            Some(&hold.workload_key) == workload_key.as_ref() && !self.is_ahead(hold)
+        });
         if let Some(name) = self.bookings().of_host(host)
             && !(credit.contains_key(name) || lenders.contains(name))
         {
@@ -247,7 +249,13 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn ledger(&self) -> Rc<Ledger> {
         let tally = || {
             let claims = self.claims().inspect(|_| self.spend(2));
-            Ledger::new(self.state, claims, self.holds(), &self.promised_evictions()).into()
+            Ledger::new(
+                self.state,
+                claims,
+                &self.counted_holds().collect::<Vec<_>>(),
+                &self.promised_evictions(),
+            )
+            .into()
         };
         self.ledger.get_or_init(tally).clone()
     }
@@ -265,7 +273,7 @@ impl<'a> Snapshot<'a> {
             let listed =
                 listed.map(|(id, placement)| (id, &placement.shape, self.place(id))).collect();
             let claims = Claims { listed, contains: &|id| self.placement(id).is_some() };
-            Guarantees::new(self.state, &claims, self.holds(), &ledger).into()
+            Guarantees::new(self.state, &claims, self.counted_holds(), &ledger).into()
         };
         self.guarantees.get_or_init(list).clone()
     }
@@ -301,9 +309,24 @@ impl<'a> Snapshot<'a> {
 
     /// The gang that claims a host, or else is being evicted from its slice.
     pub(crate) fn holder(&self, host: &str) -> Option<&GangId> {
+        self.claimant(host).or_else(|| self.state.disruptions.leaver(host))
+    }
+
+    fn claimant(&self, host: &str) -> Option<&GangId> {
         let changed = self.overlay.claims.by_host.get(host);
-        let claimant = changed.map_or_else(|| self.state.claims.claimant(host), Option::as_ref);
-        claimant.or_else(|| self.state.disruptions.leaver(host))
+        changed.map_or_else(|| self.state.claims.claimant(host), Option::as_ref)
+    }
+
+    /// Whether a hold is the destination of a gang that still has the slice that it is to leave. No
+    /// other gang of its workload may have it meanwhile.
+    pub(crate) fn is_ahead(&self, hold: &Hold) -> bool {
+        let mover = hold.departure.as_ref().and_then(|it| self.claimant(&it.host));
+        mover.is_some_and(|id| self.state.gangs.workload_key(&id.group) == Some(&hold.workload_key))
+    }
+
+    /// The holds that queues are charged for. A move's two slices count once.
+    pub(super) fn counted_holds(&self) -> impl Iterator<Item = &Hold> {
+        self.holds().iter().filter(|hold| !self.is_ahead(hold))
     }
 
     /// Whoever holds a host; `None` is a pod that we don't place.
@@ -374,14 +397,26 @@ impl<'a> Snapshot<'a> {
         self.overlay.set_aside.bookings()
     }
 
-    /// What goes when these gangs are preempted from a placement. One that has moved on to another
-    /// slice loses only the pods that it left behind.
+    /// What goes when these gangs are preempted from a placement.
     pub(crate) fn victims(&self, placement: &Placement, tenants: BTreeSet<GangId>) -> Victims {
+        let runs_there =
+            |id: &&GangId| self.state.gangs.get(id).running().any(|pod| placement.has(pod));
+        let casualties = tenants.iter().filter(runs_there).flat_map(|id| self.rest_of_workload(id));
+        let casualties: Vec<_> = casualties.cloned().collect();
+        let mut victims = self.tenants_leaving(placement, tenants);
+        victims.pods.extend(casualties);
+        victims
+    }
+
+    /// The same without the rest of their workloads. A gang that has moved on to another slice loses
+    /// only the pods that it left behind.
+    pub(super) fn tenants_leaving(
+        &self,
+        placement: &Placement,
+        tenants: BTreeSet<GangId>,
+    ) -> Victims {
         let mut victims = Victims::default();
         for id in tenants {
-            if self.state.gangs.get(&id).running().any(|pod| placement.has(pod)) {
-                victims.pods.extend(self.rest_of_workload(&id).cloned());
-            }
             let has_moved = self
                 .placement(&id)
                 .is_some_and(|own| !own.hosts.iter().any(|it| placement.contains(it)));

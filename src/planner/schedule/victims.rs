@@ -38,6 +38,16 @@ pub(crate) fn may_preempt_on<'v>(
         == Some(true)
 }
 
+/// What goes when a placement's `tenants` move away. The rest of their workloads stop with them, but
+/// are no victims: their slices are held for them.
+pub(crate) fn movers(
+    snapshot: &Snapshot,
+    placement: &Placement,
+    tenants: BTreeSet<GangId>,
+) -> Victims {
+    Victims { are_moved: true, ..snapshot.tenants_leaving(placement, tenants) }
+}
+
 /// What goes when a gang takes a placement from its `tenants`, and stops others `for_limit`.
 pub(crate) fn victims_of(
     snapshot: &Snapshot,

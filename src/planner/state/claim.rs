@@ -117,6 +117,8 @@ pub(crate) struct Victims {
     pub(crate) borrowers: BTreeSet<Name>,
     /// Whether the borrowers' budgets have held the gang up for that long already.
     pub(crate) is_forced: bool,
+    /// Whether they have agreed to move, and each has a slice held for it.
+    pub(crate) are_moved: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -286,6 +288,9 @@ impl Claim {
 
     /// Whether a waiting member may go to the slice now, and else what it is told.
     pub(crate) fn admits(&self) -> Result<(), Wait> {
+        if self.moves_victims() && self.is_preempting() {
+            return Err(Wait::MakingRoom);
+        }
         self.state.admits()?;
         self.obstacle.map_or(Ok(()), |obstacle| Err(obstacle.into()))
     }
@@ -306,6 +311,11 @@ impl Claim {
 
     pub(crate) fn preemption(&self) -> Option<&Victims> {
         self.victims.as_deref()
+    }
+
+    /// Whether those in its way are moved, and not preempted.
+    pub(crate) fn moves_victims(&self) -> bool {
+        self.preemption().is_some_and(|it| it.are_moved)
     }
 
     /// Whether it waits for victims to leave, or to have that put on record.

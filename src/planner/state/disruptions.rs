@@ -44,6 +44,7 @@ pub(crate) enum StopStep {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 pub(crate) struct Disruption {
     step: StopStep,
     step_began: Uptime,
@@ -61,6 +62,8 @@ pub(crate) struct Disruption {
     has_lost_pod: bool,
     /// Whether we have untracked a pod of it, so that its Job counts no retry.
     has_untracked: bool,
+    /// Whether its pods are deleted and not evicted, so that no budget can refuse.
+    ignores_budgets: bool,
 }
 
 impl Disruption {
@@ -78,6 +81,7 @@ impl Disruption {
             wanted_at,
             has_lost_pod,
             has_untracked,
+            ignores_budgets: false,
         }
     }
 
@@ -123,6 +127,14 @@ impl Disruption {
 
     pub(crate) fn has_untracked(&self) -> bool {
         self.has_untracked
+    }
+
+    pub(crate) fn ignores_budgets(&self) -> bool {
+        self.ignores_budgets
+    }
+
+    pub(crate) fn ignore_budgets(&mut self) {
+        self.ignores_budgets = true;
     }
 
     pub(crate) fn mark_pod_lost(&mut self) {

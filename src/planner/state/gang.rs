@@ -117,6 +117,7 @@ pub(crate) struct AtStake {
 
 /// What a gang's pods, and kube-scheduler, have been told. It keeps us from repeating ourselves.
 #[derive(Clone, Debug, Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a separate thing that was told")]
 pub(crate) struct Status {
     /// Why its members wait, and since when. For people only: no decision reads it.
     wait: Option<(Wait, Time)>,
@@ -128,6 +129,8 @@ pub(crate) struct Status {
     is_hopeless: bool,
     /// The last trouble that it got an event for.
     reported: Option<Reason>,
+    /// Whether it has been told why a move that is due is not made.
+    is_move_refused: bool,
     /// The hosts that were last free for its members, in order.
     vacancies: Vec<Name>,
     was_closed: bool,
@@ -176,6 +179,14 @@ impl Status {
 
     pub(crate) fn set_reported(&mut self, reason: Option<Reason>) {
         self.reported = reason;
+    }
+
+    pub(crate) fn is_move_refused(&self) -> bool {
+        self.is_move_refused
+    }
+
+    pub(crate) fn set_move_refused(&mut self, is_refused: bool) {
+        self.is_move_refused = is_refused;
     }
 
     pub(crate) fn opening(&self) -> Time {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{Name, Origin, Route, Time, Tracking, Worker, WorkloadKey},
-    planner::gang_id::GangId,
+    planner::{TICK, gang_id::GangId},
 };
 
 /// The pods that are divided into gangs together.
@@ -71,7 +71,7 @@ pub(crate) struct Gangs {
     by_workload: HashMap<WorkloadKey, BTreeSet<Name>>,
     /// The pods that are terminating on a host: their workload, the end of their grace, and their UID.
     leaving: BTreeSet<(WorkloadKey, Time, Name)>,
-    /// Those of them that we have untracked: their Job, their index, the end of their grace, and their UID.
+    /// Those on a host that we have untracked: their Job, their index, the end of their grace, and their UID.
     saving: BTreeSet<(Name, Option<u32>, Time, Name)>,
     /// The number of each controller's live pods, by its UID.
     by_owner: HashMap<Name, usize>,
@@ -82,9 +82,12 @@ fn departure(pod: &Worker) -> Option<(WorkloadKey, Time, Name)> {
     Some((pod.origin.workload_key.clone()?, gone_by, pod.uid.clone()))
 }
 
+/// A pod that is only untracked counts too. Its replacement can reach us ahead of its eviction.
 fn saver(pod: &Worker) -> Option<(Name, Option<u32>, Time, Name)> {
-    let gone_by =
-        pod.gone_by.filter(|_| pod.host().is_some() && pod.tracking == Tracking::Untracked)?;
+    if pod.host().is_none() || pod.tracking != Tracking::Untracked {
+        return None;
+    }
+    let gone_by = pod.gone_by.unwrap_or(Time::NEVER - TICK);
     Some((pod.origin.owner.clone()?, pod.origin.task, gone_by, pod.uid.clone()))
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::State;
 use crate::{
-    model::{Name, Recreation, Worker},
+    model::{Name, Recreation, Tracking, Worker},
     planner::gang_id::GangId,
 };
 
@@ -47,14 +47,20 @@ impl State {
     /// Whether a gang's waiting pods replace some that we evicted, and that may still be saving. A
     /// Job doesn't wait for a pod that it no longer tracks, so both would write one checkpoint.
     pub(crate) fn replaces_saving_pods(&self, id: &GangId) -> bool {
-        let now = self.clock.now();
-        self.gangs.get(id).waiting().any(|pod| {
-            let saving = self.gangs.saving_in_place_of(pod, now);
-            // Nothing says which pod of a Job without indexes replaces which, so the youngest wait.
-            saving > 0
-                && (pod.origin.task.is_some()
-                    || self.younger_siblings(pod).nth(saving - 1).is_none())
-        })
+        let (gang, now) = (self.gangs.get(id), self.clock.now());
+        // Its other waiting pods must not go ahead either, and take a slice for those to come.
+        let is_saving = |pod: &Arc<Worker>| {
+            pod.tracking == Tracking::Untracked && pod.gone_by.is_some_and(|due| now < due)
+        };
+        let is_between_pods = gang.running().next().is_none() && gang.placed().any(is_saving);
+        is_between_pods
+            || gang.waiting().any(|pod| {
+                let saving = self.gangs.saving_in_place_of(pod, now);
+                // Nothing says which pod of a Job without indexes replaces which, so the youngest wait.
+                saving > 0
+                    && (pod.origin.task.is_some()
+                        || self.younger_siblings(pod).nth(saving - 1).is_none())
+            })
     }
 
     fn younger_siblings<'a>(&'a self, pod: &'a Worker) -> impl Iterator<Item = &'a Name> {

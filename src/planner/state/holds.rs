@@ -1,13 +1,13 @@
 //! Holds: empty slices that wait for a workload whose pods are yet to come.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use ahash::HashMap;
 
 use super::places::Tenure;
 use crate::{
-    model::{Name, Time, WorkloadKey},
-    planner::{Placement, clock::Uptime},
+    model::{Name, Time, Worker, WorkloadKey},
+    planner::{Placement, clock::Uptime, gang_id::GangId},
 };
 
 #[derive(Clone, Debug)]
@@ -23,11 +23,29 @@ pub(crate) struct Hold {
     /// When it will have left the slice for good, if its run limit is known.
     pub(crate) leaves_at: Option<Time>,
     pub(crate) until: Uptime,
+    /// Set for a move.
+    pub(crate) departure: Option<Departure>,
+    /// For a restart that this decider saw begin: the gang, and a pod like those that will return.
+    pub(crate) last_pod: Option<(GangId, Arc<Worker>)>,
+}
+
+/// Where a gang moves from.
+#[derive(Clone, Debug)]
+pub(crate) struct Departure {
+    /// The first host of its slice.
+    pub(crate) host: Name,
+    /// Since when the destination has been held.
+    pub(crate) since: Uptime,
 }
 
 impl Hold {
     /// The priority of a slice that nobody may take, since nobody could preempt its workload.
     pub(crate) const PROTECTED: i32 = i32::MAX;
+
+    /// Whether it is the destination of a move from this slice.
+    pub(crate) fn departs_from(&self, slice: &Placement) -> bool {
+        self.departure.as_ref().is_some_and(|it| slice.contains(&it.host))
+    }
 }
 
 #[derive(
@@ -37,7 +55,7 @@ impl Hold {
 pub(crate) enum Purpose {
     /// Its gang is coming back.
     Restart,
-    /// Its gang has lost a host elsewhere, and is being stopped there.
+    /// Its gang is to be stopped on another slice, or has been.
     Move,
     /// A replicated job that starts with others has no pods yet.
     Start,

@@ -25,13 +25,13 @@ mod routing;
 mod set_aside;
 mod slices;
 mod startup;
+mod taints;
 mod trust;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tracing::debug;
 
-pub use self::trust::Guarded;
 pub(crate) use self::{
     agenda::*,
     bookings::*,
@@ -56,6 +56,7 @@ pub(crate) use self::{
     startup::Startup,
     trust::{SELECTION_LAG, Trust},
 };
+pub use self::{taints::TerminationTaints, trust::Guarded};
 use super::{Placement, Policy, clock::Clock, gang_id::GangId};
 use crate::model::{
     DynamicSlice, Inventory, Name, Phase, Queue, Route, Shape, Time, Worker, Workload, WorkloadKey,
@@ -80,6 +81,7 @@ pub(crate) struct State {
     pub(crate) slices: Slices,
     pub(crate) request_states: RequestStates,
     pub(crate) rejections: Rejections,
+    pub(crate) taints: TerminationTaints,
     pub(crate) recent_use: RecentUse,
     pub(crate) places: Places,
     pub(crate) agenda: Agenda,
@@ -241,7 +243,53 @@ impl State {
             return None;
         }
         let leaves_at = self.run_end(id, pod).map(|end| end + pod.grace);
-        Some(Hold { workload_key, uid, placement, purpose, priority, tenure, leaves_at, until })
+        let (departure, last_pod) = (None, None);
+        Some(Hold {
+            workload_key,
+            uid,
+            placement,
+            purpose,
+            priority,
+            tenure,
+            leaves_at,
+            until,
+            departure,
+            last_pod,
+        })
+    }
+
+    /// The hold on the slice that a gang would move to from the one that it has.
+    pub(crate) fn new_destination(&self, id: &GangId, placement: Placement) -> Option<Hold> {
+        let (pod, host) =
+            self.gangs.representative(id).zip(self.claims.placement(id)?.hosts.first())?;
+        let span = pod.grace + self.policy.restart_grace.max(self.policy.bind_timeout);
+        Some(Hold {
+            departure: Some(Departure { host: host.clone(), since: self.clock.uptime() }),
+            leaves_at: self.run_end_after_move(pod).map(|end| end + pod.grace),
+            ..self.new_hold(id, pod, placement, Purpose::Move, span)?
+        })
+    }
+
+    /// The hold on the slice that a gang is to move to from this one.
+    pub(crate) fn destination(&self, id: &GangId, from: &Placement) -> Option<&Hold> {
+        let mut holds = self.set_aside.holds().of_workload(self.gangs.workload_key(&id.group)?);
+        holds.find(|hold| hold.departs_from(from))
+    }
+
+    /// When a pod's run limit would end if it were stopped now, since a stop begins that afresh.
+    pub(crate) fn run_end_after_move(&self, pod: &Worker) -> Option<Time> {
+        Some(self.clock.now() + pod.grace + pod.demand.max_run?)
+    }
+
+    /// Has the next pass give out afresh the places in a guarantee that only waiting has earned.
+    /// Whatever had become guaranteed first would otherwise stay ahead of a run that was put first.
+    pub(crate) fn line_up_afresh(&mut self) {
+        let waiters = self.places.waiters();
+        let new = waiters.filter(|(id, it)| it.since.is_none() && !self.claims.contains(id));
+        for id in new.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.places.set_waiter(&id, None);
+        }
+        self.agenda.add_queue();
     }
 
     /// Gives a gang a claim over hosts that only these victims stand on.

@@ -84,7 +84,7 @@ impl State {
 
     /// Whether these pods would be replaced even if their ends were counted. Once one is evicted the
     /// others may crash before their turn, and a Job that ignores evictions still counts crashes.
-    fn has_retries_for(&self, pods: &[Arc<Worker>]) -> bool {
+    pub(crate) fn has_retries_for(&self, pods: &[Arc<Worker>]) -> bool {
         let tracked = pods.iter().filter(|pod| pod.is_live() && pod.tracking == Tracking::Tracked);
         let job = tracked.clone().find_map(|pod| self.inventory.owner(pod));
         self.inventory.would_recreate(pods)
@@ -152,7 +152,7 @@ fn can_do_without(set: &Workload, job: &Owner, cause: StopCause) -> bool {
     let is_elastic = set.replicas.iter().any(|it| it.name == *name && it.required <= *index);
     // The others make no progress meanwhile, which is worth it only for a quick return.
     let returns_soon = match cause {
-        StopCause::SliceFailed | StopCause::Moved => true,
+        StopCause::SliceFailed | StopCause::Moved(_) => true,
         StopCause::Preempted | StopCause::Misplaced => false,
     };
     is_elastic || (set.restarts_replicas_alone && returns_soon)

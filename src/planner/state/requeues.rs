@@ -5,11 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use super::holds::Purpose;
 use crate::{
     model::{Time, WorkloadKey},
-    planner::clock::Uptime,
+    planner::clock::{Clock, Uptime},
 };
 
 /// How long a way of stopping a workload is left alone after it has failed.
 const RETRY_AFTER: Duration = Duration::from_mins(10);
+/// How long a part that has made room is not asked to again.
+pub(crate) const MOVE_PAUSE: Duration = Duration::from_hours(1);
 
 /// A write that a stop can need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +36,8 @@ pub(crate) struct RequeueState {
     has_given_way: bool,
     /// When the holds ended, or will, that it has had since it was last whole.
     holds_end: BTreeMap<Purpose, Uptime>,
+    /// When a part of it has lately been stopped to make room, earliest first.
+    made_room_at: Vec<Time>,
 }
 
 impl RequeueState {
@@ -93,6 +97,16 @@ impl RequeueState {
         self.holds_end.insert(purpose, until);
     }
 
+    /// Whether a pod that was created then may be the successor of one that has lately made room.
+    pub(crate) fn has_made_room(&self, created: Time) -> bool {
+        // Creation times are cut to whole seconds.
+        self.made_room_at.first().is_some_and(|&at| at < created + Duration::from_secs(1))
+    }
+
+    pub(crate) fn note_making_room(&mut self, now: Time) {
+        self.made_room_at.push(now);
+    }
+
     pub(crate) fn has_had_holds(&self) -> bool {
         !self.holds_end.is_empty()
     }
@@ -115,6 +129,7 @@ impl RequeueStates {
             is_owed_waiver: false,
             has_given_way: false,
             holds_end: BTreeMap::new(),
+            made_room_at: Vec::new(),
         };
         workload_key.and_then(|workload_key| self.0.get(workload_key)).unwrap_or(&NONE)
     }
@@ -127,10 +142,11 @@ impl RequeueStates {
         self.0.iter()
     }
 
-    /// Forgets old refusals, and all else about the workloads that are not `kept`.
-    pub(crate) fn expire(&mut self, keeps: impl Fn(&WorkloadKey) -> bool, now: Uptime) {
+    /// Forgets old refusals and moves, and all else about the workloads that are not `kept`.
+    pub(crate) fn expire(&mut self, keeps: impl Fn(&WorkloadKey) -> bool, clock: Clock) {
         self.0.retain(|workload_key, it| {
-            it.refused.retain(|_, until| now < *until);
+            it.refused.retain(|_, until| !clock.has_reached(*until));
+            it.made_room_at.retain(|&at| clock.now() < at + MOVE_PAUSE);
             if !keeps(workload_key) {
                 *it = RequeueState {
                     refused: std::mem::take(&mut it.refused),

@@ -162,9 +162,11 @@ impl SetAside {
         is_first: bool,
     ) -> Option<Hold> {
         let hold = placement.hosts.first().and_then(|host| self.holds.of_host(host));
-        let hold = hold
-            .filter(|hold| Some(&hold.workload_key) == workload_key && hold.placement == *placement)
-            .cloned();
+        // A partition that is held gets the name of its Slice only now, so the hosts are compared.
+        let hold = hold.filter(|hold| {
+            Some(&hold.workload_key) == workload_key && hold.placement.hosts == placement.hosts
+        });
+        let hold = hold.cloned();
         let is_home = placement
             .hosts
             .iter()

@@ -29,6 +29,9 @@ use crate::{
 
 /// An object that placement follows.
 pub trait Indexed: DeserializeOwned + Clone + std::fmt::Debug + Send + 'static {
+    /// A selector for the labels of those that matter.
+    const LABELS: Option<&str> = None;
+
     fn metadata(&self) -> &Metadata;
 
     /// What the inventory files it under.
@@ -75,7 +78,10 @@ impl Known {
         // A cluster may have any number of Jobs that are finished or ask for no chips.
         if matches!(
             change,
-            Change::Owner(_, None) | Change::Admission(_, None) | Change::Link(_, None)
+            Change::Owner(_, None)
+                | Change::Admission(_, None)
+                | Change::Link(_, None)
+                | Change::Top(_, None)
         ) {
             self.keys.remove(&key);
         } else {

@@ -7,7 +7,7 @@ use tracing::warn;
 use crate::{
     model::{
         Health, Host, Labels, Maintenance, Name, Outage, PartitionLabel, Protection, Resources,
-        SliceId, Supply, Time, Topology, TopologyError, Wiring,
+        SliceId, Supply, TerminationTaint, Time, Topology, TopologyError, Wiring,
         names::{autoscaler, gke, ours},
     },
     translate::wire::{self, Amount, Metadata},
@@ -60,7 +60,9 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
     let ends = metadata.annotations.get(gke::TERMINATION).map(wire::parse_time);
     let scheduled = (metadata.labels.get(gke::SCHEDULED_MAINTENANCE))
         .map(|text| text.parse::<i64>().ok()?.checked_mul(1000).map(Time));
-    let has_begun = metadata.labels.get(gke::ACTIVE_MAINTENANCE).is_some()
+    let drain_by = metadata.annotations.get(ours::DRAIN_BY).map(wire::parse_time);
+    let is_confirmed = metadata.labels.get(gke::ACTIVE_MAINTENANCE).is_some();
+    let has_begun = is_confirmed
         || spec.taints.iter().any(|taint| gke::MAINTENANCE_TAINTS.contains(&taint.key.as_str()));
     Host {
         created,
@@ -70,9 +72,18 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
         maintenance: has_begun
             .then_some(Maintenance::Begun)
             .or(scheduled.flatten().map(Maintenance::Scheduled)),
-        unreadable: [(gke::TERMINATION, ends), (gke::SCHEDULED_MAINTENANCE, scheduled)]
-            .into_iter()
-            .find_map(|(key, time)| (time == Some(None)).then_some(key)),
+        termination_taint: (spec.taints.iter())
+            .find(|taint| taint.key == gke::IMPENDING_TERMINATION && chips > 0)
+            .map(|taint| TerminationTaint { added: taint.time_added, is_confirmed }),
+        tainted_at: metadata.annotations.get(ours::TAINTED_AT).and_then(wire::parse_time),
+        drain_by: drain_by.flatten(),
+        unreadable: [
+            (gke::TERMINATION, ends),
+            (gke::SCHEDULED_MAINTENANCE, scheduled),
+            (ours::DRAIN_BY, drain_by),
+        ]
+        .into_iter()
+        .find_map(|(key, time)| (time == Some(None)).then_some(key)),
         is_unneeded: spec.taints.iter().any(|taint| taint.key == autoscaler::DELETION_CANDIDATE),
         protection: match [ours::PROTECTS, autoscaler::SCALE_DOWN_DISABLED]
             .map(|key| metadata.annotations.is_true(key))

@@ -114,6 +114,7 @@ fn with_chips(pod: &wire::Pod, chips: u32) -> Worker {
         ignored: metadata.labels.is_true(ours::IGNORE),
         pinned_by_others: pin.is_some() && route != Route::Pinned,
         gated_by_others,
+        is_movable: metadata.annotations.is_true(ours::MOVABLE),
         unschedulable: scheduled
             .is_some_and(|c| c.status == "False" && c.reason != "SchedulingGated"),
         nominated: Some(status.nominated_node_name.as_str())
@@ -139,6 +140,7 @@ fn with_chips(pod: &wire::Pod, chips: u32) -> Worker {
             hold: annotation(ours::HOLD).map(Into::into),
             deadline: annotation(ours::DEADLINE).and_then(wire::parse_time),
             wake: annotation(ours::WAKE).and_then(|text| text.parse().ok()).map(Time),
+            eviction_asked: annotation(ours::EVICTION_ASKED).and_then(wire::parse_time),
             lacks_cost: metadata.controller().is_some_and(|owner| owner.kind == "ReplicaSet")
                 && annotation(DELETION_COST).is_none(),
             delays_scale_up: annotation(autoscaler::SCALE_UP_DELAY)

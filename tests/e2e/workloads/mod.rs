@@ -3,6 +3,7 @@
 //! These run under the controllers of JobSet, LeaderWorkerSet and Kueue, real or stood in for.
 
 mod lingering;
+mod maintenance;
 mod moves;
 mod neighbours;
 mod obstacles;

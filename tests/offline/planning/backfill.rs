@@ -163,28 +163,6 @@ fn a_start_counts_on_min_run_and_on_a_reservation_that_ends() {
 }
 
 #[test]
-fn the_fewest_workloads_to_move_are_named_only_if_they_would_fit_elsewhere() {
-    let shaped = |name: &str, topology| outsider(name, Shape::tpu7x(topology));
-    let mut scene = Scene::new(&nodes::cubes("b", 2));
-    let gangs = [("a", "2x4x4"), ("b", "2x2x4"), ("c", "2x2x2"), ("d", "2x4x4"), ("e", "2x2x4")];
-    let gangs = gangs.map(|(name, topology)| shaped(name, topology));
-    for gang in &gangs {
-        scene.run(gang);
-    }
-    let large = shaped("large", "4x4x4");
-    scene.refuse(&large);
-    let moves = |scene: &Scene| {
-        let titles = scene.forecast().moves(&scene.prospects(&large));
-        titles.iter().map(|title| title.workload.to_string()).collect::<Vec<_>>()
-    };
-    assert_eq!(moves(&scene), [""; 0]);
-    scene.end(&gangs[0]);
-    scene.end(&gangs[3]);
-    assert_eq!(moves(&scene), ["gang/e"]);
-    assert!(scene.runs(&gangs[4]));
-}
-
-#[test]
 fn the_cause_that_would_still_stand_is_named() {
     let mut scene = Scene::new(&nodes::pools("pool", 2, LARGE));
     scene.run(&outsider("first", LARGE));

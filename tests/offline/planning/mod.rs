@@ -5,6 +5,7 @@ mod affinity;
 mod backfill;
 mod billing;
 mod device_claims;
+mod evacuations;
 mod evictions;
 mod extremes;
 mod fitting;
@@ -15,6 +16,7 @@ mod hosts;
 mod isolation;
 mod kueue;
 mod limits;
+mod making_room;
 mod matching;
 mod nominations;
 mod parts;
@@ -32,6 +34,7 @@ mod slice_choice;
 mod slice_life;
 mod steps;
 mod stops;
+mod top;
 mod victims;
 mod volumes;
 mod workloads;
@@ -108,6 +111,13 @@ impl Scene {
         };
         let titles: std::collections::BTreeSet<_> = self.asked.iter().filter_map(title).collect();
         titles.into_iter().collect()
+    }
+
+    /// Plays the Job controller: makes the pods of a Job that has been resumed.
+    fn recreate(&mut self, job: &Workload) {
+        assert!(self.pods_of(job).is_empty(), "{} still has pods", job.name);
+        assert!(!self.job(job).unwrap().is_suspended(), "{} is suspended", job.name);
+        self.submit(job);
     }
 
     /// A budget over all of the namespace `default` that match these labels.

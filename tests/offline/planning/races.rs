@@ -355,3 +355,26 @@ fn scouts_that_land_together_do_not_take_their_queue_past_its_limit() {
     scene.pass(5);
     assert_eq!(jobs.iter().filter(|job| scene.runs(job)).count(), 1);
 }
+
+#[test]
+fn a_slice_is_free_once_its_gang_has_ended_though_an_earlier_pod_is_stuck_elsewhere() {
+    let shape = Shape::v6e("2x4");
+    let (mut scene, job) =
+        (super::with_jobs(&nodes::pools("p", 2, shape)), Workload::job("job", shape));
+    scene.run(&job);
+    let stuck = scene.pods_of(&job).remove(0);
+    scene.patch_job("job", &json!({ "spec": { "suspend": true } }));
+    scene.patch_pod(stuck.uid(), &json!({ "metadata": { "deletionTimestamp": scene.now } }));
+    scene.remove_pod(scene.pods_of(&job)[1].uid());
+    scene.pass(2);
+    scene.patch_job("job", &json!({ "spec": { "suspend": false } }));
+    scene.submit(&job);
+    let next = outsider("next", shape);
+    scene.refuse(&next);
+    for pod in scene.pods_of(&job).into_iter().skip(1) {
+        assert!(pod.host().unwrap().starts_with("p1"));
+        scene.patch_pod(pod.uid(), &json!({ "status": { "phase": "Succeeded" } }));
+    }
+    scene.pass(3);
+    assert_eq!(scene.pools(&next), ["p1"]);
+}

@@ -458,6 +458,12 @@ impl Scene {
                     json!({ "metadata": { "annotations": { "slicekeeper.io/kept-for": record } } });
                 self.patch_node(&host, &patch);
             }
+            Action::DateTaint { host, at } => {
+                self.patch_node(
+                    &host,
+                    &json!({ "metadata": { "annotations": { ours::TAINTED_AT: at } } }),
+                );
+            }
             Action::CopyReservations { host, record } => {
                 let annotations = json!({ "slicekeeper.io/reservations": record });
                 self.patch_node(&host, &json!({ "metadata": { "annotations": annotations } }));

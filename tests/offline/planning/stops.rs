@@ -257,3 +257,19 @@ fn a_gang_does_not_move_while_a_replacement_is_on_its_way() {
     scene.pass(5);
     assert_eq!(scene.suspended(), ["job/job"]);
 }
+
+#[test]
+fn a_replacement_that_shows_before_the_eviction_of_its_predecessor_waits_for_that() {
+    let host = Shape::v6e("2x2");
+    let (mut scene, job) =
+        (with_jobs(&nodes::single_hosts("p", 2, host)), Workload::job("job", host).size(2));
+    scene.run(&job);
+    scene.add_pods(&urgent(outsider("high", host)), 0..1);
+    tick_until(&mut scene, |it| untracked(it, &job) == 1);
+    scene.refuses_evictions = true;
+    let index = scene.pods_of(&job).iter().position(|it| it.annotation(ours::UNTRACKED).is_some());
+    scene.add_nodes(&nodes::single_hosts("spare", 2, host));
+    scene.add_pods(&job, index.unwrap()..index.unwrap() + 1);
+    scene.pass(2);
+    assert_eq!(scene.running(&job).len(), 2);
+}

@@ -46,6 +46,7 @@ fn record(name: &str, user: &str, [queued, started, ended]: [i64; 3], cause: Run
             chip_seconds,
             ..RunStatus::default()
         },
+        top: None,
     })
 }
 

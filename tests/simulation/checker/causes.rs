@@ -6,13 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use super::holds;
+use super::{holds, moves::marks};
 use crate::{
     api::Write,
     cluster::{Cluster, Gang},
     fleet::{Hosts, each},
     pod::{Phase, Pod},
-    scenario::{FailurePolicy, LAG, Second},
+    scenario::{FailurePolicy, LAG, STORM, Second},
 };
 
 /// How long a hold may be off the record: the pod that carried it has gone, and the planner has
@@ -31,7 +31,7 @@ pub(super) enum Cause {
     Move,
 }
 
-/// A recorded hold of a higher priority.
+/// A recorded hold of a gang that may preempt, or that others make room for.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Hold {
     pub(super) preemptor: Gang,
@@ -39,6 +39,8 @@ pub(super) struct Hold {
     pub(super) victim: Gang,
     pub(super) hosts: Hosts,
     pub(super) since: Second,
+    /// Whether the victim has a destination, or else could not be preempted.
+    pub(super) is_move: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +50,10 @@ enum Fact {
     On(Gang, Hosts),
     SliceFailed(Hosts),
     Broken(usize),
+    /// The gang is on a host that is closed, and its stop is due.
+    MustLeave(Gang),
+    /// A slice is held for a job's gang that is to leave this host.
+    Destination(usize, usize),
     /// A pod of the gang is pinned to the host, and not bound.
     Pinned(Gang, usize),
     /// The same, for longer than the pod is given.
@@ -91,10 +97,18 @@ impl Watch {
             note(Fact::Held(gang, hosts));
         }
         each(cluster.fleet.broken()).for_each(|host| note(Fact::Broken(host)));
+        for mark in marks(cluster) {
+            mark.from.into_iter().for_each(|host| note(Fact::Destination(mark.job, host)));
+        }
         for slice in cluster.slices.values().filter(|slice| slice.reason == "FAILED") {
             note(Fact::SliceFailed(slice.hosts));
         }
         for pod in cluster.pods.values().filter(|pod| pod.is_live()) {
+            let closure = pod.host().and_then(|host| cluster.fleet.hosts[host].closure);
+            // The next second's tick comes before its facts are noted.
+            if closure.is_some_and(|it| it.stop_at(cluster.jobs[pod.gang.0].grace) <= now + 1) {
+                note(Fact::MustLeave(pod.gang));
+            }
             if let (Some((host, since)), None) = (pod.pin, pod.bound) {
                 note(Fact::Pinned(pod.gang, host));
                 let timeouts = if pod.unschedulable { 1 } else { UNTRIED_TIMEOUTS };
@@ -121,7 +135,7 @@ impl Watch {
         for pod in cluster.pods.values().filter(|pod| cluster.workloads.contains_key(&pod.gang.0)) {
             cluster.slice_of(pod).into_iter().for_each(|slice| note(Fact::On(pod.gang, slice)));
         }
-        if cluster.settings.evict_incomplete || cluster.settings.move_after.is_some() {
+        if cluster.settings.incomplete_after < STORM || cluster.settings.move_after.is_some() {
             short_gangs(cluster).for_each(|gang| note(Fact::Short(gang)));
         }
     }
@@ -205,6 +219,15 @@ impl Watch {
         slices.collect()
     }
 
+    /// Whether a slice has lately been held for a gang to move to.
+    pub(super) fn had_destination(&self, cluster: &Cluster, gang: Gang) -> bool {
+        let slices = self.slices_of(cluster, gang.0).into_iter().filter(|(of, _)| *of == gang);
+        let hosts = slices.fold(0, |all, (_, slice)| all | slice);
+        self.lately(cluster, REWRITE).any(|(fact, _)| {
+            matches!(fact, Fact::Destination(job, from) if job == gang.0 && hosts >> from & 1 == 1)
+        })
+    }
+
     pub(super) fn held_since(&self, gang: Gang, hosts: Hosts) -> Second {
         self.facts[&Fact::Held(gang, hosts)].since
     }
@@ -227,9 +250,13 @@ impl Watch {
             let needs_chips = own.namespace == theirs.namespace
                 && own.priority >= theirs.priority
                 && cluster.queue_of(gang.0).is_some_and(|queue| queue.limit.is_some());
-            (outranks && (hosts & slice != 0 || needs_chips)).then_some((
+            let is_move = own.preempts
+                && hosts & slice != 0
+                && cluster.may_move(preemptor.0, gang.0)
+                && (!outranks || self.had_destination(cluster, gang));
+            (is_move || (outranks && (hosts & slice != 0 || needs_chips))).then_some((
                 (hosts & slice != 0, spell.until),
-                Hold { preemptor, victim: gang, hosts, since: spell.since },
+                Hold { preemptor, victim: gang, hosts, since: spell.since, is_move },
             ))
         });
         holds.max_by_key(|(rank, _)| *rank).map(|(_, hold)| hold)
@@ -261,9 +288,17 @@ impl Watch {
                 Fact::Pinned(gang, host) if is_ours(gang, host) => facts()
                     .any(|(other, _)| other == Fact::Broken(host))
                     .then_some("evicted for a pin to a broken host"),
+                Fact::MustLeave(gang) if gang == own => Some("stopped for a closed host"),
                 Fact::PinOverdue(gang) if gang == own => Some("evicted for an overdue pin"),
                 Fact::Short(gang) if gang == own && settings.evict_incomplete => {
                     has_lasted(settings.incomplete_after).then_some("evicted as incomplete")
+                }
+                // Only the mark on its host tells a new decider that a gang has once been whole.
+                Fact::Held(gang, hosts) if gang != own && hosts & slice != 0 => {
+                    let is_marked =
+                        each(slice).any(|it| cluster.fleet.hosts[it].kept_for.is_some());
+                    (is_short_for(settings.incomplete_after) && !is_marked)
+                        .then_some("gave way, as it was not whole")
                 }
                 Fact::LoneScout(gang, host)
                     if is_ours(gang, host) && pod.is_none_or(|pod| pod.is_scout) =>

@@ -69,11 +69,15 @@ impl Checker {
     }
 
     /// A stop is judged as it begins. What becomes true after that doesn't call it off.
-    pub(super) fn asking(&self, cluster: &mut Cluster, gang: Gang, cause: Cause) {
+    pub(super) fn asking(&mut self, cluster: &mut Cluster, gang: Gang, cause: Cause) {
         if let Cause::Hold(hold) = cause
             && !self.evictions.is_being_evicted(cluster, gang)
         {
-            self.check_right(cluster, hold);
+            if hold.is_move {
+                self.check_room(cluster, hold);
+            } else {
+                self.check_right(cluster, hold);
+            }
             check_budget(cluster, hold);
         }
     }

@@ -11,6 +11,7 @@
 //! 9. Slices are bought for the gangs that lack one, and only for those (`purchases`).
 //! 10. Guarantees and limits hold, and preemption ends (`sharing`, with the lists of `guarantees`).
 //! 11. Backfill delays nobody past the start that was expected (`backfill`).
+//! 12. Only parts that agree make room, and hosts that must be emptied are (`moves`).
 //!
 //! The planner sees the cluster late, so a promise about progress allows it [`PATIENCE`].
 
@@ -18,6 +19,7 @@ mod backfill;
 mod causes;
 mod evictions;
 mod guarantees;
+mod moves;
 mod preemptors;
 mod purchases;
 mod requeues;
@@ -60,6 +62,7 @@ pub(crate) struct Checker {
     purchases: purchases::Watch,
     lists: guarantees::Lists,
     backfill: backfill::Watch,
+    moves: moves::Watch,
 }
 
 impl Checker {
@@ -90,7 +93,9 @@ impl Checker {
         let preemptors: BTreeSet<_> =
             waiting.map(|pod| pod.gang.0).filter(|&job| cluster.jobs[job].preempts).collect();
         let is_safe = |gang: &Gang| {
-            let is_leaving = preemptors.iter().any(|&job| cluster.may_outbid(job, gang.0))
+            let is_leaving = preemptors
+                .iter()
+                .any(|&job| cluster.may_outbid(job, gang.0) || cluster.may_move(job, gang.0))
                 || self.evictions.is_being_evicted(cluster, *gang);
             !is_leaving || !self.slices.contains_key(gang)
         };
@@ -111,6 +116,7 @@ impl Checker {
                 cluster.count("scout followed");
             }
             stops::check_predecessors(cluster, gang);
+            moves::check_start(cluster, gang, slice);
             self.check_start_within_limit(cluster, gang);
             self.starting(cluster, gang, slice);
             self.evictions.starting(cluster, gang, slice);
@@ -144,6 +150,7 @@ impl Checker {
         self.check_untracked(cluster);
         self.check_max_grace(cluster);
         requeues::check_resumed(cluster);
+        moves::check_closures(cluster);
     }
 
     /// These hosts, or a Slice on them, broke, were mended or were filled.
@@ -174,6 +181,7 @@ impl Checker {
         self.restarts.restart(cluster);
         self.waiting.restart();
         self.preemptors.restart();
+        self.moves.restart();
         self.starts.restart(cluster);
     }
 

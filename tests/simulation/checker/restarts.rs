@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Checker, PATIENCE};
+use super::{Checker, PATIENCE, moves::marks};
 use crate::{
     cluster::{Cluster, Gang},
     fleet::{Hosts, each},
     pod::{Phase, Pod},
-    scenario::{Kind, LAG, Mode, Second},
+    scenario::{Kind, LAG, Mode, STARVATION, Second},
     wire,
     workloads::Suspension,
 };
@@ -117,6 +117,8 @@ impl Checker {
 
     pub(super) fn check_keeps(&mut self, cluster: &Cluster) {
         let (now, grace) = (cluster.now, cluster.settings.restart_grace);
+        // A destination is a slice that its workload has never been on.
+        self.restarts.left.extend(marks(cluster).map(|mark| ((mark.job, mark.hosts), now)));
         self.restarts.kept.extend(self.restarts.left.keys().map(|(_, slice)| (*slice, now)));
         self.restarts.left.retain(|(job, _), at| {
             let is_wanted = cluster.workloads.get(job).is_some_and(|workload| {
@@ -155,7 +157,9 @@ impl Checker {
         let outbids = |pod: &Pod| {
             let theirs = &cluster.jobs[pod.gang.0];
             pod.is_waiting()
-                && cluster.may_outbid(pod.gang.0, gang.0)
+                && (cluster.may_outbid(pod.gang.0, gang.0)
+                    || (cluster.may_move(pod.gang.0, gang.0)
+                        && pod.created + STARVATION <= now + 1))
                 && cluster.fleet.sites(theirs.shape).any(touches)
         };
         let is_booked = cluster.reservation.as_ref().is_some_and(|reservation| {
@@ -181,7 +185,24 @@ impl Checker {
                 .fleet
                 .sites(job.shape)
                 .any(|site| !touches(site) && site & cluster.occupied() == 0);
+        // It returns to another slice if that makes room for a larger gang.
+        let is_starving = |pod: &Pod| {
+            let theirs = &cluster.jobs[pod.gang.0];
+            pod.is_waiting()
+                && theirs.preempts
+                && theirs.shape.hosts > job.shape.hosts
+                && pod.created + STARVATION <= now + 1
+                && cluster.fleet.sites(theirs.shape).any(touches)
+        };
+        let makes_room = !has(|pod| pod.host().is_some())
+            && cluster.pods.values().any(is_starving)
+            && cluster
+                .fleet
+                .sites(job.shape)
+                .any(|it| !touches(it) && it & cluster.occupied() == 0);
         owed.last_whole + cluster.settings.restart_grace <= now
+            || makes_room
+            || touches(cluster.fleet.closed())
             || is_unclaimed
             || is_replaced_elsewhere
             || cluster.workloads.get(&gang.0).is_none_or(|it| it.suspension.is_some())

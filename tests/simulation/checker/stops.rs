@@ -20,7 +20,8 @@ pub(super) struct Watch {
 
 impl Checker {
     /// The Job controller has counted a pod that we ended, or that crashed when we ended its peer.
-    /// That is allowed only where its finalizer can't be removed, and the job has a retry to spare.
+    /// The job must have a retry to spare. Besides, its finalizers can't be removed, or else one of its
+    /// Slices has failed and its budget keeps the rest from being stopped.
     pub(crate) fn retry_spent(cluster: &Cluster, uid: usize) {
         let number = cluster.pods[&uid].gang.0;
         let job = &cluster.jobs[number];
@@ -29,7 +30,8 @@ impl Checker {
             if job.kind == Kind::JobSet { 1 } else { cluster.workloads[&number].failures };
         assert!(failures <= job.retries, "job{number} is failed by a stop, through pod {uid}");
         assert!(
-            cluster.was_refusing(Write::Untrack, job.arrives),
+            cluster.was_refusing(Write::Untrack, job.arrives)
+                || (cluster.fleet.is_dynamic && job.budget.is_some() && job.gangs > 1),
             "job{number} loses a retry to a stop, through pod {uid}"
         );
     }

@@ -36,9 +36,11 @@ pub(super) fn waiters(cluster: &Cluster) -> BTreeMap<Gang, Second> {
     waiters
 }
 
-/// The hosts that are down, or that lack the CPU or memory for this gang even after preemption.
+/// The hosts that are down or closed, or that lack the CPU or memory for this gang even after preemption.
 pub(super) fn unfit(cluster: &Cluster, (job, _): Gang) -> Hosts {
-    cluster.fleet.broken() | cluster.filled(|filler| !filler.yields_to(&cluster.jobs[job]))
+    cluster.fleet.broken()
+        | cluster.fleet.closed()
+        | cluster.filled(|filler| !filler.yields_to(&cluster.jobs[job]))
 }
 
 /// Whether a workload's slice is held for another, while its budget holds the suspend back.

@@ -7,7 +7,7 @@ mod pods;
 use serde_json::{from_value, json};
 use slicekeeper::{
     model::{
-        Change,
+        Change, Taint,
         names::{MANAGED_BY, gke, ours},
     },
     translate::{
@@ -21,6 +21,7 @@ pub(crate) use self::devices::devices;
 pub(crate) use self::pods::pod;
 use crate::{
     autoscaler::{Answer, Request},
+    closures::ClosureKind,
     cluster::{Cluster, Object, Slice, time},
     fleet::DYNAMIC,
     scenario::{Kind, Second},
@@ -144,6 +145,17 @@ fn node(cluster: &Cluster, number: usize, registered: Second) -> wire::Node {
         }
     }
     let kept_for = host.kept_for.as_deref().map(|record| (ours::KEPT_FOR, record));
+    let (mut spec, mut drain_by) = (wire::NodeSpec::default(), None);
+    match host.closure.map(|it| it.kind) {
+        Some(ClosureKind::Drain { by }) => drain_by = Some(time(by).to_string()),
+        Some(ClosureKind::Maintenance) => {
+            let (key, effect) = (gke::IMPENDING_TERMINATION.into(), "NoSchedule".into());
+            spec.taints.push(Taint { key, effect, ..Taint::default() });
+            labels.push((gke::ACTIVE_MAINTENANCE.to_owned(), "ONGOING".to_owned()));
+        }
+        Some(ClosureKind::Eviction) => spec.unschedulable = true,
+        None => {}
+    }
     let mut capacity = resources("100", "100Gi");
     capacity
         .tpu
@@ -156,11 +168,13 @@ fn node(cluster: &Cluster, number: usize, registered: Second) -> wire::Node {
             annotations: kept_for
                 .into_iter()
                 .chain(host.is_protected.then_some((ours::PROTECTS, "true")))
+                .chain(drain_by.as_deref().map(|by| (ours::DRAIN_BY, by)))
+                .chain(host.tainted_at.as_deref().map(|at| (ours::TAINTED_AT, at)))
                 .chain([(gke::CREATED_BY_MIG, "mig")])
                 .collect(),
             ..Default::default()
         },
-        spec: wire::NodeSpec::default(),
+        spec,
         status: wire::NodeStatus {
             capacity: capacity.clone(),
             allocatable: capacity,

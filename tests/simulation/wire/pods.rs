@@ -149,6 +149,7 @@ fn pod_metadata(cluster: &Cluster, uid: usize, pod: &Pod) -> Metadata {
             .chain(limits)
             .chain(sub_slice)
             .chain(min_slices)
+            .chain(job.is_movable.then(|| (ours::MOVABLE, "true".to_owned())))
             .chain(exclusive)
             .collect(),
         owner_references: vec![wire::OwnerReference {

@@ -9,10 +9,11 @@ use crate::{
         finding::{Finding, counted, some_of},
     },
     model::{
-        Supply, Wiring,
+        Host, Supply, Wiring,
         catalog::Catalog,
         names::{TPU, gke},
     },
+    planner::TerminationTaints,
 };
 
 /// What is wrong with a host, as the end of a sentence about it, and the fix.
@@ -33,11 +34,21 @@ pub(super) fn check(facts: &Facts) -> Verdict {
         let hosts = counted(names.len(), "host");
         Finding::warning(format!("On {hosts} ({}), {flaw}.", some_of(names)), fix)
     };
+    let is_stale = |host: &&Host| TerminationTaints::default().is_stale(host, facts.now);
+    let stale = nodes.iter().map(|node| &node.host).filter(is_stale).map(|host| {
+        let (name, taint) = (&host.name, gke::IMPENDING_TERMINATION);
+        Finding::warning(
+            format!(
+                "GKE seems to have left the taint {taint} on {name}, so no gang can start there."
+            ),
+            format!("If its maintenance is over, run `{}`.", host.untaint_command()),
+        )
+    });
     let news = match nodes.len() {
         0 => "There are no TPU hosts yet.".to_owned(),
         count => format!("The labels of {} can be read.", counted(count, "TPU host")),
     };
-    Ok(or_ok(flawed.into_iter().map(finding).collect(), news))
+    Ok(or_ok(flawed.into_iter().map(finding).chain(stale).collect(), news))
 }
 
 fn flaws(Node { host, fault }: &Node, catalog: Option<&Catalog>) -> Vec<Flaw> {

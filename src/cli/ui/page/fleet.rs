@@ -20,11 +20,12 @@ const MOST_NAMES: usize = 2;
 const MOST_ALERTS: usize = 12;
 
 /// In the order of the legend.
-const STATES: [HostState; 7] = [
+const STATES: [HostState; 8] = [
     HostState::Busy,
     HostState::Idle,
     HostState::Kept,
     HostState::Reserved,
+    HostState::Draining,
     HostState::Stranded,
     HostState::Down,
     HostState::Free,
@@ -36,6 +37,7 @@ fn word(state: HostState) -> &'static str {
         HostState::Idle => "held empty",
         HostState::Kept => "kept for a waiting gang",
         HostState::Reserved => "reserved",
+        HostState::Draining => "being drained",
         HostState::Stranded => "in a broken slice",
         HostState::Down => "down",
         HostState::Free => "free",

@@ -2,7 +2,7 @@
 
 use crate::{
     model::Worker,
-    planner::{Reason, StopCause},
+    planner::{MoveReason, Reason, StopCause},
 };
 
 /// Each `why` is a sentence for the pods' events.
@@ -13,8 +13,10 @@ pub(in crate::planner::lifecycle) enum Cause<'a> {
     Preempted { by: &'a Worker, is_forced: bool },
     /// Their Slice is lost, so they can do no more work.
     SliceFailed { why: &'a str },
-    /// Their slice has lost a host, and another slice is free.
-    Moved { why: &'a str },
+    /// They can't stay on their slice, and start again on another.
+    Moved { why: &'a str, reason: MoveReason },
+    /// They have agreed to move, and the gang of this pod has claimed their hosts.
+    MakesRoom { by: &'a Worker },
     /// Their gang has been short of pods for too long.
     Incomplete { why: &'a str },
     /// They are on a wrong slice, or they or their peers can't bind to their hosts.
@@ -26,26 +28,53 @@ impl<'a> Cause<'a> {
         match self {
             Self::Preempted { .. } => StopCause::Preempted,
             Self::SliceFailed { .. } => StopCause::SliceFailed,
-            Self::Moved { .. } => StopCause::Moved,
+            Self::Moved { reason, .. } => StopCause::Moved(reason),
+            Self::MakesRoom { .. } => StopCause::Moved(MoveReason::Room),
             Self::Incomplete { .. } | Self::Misplaced { .. } => StopCause::Misplaced,
+        }
+    }
+
+    /// A pod of the gang that has claimed their hosts. The stop lasts only as long as that claim.
+    pub(super) fn claimant(self) -> Option<&'a Worker> {
+        match self {
+            Self::Preempted { by, .. } | Self::MakesRoom { by } => Some(by),
+            Self::SliceFailed { .. }
+            | Self::Moved { .. }
+            | Self::Incomplete { .. }
+            | Self::Misplaced { .. } => None,
         }
     }
 
     /// A repair is for the gang's own good. Gives the reason and the words of its event.
     pub(super) fn as_repair(self) -> Option<(Reason, &'a str)> {
         match self {
-            Self::Preempted { .. } => None,
+            Self::Preempted { .. } | Self::MakesRoom { .. } => None,
             Self::SliceFailed { why } => Some((Reason::SliceFailed, why)),
-            Self::Moved { why } => Some((Reason::Moving, why)),
+            Self::Moved { why, .. } => Some((Reason::Moving, why)),
             Self::Incomplete { why } => Some((Reason::GangIncomplete, why)),
             Self::Misplaced { why } => Some((Reason::PlacementFailed, why)),
+        }
+    }
+
+    /// Whether the workload's other slices are held for it while it is stopped.
+    pub(super) fn keeps_other_slices(self) -> bool {
+        match self {
+            Self::Preempted { .. } => false,
+            Self::SliceFailed { .. }
+            | Self::Moved { .. }
+            | Self::MakesRoom { .. }
+            | Self::Incomplete { .. }
+            | Self::Misplaced { .. } => true,
         }
     }
 
     /// Whether the stop is pointless unless the pods are replaced.
     pub(super) fn needs_replacements(self) -> bool {
         match self {
-            Self::Moved { .. } | Self::Incomplete { .. } | Self::Misplaced { .. } => true,
+            Self::Moved { .. }
+            | Self::MakesRoom { .. }
+            | Self::Incomplete { .. }
+            | Self::Misplaced { .. } => true,
             Self::Preempted { .. } | Self::SliceFailed { .. } => false,
         }
     }
@@ -55,20 +84,22 @@ impl<'a> Cause<'a> {
     /// lost Slice or can't bind will do neither.
     pub(super) fn waits_for_pods_in_flight(self) -> bool {
         match self {
-            Self::Preempted { .. } | Self::Moved { .. } | Self::Incomplete { .. } => true,
+            Self::Preempted { .. }
+            | Self::Moved { .. }
+            | Self::MakesRoom { .. }
+            | Self::Incomplete { .. } => true,
             Self::SliceFailed { .. } | Self::Misplaced { .. } => false,
         }
     }
 
     /// Whether it leaves alone what Kueue has admitted. A repair does not, since Kueue makes none.
     pub(super) fn defers_to_kueue(self) -> bool {
-        match self {
-            Self::Preempted { .. } => true,
-            Self::SliceFailed { .. }
-            | Self::Moved { .. }
-            | Self::Incomplete { .. }
-            | Self::Misplaced { .. } => false,
-        }
+        self.as_repair().is_none()
+    }
+
+    /// Whether the pods would be stopped anyway, and less gently: GKE overrides disruption budgets.
+    pub(super) fn ignores_budgets(self) -> bool {
+        matches!(self, Self::Moved { reason: MoveReason::Maintenance, .. })
     }
 
     /// Whether the pods can do no work where they are. They then need not wait until a budget allows
@@ -76,7 +107,20 @@ impl<'a> Cause<'a> {
     pub(super) fn finds_pods_useless(self) -> bool {
         match self {
             Self::SliceFailed { .. } | Self::Misplaced { .. } => true,
-            Self::Preempted { .. } | Self::Moved { .. } | Self::Incomplete { .. } => false,
+            Self::Preempted { .. }
+            | Self::Moved { .. }
+            | Self::MakesRoom { .. }
+            | Self::Incomplete { .. } => false,
+        }
+    }
+
+    /// Whether the gang could not be whole on its slice. It then tries others first, and preempts
+    /// nobody for a while, since the fault may be its own.
+    pub(super) fn is_a_stall(self) -> bool {
+        match self {
+            Self::Moved { reason, .. } => reason == MoveReason::LostHost,
+            Self::Incomplete { .. } | Self::Misplaced { .. } => true,
+            Self::Preempted { .. } | Self::MakesRoom { .. } | Self::SliceFailed { .. } => false,
         }
     }
 
@@ -86,6 +130,7 @@ impl<'a> Cause<'a> {
             Self::SliceFailed { .. } => true,
             Self::Preempted { .. }
             | Self::Moved { .. }
+            | Self::MakesRoom { .. }
             | Self::Incomplete { .. }
             | Self::Misplaced { .. } => false,
         }
@@ -94,12 +139,15 @@ impl<'a> Cause<'a> {
     /// What the stop is for, in words that name nothing of another namespace.
     pub(super) fn purpose(self, namespace: &str) -> &'a str {
         match self {
-            Self::Preempted { by, .. } if *by.namespace == *namespace => &by.origin.workload,
-            Self::Preempted { .. } => "a workload in another namespace",
-            Self::SliceFailed { .. } => "the loss of its Slice",
-            Self::Moved { .. } | Self::Incomplete { .. } | Self::Misplaced { .. } => {
-                "a slice that it can be whole on"
+            Self::Preempted { by, .. } | Self::MakesRoom { by } if *by.namespace == *namespace => {
+                &by.origin.workload
             }
+            Self::Preempted { .. } | Self::MakesRoom { .. } => "a workload in another namespace",
+            Self::SliceFailed { .. } => "the loss of its Slice",
+            Self::Moved { reason: MoveReason::LostHost, .. }
+            | Self::Incomplete { .. }
+            | Self::Misplaced { .. } => "a slice that it can be whole on",
+            Self::Moved { reason, .. } => reason.occasion(),
         }
     }
 }

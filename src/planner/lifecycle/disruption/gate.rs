@@ -20,19 +20,19 @@ use crate::{
 };
 
 /// Why a stop is not begun.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::planner::lifecycle) enum Refusal {
-    /// A kind that could protect the pods can't be read.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+pub(crate) enum Refusal {
+    #[strum(to_string = "a kind that could protect its pods can't be read")]
     Unsynced,
-    /// A pod of the part is on its way to a host.
+    #[strum(to_string = "one of its pods is on its way to a host")]
     InFlight,
-    /// Kueue admitted the workload, and only Kueue may preempt it.
+    #[strum(to_string = "Kueue admitted it, and only Kueue may preempt it")]
     Kueue,
-    /// The disruption budget of this name doesn't allow it.
+    #[strum(to_string = "disruption budget {0} does not allow it")]
     Budget(Name),
-    /// Nothing would start the pods again.
+    #[strum(to_string = "nothing would start its pods again")]
     NoReplacements,
-    /// The cluster has refused the gentle ways, and a plain eviction would fail the workload.
+    #[strum(to_string = "the cluster refuses a gentle stop, and an eviction would fail it")]
     RefusedOrFatal,
 }
 
@@ -54,12 +54,7 @@ pub(in crate::planner::lifecycle) fn begin(
     pods: &[Arc<Worker>],
     cause: Cause,
 ) -> Result<(), Refusal> {
-    let mut by_gang = BTreeMap::<GangId, Vec<_>>::new();
-    for pod in pods {
-        if let Some(id) = state.gangs.of_pod(&pod.uid) {
-            by_gang.entry(id.clone()).or_default().push(pod.clone());
-        }
-    }
+    let by_gang = by_gang(state, pods);
     let stops = plan(state, &by_gang, cause).inspect_err(|refusal| {
         debug!(gangs = ?by_gang.keys(), cause = ?cause.kind(), ?refusal, "a stop is not begun");
     });
@@ -72,10 +67,33 @@ pub(in crate::planner::lifecycle) fn begin(
         open(state, outbox, &stop, cause);
     }
     for (id, pods) in by_gang.iter().filter(|_| cause.as_repair().is_some()) {
+        if cause.ignores_budgets() {
+            let target = part_of(state, id, pods, cause);
+            state.disruptions.update(&target, Disruption::ignore_budgets);
+        }
         notices::repaired(state, outbox, pods, cause);
         send_away(state, id, pods, cause);
     }
     Ok(())
+}
+
+/// Why [`begin`] would not stop these pods now, if it would not.
+pub(in crate::planner::lifecycle) fn refusal(
+    state: &State,
+    pods: &[Arc<Worker>],
+    cause: Cause,
+) -> Option<Refusal> {
+    plan(state, &by_gang(state, pods), cause).err()
+}
+
+fn by_gang(state: &State, pods: &[Arc<Worker>]) -> BTreeMap<GangId, Vec<Arc<Worker>>> {
+    let mut by_gang = BTreeMap::<_, Vec<_>>::new();
+    for pod in pods {
+        if let Some(id) = state.gangs.of_pod(&pod.uid) {
+            by_gang.entry(id.clone()).or_default().push(pod.clone());
+        }
+    }
+    by_gang
 }
 
 /// The stops that are not open yet.
@@ -98,7 +116,10 @@ fn plan(
     let stops: Vec<_> = stops.into_values().collect();
     match check(state, &stops, cause) {
         // They go without the rest of their workload, and the Eviction API judges them one by one.
-        Err(Refusal::Budget(_)) if cause.finds_pods_useless() => {
+        Err(Refusal::Budget(_))
+            if cause.finds_pods_useless()
+                && !would_fail_the_rest(state, &stops, by_gang, cause) =>
+        {
             let alone =
                 |(id, pods): (&GangId, &Vec<_>)| Stop::of(state, Target::Pods(id.clone()), pods);
             let stops: Vec<_> = by_gang.iter().map(alone).collect();
@@ -111,11 +132,24 @@ fn plan(
     }
 }
 
+/// Whether the other gangs of these stops, which crash once pods that they work with have gone, lack
+/// the retries for that.
+fn would_fail_the_rest(
+    state: &State,
+    stops: &[Stop],
+    by_gang: &BTreeMap<GangId, Vec<Arc<Worker>>>,
+    cause: Cause,
+) -> bool {
+    let others = stops.iter().flat_map(|stop| gangs_of(state, &stop.target));
+    let mut others = others.filter(|id| !by_gang.contains_key(id)).map(|id| staying(state, id));
+    cause.has_lost_slice() && others.any(|pods| !pods.is_empty() && !state.has_retries_for(&pods))
+}
+
 /// The smallest part that can stop alone, and has these pods of one gang in it.
 fn part_of(state: &State, id: &GangId, pods: &[Arc<Worker>], cause: Cause) -> Target {
     let are_only_some = match cause {
         // A gang that has moved on to another slice loses only the pods that it left behind.
-        Cause::Preempted { .. } => {
+        Cause::Preempted { .. } | Cause::MakesRoom { .. } => {
             state.claims.placement(id).is_some_and(|own| !pods.iter().any(|pod| own.has(pod)))
         }
         Cause::Misplaced { .. } => {
@@ -198,7 +232,7 @@ fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
             return Err(Refusal::NoReplacements);
         }
     }
-    if matches!(cause, Cause::Preempted { is_forced: true, .. }) {
+    if cause.ignores_budgets() || matches!(cause, Cause::Preempted { is_forced: true, .. }) {
         return Ok(());
     }
     // A suspend bypasses budgets, so we must not. A repair also leaves their share to the
@@ -213,7 +247,7 @@ fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
 
 fn open(state: &mut State, outbox: &mut Outbox, stop: &Stop, cause: Cause) {
     let Some(first) = stop.workers.first() else { return };
-    let (purpose, is_repair) = (cause.purpose(&first.namespace), cause.as_repair().is_some());
+    let (purpose, is_repair) = (cause.purpose(&first.namespace), cause.keeps_other_slices());
     debug!(target = ?stop.target, cause = ?cause.kind(), step = ?stop.step, "a stop begins");
     let disruption = Disruption::new(stop.step, purpose.into(), is_repair, state.clock.uptime());
     state.disruptions.open(stop.target.clone(), disruption);
@@ -234,6 +268,9 @@ fn open(state: &mut State, outbox: &mut Outbox, stop: &Stop, cause: Cause) {
         if !is_repair {
             entry.renew_holds();
         }
+        if matches!(cause, Cause::MakesRoom { .. }) {
+            entry.note_making_room(state.clock.now());
+        }
     }
 }
 
@@ -251,7 +288,9 @@ fn send_away(state: &mut State, id: &GangId, pods: &[Arc<Worker>], cause: Cause)
     }
     if let Some(claim) = state.end_claim(id, ClaimEnd::Repaired).filter(|_| !is_slice_lost) {
         let now = state.clock.uptime();
-        state.histories.entry(id, now).stall(claim.placement());
+        if cause.is_a_stall() {
+            state.histories.entry(id, now).stall(claim.placement());
+        }
         state.disruptions.begin_vacating(id, claim.placement().clone(), now);
     }
 }

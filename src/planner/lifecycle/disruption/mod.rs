@@ -34,11 +34,12 @@ mod writes;
 
 pub(super) use self::{
     cause::Cause,
-    gate::{Refusal, begin, mark_terminating_as_leaving, staying},
+    gate::{begin, mark_terminating_as_leaving, refusal, staying},
     notices::report,
-    progress::{note_refused_stop, spare_strays},
+    progress::{free_destination, note_refused_stop, spare_strays},
     victims::victims_in_the_way,
 };
 pub(crate) use self::{
-    inherit::inherit_disruptions, progress::follow_disruptions, writes::act_on_disruptions,
+    gate::Refusal, inherit::inherit_disruptions, progress::follow_disruptions,
+    writes::act_on_disruptions,
 };

@@ -14,13 +14,12 @@ use crate::{
 
 /// For the pods of one part whose stop has just been opened.
 pub(super) fn stopped(state: &State, outbox: &mut Outbox, pods: &[Arc<Worker>], cause: Cause) {
-    let by = if let Cause::Preempted { by, .. } = cause { Some(by) } else { None };
     outbox.milestones.push(Milestone::Stopped {
         pods: pods.iter().map(|pod| pod.uid.clone()).collect(),
         cause: cause.kind(),
-        by: by.map(|by| (&*by.pod).into()),
+        by: cause.claimant().map(|by| (&*by.pod).into()),
     });
-    let Some(by) = by else { return };
+    let Cause::Preempted { by, .. } = cause else { return };
     let gangs: HashSet<_> = pods.iter().map(|pod| state.gangs.of_pod(&pod.uid)).collect();
     outbox.milestones.extend(gangs.iter().map(|_| Milestone::Preempted));
     outbox.milestones.extend(pods.iter().filter_map(|pod| lost_work(state, pod)));
@@ -58,9 +57,8 @@ pub(super) fn repaired(state: &State, outbox: &mut Outbox, pods: &[Arc<Worker>],
     }
 }
 
-/// A move that can't be made is no trouble in itself: the gang waits for its host, as before.
 pub(super) fn no_replacements(state: &mut State, outbox: &mut Outbox, id: &GangId, cause: Cause) {
-    if let Some((reason, why)) = cause.as_repair().filter(|(reason, _)| *reason != Reason::Moving) {
+    if let Some((reason, why)) = cause.as_repair() {
         let message = format!("{why}; nothing would recreate the pods, so delete or resubmit them");
         report(state, outbox, id, reason, &message);
     }

@@ -16,9 +16,7 @@ use crate::{
         Action, Milestone, Outbox, Placement, PodAction, Reason, WorkloadAction,
         clock::Uptime,
         gang_id::GangId,
-        state::{
-            ClaimEnd, Disruption, Purpose, Startup, State, StopStep, StopWrite, Target, Vacating,
-        },
+        state::{ClaimEnd, Disruption, Startup, State, StopStep, StopWrite, Target, Vacating},
     },
 };
 
@@ -133,6 +131,9 @@ fn next(state: &State, target: &Target, disruption: &Disruption) -> Next {
         StopStep::Evicting if is_repair_fatal(state, disruption, &pods) => {
             Next::CallOff("its workload could not be suspended")
         }
+        StopStep::Evicting if has_bound_after_all(state, target, disruption, &pods) => {
+            Next::CallOff("it has bound after all")
+        }
         StopStep::Evicting if is_unwanted => Next::CallOff("nothing needs it any more"),
         StopStep::Evicting => Next::Stay,
         StopStep::Draining { is_suspended } => match suspension {
@@ -154,6 +155,22 @@ fn next(state: &State, target: &Target, disruption: &Disruption) -> Next {
         StopStep::Resuming if is_ours => Next::Stay,
         StopStep::Resuming => Next::Close,
     }
+}
+
+/// Whether pods that were to go for a stuck pin now work with their gang, which would crash without them.
+fn has_bound_after_all(
+    state: &State,
+    target: &Target,
+    disruption: &Disruption,
+    pods: &[Arc<Worker>],
+) -> bool {
+    let Target::Pods(id) = target else { return false };
+    let is_at_work = |pod: &Arc<Worker>| {
+        pod.is_bound()
+            && state.inventory.is_up(pod)
+            && state.claims.placement(id).is_some_and(|it| it.has(pod))
+    };
+    !disruption.has_lost_pod() && state.claims.has_started(id) && pods.iter().all(is_at_work)
 }
 
 /// Whether a move or the like was to be made by a suspend, and nothing would replace evicted pods.
@@ -275,17 +292,16 @@ fn call_off(state: &mut State, outbox: &mut Outbox, target: &Target, why: &str) 
 }
 
 /// Frees the slice that a gang was to move to from this one.
-fn free_destination(state: &mut State, id: &GangId, placement: &Placement) {
-    let holds = state.gangs.workload_key(&id.group).into_iter();
-    let holds = holds.flat_map(|workload_key| state.set_aside.holds().of_workload(workload_key));
-    let alike =
-        holds.filter(|it| it.purpose == Purpose::Move && it.placement.shape == placement.shape);
-    let hosts =
-        alike.max_by_key(|it| it.until).map(|it| it.placement.hosts.clone()).unwrap_or_default();
-    for host in &hosts {
+pub(in crate::planner::lifecycle) fn free_destination(
+    state: &mut State,
+    id: &GangId,
+    placement: &Placement,
+) {
+    let hosts = state.destination(id, placement).map(|it| it.placement.hosts.clone());
+    for host in hosts.iter().flatten() {
         state.set_aside.end_hold(host);
+        state.agenda.add_hosts([host]);
     }
-    state.agenda.add_hosts(&hosts);
 }
 
 /// Frees the slices that their gangs have left, and lets a gang that can't be made to leave take its

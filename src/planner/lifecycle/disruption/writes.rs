@@ -60,15 +60,17 @@ fn evict(state: &State, outbox: &mut Outbox, disruption: &Disruption, is_forced:
         pod.tracking == Tracking::Tracked || state.disruptions.is_retracking(&pod.uid)
     };
     let tracked: Vec<_> = pods().filter(is_tracked).filter(|_| may_untrack).collect();
+    let ignores_budgets = is_forced || disruption.ignores_budgets();
     if tracked.is_empty() {
         for pod in pods() {
             let own = state.inventory.worker(&pod.uid).map_or(SHORT_GRACE, |it| it.grace);
-            let grace = own.clamp(Duration::from_secs(1), SHORT_GRACE);
-            outbox.act(pod, if is_forced { PodAction::Delete { grace } } else { PodAction::Evict });
+            let grace = if is_forced { own.min(SHORT_GRACE) } else { own };
+            let delete = PodAction::Delete { grace: grace.max(Duration::from_secs(1)) };
+            outbox.act(pod, if ignores_budgets { delete } else { PodAction::Evict });
         }
     }
     for pod in tracked.into_iter().filter(|pod| pod.tracking == Tracking::Tracked) {
-        outbox.act(pod, PodAction::Untrack { is_forced });
+        outbox.act(pod, PodAction::Untrack { is_forced: ignores_budgets });
     }
 }
 
