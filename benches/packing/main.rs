@@ -1,4 +1,5 @@
-//! Compares our choice of partitions with first-fit and random, under the same queueing rules.
+//! Compares our choice of partitions with first-fit and random, under the same queueing rules, and
+//! measures what moving small jobs gains.
 #![allow(clippy::cast_precision_loss, reason = "counts are small")]
 
 #[path = "../harness/mod.rs"]
@@ -6,11 +7,14 @@ mod harness;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod figures;
+mod making_room;
 mod rivals;
 mod trace;
 
 use std::{thread, time::Duration};
 
+use figures::{Figures, is_large, mean_wait, minutes, utilisation};
 use harness::{
     objects,
     report::{Table, Targets},
@@ -28,25 +32,24 @@ use trace::MIX;
 const CUBES: usize = 144;
 const HOSTS_PER_CUBE: usize = 16;
 const HOSTS: usize = CUBES * HOSTS_PER_CUBE;
-/// The fleet starts empty, so the first fifth of the jobs is not counted.
-const WARM_UP: usize = 5;
 
 const CHOICES: [(&str, Choice); 3] =
     [("Ours", Choice::Ours), ("First-fit", Choice::FirstFit), ("Random", Choice::Random)];
 
-/// What one choice made of one trace.
-struct Figures {
-    utilisation: f64,
-    /// Each job's hosts, and its wait.
-    waits: Vec<(usize, Duration)>,
-}
-
 fn main() {
     let (seeds, jobs, load) = (setting("SEEDS", 3), setting("JOBS", 2000), setting("LOAD", 0.9));
-    let traces: Vec<_> = (0..seeds).map(|seed| trace::generate(seed, jobs, HOSTS, load)).collect();
+    let traces = |median| -> Vec<_> {
+        (0..seeds).map(|seed| trace::generate(seed, jobs, HOSTS, load, median)).collect()
+    };
     let fleet = objects::fleet(&nodes::cubes("block", CUBES));
+    let mut targets = Targets::new();
+    compare_choices(&traces(Duration::from_hours(1)), &fleet, &mut targets);
+    making_room::measure(&traces(Duration::from_hours(24)), &fleet, &mut targets);
+    targets.print();
+}
+
+fn compare_choices(traces: &[Vec<Run>], fleet: &Fleet, targets: &mut Targets) {
     let runs = thread::scope(|scope| {
-        let (traces, fleet) = (&traces, &fleet);
         let replay = |(_, choice)| {
             scope.spawn(move || traces.iter().map(|it| run(it, fleet, choice)).collect::<Vec<_>>())
         };
@@ -56,7 +59,6 @@ fn main() {
     print_summary(&runs);
     print_seeds(&runs);
     let [ours, first_fit, random] = &runs;
-    let mut targets = Targets::new();
     let shortfall = utilisation(first_fit) / utilisation(ours);
     targets.at_most("First-fit's utilisation, against ours", shortfall, 1.0, "x");
     for (what, theirs, counts, limit) in [
@@ -66,39 +68,12 @@ fn main() {
     ] {
         targets.ratio(what, mean_wait(ours, counts), mean_wait(theirs, counts), limit);
     }
-    targets.print();
 }
 
 fn run(trace: &[Run], fleet: &Fleet, choice: Choice) -> Figures {
     // Reuse of an idle Slice outranks packing, and would make the rivals less than they claim.
     let policy = Policy { slice_idle: Duration::ZERO, ..Policy::default() };
-    let outcome = choice.play(Replay::new(trace, fleet, policy));
-    assert_eq!(outcome.attempts.len(), trace.len(), "every job runs once: {:?}", outcome.unserved);
-
-    let first = trace.len() / WARM_UP;
-    let (from, to) = (trace[first].submitted, trace[trace.len() - 1].submitted);
-    let counted = outcome.attempts.iter().filter(|it| it.run >= first);
-    Figures {
-        utilisation: outcome.utilisation(trace, fleet, from, to).expect("several jobs"),
-        waits: counted.map(|it| (trace[it.run].shape.hosts(), it.delay())).collect(),
-    }
-}
-
-fn is_large(hosts: usize) -> bool {
-    hosts >= HOSTS_PER_CUBE
-}
-
-fn utilisation(runs: &[Figures]) -> f64 {
-    runs.iter().map(|run| run.utilisation).sum::<f64>() / runs.len() as f64
-}
-
-fn mean_wait(runs: &[Figures], counts: impl Fn(usize) -> bool) -> Duration {
-    let waits = || runs.iter().flat_map(|run| &run.waits).filter(|(hosts, _)| counts(*hosts));
-    waits().map(|(_, wait)| *wait).sum::<Duration>().div_f64(waits().count().max(1) as f64)
-}
-
-fn minutes(wait: Duration) -> String {
-    format!("{:.1} min", wait.as_secs_f64() / 60.0)
+    Figures::of(trace, fleet, &choice.play(Replay::new(trace, fleet, policy)))
 }
 
 fn print_summary(runs: &[Vec<Figures>; 3]) {

@@ -22,18 +22,24 @@ pub(crate) const MIX: [(&str, usize); 9] = [
     ("8x8x8", 2),
     ("8x8x16", 1),
 ];
-/// Run times are log-normal around this, with a sigma of 1, whatever the job's size.
-const MEDIAN_RUN: Duration = Duration::from_hours(1);
-const LONGEST_RUN: Duration = Duration::from_hours(24);
+/// The longest run, in medians.
+const LONGEST_RUN: u32 = 24;
 
-/// Poisson arrivals, at the rate at which these jobs ask for `load` of the hosts.
-pub(crate) fn generate(seed: u64, jobs: usize, hosts: usize, load: f64) -> Vec<Run> {
+/// Poisson arrivals, at the rate at which these jobs ask for `load` of the hosts. Run times are
+/// log-normal around `median`, with a sigma of 1, whatever the job's size.
+pub(crate) fn generate(
+    seed: u64,
+    jobs: usize,
+    hosts: usize,
+    load: f64,
+    median: Duration,
+) -> Vec<Run> {
     let mut rng = Rng::with_seed(seed);
     let deck: Vec<_> = MIX.iter().flat_map(|&(topology, share)| [topology].repeat(share)).collect();
     let draw = |_| {
         let shape = Shape::tpu7x(deck[rng.usize(..deck.len())]);
         let normal = (2.0 * exponential(&mut rng)).sqrt() * (TAU * rng.f64()).cos();
-        (shape, MEDIAN_RUN.mul_f64(normal.exp()).min(LONGEST_RUN), exponential(&mut rng))
+        (shape, median.mul_f64(normal.exp()).min(median * LONGEST_RUN), exponential(&mut rng))
     };
     let draws: Vec<_> = (0..jobs).map(draw).collect();
 
