@@ -1,11 +1,15 @@
 //! Resource claims, on the real kube-scheduler and resource-claim controller.
 
 use serde_json::{Value, json};
+use slicekeeper::planner::Wait;
 
-use crate::support::{
-    Cluster, Kind, Mode, Node, Shape, Workload,
-    devices::{self, NETWORK_CLASS, NETWORK_DRIVER, TPU_DRIVER},
-    in_both_modes, nodes,
+use crate::{
+    support::{
+        Cluster, Kind, Mode, Node, Shape, Workload,
+        devices::{self, NETWORK_CLASS, NETWORK_DRIVER, TPU_DRIVER},
+        in_both_modes, nodes,
+    },
+    waits,
 };
 
 const SHAPE: Shape = Shape::v6e("2x4");
@@ -42,13 +46,15 @@ fn claims_are_served_in_a_fleet_of_both_kinds_of_host(mode: Mode) {
     let (low, other) = (claimant("low"), claimant("other").priority(5));
     let networked = Workload::job("networked", SHAPE).claiming("network");
     let partial = Workload::job("partial", SHAPE).claiming_only("one");
-    cluster.submit_all([&partial, &low, &other, &networked]);
+    let mistyped = Workload::job("mistyped", SHAPE).claiming_only("chisp");
+    cluster.submit_all([&partial, &mistyped, &low, &other, &networked]);
     let slice = cluster.wait_whole(&low);
     assert!(slice.starts_with("driver") && cluster.wait_whole(&other).starts_with("driver"));
     assert_eq!(cluster.wait_whole(&networked), "plugin1");
     let variable = json!({ "name": "TPU_ACCELERATOR_TYPE", "value": "v6e-8" });
     assert!(cluster.pods_of(&low)[0].items("/spec/containers/0/env").contains(&variable));
-    cluster.wait_told(&partial, "not for the whole of a host");
+    waits::told(&cluster, &[&partial], &Wait::PartialClaim(1));
+    waits::told(&cluster, &[&mistyped], &Wait::UnknownClaim("chisp".into()));
     assert_eq!(cluster.wait_record(&low, "Running")["spec"]["chips"], 8);
     let claims = cluster.list(Kind(devices::VERSION, "ResourceClaim"));
     let own = claims.iter().filter(|claim| claim.name().starts_with("low-"));

@@ -60,6 +60,7 @@ pub(super) fn told_under(
 #[test]
 fn every_reason_is_brought_about() {
     let sources = [
+        include_str!("device_claims.rs"),
         include_str!("isolation.rs"),
         include_str!("provisioning/growth.rs"),
         include_str!("provisioning/thrift.rs"),
