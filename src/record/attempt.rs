@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     model::{
-        Inventory, Meter, Name, Outcome, Recreation, Run, RunCause, RunPhase, RunSpec, RunStatus,
-        Suspension, Time, Use, Worker, share,
+        Inventory, Meter, Name, Outcome, Prospect, Recreation, Run, RunCause, RunPhase, RunSpec,
+        RunStatus, Suspension, Time, Use, Worker, share,
     },
     planner::{Planner, fnv},
 };
@@ -308,7 +308,9 @@ impl Attempt {
         if let Some(first) = bound().map(|(at, _)| at).min().filter(|_| status.started.is_none()) {
             let started = first.max(status.submitted).min(look.now);
             (status.phase, status.started) = (RunPhase::Running, Some(started));
-            status.chip_seconds = Meter::starting(started);
+            // Its start is written at once, and the next outlook would come too late for that.
+            (status.chip_seconds, status.prospect) =
+                (Meter::starting(started), Prospect::default());
         }
         let holds = Use { used: bound().map(|(_, chips)| chips).sum(), borrowed: 0 };
         status.holds = status.started.map(|_| holds);

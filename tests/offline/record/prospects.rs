@@ -63,6 +63,20 @@ fn past_runs_give_an_estimate_that_heeds_the_queues_limit() {
 }
 
 #[test]
+fn a_run_that_starts_loses_its_place_and_its_start_time_at_once() {
+    let mut rig = Rig::with(Policy::default(), 20_000);
+    let holders: Vec<_> = (0..4).map(|pool| rig.start(&job(&format!("h{pool}")), pool)).collect();
+    let uid = rig.submit(&job("next"));
+    let pods = rig.add_pods(&job("next"), &uid);
+    rig.pass(20);
+    assert_eq!(told(&rig, "next").position, Some(1));
+    rig.succeed(&holders[0]);
+    rig.bind(&pods, 0);
+    rig.pass(3);
+    assert_eq!(told(&rig, "next"), Prospect::default());
+}
+
+#[test]
 fn no_estimate_counts_on_hosts_that_are_kept_for_another() {
     let (mut rig, whole) = (Rig::with(Policy::default(), 20_000), Shape::v5e("4x4"));
     for pool in ["p4", "p5"] {
