@@ -28,10 +28,11 @@ const PAST_JOBS: [&str; 6] = ["pretrain", "finetune", "distil", "eval", "ablate"
 /// A pool's holder: its team, its name, the hours that it has run, and its `max-run`.
 type Holder = (&'static str, &'static str, u32, Option<&'static str>);
 
-const POOLS: [(&str, Shape, Option<Holder>); 9] = [
+const POOLS: [(&str, Shape, Option<Holder>); 10] = [
     ("large-0", CUBE, Some(("language", "llm-70b", 13, None))),
     ("large-1", CUBE, Some(("language", "llm-distil", 4, Some("2h")))),
     ("large-2", CUBE, Some(("vision", "video", 7, Some("5h")))),
+    ("large-3", CUBE, None),
     ("medium-0", SMALL, Some(("speech", "transcribe", 9, None))),
     ("medium-1", SMALL, Some(("speech", "voices", 3, Some("1h")))),
     ("medium-2", SMALL, Some(("vision", "detector", 5, Some("3h")))),
@@ -51,7 +52,13 @@ fn user(team: &str) -> &'static str {
 pub(crate) fn add(cluster: &Cluster) {
     cluster.add_nodes(POOLS.iter().flat_map(|&(name, shape, _)| nodes::pool(name, shape)));
     cluster.set_node_ready("medium-4-2", false);
-    let in_six_hours = (Time::now() + 6 * HOUR).0 / 1000;
+    let now = Time::now();
+    let drain =
+        json!({ "metadata": { "annotations": { "slicekeeper.io/drain-by": now + 3 * HOUR } } });
+    for host in 0..CUBE.hosts() {
+        cluster.patch(&cluster.node(&format!("large-3-{host}")), &drain);
+    }
+    let in_six_hours = (now + 6 * HOUR).0 / 1000;
     let label = json!({ "cloud.google.com/scheduled-maintenance-time": in_six_hours.to_string() });
     cluster.patch(&cluster.node("medium-3-0"), &json!({ "metadata": { "labels": label } }));
     for (team, guaranteed, _) in TEAMS {
@@ -63,14 +70,14 @@ pub(crate) fn add(cluster: &Cluster) {
     let holders = POOLS.iter().filter_map(|&(pool, shape, holder)| {
         let (team, name, hours, max_run) = holder?;
         let job = Workload::job(name, shape).namespace(team).selector(NODE_POOL, pool);
-        Some((limited(job, max_run), Time::now() - hours * HOUR))
+        Some((limited(job, max_run), now - hours * HOUR))
     });
     let holders: Vec<_> = holders.collect();
     cluster.submit_all(holders.iter().map(|(job, _)| job));
     for (job, _) in &holders {
         cluster.wait_whole(job);
     }
-    let terms = json!({ "namespaces": ["launch"], "end": reservations::in_seconds(3 * 86_400) });
+    let terms = json!({ "namespaces": ["product"], "end": reservations::in_seconds(3 * 86_400) });
     cluster.create(&reservations::manifest("launch", SMALL, &terms));
     cluster.wait_usage("launch", "Active", 0, 1);
     let waiting = [
@@ -95,7 +102,7 @@ pub(crate) fn add(cluster: &Cluster) {
     for run in cluster.list(RUN).iter().filter(|run| is_ours(run)) {
         cluster.patch(run, &json!({ "spec": { "submitter": user(run.namespace()) } }));
     }
-    cluster.create_all(&past_week());
+    cluster.create_all(&past_week(now));
     cluster.replica().restart_server();
 }
 
@@ -109,8 +116,8 @@ fn backdate(cluster: &Cluster, job: &Workload, since: Time) {
 }
 
 /// The same records every time, which lead up to each pool's holder.
-fn past_week() -> Vec<Value> {
-    let (mut rng, mut records, now) = (Rng::with_seed(5), Vec::new(), Time::now());
+fn past_week(now: Time) -> Vec<Value> {
+    let (mut rng, mut records) = (Rng::with_seed(5), Vec::new());
     for (pool, shape, holder) in POOLS {
         let (mut next_team, _, hours, _) = holder.unwrap_or(("", "", 1, None));
         let mut end = now - hours * HOUR;

@@ -33,8 +33,9 @@ pub enum AlertKind {
 }
 
 impl AlertKind {
+    /// Whether its time is one by which jobs must have left the host.
     pub fn is_maintenance(self) -> bool {
-        matches!(self, Self::InMaintenance | Self::MaintenanceScheduled)
+        matches!(self, Self::InMaintenance | Self::MaintenanceScheduled | Self::Draining)
     }
 }
 

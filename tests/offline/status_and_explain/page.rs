@@ -61,6 +61,23 @@ fn names_stay_text_and_maintenance_is_on_the_timeline() {
 }
 
 #[test]
+fn a_drain_shows_on_its_empty_hosts_and_on_the_timeline() {
+    let (mut cluster, mut pool) = (FakeApi::default(), nodes::pool("a", V6E));
+    for node in &mut pool {
+        node.annotation("slicekeeper.io/drain-by", "2099-01-01T00:00:00Z");
+    }
+    cluster.add_nodes(pool);
+    let html = saved(cluster);
+    assert_eq!(
+        between(&html, "class=\"hosts\"", "</div>").matches("class=\"draining\"").count(),
+        4
+    );
+    assert!(
+        between(&html, "class=\"lanes\"", "</section>").contains("a-0: draining; to be empty in")
+    );
+}
+
+#[test]
 fn records_that_cannot_be_read_are_a_note() {
     let mut cluster = busy_cluster();
     cluster.failing = vec!["/apis/slicekeeper.io/v1alpha1/tpuruns"];

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::marks::format_time;
+use super::marks::{format_time, prose};
 use crate::{
     cli::{
         explain::{Answer, Explainer, Tense},
@@ -56,7 +56,7 @@ pub(super) fn draw(scene: &Scene, title: &Title, is_thorough: bool) -> Markup {
             dl {
                 @for (heading, lines) in answer.sections().iter().filter(|(_, lines)| !lines.is_empty()) {
                     dt { (heading) }
-                    @for line in lines { dd { (line) } }
+                    @for line in lines { dd { (prose(line)) } }
                 }
             }
         }

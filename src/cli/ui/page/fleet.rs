@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
-use super::marks::{address, facets, facets_of, hues, link};
+use super::marks::{address, facets, facets_of, hues, link, prose};
 use crate::{
     cli::{
         layout::listing,
         status::{reservation_terms, shape_name},
         ui::scene::{Scene, Subject},
     },
-    planner::report::{GangReport, HostReport, HostState, Pool, ShapeReport},
+    planner::report::{AlertKind, GangReport, HostReport, HostState, Pool, ShapeReport},
 };
 
 /// A mislabelled host can claim to be part of a vast slice.
@@ -37,7 +37,7 @@ fn word(state: HostState) -> &'static str {
         HostState::Idle => "held empty",
         HostState::Kept => "kept for a waiting gang",
         HostState::Reserved => "reserved",
-        HostState::Draining => "being drained",
+        HostState::Draining => "draining",
         HostState::Stranded => "in a broken slice",
         HostState::Down => "down",
         HostState::Free => "free",
@@ -91,7 +91,7 @@ fn totals(scene: &Scene) -> Markup {
         ul .legend {
             @for (state, chips) in &counts { li { i .(state) {} b { (chips) } " " (word(*state)) } }
             @if pools().any(|pool| pool.missing_hosts > 0) { li { i .missing {} "missing" } }
-            @if !scene.alerts.is_empty() { li { i .free .alert {} "noted below" } }
+            @if !scene.alerts.is_empty() { li { i .free .alert {} "has a note below" } }
         }
     }
 }
@@ -128,11 +128,12 @@ fn card(scene: &Scene, shape: &ShapeReport, pool: &Pool) -> Markup {
             alert.map(|alert| alert.message.clone()),
         ];
         let words = words.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        let is_marked = alert.is_some() && host.state != HostState::Draining;
         html! {
             @if let Some(holder) = holder {
-                a .(host.state) .alert[alert.is_some()] href=(address(holder)) title=(words) tabindex="-1" {}
+                a .(host.state) .alert[is_marked] href=(address(holder)) title=(words) tabindex="-1" {}
             } @else {
-                i .(host.state) .alert[alert.is_some()] title=(words) {}
+                i .(host.state) .alert[is_marked] title=(words) {}
             }
         }
     };
@@ -221,10 +222,10 @@ fn remarks(scene: &Scene) -> Markup {
             }
             @for hosts in alike.iter().take(MOST_ALERTS) {
                 li {
-                    i .free .alert {}
+                    i .(if hosts[0].state == AlertKind::Draining { "draining" } else { "free alert" }) {}
                     span {
                         b { (listing(hosts.iter().map(|it| it.name.to_string()), 1)) } ": "
-                        (hosts[0].message)
+                        (prose(&hosts[0].message))
                         @if let Some(holder) = &hosts[0].holder { ", under " (link(scene, scene.subject(holder, ""))) }
                     }
                 }

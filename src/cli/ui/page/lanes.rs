@@ -5,11 +5,11 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use crate::{
     cli::ui::scene::{Scene, Source, Subject},
     model::{Name, Run, Time},
-    planner::report::{GangReport, GangState, HostAlert},
+    planner::report::{AlertKind, GangReport, GangState, HostAlert},
     record,
 };
 
-/// The bars of past runs. A browser takes about a second to lay out ten times as many.
+/// The bars of past runs. The browser lays all of them out again at each refresh.
 const MOST_PAST: usize = 3_000;
 /// Each estimate takes a row of its own.
 const MOST_ESTIMATES: usize = 6;
@@ -40,8 +40,8 @@ pub(super) struct Lane<'a> {
     pub(super) accelerator: Option<&'a str>,
     pub(super) bars: Vec<Bar<'a>>,
     pub(super) rows: usize,
-    /// Its first host that has maintenance ahead or under way, and when.
-    pub(super) maintenance: Option<(Time, &'a HostAlert)>,
+    /// Its first drain and its first maintenance, whether ahead or under way.
+    pub(super) maintenance: BTreeMap<AlertKind, (Time, &'a HostAlert)>,
 }
 
 #[derive(Default)]
@@ -90,7 +90,7 @@ impl<'a> Lanes<'a> {
         for alert in scene.alerts.iter().filter(|alert| alert.state.is_maintenance()) {
             let time = scene.now() + Duration::from_secs(alert.seconds.unwrap_or(0));
             if let Some(&nth) = self.by_name.get(&alert.name) {
-                self.all[nth].maintenance.get_or_insert((time, alert));
+                self.all[nth].maintenance.entry(alert.state).or_insert((time, alert));
             }
         }
     }

@@ -55,6 +55,15 @@ pub(super) fn link(scene: &Scene, subject: Subject) -> Markup {
     html! { a .workload href=(address(subject)) style=(hues(scene, subject)) { (subject.workload) } }
 }
 
+/// Text that was written for a terminal, where commands stand between backticks.
+pub(super) fn prose(text: &str) -> Markup {
+    html! {
+        @for (nth, piece) in text.split('`').enumerate() {
+            @if nth % 2 == 0 { (piece) } @else { code { (piece) } }
+        }
+    }
+}
+
 /// In UTC, by a `strftime` pattern.
 pub(super) fn format_time(time: Time, pattern: &str) -> String {
     Timestamp::from_millisecond(time.0).unwrap_or(Timestamp::MAX).strftime(pattern).to_string()

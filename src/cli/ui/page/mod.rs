@@ -119,7 +119,7 @@ fn banner(scene: Option<&Scene>, outage: Option<&str>) -> Markup {
             @if let Some(outage) = outage {
                 strong { "The connection to the cluster is lost. " }
                 @if let Some(scene) = scene { "This is how it looked at " (clock(scene.now())) ". " }
-                "The cause: " (outage) "."
+                "The cause: " (marks::prose(outage)) "."
             }
         }
     }
@@ -138,7 +138,7 @@ fn sections(scene: &Scene, lanes: &Lanes, standing: &str) -> Markup {
         Some(namespace) => Some(summary::of_namespace(namespace, &scene.gangs)),
         None => summary::of_fleet(&scene.shapes, &scene.gangs),
     };
-    let notes = html! { ul .notes { @for note in &scene.notes { li { (note) } } } };
+    let notes = html! { ul .notes { @for note in &scene.notes { li { (marks::prose(note)) } } } };
     let is_replay = matches!(scene.source, Source::Replay(_));
     html! {
         header {

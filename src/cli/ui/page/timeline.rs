@@ -79,7 +79,7 @@ fn ticks(period: &Range<Time>) -> impl Iterator<Item = (Time, String)> {
 pub(super) fn draw(scene: &Scene, lanes: &Lanes) -> Markup {
     let (axis, (zooms, first)) = (Axis(scene.now().floor(DAY)), zooms(scene, lanes));
     let is_replay = matches!(scene.source, Source::Replay(_));
-    let is_empty = lanes.all.iter().all(|it| it.bars.is_empty() && it.maintenance.is_none());
+    let is_empty = lanes.all.iter().all(|it| it.bars.is_empty() && it.maintenance.is_empty());
     html! {
         section #timeline {
             div .heading {
@@ -91,7 +91,7 @@ pub(super) fn draw(scene: &Scene, lanes: &Lanes) -> Markup {
                         li { i .busy {} "running" }
                         li { i .limit {} "until its max-run" }
                         li { i .expected {} "expected" }
-                        li { i .maintenance {} "maintenance" }
+                        li { i .maintenance {} "maintenance or drain" }
                     }
                 }
                 select name="zoom" aria-label="Period" hidden[is_empty] {
@@ -134,7 +134,7 @@ fn lane(scene: &Scene, axis: Axis, lane: &Lane) -> Markup {
             (pool_name(&lane.name))
             div .track {
                 @for it in &lane.bars { (bar(scene, axis, it)) }
-                @if let Some((time, alert)) = lane.maintenance {
+                @for &(time, alert) in lane.maintenance.values() {
                     i .maintenance style={ "--from:" (axis.at(time)) } title={ (alert.name) ": " (alert.message) } {}
                 }
             }
