@@ -61,7 +61,7 @@ fn end_of(pod: &Object) -> i64 {
 fn max_wait_fails_a_job_through_its_failure_policy(mode: Mode) {
     let cluster = Cluster::start(mode);
     let mut job: Value =
-        serde_saphyr::from_str(&docs::example("flex-start.md", "kind: Job")).unwrap();
+        serde_saphyr::from_str(&docs::example("time-limits.md", "kind: Job")).unwrap();
     job["metadata"]["namespace"] = "default".into();
     job["spec"]["template"]["metadata"]["annotations"][MAX_WAIT] = "2s".into();
     let job = cluster.create(&job);

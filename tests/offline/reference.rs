@@ -1,4 +1,4 @@
-//! Keeps `docs/reference.md` and the list of reasons true to the code.
+//! Keeps `docs/reference.md` and the list of reasons true to the code, and the docs' links whole.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -96,6 +96,36 @@ fn the_events_are_those_in_the_code() {
 fn every_reason_for_waiting_has_its_entry() {
     let reasons = set_of(Wait::VARIANTS);
     assert_eq!(first_cells("docs/troubleshooting.md", "Why a gang waits"), reasons);
+}
+
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter_map(|line| line.strip_prefix('#'));
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    headings.map(anchor).collect()
+}
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_file_and_a_heading() {
+    let docs = fs::read_dir(tools::checkout().join("docs")).unwrap().map(|it| it.unwrap().path());
+    let pages = docs.chain(["README.md", "CHANGELOG.md"].map(|it| tools::checkout().join(it)));
+    let mut broken = Vec::new();
+    for page in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let headings = anchors(&fs::read_to_string(&target).unwrap_or_default());
+            if !target.exists() || !(anchor.is_empty() || headings.iter().any(|it| it == anchor)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }
 
 #[test]
