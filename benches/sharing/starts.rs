@@ -47,6 +47,10 @@ pub(crate) fn measure(trace: &Trace, flooders: &[usize]) {
         while let Some(next) = replay.next_time().filter(|_| replay.waiting() < LONG_QUEUE) {
             replay.advance_to(next);
         }
+        if replay.waiting() < LONG_QUEUE {
+            println!("Team {flooder} floods, and there are never {LONG_QUEUE} runs waiting.");
+            continue;
+        }
         replay.show_all();
         let (waiters, took) = timed(|| ask(&replay, &runs));
         let answered = waiters.iter().filter(|it| it.prospect.expected_start.is_some()).count();
