@@ -3,6 +3,7 @@
 mod admissions;
 pub mod catalog;
 mod census;
+mod change;
 mod device;
 mod directory;
 mod host;
@@ -25,9 +26,9 @@ mod topology;
 mod workload;
 
 pub use self::{
-    device::*, directory::*, host::*, inventory::*, labels::*, meter::*, owner::*, pod::*,
-    quantity::*, queue::*, request::*, resource_quota::*, rules::*, run::*, slice::*, taint::*,
-    time::*, topology::*, workload::*,
+    change::*, device::*, directory::*, host::*, inventory::*, labels::*, meter::*, owner::*,
+    pod::*, quantity::*, queue::*, request::*, resource_quota::*, rules::*, run::*, slice::*,
+    taint::*, time::*, topology::*, workload::*,
 };
 
 /// A name or UID that is cheap to copy.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ahash::HashMap;
 
 use crate::{
-    model::{Name, Shape},
+    model::Shape,
     planner::{
         gang_id::GangId,
         schedule::{self, Entry, Listed, Promotion, Snapshot, Tally},
@@ -54,11 +54,7 @@ pub(crate) fn line_up_and_tally(state: &mut State) -> (Vec<Entry>, Tally) {
             state.agenda.add_group(&id.group);
         }
     }
-    let mut open_above = HashMap::<Name, _>::default();
-    for (queue, bar) in guarantees.open_above() {
-        open_above.entry(queue.clone()).and_modify(|it| *it = bar.min(*it)).or_insert(bar);
-    }
-    state.places.set_open_above(open_above);
+    state.places.set_open_above(guarantees.open_above());
     let snapshot = Snapshot::tallied(state, tally);
     let turns = schedule::turns(&snapshot, entries);
     // A pass books the reservations afresh, and what counts against one is on no list.

@@ -255,12 +255,18 @@ impl Guarantees {
 
     /// By queue, the priority above which a new part could become guaranteed. A queue that has no
     /// such priority is left out.
-    pub(crate) fn open_above(&self) -> impl Iterator<Item = (&Name, Option<i32>)> {
-        self.lists.iter().filter_map(|(account, list)| {
+    pub(crate) fn open_above(&self) -> HashMap<Name, Option<i32>> {
+        let mut bars = HashMap::<Name, Option<i32>>::default();
+        for (account, list) in &self.lists {
             let lowest = || list.guaranteed.iter().map(|it| Some(it.priority)).min();
             let bar = if list.room > 0 && !list.has_borrower { Some(None) } else { lowest() };
-            Some((&account.queue, bar?))
-        })
+            if let Some(bar) = bar {
+                bars.entry(account.queue.clone())
+                    .and_modify(|it| *it = bar.min(*it))
+                    .or_insert(bar);
+            }
+        }
+        bars
     }
 }
 

@@ -50,11 +50,7 @@ pub(crate) fn promotions(snapshot: &Snapshot, queue: &[Entry]) -> Vec<Promotion>
         .iter()
         .map(|(account, list)| (account.clone(), Cow::Borrowed(list)))
         .collect();
-    let open: HashMap<_, _> =
-        guarantees.open_above().fold(HashMap::default(), |mut all, (queue, bar)| {
-            all.entry(queue).and_modify(|it: &mut Option<i32>| *it = bar.min(*it)).or_insert(bar);
-            all
-        });
+    let open = guarantees.open_above();
     // The chips of each account's first starving entry that stays outside the guarantee.
     let mut starved = HashMap::<Account, u64>::default();
     let mut promotions = Vec::new();
