@@ -328,6 +328,13 @@ fn replace(
     old: Option<&Arc<Worker>>,
     new: Option<&Arc<Worker>>,
 ) {
+    // Its host could otherwise be given out again before it lands.
+    if old.zip(new).is_some_and(|(old, new)| old.origin.group != new.origin.group)
+        && state.members.get(uid).is_in_flight(state.clock)
+        && let Some(placement) = state.gangs.of_pod(uid).and_then(|id| state.claims.placement(id))
+    {
+        state.members.update(uid, |member| member.bring(placement.clone()));
+    }
     let was_ours = old.is_some_and(|old| state.gangs.remove_pod(old));
     match old {
         Some(old) if was_ours => state.agenda.add_group(&old.origin.group),

@@ -97,10 +97,11 @@ fn follow_claim(state: &mut State, id: &GangId) -> bool {
     is_elsewhere && !is_in_flight
 }
 
-/// Gives a gang the slice that most of its members are on, if it can have that.
+/// Gives a gang the slice that most of its members are on, or that one has brought along, if it can have that.
 fn adopt(state: &mut State, id: &GangId) -> Option<()> {
     let gang = state.gangs.get(id);
-    let mut placements: Vec<(usize, Placement)> = Vec::new();
+    let brought = gang.waiting().find_map(|pod| state.members.get(&pod.uid).brought(state.clock));
+    let mut placements = Vec::from_iter(brought.map(|placement| (0, placement.clone())));
     for pod in anchors(state, gang).filter(|pod| pod.is_live() || !state.claims.contains(id)) {
         let weight = usize::from(pod.is_live());
         match placements.iter_mut().find(|(_, placement)| placement.has(pod)) {

@@ -7,7 +7,7 @@ use ahash::HashMap;
 use crate::{
     model::{Name, Route, Time, Worker},
     planner::{
-        Overrun, Wait,
+        Overrun, Placement, Wait,
         clock::{Clock, Uptime},
     },
 };
@@ -35,6 +35,8 @@ pub(crate) enum Order {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Member {
     binding: Option<InFlightBinding>,
+    /// The slice that it was on its way to when it left another gang.
+    brought: Option<Box<Placement>>,
     /// The host that we are pinning it to.
     pin: Option<Name>,
     /// The host that kube-scheduler is to try first, and since when.
@@ -61,6 +63,14 @@ impl Member {
 
     pub(crate) fn is_in_flight(&self, clock: Clock) -> bool {
         self.binding.is_some_and(|binding| !clock.has_reached(binding.until))
+    }
+
+    pub(crate) fn brought(&self, clock: Clock) -> Option<&Placement> {
+        self.brought.as_deref().filter(|_| self.is_in_flight(clock))
+    }
+
+    pub(crate) fn bring(&mut self, placement: Placement) {
+        self.brought = Some(placement.into());
     }
 
     /// Notes that kube-scheduler may bind it.
@@ -114,12 +124,12 @@ impl Member {
     }
 
     pub(crate) fn end_binding(&mut self) {
-        self.binding = None;
+        (self.binding, self.brought) = (None, None);
     }
 
     /// Forgets that it was passed or pinned.
     pub(crate) fn recall(&mut self) {
-        (self.binding, self.pin) = (None, None);
+        (self.binding, self.brought, self.pin) = (None, None, None);
     }
 
     pub(crate) fn placed_at(&self) -> Option<Uptime> {

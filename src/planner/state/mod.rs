@@ -411,7 +411,11 @@ impl State {
             self.agenda.add_workloads();
         }
         self.gangs.update(id, |status| status.set_wait(None, Time::default()));
-        for pod in self.gangs.get(id).pods() {
+        // A pod that has left for another group may still be on its way, with the slice.
+        let stays = |pod: &&Arc<Worker>| {
+            self.inventory.worker(&pod.uid).is_none_or(|it| it.origin.group == id.group)
+        };
+        for pod in self.gangs.get(id).pods().iter().filter(stays) {
             self.members.update(&pod.uid, Member::recall);
         }
         // Victims that are still there get their slices back.

@@ -6,7 +6,7 @@ use slicekeeper::{
     translate::wire,
 };
 
-use super::{Scene, at, outsider, scheduled_by, urgent};
+use super::{Scene, at, outsider, scheduled_by, urgent, with_jobs};
 use crate::support::{Shape, Workload, nodes, queues::slices, shape::NODE_POOL};
 
 const SHAPE: Shape = Shape::v6e("2x4");
@@ -377,4 +377,26 @@ fn a_slice_is_free_once_its_gang_has_ended_though_an_earlier_pod_is_stuck_elsewh
     }
     scene.pass(3);
     assert_eq!(scene.pools(&next), ["p1"]);
+}
+
+#[test]
+fn a_pod_that_changes_its_gang_on_the_way_to_a_host_takes_its_slice_along() {
+    // Its labels name a JobSet, and its Job, which is seen late, turns out to have none.
+    let mut scene = with_jobs(&nodes::pool("p", SHAPE));
+    let orphan = json!({ "metadata": { "ownerReferences": null } });
+    let job =
+        scheduled_by("slicekeeper", Workload::job_set("set", SHAPE, 1).remove(0).patch(&orphan));
+    let rival = urgent(scheduled_by("slicekeeper", outsider("rival", SHAPE)));
+    scene.add_pods(&job, 0..2);
+    let stored = scene.job(&job).unwrap();
+    scene.forget_job(&job);
+    scene.pass(1);
+    assert!(!scene.offer(&job, 0, &["p-0", "p-1"]).is_empty());
+
+    scene.submit(&rival);
+    scene.show::<wire::Workload>(&stored);
+    assert_eq!(scene.offer(&rival, 0, &["p-0", "p-1"]), [""; 0]);
+    scene.bind(&job, 0, "p-0");
+    scene.pass(1);
+    assert!(scene.offer(&rival, 0, &["p-0", "p-1"]).is_empty());
 }

@@ -537,6 +537,12 @@ impl Scene {
             .map(Object::from)
     }
 
+    /// Leaves the planner with a Job's pods, as if they had come before the Job.
+    pub(super) fn forget_job(&mut self, job: &Workload) {
+        self.jobs.retain(|it| it["metadata"]["name"] != job.name.as_str());
+        self.restart();
+    }
+
     pub(super) fn patch_job(&mut self, name: &str, patch: &Value) {
         for job in self.jobs.iter_mut().filter(|job| job["metadata"]["name"] == name) {
             json_patch::merge(job, patch);
