@@ -29,8 +29,8 @@ Examples:
 
 /// Put a waiting workload first among its priority in its queue
 ///
-/// It stops nobody, and overtakes no higher priority and no other queue. It lasts for the workload's
-/// present run. You need the right to patch tpuruns, which the chart gives to no tenant.
+/// It overtakes no higher priority, and gains no right that the head of its queue lacks. That lasts for
+/// its present run. You need the right to patch tpuruns, which the chart gives to no tenant.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {

@@ -137,13 +137,11 @@ impl Host {
         format!("kubectl taint nodes {} {}-", self.name, gke::IMPENDING_TERMINATION)
     }
 
-    /// Whether it is up, and an operator or the cloud is taking it out of use. No tenant can do that.
+    /// Whether it is up, and an operator or the autoscaler is emptying it now. No tenant can do that.
     pub fn is_being_emptied(&self) -> bool {
-        self.outage != Some(Outage::NotReady)
-            && (self.outage == Some(Outage::Cordoned)
-                || self.maintenance == Some(Maintenance::Begun)
-                || self.drain_by.is_some()
-                || self.taints.iter().any(|taint| taint.key == autoscaler::BEING_DELETED))
+        self.outage == Some(Outage::Cordoned)
+            || (self.outage != Some(Outage::NotReady)
+                && self.taints.iter().any(|taint| taint.key == autoscaler::BEING_DELETED))
     }
 
     /// The labelled groups that the host belongs to, smallest first.

@@ -135,12 +135,12 @@ pub mod ours {
     /// Pod annotation, written by us: `"true"` while we have taken [`JOB_TRACKING`](super::JOB_TRACKING)
     /// off it.
     pub const UNTRACKED: &str = "slicekeeper.io/untracked";
-    /// Annotations that placement trusts, so that only slicekeeper may set or change them.
-    pub const PROTECTED: [&str; 4] = [HOLD, PIN, DEADLINE, UNTRACKED];
-    /// Pod annotation, written by us: any change makes kube-scheduler retry the pod.
-    pub const WAKE: &str = "slicekeeper.io/wake";
     /// Pod annotation, written by our webhook: when someone else began to ask for its eviction.
     pub const EVICTION_ASKED: &str = "slicekeeper.io/eviction-asked";
+    /// Annotations that placement trusts, so that only slicekeeper may set or change them.
+    pub const PROTECTED: [&str; 5] = [HOLD, PIN, DEADLINE, UNTRACKED, EVICTION_ASKED];
+    /// Pod annotation, written by us: any change makes kube-scheduler retry the pod.
+    pub const WAKE: &str = "slicekeeper.io/wake";
 
     /// Job or JobSet annotation, written by us with `spec.suspend`: what it was requeued for.
     pub const REQUEUED: &str = "slicekeeper.io/requeued";

@@ -55,6 +55,12 @@ pub struct StopRules {
     pub awaits_termination: bool,
 }
 
+impl StopRules {
+    pub fn forgives_only_evictions(self) -> bool {
+        self.fails_on_shutdown && !self.fails_on_eviction
+    }
+}
+
 /// The workload that an owner is, or that its own owner is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lineage {

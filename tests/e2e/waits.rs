@@ -66,6 +66,7 @@ fn every_reason_is_brought_about() {
         include_str!("provisioning/thrift.rs"),
         include_str!("queues.rs"),
         include_str!("waits.rs"),
+        include_str!("workloads/maintenance.rs"),
         include_str!("workloads/moves.rs"),
         include_str!("workloads/quotas.rs"),
         include_str!("workloads/restarts.rs"),

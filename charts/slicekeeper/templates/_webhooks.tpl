@@ -71,7 +71,7 @@ term.?matchExpressions.orValue([]).exists(rule, rule.key in {{ $labels }} && rul
 
 {{/* CEL: whether a pod has an annotation that placement trusts. */}}
 {{- define "slicekeeper.isMarked" -}}
-['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked'].exists(key, object.metadata.?annotations[?key].hasValue())
+['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked', 'slicekeeper.io/eviction-asked'].exists(key, object.metadata.?annotations[?key].hasValue())
 {{- end }}
 
 {{/*

@@ -35,7 +35,7 @@ webhooks:
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     {{- include "slicekeeper.tpuPods" (list . "pods" "CREATE") | nindent 4 }}
   {{- $others := printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace (include "slicekeeper.name" .) }}
-  {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked']" }}
+  {{- $protected := "['slicekeeper.io/hold', 'slicekeeper.io/pin', 'slicekeeper.io/deadline', 'slicekeeper.io/untracked', 'slicekeeper.io/eviction-asked']" }}
   {{- $sets := include "slicekeeper.isMarked" . }}
   {{- $changes := printf "%s.exists(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])" (replace "]" ", 'slicekeeper.io/submitter']" $protected) }}
 

@@ -14,12 +14,12 @@ use super::{
     host_marks::record_destination,
 };
 use crate::{
-    model::{Host, Maintenance, Name, Outage, Time, Worker},
+    model::{Host, Maintenance, Name, Outage, Time, Tracking, Worker},
     planner::{
-        Action, Flaw, Milestone, MoveReason, Outbox, Placement, Reason, TICK,
+        Action, Flaw, Milestone, MoveReason, Outbox, Placement, Reason, StopCause, TICK,
         gang_id::GangId,
         schedule::{self, Snapshot, find_destination},
-        state::{ClaimEnd, State},
+        state::{ClaimEnd, Hold, State},
     },
 };
 
@@ -42,25 +42,32 @@ pub(super) fn move_if_due(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         free_destination(state, id, &from);
         return tell_refusal(state, outbox, id, reason, &trouble, &refusal);
     }
-    let to = state.destination(id, &from).map(|hold| hold.placement.clone());
-    let to = to.or_else(|| hold_destination(state, id));
     let hold = state.destination(id, &from).cloned();
+    let (to, hold) = match hold {
+        Some(hold) => (Some(hold.placement.clone()), Some(hold)),
+        None => hold_destination(state, id),
+    };
     // Without another slice, a gang that has lost a host may as well wait for that to come back.
-    if (to.is_none() && reason == MoveReason::LostHost)
-        || hold.as_ref().is_some_and(|hold| !record_destination(state, outbox, hold))
-    {
+    if to.is_none() && reason == MoveReason::LostHost {
+        return;
+    }
+    let is_on_record = hold.as_ref().is_none_or(|hold| record_destination(state, outbox, hold));
+    if !is_on_record {
         return;
     }
     let why = &match &to {
         Some(to) => format!("{trouble}, so its gang moves to {}", to.id),
-        None => format!("{trouble}; no other slice is free, so its gang is next in its priority"),
+        None => format!("{trouble}; no other slice is free, so its gang waits for one"),
     };
+    // An age is a whole workload's, and one task must not take the rest of its sweep to the head.
+    let is_of_sweep = state.stops_with(id, StopCause::Moved(reason)).is_none()
+        && pods.iter().any(|pod| pod.tracking != Tracking::None);
     if disruption::begin(state, outbox, &pods, Cause::Moved { why, reason }).is_err() {
         return;
     }
     if to.is_some() {
         outbox.milestones.push(Milestone::Moved);
-    } else {
+    } else if !is_of_sweep {
         go_to_the_head(state, &pods);
     }
     if let Some(workload) = pods.first().and_then(|pod| state.workload_of(pod)) {
@@ -80,7 +87,7 @@ pub(crate) fn refusal_to_move(state: &State, id: &GangId, reason: MoveReason) ->
 /// Why a gang that may be running well has to leave its slice now, and the same in words.
 pub(super) fn evacuation(state: &State, id: &GangId) -> Option<(MoveReason, String)> {
     let (gang, now) = (state.gangs.get(id), state.clock.now());
-    // A tenant can write that mark, and must not get to the head of the queue by it.
+    // The drain may have been called off since.
     let is_asked_for = |pod: &&Arc<Worker>| {
         pod.eviction_held_until().is_some_and(|it| now < it)
             && pod
@@ -141,13 +148,14 @@ fn loss(state: &State, placement: &Placement, pod: &Worker) -> Option<Flaw> {
 }
 
 /// Finds a free slice for a gang. Only a workload's can be held: other pods have no owner to know them by.
-fn hold_destination(state: &mut State, id: &GangId) -> Option<Placement> {
+fn hold_destination(state: &mut State, id: &GangId) -> (Option<Placement>, Option<Hold>) {
     let is_freed = |host: &Name| state.agenda.is_freed(host);
-    let placement = find_destination(&Snapshot::of(state), id, &is_freed)?;
-    if let Some(hold) = state.new_destination(id, placement.clone()) {
+    let placement = find_destination(&Snapshot::of(state), id, &is_freed);
+    let hold = placement.clone().and_then(|it| state.new_destination(id, it));
+    if let Some(hold) = hold.clone() {
         state.set_aside.insert_hold(hold);
     }
-    Some(placement)
+    (placement, hold)
 }
 
 /// For a gang that has a destination, and no reason to move that shows.
@@ -212,7 +220,7 @@ pub(super) fn make_room(
         let hold = state.gangs.of_pod(&pod.uid).zip(Placement::under(&state.inventory, pod));
         // Its destination has broken, or a preemptor has taken it.
         let hold = hold.and_then(|(id, from)| state.destination(id, &from));
-        let hold = hold.ok_or(Refusal::NoReplacements)?;
+        let hold = hold.ok_or(Refusal::NoDestination)?;
         moves.push((pod, hold.clone()));
     }
     moves.sort_by(|(_, a), (_, b)| a.placement.hosts.cmp(&b.placement.hosts));

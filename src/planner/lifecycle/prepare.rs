@@ -144,7 +144,12 @@ fn preempt(state: &mut State, outbox: &mut Outbox, id: &GangId) {
         Err(Refusal::Budget(_)) if has_begun => {}
         // The next search knows of these too, so it finds other victims if there are any.
         Err(
-            Refusal::Budget(_) | Refusal::Kueue | Refusal::RefusedOrFatal | Refusal::NoReplacements,
+            Refusal::Budget(_)
+            | Refusal::Kueue
+            | Refusal::RefusedOrFatal
+            | Refusal::NoReplacements
+            | Refusal::Fragile
+            | Refusal::NoDestination,
         ) => {
             advance(state, id, Event::Unsound);
             state.agenda.add_group(&id.group);

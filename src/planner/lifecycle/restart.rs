@@ -176,7 +176,7 @@ pub(crate) fn review_holds(state: &mut State) {
     let snapshot = Snapshot::of(state);
     for hold in state.set_aside.holds().iter() {
         // Its gang still has a slice, and a place in its queue's list with that.
-        if snapshot.is_ahead(hold) {
+        if snapshot.awaits_departure(hold) {
             let is_wanted = is_expected(state, hold) && !state.clock.has_reached(hold.until);
             unwanted.extend(hold.placement.hosts.iter().filter(|_| !is_wanted).cloned());
             continue;
@@ -221,10 +221,10 @@ fn review_requeues(state: &mut State) {
         let is_rolled_out =
             matches!(workload.id.kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet)
                 && state.set_aside.holds().of_workload(&workload_key).next().is_none()
-                && state
-                    .gangs
-                    .in_workload(&workload_key)
-                    .all(|(_, gang)| gang.running().count() == gang.pods().len());
+                && state.gangs.in_workload(&workload_key).all(|(_, gang)| {
+                    let staying = gang.running().filter(|pod| !state.disruptions.stops(&pod.uid));
+                    staying.count() == gang.pods().len()
+                });
         if is_whole {
             state.requeues.entry(&workload_key).renew_holds();
         }

@@ -166,6 +166,6 @@ pub(super) struct Failure {
 pub(crate) struct FailureCache {
     pub(super) dead_ends: HashMap<u64, DeadEnds>,
     pub(super) by_signature: HashMap<u64, Failure>,
-    /// The signatures for which no moves would make room.
-    pub(super) immovable: HashSet<u64>,
+    /// The signatures for which moves have been looked for in this pass.
+    pub(super) tried_moves: HashSet<u64>,
 }

@@ -25,6 +25,7 @@ pub(super) fn may_move(snapshot: &Snapshot, id: &GangId) -> bool {
             && gang.pods().iter().all(|pod| {
                 pod.is_live()
                     && pod.is_bound()
+                    && pod.grace <= state.policy.max_grace
                     && !state.disruptions.stops(&pod.uid)
                     && !has_just_moved(state, pod)
             })

@@ -142,11 +142,11 @@ impl<'a> Pass<'a> {
         let snapshot = &self.snapshot;
         let Some(placement) = snapshot.placement(&entry.head) else { return };
         // At its queue's limit, it needs its victims' chips and not only their hosts.
-        let is_past_limit =
-            || snapshot.headroom(&entry.lead.namespace, &placement.shape.accelerator) < 0;
-        let free =
-            find_free(snapshot, &entry.head).filter(|it| it.placement.hosts != placement.hosts);
-        if let Some(free) = free.filter(|_| !is_past_limit()) {
+        if snapshot.headroom(&entry.lead.namespace, &placement.shape.accelerator) < 0 {
+            return;
+        }
+        let free = find_free(snapshot, &entry.head);
+        if let Some(free) = free.filter(|it| it.placement.hosts != placement.hosts) {
             let rights = rights(snapshot, entry);
             self.grant(entry, Room { own: vec![free], others: Vec::new() }, &rights);
         }
@@ -193,10 +193,12 @@ impl<'a> Pass<'a> {
     /// Grants a starving entry slices whose tenants move elsewhere. False if there are none such.
     fn make_room(&mut self, entry: &Entry, outcome: &NoRoom, signature: u64) -> bool {
         let (state, snapshot) = (self.snapshot.state, &mut self.snapshot);
-        let is_due = matches!(outcome, NoRoom::InUse(_) | NoRoom::Spared)
-            && entry.is_starving(state)
-            && self.failures.immovable.insert(signature);
-        let found = is_due.then(|| rearrange(snapshot, entry, self.was_just_freed)).flatten();
+        let is_due =
+            matches!(outcome, NoRoom::InUse(_) | NoRoom::Spared) && entry.is_starving(state);
+        if !is_due || !self.failures.tried_moves.insert(signature) {
+            return false;
+        }
+        let found = rearrange(snapshot, entry, self.was_just_freed);
         let Some(Rearrangement { placements, destinations }) = found else { return false };
         self.audit = self.audit.min(Audit::Off);
         for (id, proposal) in entry.gangs.iter().zip(placements) {

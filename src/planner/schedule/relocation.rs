@@ -22,7 +22,7 @@ use super::{
     room::search_for,
     scope::Scope,
     search::{HostSet, Search},
-    snapshot::{Backfill, Rights, Snapshot},
+    snapshot::{Rights, Snapshot},
 };
 use crate::{
     model::{Name, StatedShape},
@@ -49,9 +49,10 @@ pub(crate) fn find_destination(
     excluded: HostSet,
 ) -> Option<Placement> {
     let entry = Entry::new(snapshot.state, vec![id.clone()])?;
-    // What is held for its workload is for another gang, and its run limit will begin again.
-    let rights =
-        Rights { workload_key: None, backfill: Backfill::default(), ..rights(snapshot, &entry) };
+    // What is held for its workload is for another gang, and its run limit will begin again. It
+    // keeps its age, by which a reservation could not tell that it has a lent slice.
+    let (backfill, lenders) = Default::default();
+    let rights = Rights { workload_key: None, backfill, lenders, ..rights(snapshot, &entry) };
     let search = search_for(snapshot, &entry, id, &rights);
     let search = Search { fit: Fit::after_move(snapshot, id), excluded, ..search };
     Some(search.run(Scope::Vacant, 1).proposals.pop()?.placement)

@@ -194,7 +194,7 @@ impl<'a> Snapshot<'a> {
         let provisioned_for = self.overlay.set_aside.provisioned_for(host);
         let hold = self.holds().of_host(host);
         let is_home = hold.is_some_and(|hold| {
-            Some(&hold.workload_key) == workload_key.as_ref() && !self.is_ahead(hold)
+            Some(&hold.workload_key) == workload_key.as_ref() && !self.awaits_departure(hold)
         });
         if let Some(name) = self.bookings().of_host(host)
             && !(credit.contains_key(name) || lenders.contains(name))
@@ -319,14 +319,14 @@ impl<'a> Snapshot<'a> {
 
     /// Whether a hold is the destination of a gang that still has the slice that it is to leave. No
     /// other gang of its workload may have it meanwhile.
-    pub(crate) fn is_ahead(&self, hold: &Hold) -> bool {
+    pub(crate) fn awaits_departure(&self, hold: &Hold) -> bool {
         let mover = hold.departure.as_ref().and_then(|it| self.claimant(&it.host));
         mover.is_some_and(|id| self.state.gangs.workload_key(&id.group) == Some(&hold.workload_key))
     }
 
     /// The holds that queues are charged for. A move's two slices count once.
     pub(super) fn counted_holds(&self) -> impl Iterator<Item = &Hold> {
-        self.holds().iter().filter(|hold| !self.is_ahead(hold))
+        self.holds().iter().filter(|hold| !self.awaits_departure(hold))
     }
 
     /// Whoever holds a host; `None` is a pod that we don't place.

@@ -262,7 +262,8 @@ impl State {
     pub(crate) fn new_destination(&self, id: &GangId, placement: Placement) -> Option<Hold> {
         let (pod, host) =
             self.gangs.representative(id).zip(self.claims.placement(id)?.hosts.first())?;
-        let span = pod.grace + self.policy.restart_grace.max(self.policy.bind_timeout);
+        let Policy { max_grace, restart_grace, bind_timeout, .. } = self.policy;
+        let span = pod.grace.min(max_grace) + restart_grace.max(bind_timeout);
         Some(Hold {
             departure: Some(Departure { host: host.clone(), since: self.clock.uptime() }),
             leaves_at: self.run_end_after_move(pod).map(|end| end + pod.grace),

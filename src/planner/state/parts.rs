@@ -62,11 +62,13 @@ impl State {
         })
     }
 
-    /// Whether a pod's workload can be stopped by suspending it. Kueue would resume it at once.
+    /// Whether a pod's workload can be stopped by suspending it. Kueue would resume it at once, and a
+    /// Job may forgive an exit code only in a pod that was evicted.
     pub(crate) fn can_suspend(&self, pod: &Worker) -> bool {
         let known = self.requeues.get(pod.origin.workload_key.as_ref());
         let is_suited = |it: &Workload| it.can_suspend && it.suspension != Suspension::Undone;
         self.workload_of(pod).is_some_and(is_suited)
+            && !self.stop_rules(pod).forgives_only_evictions()
             && !known.is_refused(StopWrite::Suspend)
             && !known.undoes_suspends()
             && !self.inventory.is_admitted(pod)

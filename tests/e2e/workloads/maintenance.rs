@@ -3,15 +3,21 @@
 //! Each test has a Job without retries and a JobSet without restarts, whose pods crash when a peer goes.
 
 use serde_json::{Value, json};
-use slicekeeper::model::names::{gke, ours};
+use slicekeeper::{
+    model::names::{gke, ours},
+    planner::Wait,
+};
 
 use super::{
     JOB_SET, SHAPE, assert_unharmed, assert_untouched, explain, job, max_restarts, run_all, start,
     wait_event, wait_requeued,
 };
-use crate::support::{
-    Cluster, Mode, Owner, Shape, Workload, api::path_of, in_both_modes, nodes, runs::run_as,
-    wait_for, wait_until,
+use crate::{
+    support::{
+        Cluster, Mode, Owner, Shape, Workload, api::path_of, in_both_modes, nodes, runs::run_as,
+        wait_for, wait_until,
+    },
+    waits::told_under,
 };
 
 in_both_modes!(
@@ -108,8 +114,9 @@ fn movable_jobs_make_room_for_a_large_one(mode: Mode) {
     let (whole, half) = (Shape::v6e("4x4"), Shape::v6e("2x4"));
     let small = |name: &str| super::fragile(Workload::job(name, half).inside("4x4"));
     let mut cluster = Cluster::with_controllers(JOB_SET);
-    cluster.serve(mode, &["--starvation-after", "1s"]);
-    let owners = owners(|name| small(name).annotation(ours::MOVABLE, "true"));
+    let flag = "--starvation-after=1s";
+    cluster.serve(mode, &[flag]);
+    let owners = owners(|name| small(name).annotation(ours::MOVABLE, "true").using_grace(8));
     cluster.add_nodes(nodes::sub_sliced_pool("a", whole, &["2x4"]));
     let runs = run_all(&cluster, &owners);
     let in_pool = |pool| small(pool).selector(gke::NODE_POOL, pool);
@@ -119,6 +126,7 @@ fn movable_jobs_make_room_for_a_large_one(mode: Mode) {
     }
     let large = Workload::job("large", whole);
     cluster.submit(&large);
+    told_under(flag, &cluster, &[&large], &Wait::MakingRoom);
     assert_eq!(cluster.wait_whole(&large), "a");
     for (owner, run) in owners.iter().zip(&runs) {
         wait_requeued(&cluster, owner, run);

@@ -234,3 +234,46 @@ fn a_moves_two_slices_count_once_and_it_stays_guaranteed() {
     assert!(scene.runs(&job) && !scene.runs(&later));
     assert!(scene.planner.is_guaranteed(scene.pods_of(&job)[0].uid()));
 }
+
+fn with_rules(rules: &Value) -> Workload {
+    Workload::job("job", SHAPE)
+        .patch(&json!({ "spec": { "podFailurePolicy": { "rules": rules } } }))
+}
+
+#[test]
+fn a_move_never_fails_a_job_by_its_exit_code() {
+    let fail =
+        json!({ "action": "FailJob", "onExitCodes": { "operator": "NotIn", "values": [0] } });
+    let ignore = json!({ "action": "Ignore", "onPodConditions": [{ "type": "DisruptionTarget", "status": "True" }] });
+    for (rules, evictions) in [(json!([ignore, fail]), 2), (json!([fail]), 0)] {
+        let (mut scene, job) = (with_jobs(&nodes::pools("p", 2, SHAPE)), with_rules(&rules));
+        scene.run(&job);
+        scene.patch_node("p0-0", &taint(None));
+        scene.pass(10);
+        let is_eviction = |it: &&Action| matches!(it, Action::Pod(_, PodAction::Evict));
+        assert_eq!(scene.asked.iter().filter(is_eviction).count(), evictions, "{rules}");
+        assert_eq!(scene.staying(&job), 2 - evictions);
+        assert!(scene.suspended().is_empty());
+    }
+}
+
+#[test]
+fn a_drain_leaves_a_gang_that_is_finishing() {
+    let (mut scene, job) = running(2);
+    scene.patch_pod(scene.pods_of(&job)[1].uid(), &json!({ "status": { "phase": "Succeeded" } }));
+    scene.patch_job("job", &json!({ "status": { "succeeded": 1 } }));
+    drain(&mut scene, "p0-0", Some("00:00"));
+    scene.pass(10);
+    assert!(scene.suspended().is_empty());
+    assert!(scene.told(&job, Reason::StopRefused).unwrap().contains("nearly done"));
+}
+
+#[test]
+fn a_gang_is_not_moved_to_a_slice_that_a_reservation_lends() {
+    let (mut scene, job) = running(2);
+    scene.pass(60);
+    scene.reserve("lender", SHAPE, &json!({ "lend": true }));
+    drain(&mut scene, "p0-0", Some("00:01"));
+    scene.pass(5);
+    assert!(scene.told(&job, Reason::Moving).unwrap().contains("no other slice is free"));
+}

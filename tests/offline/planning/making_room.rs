@@ -157,3 +157,10 @@ fn the_fewest_workloads_to_move_are_named_only_if_they_would_fit_elsewhere() {
     assert_eq!(moves(&scene), ["gang/e"]);
     assert!(scene.runs(&gangs[4]));
 }
+
+#[test]
+fn a_job_whose_grace_period_could_keep_both_slices_idle_for_long_is_not_moved() {
+    let mut scene = scattered(&[half("fixed"), movable("slow").using_grace(86_400)]);
+    scene.pass(70);
+    assert_eq!(scene.suspended(), [""; 0]);
+}

@@ -79,6 +79,18 @@ impl<'a> Cause<'a> {
         }
     }
 
+    /// Whether it is meant to do less harm than leaving a working gang alone, which may yet finish.
+    pub(super) fn spares_fragile_gangs(self) -> bool {
+        match self {
+            Self::Moved { reason, .. } => reason != MoveReason::LostHost,
+            Self::MakesRoom { .. } => true,
+            Self::Preempted { .. }
+            | Self::SliceFailed { .. }
+            | Self::Incomplete { .. }
+            | Self::Misplaced { .. } => false,
+        }
+    }
+
     /// Whether it waits while a pod of the part is on its way to a host. That pod may make the gang
     /// whole after all, or else would be left behind on the old slice. A pod that is bound for a
     /// lost Slice or can't bind will do neither.

@@ -32,6 +32,10 @@ pub(crate) enum Refusal {
     Budget(Name),
     #[strum(to_string = "nothing would start its pods again")]
     NoReplacements,
+    #[strum(to_string = "a stop could fail it, or spoil work that is nearly done")]
+    Fragile,
+    #[strum(to_string = "the slice that was held for it is no longer free")]
+    NoDestination,
     #[strum(to_string = "the cluster refuses a gentle stop, and an eviction would fail it")]
     RefusedOrFatal,
 }
@@ -67,7 +71,7 @@ pub(in crate::planner::lifecycle) fn begin(
         open(state, outbox, &stop, cause);
     }
     for (id, pods) in by_gang.iter().filter(|_| cause.as_repair().is_some()) {
-        if cause.ignores_budgets() {
+        if overrides_budgets(state, pods, cause) {
             let target = part_of(state, id, pods, cause);
             state.disruptions.update(&target, Disruption::ignore_budgets);
         }
@@ -231,8 +235,13 @@ fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
         {
             return Err(Refusal::NoReplacements);
         }
+        if cause.spares_fragile_gangs() && gangs.iter().any(|id| state.is_fragile(id)) {
+            return Err(Refusal::Fragile);
+        }
     }
-    if cause.ignores_budgets() || matches!(cause, Cause::Preempted { is_forced: true, .. }) {
+    if stops.iter().all(|it| overrides_budgets(state, &it.workers, cause))
+        || matches!(cause, Cause::Preempted { is_forced: true, .. })
+    {
         return Ok(());
     }
     // A suspend bypasses budgets, so we must not. A repair also leaves their share to the
@@ -243,6 +252,12 @@ fn check(state: &State, stops: &[Stop], cause: Cause) -> Result<(), Refusal> {
     let pods = stops.iter().flat_map(Stop::pods).map(|pod| &**pod);
     budget_against(state, pods, &promised)
         .map_or(Ok(()), |it| Err(Refusal::Budget(it.name.clone())))
+}
+
+/// To override a budget is to delete pods, and some Jobs would survive only an eviction.
+fn overrides_budgets(state: &State, pods: &[Arc<Worker>], cause: Cause) -> bool {
+    cause.ignores_budgets()
+        && !pods.iter().any(|pod| state.stop_rules(pod).forgives_only_evictions())
 }
 
 fn open(state: &mut State, outbox: &mut Outbox, stop: &Stop, cause: Cause) {
