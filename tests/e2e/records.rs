@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Cluster, Kind, Mode, Release, Shape, Workload, chart, nodes, queues,
+    Cluster, Kind, Mode, Release, Shape, Workload,
+    browser::Page,
+    chart, nodes, queues,
     runs::{RUN, run_as},
     wait_for, wait_until,
 };
@@ -83,6 +85,8 @@ fn placement_goes_on_without_the_crds_and_the_record_catches_up() {
     cluster.place(&serving);
     assert!(cluster.slicekeeper(&["history"]).failure().contains("crds/"));
     assert!(cluster.slicekeeper(&["status"]).success().contains("no record of runs"));
+    let page = Page::of(cluster.kubeconfig()).html();
+    assert!(page.contains("no record of runs") && page.contains("job/early"), "{page}");
     cluster.finish(&early);
     wait_until("the run to be logged", || cluster.replica().server.log().contains("a run ended"));
 

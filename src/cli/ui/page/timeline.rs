@@ -65,7 +65,8 @@ fn zooms(scene: &Scene, lanes: &Lanes) -> (Vec<Zoom>, usize) {
     (zooms, first)
 }
 
-fn ticks(period: &Range<Time>) -> impl Iterator<Item = (Time, String)> {
+/// Those next to the present have no label, since the present's own would cover it.
+fn ticks(period: &Range<Time>, now: Time) -> impl Iterator<Item = (Time, String)> {
     let least = period.end.since(period.start) / MOST_TICKS;
     let step = STEPS.map(Duration::from_mins).into_iter().find(|&step| step >= least);
     let step = step.unwrap_or(DAY * u32::try_from(least.as_secs() / 86_400 + 1).unwrap_or(1));
@@ -73,7 +74,8 @@ fn ticks(period: &Range<Time>) -> impl Iterator<Item = (Time, String)> {
     let label =
         |time: Time| format_time(time, if time.floor(DAY) == time { "%b %-d" } else { "%R" });
     let times = times.skip(1).take(MOST_TICKS as usize).filter(|&time| time < period.end);
-    times.map(move |time| (time, label(time)))
+    let covered = now - least / 2..now + least / 5;
+    times.map(move |time| (time, if covered.contains(&time) { String::new() } else { label(time) }))
 }
 
 pub(super) fn draw(scene: &Scene, lanes: &Lanes) -> Markup {
@@ -110,7 +112,7 @@ pub(super) fn draw(scene: &Scene, lanes: &Lanes) -> Markup {
                         div .lane .axis data-zoom=(zoom.name.to_lowercase()) hidden[nth != first] {
                             span { "UTC" }
                             div .track {
-                                @for (time, label) in ticks(&zoom.period) {
+                                @for (time, label) in ticks(&zoom.period, scene.now()) {
                                     span style={ "--from:" (axis.at(time)) } { (label) }
                                 }
                                 b { @if is_replay { "busiest" } @else { "now" } }
