@@ -14,7 +14,7 @@ use super::{
     promotion::place_of_victims,
     queue::{self, Entry},
     relocation::{Rearrangement, rearrange},
-    reservations,
+    replicated_jobs, reservations,
     rights::{self, rights},
     room::{Finder, Room, find_free},
     search::HostSet,
@@ -308,6 +308,11 @@ impl<'a> Pass<'a> {
         }
         let (set_aside, is_awaited) =
             (&snapshot.overlay.set_aside, self.awaited.as_ref() == Some(&entry.head));
+        let whole = (entry.lead.origin.workload_key.as_ref())
+            .filter(|_| !replicated_jobs::others(snapshot, entry).is_empty());
+        if whole.is_some_and(|key| set_aside.is_sought_whole(key)) {
+            return true;
+        }
         let checks = rights::quota_checks(snapshot, entry, &rights(snapshot, entry));
         let fitting = checks.iter().find(|check| {
             let own = if is_awaited { check.need() } else { 0 };
@@ -316,6 +321,9 @@ impl<'a> Pass<'a> {
         });
         if let Some(check) = fitting.filter(|_| !is_awaited) {
             self.snapshot.overlay.set_aside.add_sought(check.account().clone(), check.need());
+        }
+        if let Some(key) = whole.filter(|_| fitting.is_some()) {
+            self.snapshot.overlay.set_aside.add_sought_whole(key.clone());
         }
         fitting.is_some() || checks.is_empty()
     }

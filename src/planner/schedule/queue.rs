@@ -75,10 +75,9 @@ fn replicas(state: &State, key: &Name) -> Option<Entry> {
     let ids =
         group.startup().awaited().map(|replica| GangId { group: key.clone(), replica, ordinal: 0 });
     // More than there are hosts, or than would be bought, can't be served anyway.
-    let bought = state.policy.provision_class.as_ref().map_or(0, |_| MOST_SLICES);
     let missing = ids
         .filter(|id| !state.claims.contains(id))
-        .take(state.inventory.hosts().len().max(bought) + 2);
+        .take(state.inventory.hosts().len().max(MOST_SLICES) + 2);
     Entry::new(state, missing.collect())
 }
 

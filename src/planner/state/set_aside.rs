@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use ahash::HashMap;
+use ahash::{HashMap, HashSet};
 
 use super::{
     bookings::Bookings,
@@ -37,6 +37,8 @@ struct PassPlan {
     awaited: Arc<HashMap<Account, u64>>,
     /// The chips of the other entries for which the autoscaler may be adding hosts by itself.
     sought: Arc<HashMap<Account, u64>>,
+    /// The JobSets of several replicated jobs among those. Each of their entries asks for the whole.
+    sought_whole: Arc<HashSet<WorkloadKey>>,
     /// By host: the requester that it was provisioned for, and one of its groups.
     provisioned: Arc<HashMap<Name, (Requester, Name)>>,
     bookings: Arc<Bookings>,
@@ -94,6 +96,14 @@ impl SetAside {
     pub(crate) fn add_sought(&mut self, account: Account, chips: u64) {
         let total = Arc::make_mut(&mut self.plan.sought).entry(account).or_default();
         *total = total.saturating_add(chips);
+    }
+
+    pub(crate) fn is_sought_whole(&self, workload_key: &WorkloadKey) -> bool {
+        self.plan.sought_whole.contains(workload_key)
+    }
+
+    pub(crate) fn add_sought_whole(&mut self, workload_key: WorkloadKey) {
+        Arc::make_mut(&mut self.plan.sought_whole).insert(workload_key);
     }
 
     pub(crate) fn add_awaited(&mut self, account: Account, chips: u64) {

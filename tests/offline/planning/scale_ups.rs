@@ -1,9 +1,12 @@
 //! What an autoscaler is shown without `--provision`, and what becomes of the hosts that it adds.
 
-use serde_json::json;
-use slicekeeper::model::names::{autoscaler::SCALE_UP_DELAY, gke, ours};
+use serde_json::{Value, json};
+use slicekeeper::{
+    model::names::{autoscaler::SCALE_UP_DELAY, gke, ours},
+    translate::wire,
+};
 
-use super::{Scene, at, member, outsider, scheduled_by, urgent, with_jobs};
+use super::{Scene, at, job_set, member, outsider, scheduled_by, urgent, with_jobs};
 use crate::support::{Shape, Workload, nodes, queues};
 
 const SHAPE: Shape = Shape::v6e("2x4");
@@ -37,6 +40,34 @@ fn only_the_gangs_that_a_limit_has_room_for_are_shown_in_extender_mode() {
     assert_eq!(shown(&scene, [&a, &b]), [2, 0]);
     scene.set_queue("team", &queues::slices(SHAPE, 0, None));
     assert_eq!(shown(&scene, [&a, &b]), [2, 2]);
+}
+
+#[test]
+fn a_job_set_is_shown_whole_or_not_at_all() {
+    let ours = |job: Workload| scheduled_by(ours::NAME, job);
+    // More replicas than the fleet has hosts, and than the limit has room for.
+    let mut scene = with_jobs(&[]);
+    scene.set_queue("default", &queues::slices(SHAPE, 0, Some(3)));
+    let replicas: Vec<_> = Workload::job_set("set", SHAPE, 4).into_iter().map(ours).collect();
+    scene.submit_set(&replicas, &json!({}));
+    assert_eq!(shown(&scene, [&replicas[0], &replicas[3]]), [0, 0]);
+
+    // Two replicated jobs, which fit under it together.
+    let mut scene = with_jobs(&[]);
+    scene.set_queue("default", &queues::slices(SHAPE, 0, Some(3)));
+    let workers = ours(Workload::job_set("set", SHAPE, 1).remove(0));
+    let metadata = workers.manifest().unwrap()["metadata"].to_string().replace("workers", "later");
+    let metadata: Value = serde_json::from_str(&metadata).unwrap();
+    let marks = json!({ "labels": metadata["labels"], "annotations": metadata["annotations"] });
+    let later = ours(Workload::job("set-later-0", SHAPE))
+        .template(&json!({ "metadata": marks }))
+        .patch(&json!({ "metadata": metadata }));
+    let mut set = job_set(std::slice::from_ref(&workers), &json!({}));
+    let second = json!({ "name": "later", "replicas": 1, "template": later.manifest() });
+    set["spec"]["replicatedJobs"].as_array_mut().unwrap().push(second);
+    scene.show::<wire::JobSet>(&set);
+    scene.submit_all(&[workers.clone(), later.clone()]);
+    assert_eq!(shown(&scene, [&workers, &later]), [2, 2]);
 }
 
 #[test]
