@@ -55,7 +55,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1000)]
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     burst: i32,
-    /// The longest back-off of a refused pod. From kube-scheduler 1.34, 600 keeps a long queue out of new pods' way
+    /// The longest back-off of a refused pod. From kube-scheduler 1.34, 60 keeps a long queue out of new pods' way
     #[arg(long, value_name = "SECONDS", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     max_backoff: i32,

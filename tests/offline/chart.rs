@@ -76,7 +76,7 @@ fn the_scheduler_configuration_is_what_the_command_prints() {
         "scheduler": { "image": { "tag": "v1.33.5" }, "qps": 7, "burst": 2_000_000 },
     });
     for (values, flags) in [
-        (json!({}), "--url=https://127.0.0.1:10250 --max-backoff=600"),
+        (json!({}), "--url=https://127.0.0.1:10250 --max-backoff=60"),
         (tuned, "--url=https://[::1]:8443 --scheduler-name=1e3 --qps=7 --burst=2000000"),
     ] {
         let mut command = tools::command(tools::slicekeeper());

@@ -68,7 +68,7 @@ impl Replica {
             let mut print = tools::command(tools::slicekeeper());
             print.args(["scheduler-config", "--url", &url, "--lease", Cluster::LEASE]);
             print.args(["--ca-file", &folder.write("ca.crt", &authority)]);
-            print.args(["--kubeconfig", cluster.kubeconfig(), "--max-backoff=600"]);
+            print.args(["--kubeconfig", cluster.kubeconfig(), "--max-backoff=60"]);
             let config = folder.write("scheduler.yaml", tools::run(&mut print).success());
             let mut sidecar = scheduler(&config, elected.then_some(name.as_str()));
             sidecar.env("GOGC", chart::defaults()["scheduler"]["gcPercent"].to_string());

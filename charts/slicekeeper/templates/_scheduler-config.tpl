@@ -7,7 +7,7 @@ clientConnection:
   burst: {{ int .Values.scheduler.burst }}
 {{- /* A tag that is no version may be of a scheduler that serves each back-off in full. */}}
 {{- $version := regexFind "^v?[0-9]+\\.[0-9]+" (toString (include "slicekeeper.schedulerTag" .)) | default "0.0" }}
-podMaxBackoffSeconds: {{ ternary 600 10 (semverCompare ">=1.34" $version) }}
+podMaxBackoffSeconds: {{ ternary 60 10 (semverCompare ">=1.34" $version) }}
 leaderElection:
   leaderElect: true
   resourceNamespace: {{ .Release.Namespace | quote }}
