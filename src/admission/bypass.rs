@@ -96,7 +96,12 @@ impl Rules {
         ways.into_iter().filter_map(|(way, is_taken)| is_taken.then_some(way)).collect()
     }
 
-    fn refuse(&self, Pod { spec, .. }: &Pod, ways: Vec<Bypass>) -> Vec<Finding> {
+    fn refuse(&self, Pod { spec, .. }: &Pod, mut ways: Vec<Bypass>) -> Vec<Finding> {
+        // A pod that has claims and only tolerates TPUs may well be after a GPU.
+        let is_guess = request::chips(spec) == 0
+            && request::implicit_chips(spec) == 0
+            && request::selected(spec, gke::ACCELERATOR).is_none();
+        ways.retain(|way| !is_guess || matches!(way, Bypass::Ungated | Bypass::Unmarked));
         if ways.is_empty() || !request::may_use_chips(spec) {
             return Vec::new();
         }

@@ -142,9 +142,11 @@ impl Devices {
         self.lists.get(name)
     }
 
-    /// Whether the claim itself has been seen. A template can be replaced until then.
+    /// Whether the claim itself and its classes have been seen. A template can be replaced until
+    /// then, and a class may yet turn out to be the TPU driver's.
     pub fn has_claim(&self, source: &ClaimSource) -> bool {
-        source.claim.as_ref().is_some_and(|key| self.claims.contains_key(key))
+        let claim = source.claim.as_ref().and_then(|key| self.claims.get(key));
+        claim.is_some_and(|all| all.iter().flatten().all(|it| self.classes.contains_key(&it.class)))
     }
 
     /// What a claim asks for, or else its template.

@@ -15,7 +15,7 @@ use crate::{
         ACCELERATOR, Answer, OURSELVES, V6E, annotated, mutated, pod, request, selecting, updated,
         validated, with,
     },
-    support::{Shape, queues, reservations},
+    support::{Shape, Workload, queues, reservations},
 };
 
 const MODES: [Mode; 2] = [Mode::Extender, Mode::Gates];
@@ -240,5 +240,21 @@ fn a_pods_max_run_may_be_lowered_but_not_raised_or_removed() {
             &json!({ "metadata": { "annotations": { ours::MAX_RUN: limit } } }),
         );
         assert_eq!(updated(&rules, &stored, &edited, "tenant").verdict, verdict, "{limit}");
+    }
+}
+
+#[test]
+fn a_pod_that_has_claims_and_only_tolerates_tpus_may_choose_its_own_host() {
+    let gpu = Workload::bare_pods("gpu", Shape::v6e("2x2"))
+        .claiming_only("gpu")
+        .tolerating("google.com/tpu");
+    let with_selector = |selector: Value| {
+        let spec = json!({ "nodeSelector": null, "nodeName": "host" });
+        gpu.clone().pod_spec(&spec).pod_spec(&json!({ "nodeSelector": selector })).pod(0)
+    };
+    for mode in MODES {
+        assert_eq!(validated(&governed(mode), &with_selector(json!({}))).verdict, "allowed");
+        let selective = with_selector(json!({ ACCELERATOR: V6E, gke::TOPOLOGY: "2x2" }));
+        assert_eq!(validated(&governed(mode), &selective).verdict, "refused");
     }
 }

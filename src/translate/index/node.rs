@@ -64,6 +64,7 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
     let is_confirmed = metadata.labels.get(gke::ACTIVE_MAINTENANCE).is_some();
     let has_begun = is_confirmed
         || spec.taints.iter().any(|taint| gke::MAINTENANCE_TAINTS.contains(&taint.key.as_str()));
+    let has_chips = chips > 0 || unsized_wiring.is_some();
     Host {
         created,
         recovered: ready.and_then(|it| it.since).filter(|&it| {
@@ -73,7 +74,7 @@ pub(super) fn read(wire::Node { metadata, spec, status }: wire::Node) -> Host {
             .then_some(Maintenance::Begun)
             .or(scheduled.flatten().map(Maintenance::Scheduled)),
         termination_taint: (spec.taints.iter())
-            .find(|taint| taint.key == gke::IMPENDING_TERMINATION && chips > 0)
+            .find(|taint| taint.key == gke::IMPENDING_TERMINATION && has_chips)
             .map(|taint| TerminationTaint { added: taint.time_added, is_confirmed }),
         tainted_at: metadata.annotations.get(ours::TAINTED_AT).and_then(wire::parse_time),
         drain_by: drain_by.flatten(),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use slicekeeper::{
-    model::Change,
+    model::{Change, names::gke},
     planner::{Action, PodAction, Reason},
     translate::wire,
 };
@@ -181,9 +181,24 @@ fn a_pod_that_claims_no_chips_is_released_once_its_own_claim_shows_that() {
     let uid = scene.pods_of(&pod)[0].uid().to_owned();
     scene.patch_pod(&uid, &json!({ "status": { "resourceClaimStatuses": made } }));
     scene.add_devices(&[devices::claim("made", "gpu.example.com", Some(1))]);
+    // The class could still be one for TPUs.
+    assert!(scene.pods_of(&pod)[0].is_gated());
+    scene.add_devices(&[devices::class("gpu.example.com", "gpu.example.com")]);
     let released = &scene.pods_of(&pod)[0];
     assert!(!released.is_gated() && released.host().is_none());
     assert_eq!(scene.told(&pod, Reason::WaitingForSlice), None);
+}
+
+#[test]
+fn a_claimant_leaves_a_host_that_states_no_size_ahead_of_maintenance() {
+    let mut hosts = nodes::pool("driver", SHAPE);
+    hosts[0].unlabel(COUNT_LABEL);
+    let mut scene = fleet(&[], hosts);
+    scene.run(&claimant("job"));
+    let taint = json!({ "key": gke::IMPENDING_TERMINATION, "effect": "NoSchedule" });
+    scene.patch_node("driver-0", &json!({ "spec": { "taints": [taint] } }));
+    scene.pass(2);
+    assert_eq!(scene.suspended(), ["job/job"]);
 }
 
 #[test]
