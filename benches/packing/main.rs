@@ -43,8 +43,13 @@ fn main() {
     };
     let fleet = objects::fleet(&nodes::cubes("block", CUBES));
     let mut targets = Targets::new();
-    compare_choices(&traces(Duration::from_hours(1)), &fleet, &mut targets);
-    making_room::measure(&traces(Duration::from_hours(24)), &fleet, &mut targets);
+    for part in setting("PARTS", "choices,room".to_owned()).split(',') {
+        match part {
+            "choices" => compare_choices(&traces(Duration::from_hours(1)), &fleet, &mut targets),
+            "room" => making_room::measure(&traces(Duration::from_hours(24)), &fleet, &mut targets),
+            _ => panic!("PARTS has {part:?}; use choices, room or both"),
+        }
+    }
     targets.print();
 }
 
