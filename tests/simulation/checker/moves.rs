@@ -12,7 +12,7 @@ use crate::{
     fleet::{Hosts, each},
     pod::Pod,
     record,
-    scenario::{LAG, STARVATION, Second},
+    scenario::{FailurePolicy, LAG, STARVATION, Second},
     wire,
 };
 
@@ -87,8 +87,13 @@ pub(super) fn check_closures(cluster: &Cluster) {
         let has_completed = |it: &(Gang, usize)| it.0.0 == pod.gang.0;
         // JobSet could not start such a Job again once its first pod has completed.
         let is_stranded = job.leader_first && cluster.completed.iter().any(has_completed);
+        // A move would fail the Job, or bring the gang back without the members that have completed.
+        let is_fragile = job.failure_policy == FailurePolicy::FailOnShutdown
+            || cluster.completed.iter().any(|it| it.0 == pod.gang);
         assert!(
-            is_stranded || cluster.now <= closure.stop_at(job.grace).max(bound) + PATIENCE,
+            is_stranded
+                || is_fragile
+                || cluster.now <= closure.stop_at(job.grace).max(bound) + PATIENCE,
             "pod {uid} is still on n{host}, which is closed: {closure:?}"
         );
     }

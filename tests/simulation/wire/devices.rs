@@ -11,7 +11,7 @@ use slicekeeper::{
 };
 
 use super::node_name;
-use crate::{cluster::Cluster, scenario::Mode};
+use crate::{cluster::Cluster, fleet::Hosts, scenario::Mode};
 
 /// A pod with claims is always gated, and no request is made for it.
 pub(super) fn are_claimed(cluster: &Cluster, accelerator: &str) -> bool {
@@ -37,10 +37,13 @@ pub(crate) fn devices(cluster: &Cluster) -> impl Iterator<Item = Change> {
         let key = format!("{}/chips", job.namespace).into();
         Change::DeviceTemplate(key, Some(device_requests(&claim)))
     });
-    let hosts = cluster.fleet.hosts.iter().enumerate();
-    let hosts =
-        hosts.filter(|(_, it)| it.wired.is_some_and(|it| are_claimed(cluster, it.accelerator)));
-    templates.chain(hosts.map(|(number, _)| {
+    let has_driver = |number: &usize| match cluster.fleet.hosts.get(*number) {
+        Some(host) => host.wired.is_some_and(|it| are_claimed(cluster, it.accelerator)),
+        // A host that is yet to be bought gets its list now.
+        None => are_claimed(cluster, "tpu-v6e-slice"),
+    };
+    let hosts = (0..Hosts::BITS as usize).filter(has_driver);
+    templates.chain(hosts.map(|number| {
         let mut slice = wire::ResourceSlice::default();
         slice.metadata.name = node_name(number);
         slice.spec.node_name = Some(node_name(number));
