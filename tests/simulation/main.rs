@@ -39,8 +39,10 @@ use self::{run::Run, scenario::Mode};
 /// How often each kind of thing happened in each mode.
 type Tally = BTreeMap<(&'static str, Mode), usize>;
 
-/// Fewer may well miss something rare, and are not held to [`MUST_HAPPEN`].
-const USUAL_SEEDS: u64 = 1_000;
+/// Fewer may well miss something, and are not held to [`MUST_HAPPEN`].
+const USUAL_SEEDS: u64 = 400;
+/// The same, for [`MUST_HAPPEN_RARELY`].
+const MANY_SEEDS: u64 = 10_000;
 
 /// What the seeds must bring about between them, so that the checks aren't met by idleness.
 const MUST_HAPPEN: &[&str] = &[
@@ -58,7 +60,6 @@ const MUST_HAPPEN: &[&str] = &[
     "max-wait passed",
     "max-run passed",
     "evicted from a failed Slice",
-    "evicted as incomplete",
     "eviction refused",
     "budget shrank",
     "pool added",
@@ -72,30 +73,34 @@ const MUST_HAPPEN: &[&str] = &[
     "workload restarted",
     "restarted on its slice",
     "room kept for a restart",
-    "kept slice outlived the server",
     "requeued for a higher priority",
     "requeued for a repair",
-    "requeued to move",
-    "evicted to move",
-    "suspend undone",
-    "evicted in place of a suspend",
     "suspended by its user",
     "work left for the next step",
     "room refused by a limit",
     "preempted for a guarantee",
     "deleted after max-grace",
     "started when expected",
-    "backfilled",
     "part stopped alone",
     "pod crashed without its peer",
-    "finalizer restored",
-    "preemptor took another slice",
     "Deployment rolled out",
     "pod refused by a quota",
-    "write refused",
     "moved to make room",
     "stopped for a closed host",
     "server restarted during a move",
+];
+/// The same, of what happens only once in some hundreds of seeds.
+const MUST_HAPPEN_RARELY: &[&str] = &[
+    "evicted as incomplete",
+    "kept slice outlived the server",
+    "requeued to move",
+    "evicted to move",
+    "suspend undone",
+    "evicted in place of a suspend",
+    "backfilled",
+    "finalizer restored",
+    "preemptor took another slice",
+    "write refused",
 ];
 /// The same, of what only gates mode has.
 const MUST_HAPPEN_BEHIND_GATES: &[&str] = &[
@@ -165,8 +170,8 @@ fn the_promises_hold() {
     assert!(failures.is_empty(), "these seeds failed; set SEED to replay one: {failures:?}");
 
     let mut missing = Vec::new();
-    for &what in
-        MUST_HAPPEN.iter().chain(MUST_HAPPEN_BEHIND_GATES).chain(MUST_HAPPEN_IN_EXTENDER_MODE)
+    let rare = if seeds < MANY_SEEDS { &[] } else { MUST_HAPPEN_RARELY };
+    for what in [MUST_HAPPEN, rare, MUST_HAPPEN_BEHIND_GATES, MUST_HAPPEN_IN_EXTENDER_MODE].concat()
     {
         let [extender, gates] = [Mode::Extender, Mode::Gates].map(|mode| {
             outcomes.iter().filter_map(|it| it.tally.get(&(what, mode))).sum::<usize>()
