@@ -44,7 +44,7 @@ fn doctor_passes_a_sound_install_and_finds_what_is_then_broken() {
         "doctor must create no pod"
     );
 
-    let class = json!({ "name": "tpu.google.com" });
+    let class = json!({ "name": "tpu.example.com" });
     cluster.create(&json!({ "apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": class, "spec": {} }));
     release.containers[0].process.kill();
     cluster.kubectl(&["delete", "clusterrolebinding", "tpu-slicekeeper"]).success();
