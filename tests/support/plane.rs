@@ -105,7 +105,7 @@ impl ControlPlane {
             // Each of these needs a controller that isn't run.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         ]);
-        server.env("GOGC", "200");
+        server.env("GOGC", "300");
 
         let kubeconfig = kubeconfig(&port, &authority, ADMIN_TOKEN);
         let plane = Self {
