@@ -44,7 +44,7 @@ bench: ## Time placement on a local control plane; POOLS=24 CONTENDERS=limit,gat
 bench-faults: ## Count the jobs that a trace of host faults interrupts; takes TRACE and SEEDS
 	cargo bench --locked --bench faults
 
-bench-packing: ## Measure packing and making room; takes PARTS, SEEDS, JOBS and LOAD
+bench-packing: ## Measure packing and making room; takes PARTS, SEEDS, JOBS, LOAD and CHECKPOINT
 	cargo bench --locked --bench packing
 
 bench-scale: ## Measure how the planner's memory and work grow with the fleet

@@ -9,7 +9,10 @@ use slicekeeper::{
 
 use crate::{
     figures::{Figures, is_large, mean, mean_wait, minutes, utilisation},
-    harness::report::{Table, Targets},
+    harness::{
+        report::{Table, Targets},
+        setting,
+    },
 };
 
 /// Each share's name, and how many of every two small jobs are movable.
@@ -46,12 +49,13 @@ pub(crate) fn measure(traces: &[Vec<Run>], fleet: &Fleet, targets: &mut Targets)
     targets.at_most("Chip time interrupted, all movable", interrupted(all), 1.0, "%");
 }
 
-/// No job has checkpoints, so one that is moved starts from zero.
+/// Small jobs save their work every `CHECKPOINT` minutes. Without that, one that is moved starts from zero.
 fn run(trace: &[Run], fleet: &Fleet, share: usize) -> Figures {
-    let mut trace = trace.to_vec();
+    let (mut trace, checkpoint) = (trace.to_vec(), setting("CHECKPOINT", 0));
     let small = trace.iter_mut().filter(|run| !is_large(run.shape.hosts()));
     for (nth, run) in small.enumerate() {
         run.is_movable = nth % 2 < share;
+        run.checkpoint = (checkpoint > 0).then(|| Duration::from_mins(checkpoint));
     }
     let policy = Policy { slice_idle: Duration::ZERO, ..Policy::default() };
     Figures::of(&trace, fleet, &Replay::new(&trace, fleet, policy).finish())
