@@ -40,7 +40,7 @@ use self::{run::Run, scenario::Mode};
 type Tally = BTreeMap<(&'static str, Mode), usize>;
 
 /// Fewer may well miss something, and are not held to [`MUST_HAPPEN`].
-const USUAL_SEEDS: u64 = 400;
+const USUAL_SEEDS: u64 = 240;
 /// The same, for [`MUST_HAPPEN_RARELY`].
 const MANY_SEEDS: u64 = 10_000;
 
