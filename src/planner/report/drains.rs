@@ -49,21 +49,21 @@ pub(super) fn evacuees(snapshot: &Snapshot, hosts: &[Name]) -> Vec<Evacuee> {
             None => _ = others.insert(Title::of(pod), why_not_ours(state, pod)),
         }
     }
-    let stop = |id: &GangId| match (
-        drain_stop(state, id),
-        refusal_to_move(state, id, MoveReason::Drain),
-    ) {
-        (None, _) => Err(Fate::Ends),
-        (Some(_), Some(refusal)) => Err(Fate::Stays { reason: refusal.to_string() }),
-        (Some((_, at)), None) => Ok(at.max(state.clock.now())),
+    let stop = |id: &GangId| {
+        let (_, at) = drain_stop(state, id).ok_or(Fate::Ends)?;
+        match refusal_to_move(state, id, MoveReason::Drain) {
+            Some(refusal) => Err(Fate::Stays { reason: refusal.to_string() }),
+            None => Ok(at.max(state.clock.now())),
+        }
     };
-    let stopped = gangs.iter().copied().filter(|id| stop(id).is_ok());
+    let stops: Vec<_> = gangs.into_iter().map(|id| (id, stop(id))).collect();
+    let stopped = stops.iter().filter(|(_, stop)| stop.is_ok()).map(|(id, _)| *id);
     let mut free: BTreeMap<_, _> = destinations(snapshot, stopped, &mut HashSet::new()).collect();
-    let ours = gangs.into_iter().filter_map(|id| {
+    let ours = stops.into_iter().filter_map(|(id, stop)| {
         let slice = state.claims.placement(id);
         let held = slice.and_then(|from| state.destination(id, from));
         let to = held.map(|hold| hold.placement.clone()).or(free.remove(id).flatten());
-        let fate = match (stop(id), to) {
+        let fate = match (stop, to) {
             (Err(fate), _) => fate,
             (Ok(at), Some(to)) => Fate::Moves { at, to: to.id.to_string() },
             (Ok(at), None) => Fate::Requeues { at },

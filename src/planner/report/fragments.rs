@@ -14,8 +14,8 @@ use crate::{
     planner::{
         gang_id::GangId,
         schedule::{
-            Entry, Proposal, Scope, Snapshot, destinations, has_agreed, rearrange, rights,
-            search_for,
+            Entry, Proposal, Scope, Snapshot, destinations, gangs_on, has_agreed, rearrange,
+            rights, search_for,
         },
         state::{Hold, State},
     },
@@ -73,10 +73,6 @@ pub(super) fn remedy(snapshot: &Snapshot, entry: &Entry) -> Option<Remedy> {
     });
     let choice = placements.windows(slices).find(|placements| can_clear(snapshot, placements))?;
     Some(Remedy::Possible { all: all(choice), unwilling: unwilling(choice) })
-}
-
-fn gangs_on(placements: &[Proposal]) -> BTreeSet<&GangId> {
-    placements.iter().flat_map(|placement| &placement.victims).collect()
 }
 
 /// Whether there are gangs on these placements, and each has a free slice elsewhere.

@@ -44,7 +44,7 @@ pub(crate) use self::{
     promotion::{Promotion, promotions, request_of},
     proposal::Proposal,
     queue::{Entry, entries, entry_of},
-    relocation::{destinations, find_destination, rearrange},
+    relocation::{destinations, find_destination, gangs_on, rearrange},
     reservations::rebook,
     rights::{limit_too_low, rights},
     room::{find_room, search_for},

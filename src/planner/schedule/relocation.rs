@@ -112,7 +112,7 @@ pub(crate) fn rearrange(
     })
 }
 
-fn gangs_on(placements: &[Proposal]) -> BTreeSet<&GangId> {
+pub(crate) fn gangs_on(placements: &[Proposal]) -> BTreeSet<&GangId> {
     placements.iter().flat_map(|it| &it.victims).collect()
 }
 
